@@ -1,0 +1,49 @@
+//! Bytes that a manifest carries itself while they are few, and otherwise keeps in a file.
+
+use bytes::Bytes;
+use roaring::RoaringBitmap;
+
+use crate::base::{Control, Error, Result};
+use crate::io::{FileKind, FileRef, Store};
+
+/// Up to this size, repeating the bytes in each root costs less than the syncs of another file.
+const INLINE_LIMIT: usize = 512;
+
+/// The bytes are `inline` unless there is a `file`, whose footer they are.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Attachment {
+    #[prost(bytes = "bytes", tag = "1")]
+    inline: Bytes,
+    #[prost(message, optional, tag = "2")]
+    pub(super) file: Option<FileRef>,
+}
+
+impl Attachment {
+    pub(super) fn write(store: &Store, kind: FileKind, bytes: Vec<u8>) -> Result<Self> {
+        if bytes.len() <= INLINE_LIMIT {
+            return Ok(Self { inline: bytes.into(), file: None });
+        }
+        Ok(Self { inline: Bytes::new(), file: Some(store.create(kind)?.finish(&bytes)?) })
+    }
+
+    pub(super) fn read(&self, store: &Store, control: &Control) -> Result<Bytes> {
+        let Some(file) = &self.file else { return Ok(self.inline.clone()) };
+        control.check()?;
+        Ok(Bytes::copy_from_slice(store.open(file)?.footer()))
+    }
+
+    pub(super) fn write_bitmap(store: &Store, mut set: RoaringBitmap) -> Result<Self> {
+        set.optimize();
+        let mut bytes = Vec::with_capacity(set.serialized_size());
+        set.serialize_into(&mut bytes).expect("writing to a vector cannot fail");
+        Self::write(store, FileKind::Rows, bytes)
+    }
+
+    /// Reads a bitmap that should have `len` members, all below `limit`.
+    pub(super) fn read_bitmap(&self, store: &Store, len: u32, limit: u32, control: &Control) -> Result<RoaringBitmap> {
+        RoaringBitmap::deserialize_from(&self.read(store, control)?[..])
+            .ok()
+            .filter(|set| set.len() == u64::from(len) && set.max().is_none_or(|max| max < limit))
+            .ok_or_else(|| Error::corrupt("a set of rows does not match its fragment"))
+    }
+}

@@ -1,0 +1,186 @@
+//! A fragment: an ascending set of row ids, the files that hold their columns, and which are deleted.
+//!
+//! Whatever is read lazily sits behind an `Arc`, so the versions that one handle passes through share it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
+use roaring::RoaringBitmap;
+
+use super::attachment::Attachment;
+use super::row_map::RowMap;
+use super::subset::Subset;
+use crate::base::{Control, Error, FieldId, Result};
+use crate::file::FileReader;
+use crate::io::{FileRef, Store};
+
+/// The most rows in one fragment, which bounds the memory that its row sets can take.
+pub(super) const MAX_ROWS: u32 = 1 << 26;
+
+/// A file that holds some columns for every row of a fragment.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct DataFile {
+    #[prost(message, required, tag = "1")]
+    pub(crate) file: FileRef,
+    /// The field id of each of the file's columns, ascending.
+    #[prost(uint32, repeated, tag = "2")]
+    pub(crate) fields: Vec<u32>,
+    /// The blob files that its values point into.
+    #[prost(message, repeated, tag = "3")]
+    pub(crate) blobs: Vec<BlobUse>,
+}
+
+/// A blob file, and how many of its bytes one data file points to.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct BlobUse {
+    #[prost(message, required, tag = "1")]
+    pub(crate) file: FileRef,
+    #[prost(uint64, tag = "2")]
+    pub(crate) bytes: u64,
+}
+
+/// What a manifest says of a fragment, apart from its deletions.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct FragmentRecord {
+    #[prost(uint64, tag = "1")]
+    pub(super) first_id: u64,
+    /// The ids lie in `first_id..first_id + span`.
+    #[prost(uint32, tag = "2")]
+    pub(super) span: u32,
+    #[prost(uint32, tag = "3")]
+    pub(super) rows: u32,
+    /// Each id less `first_id`. Absent when the ids fill the span.
+    #[prost(message, optional, tag = "4")]
+    pub(super) ids: Option<Attachment>,
+    #[prost(message, repeated, tag = "5")]
+    pub(super) files: Vec<DataFile>,
+}
+
+/// The deleted rows of a fragment.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Deletions {
+    #[prost(uint32, tag = "1")]
+    pub(super) count: u32,
+    #[prost(message, required, tag = "2")]
+    pub(super) offsets: Attachment,
+}
+
+/// The part of a fragment that deleting rows leaves alone.
+pub(super) struct StoredRows {
+    pub(super) record: FragmentRecord,
+    store: Store,
+    ids: OnceBox<Subset>,
+    /// One for each of `record.files`.
+    readers: Vec<OnceBox<FileReader>>,
+}
+
+/// A run of a table's rows. The id spans of one version's fragments never overlap.
+pub(crate) struct Fragment {
+    pub(super) stored: Arc<StoredRows>,
+    pub(super) deletions: Option<Deletions>,
+    live: OnceBox<Subset>,
+}
+
+impl Fragment {
+    pub(super) fn new(store: &Store, record: FragmentRecord, deletions: Option<Deletions>) -> Arc<Self> {
+        let readers = record.files.iter().map(|_| OnceBox::new()).collect();
+        let stored = Arc::new(StoredRows { record, store: store.clone(), ids: OnceBox::new(), readers });
+        Arc::new(Self { stored, deletions, live: OnceBox::new() })
+    }
+
+    /// The range that holds all its row ids.
+    pub(crate) fn span(&self) -> Range<u64> {
+        let record = self.record();
+        record.first_id..record.first_id + u64::from(record.span)
+    }
+
+    /// How many rows its files hold, deleted ones included.
+    pub(crate) fn rows(&self) -> u64 {
+        self.record().rows.into()
+    }
+
+    /// How many of its rows are not deleted.
+    pub(crate) fn live_rows(&self) -> u64 {
+        self.rows() - self.deletions.as_ref().map_or(0, |deletions| u64::from(deletions.count))
+    }
+
+    /// Its column files.
+    pub(crate) fn files(&self) -> &[DataFile] {
+        &self.record().files
+    }
+
+    /// The place in [`Self::files`] of the file that holds `field`, and the field's column number there.
+    pub(crate) fn locate(&self, field: FieldId) -> Option<(usize, usize)> {
+        let mut files = self.files().iter().enumerate();
+        files.find_map(|(at, file)| Some((at, file.fields.binary_search(&field.0).ok()?)))
+    }
+
+    /// The reader of `self.files()[file]`, opened on first use.
+    pub(crate) fn reader(&self, file: usize) -> Result<&FileReader> {
+        let open = || FileReader::in_store(&self.stored.store, &self.files()[file].file).map(Box::new);
+        self.stored.readers[file].get_or_try_init(open)
+    }
+
+    /// The reader and column number that hold `field`. `None` means that every value is null.
+    pub(crate) fn column(&self, field: FieldId) -> Result<Option<(&FileReader, usize)>> {
+        self.locate(field).map(|(file, column)| Ok((self.reader(file)?, column))).transpose()
+    }
+
+    /// Its ids and deletions, which are read on first use.
+    pub(crate) fn row_map(&self, control: &Control) -> Result<RowMap<'_>> {
+        let record = self.record();
+        let ids = self.stored.ids.get_or_try_init(|| {
+            Ok::<_, Error>(Box::new(match &record.ids {
+                Some(ids) => Subset::new(&ids.read_bitmap(&self.stored.store, record.rows, record.span, control)?),
+                None => Subset::full(record.rows),
+            }))
+        })?;
+        let live = self.live.get_or_try_init(|| {
+            if self.deletions.is_none() {
+                return Ok(Box::new(Subset::full(record.rows)));
+            }
+            let mut live = RoaringBitmap::new();
+            live.insert_range(..record.rows);
+            Ok::<_, Error>(Box::new(Subset::new(&(live - self.deleted(control)?))))
+        })?;
+        Ok(RowMap { first_id: record.first_id, ids, live })
+    }
+
+    pub(super) fn record(&self) -> &FragmentRecord {
+        &self.stored.record
+    }
+
+    /// The offsets of its deleted rows.
+    pub(super) fn deleted(&self, control: &Control) -> Result<RoaringBitmap> {
+        let Some(deletions) = &self.deletions else { return Ok(RoaringBitmap::new()) };
+        deletions.offsets.read_bitmap(&self.stored.store, deletions.count, self.record().rows, control)
+    }
+
+    /// The same stored rows, with other deletions.
+    pub(super) fn with_deletions(&self, deletions: Option<Deletions>) -> Arc<Self> {
+        Arc::new(Self { stored: self.stored.clone(), deletions, live: OnceBox::new() })
+    }
+
+    /// The same rows, with other column files.
+    pub(super) fn with_files(&self, files: Vec<DataFile>) -> Arc<Self> {
+        Self::new(&self.stored.store, FragmentRecord { files, ..self.record().clone() }, self.deletions.clone())
+    }
+
+    /// The same files, with ids that start at `first_id`.
+    pub(super) fn moved_to(&self, first_id: u64) -> Arc<Self> {
+        Self::new(&self.stored.store, FragmentRecord { first_id, ..self.record().clone() }, self.deletions.clone())
+    }
+
+    /// The bytes in its column files.
+    pub(super) fn bytes(&self) -> u64 {
+        self.files().iter().fold(0, |sum, file| sum.saturating_add(file.file.len))
+    }
+
+    /// Every file that it needs.
+    pub(super) fn file_refs(&self) -> impl Iterator<Item = &FileRef> {
+        let attachments = self.record().ids.iter().chain(self.deletions.iter().map(|deletions| &deletions.offsets));
+        let data = self.files().iter().flat_map(|data| data.blobs.iter().map(|blob| &blob.file).chain([&data.file]));
+        data.chain(attachments.filter_map(|attachment| attachment.file.as_ref()))
+    }
+}

@@ -1,0 +1,89 @@
+//! What a version knows of its indexes: their definitions, and the segments built so far.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
+
+use crate::base::{Error, FieldId, Result};
+use crate::index::Index;
+use crate::io::FileRef;
+
+/// One index on one column.
+#[derive(Clone)]
+pub(crate) struct IndexEntry {
+    /// Random, so an index that was dropped and made again is told from the first.
+    pub(crate) id: u64,
+    pub(crate) field: FieldId,
+    /// The struct children that lead from `field` to the indexed values.
+    pub(crate) children: Vec<String>,
+    pub(crate) index: Index,
+    /// Whether no two live rows may share a value.
+    pub(crate) unique: bool,
+    /// The most rows in a segment, if the user chose.
+    pub(crate) segment_rows: Option<u64>,
+    /// Disjoint and in id order. Rows outside them all are not indexed.
+    pub(crate) segments: Vec<SegmentEntry>,
+}
+
+impl IndexEntry {
+    /// An index that covers no rows yet.
+    pub(crate) fn new(field: FieldId, children: Vec<String>, index: Index) -> Result<Self> {
+        let id = crate::base::FileId::random()?.0 as u64;
+        Ok(Self { id, field, children, index, unique: false, segment_rows: None, segments: Vec::new() })
+    }
+
+    /// Adds `segment`, dropping any that lie within it. One that would overlap another only in part,
+    /// or lie within one, is left out. Returns whether it was added.
+    pub(crate) fn add_segment(&mut self, segment: SegmentEntry) -> bool {
+        let from = self.segments.partition_point(|old| old.ids.end <= segment.ids.start);
+        let to = self.segments.partition_point(|old| old.ids.start < segment.ids.end).max(from);
+        let within = |old: &SegmentEntry| segment.ids.start <= old.ids.start && old.ids.end <= segment.ids.end;
+        let fits = !segment.ids.is_empty() && self.segments[from..to].iter().all(within);
+        if fits {
+            self.segments.splice(from..to, [segment]);
+        }
+        fits
+    }
+
+    /// The parts of `ids` that no segment covers, in order.
+    pub(crate) fn uncovered(&self, ids: Range<u64>) -> Vec<Range<u64>> {
+        gaps(self.segments.iter().map(|segment| segment.ids.clone()), ids)
+    }
+}
+
+/// The parts of `within` that lie outside all of `covered`, which are disjoint and ascending.
+pub(super) fn gaps(covered: impl Iterator<Item = Range<u64>>, within: Range<u64>) -> Vec<Range<u64>> {
+    let mut from = within.start;
+    let gaps = covered.chain(std::iter::once(within.end..u64::MAX)).map(|range| {
+        let gap = from..range.start.min(within.end);
+        from = from.max(range.end);
+        gap
+    });
+    gaps.filter(|gap| !gap.is_empty()).collect()
+}
+
+/// An index over every row with an id in `ids` that was alive when it was built.
+#[derive(Clone)]
+pub(crate) struct SegmentEntry {
+    pub(crate) ids: Range<u64>,
+    /// How many rows of `ids` were alive when it was built.
+    pub(crate) rows: u64,
+    pub(crate) file: FileRef,
+    /// The trained model that it was built with.
+    pub(crate) model: Option<FileRef>,
+    reader: Arc<OnceBox<Box<dyn Any + Send + Sync>>>,
+}
+
+impl SegmentEntry {
+    pub(crate) fn new(ids: Range<u64>, rows: u64, file: FileRef, model: Option<FileRef>) -> Self {
+        Self { ids, rows, file, model, reader: Arc::default() }
+    }
+
+    /// The segment's reader, made by `open` on first use and shared by later versions.
+    pub(crate) fn reader<T: Any + Send + Sync>(&self, open: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let reader = self.reader.get_or_try_init(|| Ok::<_, Error>(Box::new(Box::new(open()?) as Box<_>)))?;
+        reader.downcast_ref().ok_or_else(|| Error::corrupt("two kinds of index name the same segment"))
+    }
+}

@@ -1,0 +1,164 @@
+//! A read-only set of small numbers that answers rank and select quickly.
+//!
+//! Roaring bitmaps are how such sets are stored, but their rank and select walk every container.
+//! This is the form that reads use: runs where they are few, else a bitmap with running counts.
+
+use std::ops::Range;
+
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use roaring::RoaringBitmap;
+
+/// An ascending set of numbers below 2^32.
+#[derive(Debug)]
+pub(crate) enum Subset {
+    /// Run `i` starts at `starts[i]` and has `ranks[i + 1] - ranks[i]` members.
+    Runs { starts: Vec<u32>, ranks: Vec<u32> },
+    /// `ranks[i]` counts the members in the words before `words[i]`.
+    Bits { words: Vec<u64>, ranks: Vec<u32> },
+}
+
+impl Subset {
+    /// Every number below `len`.
+    pub(crate) fn full(len: u32) -> Self {
+        Self::Runs { starts: vec![0], ranks: vec![0, len] }
+    }
+
+    /// The members of `set`, which must have fewer than 2^32 of them.
+    pub(crate) fn new(set: &RoaringBitmap) -> Self {
+        let word_count = set.max().map_or(0, |max| max as usize / 64 + 1);
+        let (mut starts, mut ranks) = (Vec::new(), vec![0]);
+        let mut members = set.iter();
+        while let Some(run) = members.next_range() {
+            if starts.len() > word_count {
+                return Self::bits(set, word_count);
+            }
+            ranks.push(ranks[starts.len()] + (run.end() - run.start() + 1));
+            starts.push(*run.start());
+        }
+        Self::Runs { starts, ranks }
+    }
+
+    fn bits(set: &RoaringBitmap, word_count: usize) -> Self {
+        let mut words = vec![0_u64; word_count];
+        set.iter().for_each(|member| words[member as usize / 64] |= 1 << (member % 64));
+        let mut ranks = vec![0; word_count + 1];
+        for (at, word) in words.iter().enumerate() {
+            ranks[at + 1] = ranks[at] + word.count_ones();
+        }
+        Self::Bits { words, ranks }
+    }
+
+    /// How many members are below `number`, and whether it is a member itself.
+    #[inline]
+    pub(crate) fn locate(&self, number: u64) -> (u64, bool) {
+        match self {
+            Self::Runs { starts, ranks } => {
+                let after = starts.partition_point(|&start| u64::from(start) <= number);
+                let Some(run) = after.checked_sub(1) else { return (0, false) };
+                let rank = u64::from(ranks[run]) + (number - u64::from(starts[run]));
+                let end = u64::from(ranks[after]);
+                (rank.min(end), rank < end)
+            }
+            Self::Bits { words, ranks } => {
+                let at = (number / 64).min(words.len() as u64) as usize;
+                let (word, bit) = (words.get(at).copied().unwrap_or(0), 1 << (number % 64));
+                (u64::from(ranks[at] + (word & (bit - 1)).count_ones()), word & bit != 0)
+            }
+        }
+    }
+
+    /// The ranks of the members within `range`.
+    pub(crate) fn ranks(&self, range: Range<u64>) -> Range<u64> {
+        self.locate(range.start).0..self.locate(range.end.max(range.start)).0
+    }
+
+    /// The member that has `rank` members below it, which must exist.
+    #[inline]
+    pub(crate) fn select(&self, rank: u64) -> u64 {
+        let (Self::Runs { ranks, .. } | Self::Bits { ranks, .. }) = self;
+        let at = ranks.partition_point(|&before| u64::from(before) <= rank) - 1;
+        let skip = rank - u64::from(ranks[at]);
+        match self {
+            Self::Runs { starts, .. } => u64::from(starts[at]) + skip,
+            Self::Bits { words, .. } => {
+                let rest = (0..skip).fold(words[at], |word, _| word & (word - 1));
+                at as u64 * 64 + u64::from(rest.trailing_zeros())
+            }
+        }
+    }
+
+    /// Calls `visit` with each run of members within `range`, in order. Runs may touch.
+    pub(crate) fn for_each_run(&self, range: Range<u64>, mut visit: impl FnMut(Range<u64>)) {
+        let mut clipped = |start: u64, len: u32| {
+            let run = start.max(range.start)..(start + u64::from(len)).min(range.end);
+            if !run.is_empty() {
+                visit(run);
+            }
+        };
+        match self {
+            Self::Runs { starts, ranks } => {
+                let first = starts.partition_point(|&start| u64::from(start) <= range.start).saturating_sub(1);
+                let end = starts.partition_point(|&start| u64::from(start) < range.end);
+                (first..end).for_each(|run| clipped(starts[run].into(), ranks[run + 1] - ranks[run]));
+            }
+            Self::Bits { words, .. } => {
+                for at in range.start / 64..range.end.div_ceil(64).min(words.len() as u64) {
+                    let mut word = words[at as usize];
+                    while word != 0 {
+                        let start = word.trailing_zeros();
+                        let len = (word >> start).trailing_ones();
+                        clipped(at * 64 + u64::from(start), len);
+                        word &= u64::MAX.checked_shl(start + len).unwrap_or(0);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The members within `range`, each plus `shift`.
+    pub(crate) fn members(&self, range: Range<u64>, shift: u64) -> Vec<u64> {
+        let ranks = self.ranks(range.clone());
+        let mut members = Vec::with_capacity((ranks.end - ranks.start) as usize);
+        self.for_each_run(range, |run| members.extend(run.start + shift..run.end + shift));
+        members
+    }
+
+    /// One bit for each number in `range`, set for members.
+    pub(crate) fn mask(&self, range: Range<u64>) -> BooleanBuffer {
+        let len = (range.end - range.start) as usize;
+        let mut mask = BooleanBufferBuilder::new(len);
+        self.for_each_run(range.clone(), |run| {
+            mask.append_n((run.start - range.start) as usize - mask.len(), false);
+            mask.append_n((run.end - run.start) as usize, true);
+        });
+        mask.append_n(len - mask.len(), false);
+        mask.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_forms_agree_with_a_sorted_list() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (keep, in_runs) in [(0.0, true), (0.002, true), (0.5, false), (0.998, true), (1.0, true)] {
+            let list: Vec<u64> = (0..3000).filter(|_| rng.f64() < keep).collect();
+            let subset = Subset::new(&list.iter().map(|&member| member as u32).collect());
+            assert_eq!(matches!(subset, Subset::Runs { .. }), in_runs);
+            for number in 0..3100 {
+                let found = list.binary_search(&number);
+                assert_eq!(subset.locate(number), (found.unwrap_or_else(|rank| rank) as u64, found.is_ok()));
+            }
+            assert!(list.iter().zip(0..).all(|(&member, rank)| subset.select(rank) == member));
+            for _ in 0..50 {
+                let start = rng.u64(..3100);
+                let range = start..rng.u64(start..3200);
+                let within: Vec<u64> = list.iter().copied().filter(|member| range.contains(member)).collect();
+                assert_eq!(subset.members(range.clone(), 0), within);
+                assert!(subset.mask(range).set_indices().map(|at| at as u64 + start).eq(within));
+            }
+        }
+    }
+}
