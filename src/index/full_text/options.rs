@@ -1,0 +1,158 @@
+//! The settings of a full-text index, which are stored with it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use rust_stemmers::Algorithm;
+
+use crate::base::{Error, Result};
+
+/// How a full-text index reads its column, and the queries made on it.
+///
+/// By default words are split, normalised and case-folded, and their positions are kept.
+///
+/// ```
+/// use pilum::{FullText, Language};
+///
+/// let english = FullText::new().stem(Language::English).stop_words(FullText::ENGLISH_STOP_WORDS);
+/// ```
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct FullText {
+    #[prost(bool, tag = "1")]
+    pub(super) omit_positions: bool,
+    #[prost(bool, tag = "2")]
+    pub(super) fold_accents: bool,
+    /// The name of a [`Language`], or empty.
+    #[prost(string, tag = "3")]
+    stemmer: String,
+    #[prost(string, repeated, tag = "4")]
+    pub(super) stop_words: Vec<String>,
+}
+
+impl FullText {
+    /// Articles, and the commonest English conjunctions, prepositions and forms of "be".
+    pub const ENGLISH_STOP_WORDS: &[&str] = &[
+        "a", "an", "and", "are", "as", "at", "be", "been", "but", "by", "for", "from", "if", "in", "is",
+        "it", "of", "on", "or", "that", "the", "these", "this", "those", "to", "was", "were", "with",
+    ];
+
+    /// The default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to keep where each word stands. Without positions the index is smaller, and a search
+    /// for a phrase reads the column instead.
+    pub fn positions(self, keep: bool) -> Self {
+        Self { omit_positions: !keep, ..self }
+    }
+
+    /// Whether "café" and "cafe" are one word.
+    pub fn fold_accents(self, fold_accents: bool) -> Self {
+        Self { fold_accents, ..self }
+    }
+
+    /// Reduces words to their stems, so that "running" finds "runs".
+    pub fn stem(self, language: Language) -> Self {
+        Self { stemmer: language.to_string(), ..self }
+    }
+
+    /// Words to leave out of the index and of queries. In a phrase, any word may stand in their place.
+    pub fn stop_words(self, words: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { stop_words: words.into_iter().map(|word| word.as_ref().to_owned()).collect(), ..self }
+    }
+
+    /// Whether an index with these settings can answer a search for a phrase.
+    pub(crate) fn has_positions(&self) -> bool {
+        !self.omit_positions
+    }
+
+    pub(super) fn stemmer(&self) -> Result<Option<Algorithm>> {
+        if self.stemmer.is_empty() {
+            return Ok(None);
+        }
+        let unknown = |_| Error::unsupported(format!("the index stems {:?}; upgrade pilum", self.stemmer));
+        Ok(Some(self.stemmer.parse::<Language>().map_err(unknown)?.algorithm()))
+    }
+}
+
+macro_rules! languages {
+    ($($name:ident),*) => {
+        /// A language that has a Snowball stemmer. Parses from its English name, in any case.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Language {
+            $(#[doc = concat!(stringify!($name), ".")] $name),*
+        }
+
+        impl Language {
+            const ALL: &[Self] = &[$(Self::$name),*];
+
+            fn algorithm(self) -> Algorithm {
+                match self {
+                    $(Self::$name => Algorithm::$name),*
+                }
+            }
+        }
+    };
+}
+
+languages! {
+    Arabic, Danish, Dutch, English, Finnish, French, German, Greek, Hungarian, Italian, Norwegian,
+    Portuguese, Romanian, Russian, Spanish, Swedish, Tamil, Turkish
+}
+
+impl fmt::Display for Language {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for Language {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let named = |language: &&Self| language.to_string().eq_ignore_ascii_case(name);
+        Self::ALL.iter().find(named).copied().ok_or_else(|| {
+            let known: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
+            Error::invalid(format!("there is no stemmer for {name:?}; choose from {}", known.join(", ")))
+        })
+    }
+}
+
+/// Which rows a text query matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TextMode {
+    /// Those with at least one of its words.
+    #[default]
+    Any,
+    /// Those with every one of its words.
+    All,
+    /// Those with its words side by side, in order.
+    Phrase,
+}
+
+impl fmt::Display for TextMode {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Any => "any",
+            Self::All => "all",
+            Self::Phrase => "phrase",
+        })
+    }
+}
+
+impl FromStr for TextMode {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "any" => Ok(Self::Any),
+            "all" => Ok(Self::All),
+            "phrase" => Ok(Self::Phrase),
+            _ => {
+                Err(Error::invalid(format!("the mode must be \"any\", \"all\" or \"phrase\", not {name:?}")))
+            }
+        }
+    }
+}
