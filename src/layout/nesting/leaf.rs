@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow_buffer::NullBuffer;
+
+use super::{Offsets, Values};
 
 /// The rows of one path from a column's root to its values.
 ///
@@ -40,32 +42,6 @@ pub(crate) enum Fanout {
     List(Offsets),
 }
 
-/// One slot for each item of a leaf's last layer.
-#[derive(Clone, Debug)]
-pub(crate) enum Values {
-    /// Nothing to store: the null type, an empty struct or a binary of no width.
-    Null,
-    Bits(BooleanBuffer),
-    /// Exactly `width` bytes a slot, little-endian. Aligned when shredded; need not be to assemble.
-    Fixed {
-        width: usize,
-        data: Buffer,
-    },
-    /// Slot `i` is `data[offsets[i]..offsets[i + 1]]`; the first offset need not be zero.
-    Bytes {
-        offsets: Offsets,
-        data: Buffer,
-    },
-}
-
-/// Ascending bounds, one more than there are items. Either width assembles into any Arrow type;
-/// the one that [`super::LeafType::wide`] names does so without a copy.
-#[derive(Clone, Debug)]
-pub(crate) enum Offsets {
-    Narrow(ScalarBuffer<i32>),
-    Wide(ScalarBuffer<i64>),
-}
-
 impl Leaf {
     /// The number of rows.
     pub fn rows(&self) -> usize {
@@ -95,15 +71,44 @@ impl Leaf {
 
     /// The slots that hold a value, being neither null nor under a null; `None` when all do.
     pub fn present(&self) -> Option<NullBuffer> {
-        self.layers.iter().fold(None, |above, layer| {
-            let valid = NullBuffer::union(above.as_ref(), layer.validity.as_ref())?;
-            match layer.fanout {
-                Fanout::Single => Some(valid),
-                Fanout::Fixed(size) => Some(valid.expand(size)),
-                Fanout::List(_) => None,
+        present(&self.layers)
+    }
+
+    /// Whether the layers and values fit each other, so that they can be indexed without a panic.
+    pub(super) fn is_sound(&self) -> bool {
+        let mut items = self.layers.first().map(|layer| layer.len);
+        for layer in &self.layers {
+            let len = layer.len;
+            if items != Some(len) || layer.validity.as_ref().is_some_and(|validity| validity.len() != len) {
+                return false;
             }
+            items = match &layer.fanout {
+                Fanout::Single => Some(len),
+                Fanout::Fixed(size) => len.checked_mul(*size),
+                Fanout::List(offsets) => {
+                    (offsets.is_sound(usize::MAX) && offsets.items() == len).then(|| offsets.span().len())
+                }
+            };
+        }
+        items.is_some_and(|slots| match &self.values {
+            Values::Null => true,
+            Values::Bits(bits) => bits.len() == slots,
+            Values::Fixed { width, data } => slots.checked_mul(*width) == Some(data.len()),
+            Values::Bytes { offsets, data } => offsets.is_sound(data.len()) && offsets.items() == slots,
         })
     }
+}
+
+/// The children of the last of `layers` that lie under no null; `None` when all do.
+pub(super) fn present(layers: &[Layer]) -> Option<NullBuffer> {
+    layers.iter().fold(None, |above, layer| {
+        let valid = NullBuffer::union(above.as_ref(), layer.validity.as_ref())?;
+        match layer.fanout {
+            Fanout::Single => Some(valid),
+            Fanout::Fixed(size) => Some(valid.expand(size)),
+            Fanout::List(_) => None,
+        }
+    })
 }
 
 impl Layer {
@@ -128,55 +133,6 @@ impl Layer {
                 Fanout::List(offsets) => Fanout::List(offsets.slice(items)),
                 other => other.clone(),
             },
-        }
-    }
-}
-
-impl Values {
-    /// A run of slots, without copying.
-    pub fn slice(&self, slots: Range<usize>) -> Values {
-        match self {
-            Values::Null => Values::Null,
-            Values::Bits(bits) => Values::Bits(bits.slice(slots.start, slots.len())),
-            Values::Fixed { width, data } => Values::Fixed {
-                width: *width,
-                data: data.slice_with_length(slots.start * width, slots.len() * width),
-            },
-            Values::Bytes { offsets, data } => {
-                Values::Bytes { offsets: offsets.slice(slots), data: data.clone() }
-            }
-        }
-    }
-}
-
-impl Offsets {
-    /// The number of items, which is one less than the number of bounds.
-    pub fn items(&self) -> usize {
-        match self {
-            Offsets::Narrow(bounds) => bounds.len() - 1,
-            Offsets::Wide(bounds) => bounds.len() - 1,
-        }
-    }
-
-    /// Where item `i` begins, or for the number of items, where the last one ends.
-    #[inline]
-    pub fn get(&self, i: usize) -> usize {
-        match self {
-            Offsets::Narrow(bounds) => bounds[i] as usize,
-            Offsets::Wide(bounds) => bounds[i] as usize,
-        }
-    }
-
-    /// From the first bound to the last.
-    pub fn span(&self) -> Range<usize> {
-        self.get(0)..self.get(self.items())
-    }
-
-    /// The bounds of a run of items, without copying.
-    pub fn slice(&self, items: Range<usize>) -> Offsets {
-        match self {
-            Offsets::Narrow(bounds) => Offsets::Narrow(bounds.slice(items.start, items.len() + 1)),
-            Offsets::Wide(bounds) => Offsets::Wide(bounds.slice(items.start, items.len() + 1)),
         }
     }
 }

@@ -1,0 +1,54 @@
+//! Checks what Arrow requires of offsets and strings, faster than its own constructors do.
+
+use std::any::TypeId;
+
+use arrow_array::types::ByteArrayType;
+use arrow_array::{GenericByteArray, OffsetSizeTrait};
+use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+
+/// Whether there is a first bound, which is not negative, and none is less than the one before.
+pub(crate) fn are_offsets<O: OffsetSizeTrait>(bounds: &[O]) -> bool {
+    let Some((first, rest)) = bounds.split_first() else { return false };
+    // No early exit, so that the loop is vectorised.
+    bounds
+        .iter()
+        .zip(rest)
+        .fold(*first >= O::zero(), |ascending, (before, after)| ascending & (before <= after))
+}
+
+/// Whether each string between ascending `bounds` lies inside `data` and is UTF-8.
+pub(crate) fn is_text<O: OffsetSizeTrait>(bounds: &[O], data: &[u8]) -> bool {
+    // Piece by piece, so that a rare accent does not cost a look at every bound.
+    (0..bounds.len().saturating_sub(1)).step_by(TEXT_PIECE).all(|first| {
+        let bounds = &bounds[first..bounds.len().min(first + TEXT_PIECE + 1)];
+        let start = bounds[0].as_usize();
+        let cuts_no_character =
+            |text: &str| bounds.iter().all(|bound| text.is_char_boundary(bound.as_usize() - start));
+        data.get(start..bounds[bounds.len() - 1].as_usize()).is_some_and(|piece| {
+            piece.is_ascii() || simdutf8::basic::from_utf8(piece).is_ok_and(cuts_no_character)
+        })
+    })
+}
+
+/// Strings checked at a time.
+const TEXT_PIECE: usize = 256;
+
+/// The bounds as Arrow offsets, if they are such.
+pub(crate) fn offset_buffer<O: OffsetSizeTrait>(bounds: ScalarBuffer<O>) -> Option<OffsetBuffer<O>> {
+    // SAFETY: `are_offsets` tests exactly what `OffsetBuffer::new` does.
+    are_offsets(&bounds).then(|| unsafe { OffsetBuffer::new_unchecked(bounds) })
+}
+
+/// An array of strings or binaries, if the parts make a valid one.
+pub(crate) fn byte_array<T: ByteArrayType>(
+    offsets: OffsetBuffer<T::Offset>,
+    data: Buffer,
+    nulls: Option<NullBuffer>,
+) -> Option<GenericByteArray<T>> {
+    let valid = offsets.last().as_usize() <= data.len()
+        && nulls.as_ref().is_none_or(|nulls| nulls.len() == offsets.len() - 1)
+        && (TypeId::of::<T::Native>() != TypeId::of::<str>() || is_text(&offsets, &data));
+    // SAFETY: the offsets ascend by their type and end inside `data`, there is a validity bit for each
+    // value, and each value of a string type is UTF-8.
+    valid.then(|| unsafe { GenericByteArray::new_unchecked(offsets, data, nulls) })
+}
