@@ -1,0 +1,45 @@
+//! What a search finds before any output column is read: row ids with scores.
+
+use std::cmp::Ordering;
+
+/// One row that was found.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub(super) struct Hit {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(float, tag = "2")]
+    pub score: f32,
+}
+
+/// Which scores are best. Ties go to the lower row id, so no result depends on how work was split.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Best {
+    Lowest,
+    Highest,
+}
+
+impl Best {
+    #[inline]
+    fn compare(self, a: &Hit, b: &Hit) -> Ordering {
+        let by_score = match self {
+            Self::Lowest => a.score.total_cmp(&b.score),
+            Self::Highest => b.score.total_cmp(&a.score),
+        };
+        by_score.then(a.id.cmp(&b.id))
+    }
+
+    /// Keeps the best `k` of `hits` in linear time. If `k` remain, the worst of them is last.
+    pub fn select(self, hits: &mut Vec<Hit>, k: usize) {
+        if (1..=hits.len()).contains(&k) {
+            hits.select_nth_unstable_by(k - 1, |a, b| self.compare(a, b));
+        }
+        hits.truncate(k);
+    }
+
+    /// The best `k` of `hits`, best first.
+    pub fn top(self, mut hits: Vec<Hit>, k: usize) -> Vec<Hit> {
+        self.select(&mut hits, k);
+        hits.sort_unstable_by(|a, b| self.compare(a, b));
+        hits
+    }
+}

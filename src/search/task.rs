@@ -1,0 +1,146 @@
+//! The envelope in which a search travels to other threads or machines, and its results come back.
+
+use arrow_array::RecordBatch;
+use prost::Message;
+
+use crate::base::{Control, Error, Result};
+use crate::table::{Snapshot, Table};
+
+/// What a task does, and so how to read its body and its output's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
+pub(super) enum Step {
+    EstimateDistances = 0,
+    Rerank = 1,
+    CountWords = 2,
+    ScoreText = 3,
+}
+
+/// Which task of which round. An output repeats it, so that a merge can tell when one is missing.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+struct Label {
+    #[prost(uint64, tag = "1")]
+    version: u64,
+    #[prost(enumeration = "Step", tag = "2")]
+    step: i32,
+    #[prost(uint64, tag = "3")]
+    place: u64,
+    #[prost(uint64, tag = "4")]
+    tasks: u64,
+}
+
+/// One independent part of a search, which can run wherever the table can be opened.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SearchTask {
+    #[prost(message, required, tag = "1")]
+    label: Label,
+    #[prost(bytes, tag = "2")]
+    body: Vec<u8>,
+}
+
+/// What a [`SearchTask`] found.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TaskOutput {
+    #[prost(message, required, tag = "1")]
+    label: Label,
+    #[prost(bytes, tag = "2")]
+    body: Vec<u8>,
+}
+
+/// What comes of merging the outputs of one round of tasks.
+#[derive(Debug, Clone)]
+pub enum Merged {
+    /// Run these, and merge their outputs in turn.
+    Tasks(Vec<SearchTask>),
+    /// The result of the search.
+    Rows(RecordBatch),
+}
+
+fn decode<T: Message + Default>(bytes: &[u8], what: &str) -> Result<T> {
+    T::decode(bytes).map_err(|error| Error::invalid(format!("these bytes are not {what}: {error}")))
+}
+
+impl SearchTask {
+    /// One round: a task for each of `bodies`, of which there must be at least one.
+    pub(super) fn round(snapshot: &Snapshot, step: Step, bodies: &[impl Message]) -> Vec<Self> {
+        let (version, step, tasks) = (snapshot.version, step.into(), bodies.len() as u64);
+        let label = |place| Label { version, step, place, tasks };
+        (0..)
+            .zip(bodies)
+            .map(|(place, body)| Self { label: label(place), body: body.encode_to_vec() })
+            .collect()
+    }
+
+    /// The version at which to open the table for [`run`](Self::run).
+    pub fn version(&self) -> u64 {
+        self.label.version
+    }
+
+    /// Does the task's work on `table`, which must be at the task's version.
+    pub fn run(&self, table: &Table, control: &Control) -> Result<TaskOutput> {
+        let snapshot = table.snapshot();
+        self.label.check_version(snapshot)?;
+        let body = match self.label.step() {
+            Step::EstimateDistances | Step::Rerank => todo!("{control:?}"),
+            Step::CountWords | Step::ScoreText => Vec::new(),
+        };
+        Ok(TaskOutput { label: self.label, body })
+    }
+
+    /// The task, for sending to another process.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.encode_to_vec()
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        decode(bytes, "a search task")
+    }
+
+    fn body<T: Message + Default>(&self) -> Result<T> {
+        decode(&self.body, "a search task")
+    }
+}
+
+impl TaskOutput {
+    /// The output, for sending to another process.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.encode_to_vec()
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        decode(bytes, "a task's output")
+    }
+
+    /// Checks that `outputs`, in any order, are exactly those of one round, and says which round.
+    pub(super) fn step_of(snapshot: &Snapshot, outputs: &[Self]) -> Result<Step> {
+        let first =
+            outputs.first().ok_or_else(|| Error::invalid("there are no task outputs to merge"))?.label;
+        first.check_version(snapshot)?;
+        let mut labels: Vec<_> = outputs.iter().map(|output| output.label).collect();
+        labels.sort_unstable_by_key(|label| label.place);
+        if !labels.into_iter().eq((0..first.tasks).map(|place| Label { place, ..first })) {
+            let tasks = first.tasks;
+            return Err(Error::invalid(format!(
+                "a merge needs one output from each of the round's {tasks} tasks"
+            )));
+        }
+        Ok(first.step())
+    }
+
+    pub(super) fn body<T: Message + Default>(&self) -> Result<T> {
+        decode(&self.body, "a task's output")
+    }
+}
+
+impl Label {
+    fn check_version(&self, snapshot: &Snapshot) -> Result<()> {
+        let (wanted, found) = (self.version, snapshot.version);
+        if wanted != found {
+            return Err(Error::invalid(format!(
+                "the task is for version {wanted}, but the table is at {found}"
+            )));
+        }
+        Ok(())
+    }
+}

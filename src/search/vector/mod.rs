@@ -1,0 +1,101 @@
+//! Nearest-neighbour search: the builder that users call.
+
+mod queries;
+
+use arrow_array::RecordBatch;
+
+pub use self::queries::Queries;
+use super::hits::Hit;
+use super::request::{Request, request_methods};
+use super::task::{Merged, SearchTask, TaskOutput};
+use crate::base::{ColumnPath, Result};
+use crate::index::ivf_pq::Metric;
+use crate::table::Table;
+
+impl Table {
+    /// Starts a search for the rows whose vectors in `column` are nearest to `query`.
+    ///
+    /// Without a vector index on the column, the search is exact.
+    pub fn search(&self, column: impl Into<ColumnPath>, query: impl Into<Queries>) -> Search {
+        Search {
+            request: Request::new(self),
+            column: column.into(),
+            queries: query.into(),
+            metric: None,
+            recall: 0.95,
+            max_distance: f32::INFINITY,
+            probes: None,
+            refine: None,
+        }
+    }
+}
+
+/// A vector search, made by [`Table::search`].
+#[derive(Clone)]
+#[must_use = "a search does nothing until it is run"]
+pub struct Search {
+    pub(super) request: Request,
+    column: ColumnPath,
+    queries: Queries,
+    metric: Option<Metric>,
+    recall: f32,
+    max_distance: f32,
+    probes: Option<usize>,
+    refine: Option<usize>,
+}
+
+impl Search {
+    request_methods!();
+
+    /// The mean share of the true nearest rows to find, above 0. The default is 0.95; 1 is exact.
+    pub fn recall(self, recall: f32) -> Self {
+        Self { recall, ..self }
+    }
+
+    /// The default is the index's metric, else L2. Any other than the index's is searched exactly.
+    pub fn metric(self, metric: Metric) -> Self {
+        Self { metric: Some(metric), ..self }
+    }
+
+    /// Leaves out rows whose `_distance` is greater than this.
+    pub fn max_distance(self, max_distance: f32) -> Self {
+        Self { max_distance, ..self }
+    }
+
+    /// For experts: scans this many partitions whatever the recall, or more if they hold under k rows.
+    pub fn probes(self, probes: usize) -> Self {
+        Self { probes: Some(probes), ..self }
+    }
+
+    /// For experts: re-ranks at most `factor` times k candidates, whatever the recall.
+    pub fn refine(self, factor: usize) -> Self {
+        Self { refine: Some(factor), ..self }
+    }
+
+    /// The nearest rows, nearest first, with `_distance`. A matrix of queries adds `_query`, and
+    /// each query's rows follow those of the one before.
+    pub fn run(self) -> Result<RecordBatch> {
+        todo!()
+    }
+
+    /// The plan, as text.
+    pub fn explain(&self) -> Result<String> {
+        todo!()
+    }
+
+    /// The first round of the search, as tasks that can run anywhere. Pass their outputs to
+    /// [`merge`](Self::merge).
+    pub fn tasks(&self) -> Result<Vec<SearchTask>> {
+        todo!()
+    }
+
+    /// Turns the outputs of one round of tasks into the next round, or into the result.
+    pub fn merge(&self, _outputs: &[TaskOutput]) -> Result<Merged> {
+        todo!()
+    }
+
+    /// Each query's hits, nearest first, before any postfilter.
+    pub(super) fn hits(&self) -> Result<Vec<Vec<Hit>>> {
+        todo!()
+    }
+}
