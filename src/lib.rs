@@ -1,1 +1,13 @@
-//! x
+//! A columnar file format and versioned table library, on Arrow, for data that is scanned,
+//! sampled row by row, and searched.
+
+mod base;
+mod kernel;
+mod io;
+
+pub use base::{CancelToken, ColumnPath, Control, Counter, Error, Profile, Progress, Result};
+pub use io::{
+    CacheStats, Context, ContextBuilder, Entry, LocalStorage, MemoryStorage, ReadFile, ReadRequest, Storage,
+    StorageOptions, WriteFile, storage_at,
+};
+pub use kernel::simd_level;

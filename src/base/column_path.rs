@@ -1,0 +1,122 @@
+//! Naming a column, or a field inside a struct column, and finding it in a schema.
+
+use std::fmt;
+
+use arrow_schema::{DataType, FieldRef, Fields, Schema};
+
+use super::{Error, Result};
+
+/// A column, or a field inside a struct column.
+///
+/// Names are literal: `"a.b"` is the column called `a.b`, and `["a", "b"]` is field `b` of struct `a`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ColumnPath {
+    names: Vec<String>,
+}
+
+/// Where a [`ColumnPath`] leads in one schema.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct ResolvedColumn {
+    /// The position of the top-level column.
+    pub column: usize,
+    /// The position within each struct on the way down.
+    pub children: Vec<usize>,
+    /// The field at the end of the path.
+    pub field: FieldRef,
+}
+
+impl ColumnPath {
+    /// The column's name, then the name of each struct field on the way down.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub(crate) fn resolve(&self, schema: &Schema) -> Result<ResolvedColumn> {
+        let Some((name, inner)) = self.names.split_first() else {
+            return Err(Error::invalid("a column path needs at least one name"));
+        };
+        let (column, mut field) = find(schema.fields(), name, "column")?;
+        let mut children = Vec::with_capacity(inner.len());
+        for name in inner {
+            let DataType::Struct(fields) = field.data_type() else {
+                let (parent, found) = (field.name(), field.data_type());
+                return Err(Error::invalid(format!(
+                    "no field {name:?} in {parent:?}: it is {found}, not a struct"
+                )));
+            };
+            let (child, child_field) = find(fields, name, "field").map_err(|error| error.at(self))?;
+            children.push(child);
+            field = child_field;
+        }
+        Ok(ResolvedColumn { column, children, field: field.clone() })
+    }
+}
+
+fn find<'a>(fields: &'a Fields, name: &str, noun: &str) -> Result<(usize, &'a FieldRef)> {
+    let mut named = fields.iter().enumerate().filter(|(_, field)| field.name() == name);
+    match (named.next(), named.next()) {
+        (Some(only), None) => Ok(only),
+        (Some(_), Some(_)) => Err(Error::invalid(format!("more than one {noun} is named {name:?}"))),
+        (None, _) => Err(Error::invalid(format!("unknown {noun} {name:?}; {}", suggestion(fields, name)))),
+    }
+}
+
+fn suggestion(fields: &Fields, name: &str) -> String {
+    const LISTED: usize = 12;
+    const COMPARED_CHARS: usize = 64;
+    let folded =
+        |name: &str| name.chars().take(COMPARED_CHARS).flat_map(char::to_lowercase).collect::<String>();
+    let wanted = folded(name);
+    let distances =
+        fields.iter().map(|field| (strsim::osa_distance(&wanted, &folded(field.name())), field.name()));
+    match distances.min() {
+        Some((distance, near)) if distance <= wanted.len().div_ceil(3) => format!("did you mean {near:?}?"),
+        _ => {
+            let names: Vec<_> = fields.iter().take(LISTED).map(|field| field.name()).collect();
+            let more = if fields.len() > LISTED { " and more" } else { "" };
+            format!("there are {names:?}{more}")
+        }
+    }
+}
+
+impl fmt::Display for ColumnPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.names.join("."))
+    }
+}
+
+impl From<&str> for ColumnPath {
+    fn from(name: &str) -> Self {
+        name.to_owned().into()
+    }
+}
+
+impl From<&String> for ColumnPath {
+    fn from(name: &String) -> Self {
+        name.clone().into()
+    }
+}
+
+impl From<String> for ColumnPath {
+    fn from(name: String) -> Self {
+        vec![name].into()
+    }
+}
+
+impl From<Vec<String>> for ColumnPath {
+    fn from(names: Vec<String>) -> Self {
+        Self { names }
+    }
+}
+
+impl<const N: usize> From<[&str; N]> for ColumnPath {
+    fn from(names: [&str; N]) -> Self {
+        Vec::from(names.map(str::to_owned)).into()
+    }
+}
+
+impl From<&ColumnPath> for ColumnPath {
+    fn from(path: &ColumnPath) -> Self {
+        path.clone()
+    }
+}

@@ -1,0 +1,129 @@
+//! Cancelling, watching and profiling one operation.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::profile::PhaseTimer;
+use super::{Counter, Error, Profile, Result};
+
+/// Stops the operations that hold a clone of it, from any thread.
+#[derive(Debug, Clone, Default)]
+pub struct CancelToken(Arc<AtomicBool>);
+
+impl CancelToken {
+    /// A token that has not been cancelled.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Makes the operations end soon with [`Error::Cancelled`].
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether [`cancel`](Self::cancel) has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// How far a long operation has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    /// What is being done, such as `"training"`.
+    pub stage: &'static str,
+    /// Units of this stage that are finished.
+    pub done: u64,
+    /// Units in this stage, or 0 where that is not known.
+    pub total: u64,
+}
+
+/// What a caller attaches to an operation. The default does nothing and costs nothing.
+#[derive(Clone, Default)]
+pub struct Control {
+    cancelled: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    profile: Option<Profile>,
+}
+
+impl Control {
+    /// No cancelling, progress or profile yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends the operation with [`Error::Cancelled`] once the token is cancelled.
+    pub fn cancel_token(self, token: CancelToken) -> Self {
+        self.cancel_when(move || token.is_cancelled())
+    }
+
+    /// Ends the operation once `cancelled` returns true. It is asked often, from any thread.
+    pub fn cancel_when(mut self, cancelled: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.cancelled = Some(Arc::new(cancelled));
+        self
+    }
+
+    /// Reports the progress of long operations, from any thread.
+    pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.progress = Some(Arc::new(report));
+        self
+    }
+
+    /// Adds the operation's times and counts to `profile`.
+    pub fn profile(mut self, profile: &Profile) -> Self {
+        self.profile = Some(profile.clone());
+        self
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        match &self.cancelled {
+            Some(cancelled) if cancelled() => Err(Error::Cancelled),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn progress(&self, stage: &'static str, done: u64, total: u64) {
+        if let Some(report) = &self.progress {
+            report(Progress { stage, done, total });
+        }
+    }
+
+    /// The same cancelling and profile, for an inner step whose progress would mislead.
+    pub(crate) fn without_progress(&self) -> Self {
+        Self { progress: None, ..self.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn is_profiled(&self) -> bool {
+        self.profile.is_some()
+    }
+
+    /// Times a phase until the result is dropped.
+    #[inline]
+    pub(crate) fn phase(&self, name: &'static str) -> Option<PhaseTimer<'_>> {
+        self.profile.as_ref().map(|profile| profile.start(name))
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, counter: Counter, amount: u64) {
+        if let Some(profile) = &self.profile {
+            profile.add(counter, amount);
+        }
+    }
+
+    /// Records the plan that was chosen. `describe` runs only under a profile.
+    #[inline]
+    pub(crate) fn plan(&self, describe: impl FnOnce() -> String) {
+        if let Some(profile) = &self.profile {
+            profile.set_plan(describe());
+        }
+    }
+}
+
+impl fmt::Debug for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Control").finish_non_exhaustive()
+    }
+}

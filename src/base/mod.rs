@@ -1,0 +1,19 @@
+//! What every other folder needs: errors, ids, column names, and control over one operation.
+
+mod column_path;
+mod control;
+mod error;
+mod ids;
+mod profile;
+
+pub use column_path::ColumnPath;
+pub(crate) use column_path::ResolvedColumn;
+pub use control::{CancelToken, Control, Progress};
+pub use error::{Error, Result};
+pub(crate) use ids::{FieldId, FileId, ROW_ID};
+pub use profile::{Counter, Profile};
+
+/// Locks a mutex whose contents stay valid even if a holder panicked.
+pub(crate) fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,122 @@
+//! Writes one file in the shared envelope.
+
+use std::sync::Arc;
+
+use super::envelope::{BLOCK_ALIGNMENT, FOOTER_ALIGNMENT, MAGIC, Trailer};
+use super::{Block, FileKind, FileRef, Storage, WriteFile, checksum};
+use crate::base::{Error, FileId, Result};
+
+/// Smaller writes are gathered up to this size.
+const GATHERED_BYTES: usize = 256 << 10;
+
+/// Appends blocks, then a footer. Dropped unfinished, it deletes its file.
+pub(crate) struct BlockWriter {
+    storage: Arc<dyn Storage>,
+    path: String,
+    file: Option<Box<dyn WriteFile>>,
+    id: FileId,
+    kind: FileKind,
+    gathered: Vec<u8>,
+    offset: u64,
+    body_crc: crc32fast::Hasher,
+    is_finished: bool,
+}
+
+impl BlockWriter {
+    pub fn create(storage: Arc<dyn Storage>, path: String, id: FileId, kind: FileKind) -> Result<Self> {
+        let file = Some(storage.create(&path)?);
+        let (gathered, body_crc) = (Vec::new(), crc32fast::Hasher::new());
+        let mut writer =
+            Self { storage, path, file, id, kind, gathered, offset: 0, body_crc, is_finished: false };
+        writer.raw(&MAGIC)?;
+        Ok(writer)
+    }
+
+    pub fn id(&self) -> FileId {
+        self.id
+    }
+
+    /// The bytes written so far.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Appends an aligned block and its checksum.
+    pub fn block(&mut self, bytes: &[u8]) -> Result<Block> {
+        self.align(BLOCK_ALIGNMENT)?;
+        let offset = self.raw(bytes)?;
+        self.raw(&checksum(self.id, offset, bytes).to_le_bytes())?;
+        Ok(Block { offset, len: bytes.len() as u64 })
+    }
+
+    /// Appends units that the caller has sealed, and returns where they start.
+    pub fn raw(&mut self, bytes: &[u8]) -> Result<u64> {
+        self.body_crc.update(bytes);
+        if self.gathered.len() + bytes.len() > GATHERED_BYTES {
+            self.flush()?;
+        }
+        if bytes.len() > GATHERED_BYTES {
+            self.write(bytes)?;
+        } else {
+            self.gathered.extend_from_slice(bytes);
+        }
+        self.offset += bytes.len() as u64;
+        Ok(self.offset - bytes.len() as u64)
+    }
+
+    /// Pads with zeros up to a multiple of `alignment`.
+    pub fn align(&mut self, alignment: u64) -> Result<()> {
+        let padding = self.offset.next_multiple_of(alignment) - self.offset;
+        self.raw(&vec![0; padding as usize]).map(drop)
+    }
+
+    /// Ends the file and makes its contents durable.
+    pub fn finish(mut self, footer: &[u8]) -> Result<FileRef> {
+        let footer_len =
+            u32::try_from(footer.len()).map_err(|_| Error::invalid("a footer is limited to 4 GiB"))?;
+        self.align(FOOTER_ALIGNMENT)?;
+        let mut tail = footer.to_vec();
+        let body_crc = self.body_crc.clone().finalize();
+        Trailer { id: self.id, footer_len, body_crc, kind: self.kind }.append_to(&mut tail);
+        self.raw(&tail)?;
+        self.flush()?;
+        self.take_file()?.finish()?;
+        self.is_finished = true;
+        let (id_high, id_low) = (self.id.high(), self.id.low());
+        Ok(FileRef { id_high, id_low, kind: self.kind.into(), len: self.offset, footer_len })
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let mut gathered = std::mem::take(&mut self.gathered);
+        if !gathered.is_empty() {
+            self.write(&gathered)?;
+        }
+        gathered.clear();
+        self.gathered = gathered;
+        Ok(())
+    }
+
+    /// A failed write leaves a gap, so the file is not put back for more.
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut file = self.take_file()?;
+        file.write(bytes)?;
+        self.file = Some(file);
+        Ok(())
+    }
+
+    fn take_file(&mut self) -> Result<Box<dyn WriteFile>> {
+        self.file
+            .take()
+            .ok_or_else(|| Error::io("an earlier write failed").at(self.storage.describe(&self.path)))
+    }
+}
+
+impl Drop for BlockWriter {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.file = None;
+            // Nothing refers to the file, so a table's cleanup gets it if this fails.
+            let _ = self.storage.delete(&self.path);
+        }
+    }
+}

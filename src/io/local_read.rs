@@ -1,0 +1,146 @@
+//! Reading a local file: from a memory map while it is warm, and in one batch while it is cold.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use memmap2::{Advice, Mmap};
+
+use super::local::at;
+use super::{ReadFile, ReadRequest};
+use crate::base::Result;
+
+/// A quarter of Linux's default limit for a process. Further files get plain reads.
+const MOST_MAPS: usize = 16_384;
+static MAPS: AtomicUsize = AtomicUsize::new(0);
+
+/// Touching a page takes longer than this only if it has to come from the disk.
+const SLOWEST_WARM_TOUCH: Duration = Duration::from_micros(25);
+
+/// Holds no descriptor, so a table may have more files than a process may open.
+pub(super) struct LocalFile {
+    path: PathBuf,
+    size: u64,
+    map: Option<Bytes>,
+}
+
+struct CountedMap(Mmap);
+
+impl CountedMap {
+    fn of(file: &File, size: usize) -> Option<Self> {
+        if size == 0 || MAPS.load(Ordering::Relaxed) >= MOST_MAPS || is_on_network(file) {
+            return None;
+        }
+        // SAFETY: pilum's files are never changed once written, and `size` is the file's length.
+        let map = unsafe { memmap2::MmapOptions::new().len(size).map(file) }.ok()?;
+        // Only a hint. Without it, each cold touch would read all its neighbours too.
+        let _ = map.advise(Advice::Random);
+        MAPS.fetch_add(1, Ordering::Relaxed);
+        Some(Self(map))
+    }
+}
+
+impl AsRef<[u8]> for CountedMap {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for CountedMap {
+    fn drop(&mut self) {
+        MAPS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// There a dropped connection would kill the process with SIGBUS, where a read returns an error.
+#[cfg(target_os = "linux")]
+fn is_on_network(file: &File) -> bool {
+    const NFS: u32 = 0x6969;
+    const SMB2: u32 = 0xFE53_4D42;
+    const CIFS: u32 = 0xFF53_4D42;
+    const FUSE: u32 = 0x6573_5546;
+    const CEPH: u32 = 0x00C3_6400;
+    const LUSTRE: u32 = 0x0BD0_0BD0;
+    const NINE_P: u32 = 0x0102_1997;
+    rustix::fs::fstatfs(file)
+        .is_ok_and(|stats| [NFS, SMB2, CIFS, FUSE, CEPH, LUSTRE, NINE_P].contains(&(stats.f_type as u32)))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_on_network(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|stats| stats.f_flags & libc::MNT_LOCAL as u32 == 0)
+}
+
+impl LocalFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        let map = CountedMap::of(&file, metadata.len() as usize).map(Bytes::from_owner);
+        Ok(Self { path: path.into(), size: metadata.len(), map })
+    }
+}
+
+/// Times a touch of a few of the bytes that are about to be read anyway. Unlike `mincore`, this needs
+/// no system call and no write permission, and unlike a remembered hint it notices evictions.
+fn seems_warm(map: &[u8], ranges: &[Range<u64>]) -> bool {
+    const FEWEST_TOUCHES: usize = 6;
+    const MOST_TOUCHES: usize = 32;
+    let touches = (ranges.len() / 64).clamp(FEWEST_TOUCHES, MOST_TOUCHES);
+    let mut before = Instant::now();
+    ranges.iter().step_by(ranges.len().div_ceil(touches).max(1)).all(|range| {
+        // The middle, since the ends may share a page with a neighbour that was read before.
+        std::hint::black_box(map.get(range.start.midpoint(range.end) as usize).copied());
+        let start = std::mem::replace(&mut before, Instant::now());
+        before - start < SLOWEST_WARM_TOUCH
+    })
+}
+
+impl ReadFile for LocalFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn mapped(&self, ranges: &[Range<u64>]) -> Option<&Bytes> {
+        self.map.as_ref().filter(|map| seems_warm(map, ranges))
+    }
+
+    fn read(&self, requests: &mut [ReadRequest<'_>]) -> Result<()> {
+        at(&self.path, |path| match (File::open(path), &self.map) {
+            (Ok(file), _) => read_batch(&file, requests),
+            // A deleted file lives on in its map.
+            (Err(error), Some(map)) if error.kind() == io::ErrorKind::NotFound => {
+                requests.iter_mut().try_for_each(|ReadRequest { offset, buffer }| {
+                    io::Read::read_exact(&mut map.get(*offset as usize..).unwrap_or_default(), buffer)
+                })
+            }
+            (Err(error), _) => Err(error),
+        })
+    }
+}
+
+fn read_batch(file: &File, requests: &mut [ReadRequest<'_>]) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if requests.len() > 1 {
+        if let Some(outcome) = super::ring::read_batch(file, requests) {
+            return outcome;
+        }
+        // Where io_uring is forbidden, advice fills the disk's queue nearly as well.
+        for ReadRequest { offset, buffer } in &*requests {
+            let _ = rustix::fs::fadvise(
+                file,
+                *offset,
+                std::num::NonZero::new(buffer.len() as u64),
+                rustix::fs::Advice::WillNeed,
+            );
+        }
+    }
+    requests.iter_mut().try_for_each(|request| file.read_exact_at(request.buffer, request.offset))
+}

@@ -1,0 +1,42 @@
+//! From a path or a URL to its storage.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{LocalStorage, Storage};
+use crate::base::{Error, Result};
+
+/// Settings for an object store, under the `object_store` crate's keys, such as `aws_endpoint`.
+pub type StorageOptions = BTreeMap<String, String>;
+
+/// The storage at a path, a `file://` URL or an `s3://` URL.
+pub fn storage_at(location: impl AsRef<Path>, options: &StorageOptions) -> Result<Arc<dyn Storage>> {
+    let location = location.as_ref();
+    let is_scheme =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+    let url =
+        location.to_str().and_then(|text| text.split_once("://")).filter(|(scheme, _)| is_scheme(scheme));
+    let Some((scheme, rest)) = url else {
+        return Ok(Arc::new(LocalStorage::new(location)?));
+    };
+    match scheme.to_ascii_lowercase().as_str() {
+        "file" => {
+            let path = rest.strip_prefix("localhost").unwrap_or(rest);
+            if !path.starts_with('/') {
+                return Err(
+                    Error::invalid("a file URL needs an absolute path: file:///path").at(location.display())
+                );
+            }
+            let path: Vec<u8> = percent_encoding::percent_decode_str(path).collect();
+            Ok(Arc::new(LocalStorage::new(OsStr::from_bytes(&path))?))
+        }
+        "s3" => {
+            let _ = options;
+            Err(Error::unsupported("s3:// needs pilum's `s3` feature"))
+        }
+        other => Err(Error::unsupported(format!("unknown scheme {other}://; use a path, file:// or s3://"))),
+    }
+}

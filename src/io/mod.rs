@@ -1,0 +1,35 @@
+//! Storage, the checksummed envelope of every file, the read scheduler, and the threads, cache and
+//! buffers that tables share.
+#![allow(unsafe_code)]
+
+mod block_file;
+mod block_writer;
+mod cache;
+mod context;
+mod envelope;
+mod local;
+mod local_read;
+mod location;
+mod memory;
+mod ordered;
+mod output;
+mod per_process;
+#[cfg(target_os = "linux")]
+mod ring;
+mod scheduler;
+mod storage;
+mod store;
+
+pub(crate) use block_file::{BlockFile, Fetched};
+pub(crate) use block_writer::BlockWriter;
+pub use cache::CacheStats;
+pub use context::{Context, ContextBuilder};
+pub(crate) use envelope::{Block, CHECKSUM_LEN, FileKind, FileRef, checksum, seal, unseal};
+pub use local::LocalStorage;
+pub use location::{StorageOptions, storage_at};
+pub use memory::MemoryStorage;
+pub(crate) use ordered::Ordered;
+pub(crate) use output::Output;
+pub(crate) use per_process::PerProcess;
+pub use storage::{Entry, ReadFile, ReadRequest, Storage, WriteFile};
+pub(crate) use store::{FILES_DIR, Store};

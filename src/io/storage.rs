@@ -1,0 +1,100 @@
+//! The one door to bytes at rest. Tests wrap it to count reads, fail calls and cut the power.
+
+use std::fmt::Debug;
+use std::ops::Range;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use crate::base::Result;
+
+/// A folder of files. Paths are relative to it and use `/`; folders are made as needed.
+///
+/// A missing file is [`Error::NotFound`](crate::Error::NotFound). Errors name their file.
+pub trait Storage: Debug + Send + Sync + 'static {
+    /// The folder's path or URL, without credentials.
+    fn location(&self) -> String;
+
+    /// Whether a request takes milliseconds, so that fewer and larger ones are better.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Opens a file for ranged reads. A known `len` spares a remote store one request.
+    fn open(&self, path: &str, len: Option<u64>) -> Result<Box<dyn ReadFile>>;
+
+    /// Reads a whole, small file.
+    fn read(&self, path: &str) -> Result<Bytes>;
+
+    /// Whether the file exists.
+    fn exists(&self, path: &str) -> Result<bool>;
+
+    /// Starts a new file. Its name survives a power cut only after [`sync_dir`](Self::sync_dir).
+    fn create(&self, path: &str) -> Result<Box<dyn WriteFile>>;
+
+    /// Publishes a whole file, atomically and durably, or fails with
+    /// [`Error::AlreadyExists`](crate::Error::AlreadyExists). After any other error it may exist.
+    fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()>;
+
+    /// Replaces or creates a whole file, atomically and durably.
+    fn replace(&self, path: &str, bytes: &[u8]) -> Result<()>;
+
+    /// Makes the creations and deletions in a folder durable.
+    fn sync_dir(&self, dir: &str) -> Result<()>;
+
+    /// The first `limit` files directly in a folder, by ascending name. A missing folder is empty.
+    fn list(&self, dir: &str, limit: usize) -> Result<Vec<Entry>>;
+
+    /// Deletes a file. A missing one is no error.
+    fn delete(&self, path: &str) -> Result<()>;
+}
+
+impl dyn Storage {
+    /// A file's full name, for messages.
+    pub(crate) fn describe(&self, path: &str) -> String {
+        format!("{}/{path}", self.location().trim_end_matches('/'))
+    }
+}
+
+/// A file in a listing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    /// Its name within the folder.
+    pub name: String,
+    /// Its size in bytes.
+    pub len: u64,
+    /// When it was last written.
+    pub modified: SystemTime,
+}
+
+/// One read: fill `buffer` from `offset` on.
+#[derive(Debug)]
+pub struct ReadRequest<'a> {
+    /// Where in the file to start.
+    pub offset: u64,
+    /// Where the bytes go.
+    pub buffer: &'a mut [u8],
+}
+
+/// An open, immutable file.
+pub trait ReadFile: Send + Sync {
+    /// Its size in bytes.
+    fn size(&self) -> u64;
+
+    /// The whole file, aligned to 16 bytes, if these ranges are best read straight from memory.
+    fn mapped(&self, _ranges: &[Range<u64>]) -> Option<&Bytes> {
+        None
+    }
+
+    /// Fills every request, as one batch. The earliest requests are the most urgent.
+    fn read(&self, requests: &mut [ReadRequest<'_>]) -> Result<()>;
+}
+
+/// A file being written from start to end.
+pub trait WriteFile: Send {
+    /// Appends bytes.
+    fn write(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Ends the file and makes its contents durable.
+    fn finish(self: Box<Self>) -> Result<()>;
+}

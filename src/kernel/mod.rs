@@ -1,0 +1,10 @@
+//! The inner loops, each compiled for several instruction sets and chosen at run time.
+//! Uses nothing else of this crate, so that it can be built alone for another architecture.
+#![allow(unsafe_code)]
+
+mod level;
+
+#[cfg(test)]
+pub(crate) use level::for_each_level;
+pub use level::simd_level;
+pub(crate) use level::{Level, level, multiversion, prefetch, vectorized};
