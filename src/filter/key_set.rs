@@ -1,0 +1,194 @@
+//! The keys that one term accepts, and the quickest way to test many values against them.
+
+use std::ops::RangeInclusive;
+
+use arrow_buffer::ArrowNativeType;
+use hashbrown::HashSet;
+use once_cell::race::OnceBox;
+
+use super::expression::Junction;
+use super::keys::Keys;
+use super::order::Lane;
+use super::{Mask, Ranges};
+use crate::kernel::compare::{Word, mark_where, mark_within};
+
+/// Up to this many edges, one SIMD pass for each stretch beats a look-up for each value.
+const FEW_EDGES: usize = 16;
+/// A table of one bit a key is used when it takes at most this many bits for each edge.
+const TABLE_BITS_PER_EDGE: u128 = 4096;
+const MAX_TABLE_BITS: u128 = 1 << 28;
+
+/// A set of keys of one column.
+pub(crate) enum KeySet {
+    Numbers(NumberSet),
+    Bytes(ByteSet),
+}
+
+impl From<Ranges<i128>> for KeySet {
+    fn from(ranges: Ranges<i128>) -> Self {
+        Self::Numbers(NumberSet::new(ranges))
+    }
+}
+
+impl From<Ranges<Vec<u8>>> for KeySet {
+    fn from(ranges: Ranges<Vec<u8>>) -> Self {
+        Self::Bytes(ByteSet { ranges, points: OnceBox::new() })
+    }
+}
+
+impl KeySet {
+    pub(super) fn complement(self) -> Self {
+        match self {
+            Self::Numbers(set) => set.ranges.complement().into(),
+            Self::Bytes(set) => set.ranges.complement().into(),
+        }
+    }
+
+    /// The intersection or union of sets of one column.
+    pub(super) fn join(junction: Junction, sets: Vec<Self>) -> Self {
+        let needed = if junction == Junction::And { sets.len() } else { 1 };
+        let (mut numbers, mut bytes) = (Vec::new(), Vec::new());
+        for set in sets {
+            match set {
+                Self::Numbers(set) => numbers.push(set.ranges),
+                Self::Bytes(set) => bytes.push(set.ranges),
+            }
+        }
+        if bytes.is_empty() { Ranges::overlap(numbers, needed).into() } else { Ranges::overlap(bytes, needed).into() }
+    }
+
+    /// Whether the least keys are in, and how many edges follow.
+    pub(crate) fn outline(&self) -> (bool, usize) {
+        match self {
+            Self::Numbers(set) => (set.ranges.starts_in(), set.ranges.edges().len()),
+            Self::Bytes(set) => (set.ranges.starts_in(), set.ranges.edges().len()),
+        }
+    }
+
+    /// The rows whose key is in the set. Null rows never are.
+    pub(crate) fn matches(&self, keys: &Keys) -> Mask {
+        let mut mask = match (self, keys.numbers()) {
+            (Self::Numbers(set), Some((lane, raw))) => {
+                let mut marks = vec![0; keys.len().div_ceil(64)];
+                match lane.width() {
+                    1 => set.mark::<u8>(lane, raw.typed_data(), &mut marks),
+                    2 => set.mark::<u16>(lane, raw.typed_data(), &mut marks),
+                    4 => set.mark::<u32>(lane, raw.typed_data(), &mut marks),
+                    8 => set.mark::<u64>(lane, raw.typed_data(), &mut marks),
+                    _ => set.mark_each(raw.typed_data::<i128>(), |key| key, &mut marks),
+                }
+                Mask::from_words(marks, keys.len())
+            }
+            (Self::Bytes(set), None) => set.matches(keys),
+            _ => unreachable!("a set is made for the order of the column that it is tested on"),
+        };
+        if let Some(nulls) = keys.nulls() {
+            mask.keep(&nulls.inner().into());
+        }
+        mask
+    }
+}
+
+/// A set of keys that are numbers.
+pub(crate) struct NumberSet {
+    pub(crate) ranges: Ranges<i128>,
+    lookup: OnceBox<Lookup>,
+}
+
+/// Tells whether a key lies after an odd number of edges.
+enum Lookup {
+    /// One bit for each key from the first edge to the last.
+    Table(Mask),
+    /// The keys between each pair of edges, where they are few.
+    Points(HashSet<i128>),
+    Search,
+}
+
+impl NumberSet {
+    pub(crate) fn new(ranges: Ranges<i128>) -> Self {
+        Self { ranges, lookup: OnceBox::new() }
+    }
+
+    /// Whether it is tested a stretch at a time, and not a value at a time.
+    pub(crate) fn is_simple(&self) -> bool {
+        self.ranges.edges().len() <= FEW_EDGES
+    }
+
+    /// The stretches of the set between `least` and `greatest`.
+    pub(crate) fn within(&self, least: i128, greatest: i128) -> impl Iterator<Item = RangeInclusive<i128>> {
+        let clamp = move |(start, end): (Option<&i128>, Option<&i128>)| {
+            let last = end.map_or(Some(greatest), |end| end.checked_sub(1))?.min(greatest);
+            Some(start.map_or(least, |&start| start.max(least))..=last)
+        };
+        self.ranges.stretches().filter_map(clamp).filter(|stretch| !stretch.is_empty())
+    }
+
+    /// Sets the bit of each of `values`, which are in `lane`, whose key is in the set.
+    pub(crate) fn mark<T: Word + ArrowNativeType + Into<u64>>(&self, lane: Lane, values: &[T], marks: &mut [u64]) {
+        if !self.is_simple() {
+            return self.mark_each(values, |value| lane.key(value.into()), marks);
+        }
+        let (least, greatest) = lane.limits();
+        for stretch in self.within(least, greatest) {
+            lane.for_each_run_of_bits(stretch, |low, span| mark_within(values, low, span, marks));
+        }
+    }
+
+    /// Sets the bit of each of `values` whose `key` is in the set, one value at a time.
+    #[inline]
+    pub(crate) fn mark_each<T: Copy + Default>(&self, values: &[T], key: impl Fn(T) -> i128, marks: &mut [u64]) {
+        let flip = self.ranges.starts_in();
+        match self.lookup.get_or_init(|| Box::new(Lookup::new(self.ranges.edges()))) {
+            Lookup::Table(table) => {
+                let first = self.ranges.edges()[0];
+                let is_set = |at: i128| usize::try_from(at).is_ok_and(|at| table.get(at));
+                mark_where(values, marks, |value| is_set(key(value).wrapping_sub(first)) != flip);
+            }
+            Lookup::Points(points) => mark_where(values, marks, |value| points.contains(&key(value)) != flip),
+            Lookup::Search => mark_where(values, marks, |value| self.ranges.contains(&key(value))),
+        }
+    }
+}
+
+impl Lookup {
+    fn new(edges: &[i128]) -> Self {
+        let ([first, .., last], (pairs, [])) = (edges, edges.as_chunks::<2>()) else { return Self::Search };
+        let span = last.abs_diff(*first);
+        let members: u128 = pairs.iter().map(|[start, end]| end.abs_diff(*start)).sum();
+        let keys = pairs.iter().flat_map(|&[start, end]| start..end);
+        if members > 64 * edges.len() as u128 {
+            Self::Search
+        } else if span <= MAX_TABLE_BITS.min(TABLE_BITS_PER_EDGE * edges.len() as u128) {
+            let mut table = Mask::none(span as usize);
+            keys.for_each(|key| table.set((key - first) as usize));
+            Self::Table(table)
+        } else if members <= edges.len() as u128 {
+            Self::Points(keys.collect())
+        } else {
+            Self::Search
+        }
+    }
+}
+
+/// A set of keys that are bytes.
+pub(crate) struct ByteSet {
+    pub(crate) ranges: Ranges<Vec<u8>>,
+    /// The one key between each pair of edges, if that is all there is to the set.
+    points: OnceBox<Option<HashSet<Vec<u8>>>>,
+}
+
+impl ByteSet {
+    fn matches(&self, keys: &Keys) -> Mask {
+        let flip = self.ranges.starts_in();
+        let (pairs, odd) = self.ranges.edges().as_chunks::<2>();
+        let points = self.points.get_or_init(|| {
+            let point = |[start, end]: &[Vec<u8>; 2]| (end.strip_suffix(&[0])? == start).then(|| start.clone());
+            Box::new(pairs.iter().map(point).collect::<Option<_>>().filter(|_| odd.is_empty()))
+        });
+        match (points, pairs) {
+            (Some(_), [[only, _]]) => Mask::from_fn(keys.len(), |row| (keys.bytes(row) == only) != flip),
+            (Some(points), _) => Mask::from_fn(keys.len(), |row| points.contains(keys.bytes(row)) != flip),
+            (None, _) => Mask::from_fn(keys.len(), |row| self.ranges.contains(keys.bytes(row))),
+        }
+    }
+}

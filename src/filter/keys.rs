@@ -1,0 +1,169 @@
+//! Reads the comparison keys out of an Arrow array of any ordered type.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Decimal256Type;
+use arrow_array::{Array, ArrayRef, BinaryViewArray};
+use arrow_buffer::{Buffer, NullBuffer, ScalarBuffer, i256};
+use arrow_schema::DataType;
+
+use super::order::{Lane, Order, value_type};
+use crate::base::Result;
+
+/// The keys of one array, sharing its memory. Null rows have arbitrary keys.
+pub(crate) struct Keys {
+    values: Values,
+    nulls: Option<NullBuffer>,
+    len: usize,
+}
+
+enum Values {
+    Numbers(Lane, Buffer),
+    Short(ScalarBuffer<i32>, Buffer),
+    Long(ScalarBuffer<i64>, Buffer),
+    Views(BinaryViewArray),
+    Fixed(usize, Buffer),
+}
+
+/// `array` with dictionaries and runs spelled out.
+pub(crate) fn plain(array: &dyn Array) -> Result<ArrayRef> {
+    match value_type(array.data_type()) {
+        same if same == array.data_type() => Ok(array.slice(0, array.len())),
+        values => Ok(arrow_cast::cast(array, values)?),
+    }
+}
+
+/// The key of a 256-bit decimal: bytes that sort as the numbers do.
+pub(super) fn wide_decimal_key(digits: i256) -> [u8; 32] {
+    (digits ^ i256::MIN).to_be_bytes()
+}
+
+impl Keys {
+    /// Fails for a type that has no order.
+    pub(crate) fn of(array: &dyn Array) -> Result<Self> {
+        let lane = Order::of(array.data_type())?.lane;
+        let array = plain(array)?;
+        let (data, len) = (array.to_data(), array.len());
+        let fixed = |width: usize| data.buffers()[0].slice_with_length(data.offset() * width, len * width);
+        let offsets = || data.buffers()[0].clone();
+        let values = match (data.data_type(), lane) {
+            (DataType::Null, Some(lane)) => Values::Numbers(lane, vec![0u8; len].into()),
+            (DataType::Boolean, Some(lane)) => {
+                let bytes: Vec<u8> = array.as_boolean().values().iter().map(u8::from).collect();
+                Values::Numbers(lane, bytes.into())
+            }
+            (_, Some(lane)) => Values::Numbers(lane, fixed(lane.width())),
+            (DataType::Utf8 | DataType::Binary, _) => {
+                Values::Short(ScalarBuffer::new(offsets(), data.offset(), len + 1), data.buffers()[1].clone())
+            }
+            (DataType::LargeUtf8 | DataType::LargeBinary, _) => {
+                Values::Long(ScalarBuffer::new(offsets(), data.offset(), len + 1), data.buffers()[1].clone())
+            }
+            (DataType::Utf8View, _) => Values::Views(array.as_string_view().clone().to_binary_view()),
+            (DataType::BinaryView, _) => Values::Views(array.as_binary_view().clone()),
+            (&DataType::FixedSizeBinary(width), _) => Values::Fixed(width as usize, fixed(width as usize)),
+            _ => {
+                let digits = array.as_primitive::<Decimal256Type>().values();
+                let keys: Vec<u8> = digits.iter().flat_map(|&digits| wide_decimal_key(digits)).collect();
+                Values::Fixed(32, keys.into())
+            }
+        };
+        Ok(Self { values, nulls: array.logical_nulls(), len })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn nulls(&self) -> Option<&NullBuffer> {
+        self.nulls.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// The values as stored, where keys are numbers.
+    pub(crate) fn numbers(&self) -> Option<(Lane, &Buffer)> {
+        match &self.values {
+            Values::Numbers(lane, raw) => Some((*lane, raw)),
+            _ => None,
+        }
+    }
+
+    /// The key of a row whose key is bytes; the stored bytes of one whose key is a number.
+    #[inline(always)]
+    pub(crate) fn bytes(&self, row: usize) -> &[u8] {
+        match &self.values {
+            Values::Short(offsets, data) => &data[offsets[row] as usize..offsets[row + 1] as usize],
+            Values::Long(offsets, data) => &data[offsets[row] as usize..offsets[row + 1] as usize],
+            Values::Views(views) => views.value(row),
+            Values::Fixed(width, data) => &data[row * width..][..*width],
+            Values::Numbers(lane, raw) => &raw[row * lane.width()..][..lane.width()],
+        }
+    }
+
+    /// The key of a row whose key is a number; 0 where keys are bytes.
+    #[inline(always)]
+    pub(crate) fn number(&self, row: usize) -> i128 {
+        let Values::Numbers(lane, raw) = &self.values else { return 0 };
+        match lane.width() {
+            1 => lane.key(raw[row].into()),
+            2 => lane.key(raw.typed_data::<u16>()[row].into()),
+            4 => lane.key(raw.typed_data::<u32>()[row].into()),
+            8 => lane.key(raw.typed_data::<u64>()[row]),
+            _ => raw.typed_data::<i128>()[row],
+        }
+    }
+
+    /// The value of a row of floats.
+    pub(super) fn float(&self, row: usize) -> f64 {
+        let bytes = self.bytes(row);
+        match bytes.len() {
+            2 => bytemuck::pod_read_unaligned::<half::f16>(bytes).into(),
+            4 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
+            _ => bytemuck::pod_read_unaligned(bytes),
+        }
+    }
+
+    /// The digits of a row of decimals.
+    pub(super) fn digits(&self, row: usize) -> i256 {
+        match self.bytes(row).try_into() {
+            Ok(key) => i256::from_be_bytes(key) ^ i256::MIN,
+            Err(_) => i256::from_i128(self.number(row)),
+        }
+    }
+}
+
+/// The keys of several columns, row by row, as bytes that are equal exactly when the rows are.
+pub(crate) struct KeyTuples {
+    columns: Vec<Keys>,
+}
+
+impl KeyTuples {
+    /// Tuples are comparable between arrays of the same types.
+    pub(crate) fn of(columns: &[ArrayRef]) -> Result<Self> {
+        Ok(Self { columns: columns.iter().map(|column| Keys::of(column)).collect::<Result<_>>()? })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.columns.first().map_or(0, Keys::len)
+    }
+
+    /// Spells the tuple of `row` in `scratch`. `None` if any part is null, as a null equals nothing.
+    pub(crate) fn get<'a>(&self, row: usize, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        scratch.clear();
+        for keys in &self.columns {
+            if keys.is_null(row) {
+                return None;
+            } else if let Some((lane, _)) = keys.numbers() {
+                scratch.extend_from_slice(&keys.number(row).to_le_bytes()[..lane.width()]);
+            } else {
+                let bytes = keys.bytes(row);
+                scratch.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+                scratch.extend_from_slice(bytes);
+            }
+        }
+        Some(scratch)
+    }
+}

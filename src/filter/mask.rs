@@ -1,0 +1,149 @@
+//! One bit for each row of a run: the rows still in the running while a filter is evaluated.
+
+use std::iter::{successors, zip};
+use std::ops::Range;
+
+use arrow_buffer::{BooleanBuffer, Buffer};
+
+use crate::kernel::compare;
+
+/// A fixed number of bits, least significant first. Bits past the end are always clear.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Mask {
+    words: Vec<u64>,
+    len: usize,
+}
+
+impl Mask {
+    pub(crate) fn none(len: usize) -> Self {
+        Self { words: vec![0; len.div_ceil(64)], len }
+    }
+
+    pub(crate) fn all(len: usize) -> Self {
+        Self::from_words(vec![u64::MAX; len.div_ceil(64)], len)
+    }
+
+    /// The first `len` bits of `words`, padded with clear ones.
+    pub(crate) fn from_words(mut words: Vec<u64>, len: usize) -> Self {
+        words.resize(len.div_ceil(64), 0);
+        let mut mask = Self { words, len };
+        mask.clear_padding();
+        mask
+    }
+
+    #[inline]
+    pub(crate) fn from_fn(len: usize, mut bit: impl FnMut(usize) -> bool) -> Self {
+        let mut mask = Self::none(len);
+        for (first, word) in zip((0..).step_by(64), &mut mask.words) {
+            *word = (first..len.min(first + 64)).fold(0, |word, at| word | u64::from(bit(at)) << (at % 64));
+        }
+        mask
+    }
+
+    fn clear_padding(&mut self) {
+        if let Some(last) = self.words.last_mut() {
+            *last &= u64::MAX >> (self.len.wrapping_neg() % 64);
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn words(&self) -> &[u64] {
+        &self.words
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        compare::count_ones(&self.words)
+    }
+
+    pub(crate) fn any(&self) -> bool {
+        self.words.iter().any(|&word| word != 0)
+    }
+
+    /// False past the end.
+    #[inline]
+    pub(crate) fn get(&self, at: usize) -> bool {
+        self.words.get(at / 64).is_some_and(|word| word >> (at % 64) & 1 == 1)
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, at: usize) {
+        self.words[at / 64] |= 1 << (at % 64);
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self, at: usize) {
+        self.words[at / 64] &= !(1 << (at % 64));
+    }
+
+    fn combine(&mut self, other: &Mask, operation: impl Fn(u64, u64) -> u64) {
+        zip(&mut self.words, &other.words).for_each(|(word, &other)| *word = operation(*word, other));
+    }
+
+    pub(crate) fn keep(&mut self, other: &Mask) {
+        self.combine(other, |ours, theirs| ours & theirs);
+    }
+
+    pub(crate) fn remove(&mut self, other: &Mask) {
+        self.combine(other, |ours, theirs| ours & !theirs);
+    }
+
+    pub(crate) fn add(&mut self, other: &Mask) {
+        self.combine(other, |ours, theirs| ours | theirs);
+    }
+
+    pub(crate) fn inverted(mut self) -> Self {
+        self.words.iter_mut().for_each(|word| *word = !*word);
+        self.clear_padding();
+        self
+    }
+
+    /// Sets the bits that are set in `words`, laid down from bit `at`.
+    pub(crate) fn insert(&mut self, at: usize, words: &[u64]) {
+        let shift = at % 64;
+        zip(&mut self.words[at / 64..], words).for_each(|(word, new)| *word |= new << shift);
+        if shift > 0 {
+            zip(&mut self.words[at / 64 + 1..], words).for_each(|(word, new)| *word |= new >> (64 - shift));
+        }
+        self.clear_padding();
+    }
+
+    pub(crate) fn slice(&self, bits: Range<usize>) -> Self {
+        let (source, shift) = (&self.words[bits.start / 64..bits.end.div_ceil(64)], bits.start % 64);
+        let mut words: Vec<u64> = source.iter().map(|word| word >> shift).collect();
+        if shift > 0 {
+            zip(&mut words, &source[1..]).for_each(|(word, next)| *word |= next << (64 - shift));
+        }
+        Self::from_words(words, bits.len())
+    }
+
+    /// The places of the set bits, ascending.
+    pub(crate) fn ones(&self) -> impl Iterator<Item = usize> + '_ {
+        let unless_empty = |word: u64| (word != 0).then_some(word);
+        self.words.iter().enumerate().flat_map(move |(at, &word)| {
+            successors(unless_empty(word), move |word| unless_empty(word & (word - 1)))
+                .map(move |word| at * 64 + word.trailing_zeros() as usize)
+        })
+    }
+
+    /// `start` plus the place of each set bit, ascending.
+    pub(crate) fn positions(&self, start: u64) -> Vec<u64> {
+        let mut positions = Vec::with_capacity(self.count());
+        self.ones().for_each(|at| positions.push(start + at as u64));
+        positions
+    }
+}
+
+impl From<&BooleanBuffer> for Mask {
+    fn from(bits: &BooleanBuffer) -> Self {
+        Self::from_words(bits.bit_chunks().iter_padded().collect(), bits.len())
+    }
+}
+
+impl From<Mask> for BooleanBuffer {
+    fn from(mask: Mask) -> Self {
+        BooleanBuffer::new(Buffer::from_vec(mask.words), 0, mask.len)
+    }
+}

@@ -1,0 +1,31 @@
+//! Filters: the tree that callers build, its binding to a schema, and the one comparison key that
+//! scans, statistics and indexes share. Touches Arrow arrays only, never files.
+
+mod bind;
+mod display;
+mod expression;
+mod key_set;
+mod keys;
+mod literal;
+mod mask;
+mod order;
+mod pattern;
+mod placing;
+mod ranges;
+mod row_set;
+mod term;
+mod tree;
+mod wire;
+
+pub(crate) use bind::Predicate;
+pub(crate) use expression::Junction;
+pub use expression::{Col, Comparison, Filter, Operand, col};
+pub(crate) use key_set::{KeySet, NumberSet};
+pub(crate) use keys::{KeyTuples, Keys};
+pub use literal::Literal;
+pub(crate) use mask::Mask;
+pub(crate) use order::{Lane, Order};
+pub(crate) use ranges::Ranges;
+pub(crate) use row_set::RowSet;
+pub(crate) use term::{Lists, Reached, Term, Test, item_type};
+pub(crate) use tree::Tree;

@@ -1,0 +1,119 @@
+//! LIKE patterns: `%` for any run of characters, `_` for any one, and a backslash to make either plain.
+
+use memchr::memmem::Finder;
+
+use crate::base::{Error, Result};
+
+/// A compiled pattern. Matching never backtracks past a `%`.
+pub(crate) struct Pattern {
+    /// The stretches between the `%`s, so there is at least one.
+    parts: Vec<Part>,
+    ignore_case: bool,
+}
+
+/// Plain texts with exactly one unknown character between each and the next.
+struct Part {
+    texts: Vec<String>,
+    /// Looks for the first text.
+    finder: Finder<'static>,
+}
+
+/// One character for each, so that `_` counts the same before and after.
+fn fold_case(text: &str) -> impl Iterator<Item = char> {
+    text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter))
+}
+
+impl Pattern {
+    pub(super) fn new(pattern: &str, ignore_case: bool) -> Result<Self> {
+        let folded: String = if ignore_case { fold_case(pattern).collect() } else { pattern.into() };
+        let (mut parts, mut texts, mut text) = (Vec::new(), Vec::new(), String::new());
+        let mut letters = folded.chars();
+        loop {
+            match letters.next() {
+                Some('\\') => text.push(letters.next().ok_or_else(|| {
+                    Error::invalid(format!("the pattern {pattern:?} ends with an escape character"))
+                })?),
+                Some('_') => texts.push(std::mem::take(&mut text)),
+                end @ (Some('%') | None) => {
+                    texts.push(std::mem::take(&mut text));
+                    let finder = Finder::new(&texts[0]).into_owned();
+                    parts.push(Part { texts: std::mem::take(&mut texts), finder });
+                    if end.is_none() {
+                        return Ok(Self { parts, ignore_case });
+                    }
+                }
+                Some(letter) => text.push(letter),
+            }
+        }
+    }
+
+    /// What every match starts with.
+    pub(super) fn prefix(&self) -> &str {
+        if self.ignore_case { "" } else { &self.parts[0].texts[0] }
+    }
+
+    /// Whether it matches the prefix alone.
+    pub(super) fn is_exact(&self) -> bool {
+        !self.ignore_case && self.parts.len() == 1 && self.parts[0].texts.len() == 1
+    }
+
+    /// Whether it matches all that starts with the prefix.
+    pub(super) fn is_prefix(&self) -> bool {
+        let rest_is_free = self.parts[1..].iter().all(|part| part.texts == [""]);
+        !self.ignore_case && self.parts.len() > 1 && self.parts[0].texts.len() == 1 && rest_is_free
+    }
+
+    /// `text` is UTF-8; `scratch` saves an allocation for each call.
+    pub(super) fn matches(&self, text: &[u8], scratch: &mut Vec<u8>) -> bool {
+        if !self.ignore_case {
+            return self.rest_after_match(text).is_some();
+        }
+        scratch.clear();
+        if text.is_ascii() {
+            scratch.extend(text.iter().map(u8::to_ascii_lowercase));
+        } else {
+            scratch.extend(fold_case(&String::from_utf8_lossy(text)).collect::<String>().bytes());
+        }
+        self.rest_after_match(scratch).is_some()
+    }
+
+    fn rest_after_match<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        let rest = self.parts[0].strip_from_start(text)?;
+        let [_, middle @ .., last] = &self.parts[..] else { return rest.is_empty().then_some(rest) };
+        middle.iter().try_fold(last.strip_from_end(rest)?, |rest, part| part.strip_through_first(rest))
+    }
+}
+
+fn starts_character(byte: &u8) -> bool {
+    byte & 0xC0 != 0x80
+}
+
+fn without_first_character(text: &[u8]) -> Option<&[u8]> {
+    let rest = text.get(1..)?;
+    Some(&rest[rest.iter().position(starts_character).unwrap_or(rest.len())..])
+}
+
+impl Part {
+    fn strip_from_start<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        let rest = text.strip_prefix(self.texts[0].as_bytes())?;
+        self.texts[1..].iter().try_fold(rest, |rest, next| without_first_character(rest)?.strip_prefix(next.as_bytes()))
+    }
+
+    fn strip_from_end<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        let rest = self.texts[1..].iter().rev().try_fold(text, |rest, next| {
+            let rest = rest.strip_suffix(next.as_bytes())?;
+            Some(&rest[..rest.iter().rposition(starts_character)?])
+        })?;
+        rest.strip_suffix(self.texts[0].as_bytes())
+    }
+
+    fn strip_through_first<'a>(&self, mut text: &'a [u8]) -> Option<&'a [u8]> {
+        loop {
+            text = &text[self.finder.find(text)?..];
+            match self.strip_from_start(text) {
+                Some(rest) => return Some(rest),
+                None => text = without_first_character(text)?,
+            }
+        }
+    }
+}

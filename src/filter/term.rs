@@ -1,0 +1,175 @@
+//! One test on one column, and how it is evaluated on Arrow arrays.
+
+use std::fmt;
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::{ArrowNativeType, NullBuffer};
+use arrow_schema::DataType;
+
+use super::keys::{Keys, plain};
+use super::order::{Meaning, Order, value_type};
+use super::pattern::Pattern;
+use super::{Comparison, Filter, KeySet, Literal, Mask};
+use crate::base::{Error, ResolvedColumn, Result};
+
+/// A leaf of a bound filter. Negation is part of the test, so a row passes or it does not.
+pub(crate) struct Term {
+    pub(crate) column: ResolvedColumn,
+    pub(crate) test: Test,
+    /// What the caller wrote.
+    pub(super) source: Filter,
+}
+
+/// Only `IsNull` passes a null.
+pub(crate) enum Test {
+    IsNull,
+    IsNotNull,
+    In(KeySet),
+    Like { pattern: Pattern, negated: bool },
+    /// A list has an item in the set.
+    HasAny { labels: KeySet, negated: bool },
+    Compare { comparison: Comparison, other: ResolvedColumn },
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 120;
+        let text = self.source.to_string();
+        write!(f, "{text:.SHOWN$}{}", if text.chars().nth(SHOWN).is_some() { "..." } else { "" })
+    }
+}
+
+/// The values at the end of a column path.
+pub(crate) struct Reached {
+    pub(crate) values: ArrayRef,
+    /// The rows where a struct on the way is null.
+    hidden: Option<NullBuffer>,
+}
+
+impl Reached {
+    /// Follows the struct children at these positions down from `column`.
+    pub(crate) fn new(column: &ArrayRef, children: impl IntoIterator<Item = usize>) -> Self {
+        children.into_iter().fold(Self { values: column.clone(), hidden: None }, |parent, child| Self {
+            hidden: NullBuffer::union(parent.hidden.as_ref(), parent.values.nulls()),
+            values: parent.values.as_struct().column(child).clone(),
+        })
+    }
+
+    fn present(&self) -> Option<Mask> {
+        let nulls = NullBuffer::union(self.hidden.as_ref(), self.values.logical_nulls().as_ref());
+        nulls.map(|nulls| nulls.inner().into())
+    }
+}
+
+impl Term {
+    /// The rows that pass. `read` gives the same rows of any column that the term names.
+    pub(crate) fn evaluate(&self, read: impl Fn(&ResolvedColumn) -> Result<Reached>) -> Result<Mask> {
+        let column = read(&self.column)?;
+        let (values, len) = (&column.values, column.values.len());
+        let mut passing = match &self.test {
+            Test::IsNull => return Ok(column.present().map_or_else(|| Mask::none(len), Mask::inverted)),
+            Test::IsNotNull => Mask::all(len),
+            Test::In(_) | Test::Like { .. } => self.test_values(values)?,
+            Test::HasAny { labels, negated } => {
+                let lists = Lists::of(values)?;
+                let found = labels.matches(&Keys::of(&lists.items)?);
+                Mask::from_fn(len, |row| lists.bounds[row].clone().any(|item| found.get(item)) != *negated)
+            }
+            Test::Compare { comparison, other } => {
+                let other = read(other)?;
+                let mut passing = compare(values, *comparison, &other.values)?;
+                other.present().inspect(|present| passing.keep(present));
+                passing
+            }
+        };
+        column.present().inspect(|present| passing.keep(present));
+        Ok(passing)
+    }
+
+    /// Tests each distinct value of a dictionary once. The bits of null rows are arbitrary.
+    fn test_values(&self, values: &ArrayRef) -> Result<Mask> {
+        if let Some(dictionary) = values.as_any_dictionary_opt()
+            && (1..values.len()).contains(&dictionary.values().len())
+        {
+            let (passing, codes) = (self.test_values(dictionary.values())?, dictionary.normalized_keys());
+            return Ok(Mask::from_fn(codes.len(), |row| passing.get(codes[row])));
+        }
+        let (keys, mut scratch) = (Keys::of(values)?, Vec::new());
+        Ok(match &self.test {
+            Test::Like { pattern, negated } => {
+                Mask::from_fn(keys.len(), |row| pattern.matches(keys.bytes(row), &mut scratch) != *negated)
+            }
+            Test::In(set) => set.matches(&keys),
+            _ => Mask::none(keys.len()),
+        })
+    }
+}
+
+fn compare(left: &ArrayRef, comparison: Comparison, right: &ArrayRef) -> Result<Mask> {
+    let (our_order, their_order) = (Order::of(left.data_type())?, Order::of(right.data_type())?);
+    let (ours, theirs) = (Keys::of(left)?, Keys::of(right)?);
+    let len = ours.len();
+    if our_order == their_order || (our_order.meaning == Meaning::Integer && their_order.meaning == Meaning::Integer) {
+        return Ok(match our_order.lane {
+            Some(_) => Mask::from_fn(len, |row| comparison.holds(ours.number(row).cmp(&theirs.number(row)))),
+            None => Mask::from_fn(len, |row| comparison.holds(ours.bytes(row).cmp(theirs.bytes(row)))),
+        });
+    }
+    let mut passing = Mask::none(len);
+    for row in 0..len {
+        let place = our_order.place(&Literal::from_key(&their_order, &theirs, row))?;
+        if place.is_some_and(|place| comparison.holds(place.compare(&ours, row))) {
+            passing.set(row);
+        }
+    }
+    Ok(passing)
+}
+
+/// The type of the items, if `data_type` is any kind of list.
+pub(crate) fn item_type(data_type: &DataType) -> Result<&DataType> {
+    use DataType::*;
+    match value_type(data_type) {
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
+            Ok(item.data_type())
+        }
+        other => Err(Error::invalid(format!("labels are kept in a list, and this is {other}"))),
+    }
+}
+
+/// An array of any kind of list.
+pub(crate) struct Lists {
+    pub(crate) items: ArrayRef,
+    /// Each row's items. A null row may have some.
+    pub(crate) bounds: Vec<Range<usize>>,
+}
+
+impl Lists {
+    pub(crate) fn of(array: &dyn Array) -> Result<Self> {
+        fn between<O: ArrowNativeType>(items: &ArrayRef, offsets: &[O]) -> Lists {
+            let bounds = offsets.windows(2).map(|pair| pair[0].as_usize()..pair[1].as_usize());
+            Lists { items: items.clone(), bounds: bounds.collect() }
+        }
+        fn sized<O: ArrowNativeType>(items: &ArrayRef, starts: &[O], sizes: &[O]) -> Lists {
+            let bounds = starts.iter().zip(sizes).map(|(at, len)| at.as_usize()..at.as_usize() + len.as_usize());
+            Lists { items: items.clone(), bounds: bounds.collect() }
+        }
+        item_type(array.data_type())?;
+        let array = plain(array)?;
+        Ok(if let Some(lists) = array.as_list_opt::<i32>() {
+            between(lists.values(), lists.offsets())
+        } else if let Some(lists) = array.as_list_opt::<i64>() {
+            between(lists.values(), lists.offsets())
+        } else if let Some(lists) = array.as_list_view_opt::<i32>() {
+            sized(lists.values(), lists.offsets(), lists.sizes())
+        } else if let Some(lists) = array.as_list_view_opt::<i64>() {
+            sized(lists.values(), lists.offsets(), lists.sizes())
+        } else {
+            let lists = array.as_fixed_size_list();
+            let size = lists.value_length() as usize;
+            let bounds = (0..lists.len()).map(|row| row * size..(row + 1) * size);
+            Self { items: lists.values().clone(), bounds: bounds.collect() }
+        })
+    }
+}

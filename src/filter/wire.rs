@@ -1,0 +1,190 @@
+//! A filter as bytes, for tasks that run in another process.
+//!
+//! The tree is laid out flat, children before their parent, so that reading it needs no recursion.
+
+use arrow_buffer::i256;
+use prost::Message;
+
+use super::Literal;
+use super::expression::{Comparison, Condition, Filter, Junction, Node, Operand};
+use crate::base::{ColumnPath, Error, Result};
+
+#[derive(Message)]
+struct Steps {
+    #[prost(message, repeated, tag = "1")]
+    steps: Vec<Step>,
+}
+
+#[derive(Message)]
+struct Step {
+    #[prost(enumeration = "Kind", tag = "1")]
+    kind: i32,
+    /// How many parts a join has, or which comparison is made.
+    #[prost(uint32, tag = "2")]
+    number: u32,
+    #[prost(string, repeated, tag = "3")]
+    column: Vec<String>,
+    #[prost(string, repeated, tag = "4")]
+    other_column: Vec<String>,
+    /// Each is a byte for its kind, then its little-endian content.
+    #[prost(bytes = "vec", repeated, tag = "5")]
+    literals: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, prost::Enumeration)]
+enum Kind {
+    And = 0,
+    Or = 1,
+    Not = 2,
+    Unknown = 3,
+    TooDeep = 4,
+    Compare = 5,
+    In = 6,
+    IsNull = 7,
+    Like = 8,
+    LikeIgnoringCase = 9,
+    StartsWith = 10,
+    HasAny = 11,
+    HasAll = 12,
+}
+
+impl Filter {
+    /// The filter as bytes that [`from_bytes`](Self::from_bytes) reads, in this version of pilum.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut steps = Vec::new();
+        self.push_steps(&mut steps);
+        Steps { steps }.encode_to_vec()
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let read = || {
+            let mut stack = Vec::new();
+            for step in Steps::decode(bytes).ok()?.steps {
+                let filter = step.into_filter(&mut stack)?;
+                stack.push(filter);
+            }
+            stack.pop().filter(|_| stack.is_empty())
+        };
+        read().ok_or_else(|| Error::invalid("the bytes are not a serialised filter"))
+    }
+
+    fn push_steps(&self, steps: &mut Vec<Step>) {
+        let mut step = Step::default();
+        let kind = match self.node() {
+            Node::Join(junction, parts) => {
+                parts.iter().for_each(|part| part.push_steps(steps));
+                step.number = parts.len() as u32;
+                if *junction == Junction::And { Kind::And } else { Kind::Or }
+            }
+            Node::Not(part) => {
+                part.push_steps(steps);
+                Kind::Not
+            }
+            Node::Leaf(path, condition) => step.describe(path, condition),
+            Node::Unknown => Kind::Unknown,
+            Node::TooDeep => Kind::TooDeep,
+        };
+        steps.push(Step { kind: kind.into(), ..step });
+    }
+}
+
+impl Step {
+    fn describe(&mut self, path: &ColumnPath, condition: &Condition) -> Kind {
+        use std::slice::from_ref;
+
+        self.column = path.names().to_vec();
+        let (kind, literals): (_, &[Literal]) = match condition {
+            Condition::Compare(comparison, other) => {
+                self.number = *comparison as u32;
+                match other {
+                    Operand::Literal(value) => (Kind::Compare, from_ref(value)),
+                    Operand::Column(other) => {
+                        self.other_column = other.names().to_vec();
+                        (Kind::Compare, &[])
+                    }
+                }
+            }
+            Condition::In(values) => (Kind::In, values),
+            Condition::IsNull => (Kind::IsNull, &[]),
+            Condition::Like { pattern, ignore_case: false } => (Kind::Like, &[pattern.into()]),
+            Condition::Like { pattern, ignore_case: true } => (Kind::LikeIgnoringCase, &[pattern.into()]),
+            Condition::StartsWith(prefix) => (Kind::StartsWith, from_ref(prefix)),
+            Condition::HasAny(labels) => (Kind::HasAny, labels),
+            Condition::HasAll(labels) => (Kind::HasAll, labels),
+        };
+        self.literals = literals.iter().map(write_literal).collect();
+        kind
+    }
+
+    fn into_filter(self, stack: &mut Vec<Filter>) -> Option<Filter> {
+        let mut literals = self.literals.iter().map(|bytes| read_literal(bytes)).collect::<Option<Vec<_>>>()?;
+        let mut parts = || Some(stack.split_off(stack.len().checked_sub(self.number as usize)?));
+        let condition = match Kind::try_from(self.kind).ok()? {
+            Kind::And => return Some(Filter::all(parts()?)),
+            Kind::Or => return Some(Filter::any(parts()?)),
+            Kind::Not => return Some(!stack.pop()?),
+            Kind::Unknown => return Some(Filter::new(Node::Unknown)),
+            Kind::TooDeep => return Some(Filter::new(Node::TooDeep)),
+            Kind::Compare => {
+                let other = match literals.pop() {
+                    Some(value) => Operand::Literal(value),
+                    None => Operand::Column(self.other_column.into()),
+                };
+                Condition::Compare(*Comparison::ALL.get(self.number as usize)?, other)
+            }
+            Kind::In => Condition::In(literals),
+            Kind::IsNull => Condition::IsNull,
+            kind @ (Kind::Like | Kind::LikeIgnoringCase) => {
+                let Literal::Text(pattern) = literals.pop()? else { return None };
+                Condition::Like { pattern, ignore_case: kind == Kind::LikeIgnoringCase }
+            }
+            Kind::StartsWith => Condition::StartsWith(literals.pop()?),
+            Kind::HasAny => Condition::HasAny(literals),
+            Kind::HasAll => Condition::HasAll(literals),
+        };
+        Some(Filter::new(Node::Leaf(self.column.into(), condition)))
+    }
+}
+
+fn write_literal(literal: &Literal) -> Vec<u8> {
+    let tagged = |kind: u8, content: &[u8]| [&[kind], content].concat();
+    match literal {
+        Literal::Null => vec![0],
+        Literal::Boolean(value) => vec![1, u8::from(*value)],
+        Literal::Integer(value) => tagged(2, &value.to_le_bytes()),
+        Literal::Float(value) => tagged(3, &value.to_le_bytes()),
+        Literal::Decimal { digits, scale } => [&[4][..], &scale.to_le_bytes(), &digits.to_le_bytes()].concat(),
+        Literal::Text(text) => tagged(5, text.as_bytes()),
+        Literal::Binary(bytes) => tagged(6, bytes),
+        Literal::Date(days) => tagged(7, &days.to_le_bytes()),
+        Literal::Time(nanos) => tagged(8, &nanos.to_le_bytes()),
+        Literal::Timestamp(nanos) => tagged(9, &nanos.to_le_bytes()),
+        Literal::Instant(nanos) => tagged(10, &nanos.to_le_bytes()),
+        Literal::Duration(nanos) => tagged(11, &nanos.to_le_bytes()),
+    }
+}
+
+fn read_literal(bytes: &[u8]) -> Option<Literal> {
+    let (kind, content) = bytes.split_first()?;
+    let number = || content.try_into().ok().map(i128::from_le_bytes);
+    Some(match kind {
+        0 => Literal::Null,
+        1 => Literal::Boolean(*content.first()? != 0),
+        2 => Literal::Integer(number()?),
+        3 => Literal::Float(f64::from_le_bytes(content.try_into().ok()?)),
+        4 => {
+            let (scale, digits) = content.split_first_chunk()?;
+            let digits = i256::from_le_bytes(digits.try_into().ok()?);
+            Literal::Decimal { digits, scale: i32::from_le_bytes(*scale) }
+        }
+        5 => Literal::Text(String::from_utf8(content.to_vec()).ok()?),
+        6 => Literal::Binary(content.to_vec()),
+        7 => Literal::Date(i32::from_le_bytes(content.try_into().ok()?)),
+        8 => Literal::Time(number()?),
+        9 => Literal::Timestamp(number()?),
+        10 => Literal::Instant(number()?),
+        11 => Literal::Duration(number()?),
+        _ => return None,
+    })
+}
