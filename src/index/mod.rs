@@ -1,0 +1,10 @@
+//! The kinds of index. Each builds immutable segments over a range of row ids, and knows nothing of tables.
+
+pub(crate) mod full_text;
+pub(crate) mod ivf_pq;
+
+mod column;
+mod kind;
+
+pub(crate) use column::{Column, ColumnBatches};
+pub use kind::Index;

@@ -1,0 +1,162 @@
+//! Which columns a read returns, and reading them from one fragment.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_null_array};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+
+use super::{Fragment, Snapshot};
+use crate::base::{ColumnPath, Control, Counter, FieldId, ROW_ID, Result};
+use crate::file::{ColumnRequest, Rows};
+use crate::layout::nesting::Children;
+
+/// Output columns, bound to one schema.
+pub(crate) struct Projection {
+    schema: SchemaRef,
+    /// The stored columns, in output order.
+    stored: Vec<(FieldId, ColumnRequest)>,
+    /// Where the row ids go among the outputs.
+    row_id_at: Option<usize>,
+}
+
+/// A projection that this thread made, and what from.
+struct Remembered {
+    schema: SchemaRef,
+    field_ids: Vec<FieldId>,
+    columns: Option<Vec<ColumnPath>>,
+    projection: Arc<Projection>,
+}
+
+thread_local! {
+    /// Binding the columns takes longer than taking one row, and callers repeat themselves.
+    static RECENT: RefCell<Vec<Remembered>> = const { RefCell::new(Vec::new()) };
+}
+const MOST_REMEMBERED: usize = 8;
+
+impl Snapshot {
+    /// Binds `columns`, or all of them. Paths into one struct make one output, a struct of just those fields.
+    pub(crate) fn project(&self, columns: Option<&[ColumnPath]>) -> Result<Arc<Projection>> {
+        RECENT.with_borrow_mut(|recent| {
+            let same = |known: &&Remembered| {
+                Arc::ptr_eq(&known.schema, &self.schema)
+                    && known.columns.as_deref() == columns
+                    && known.field_ids == self.field_ids
+            };
+            if let Some(known) = recent.iter().find(same) {
+                return Ok(known.projection.clone());
+            }
+            let projection = Arc::new(Projection::new(self, columns)?);
+            let (schema, field_ids, columns) = (self.schema.clone(), self.field_ids.clone(), columns.map(Vec::from));
+            recent.truncate(MOST_REMEMBERED - 1);
+            recent.insert(0, Remembered { schema, field_ids, columns, projection: projection.clone() });
+            Ok(projection)
+        })
+    }
+}
+
+/// Widens `children` to take in the field at `path`.
+fn include(children: &mut Children, path: &[usize]) {
+    let (Children::Only(wanted), Some((&child, below))) = (&mut *children, path.split_first()) else {
+        return *children = Children::All;
+    };
+    let at = wanted.iter().position(|(known, _)| *known == child).unwrap_or_else(|| {
+        wanted.push((child, Children::Only(Vec::new())));
+        wanted.len() - 1
+    });
+    include(&mut wanted[at].1, below);
+}
+
+impl Projection {
+    fn new(snapshot: &Snapshot, columns: Option<&[ColumnPath]>) -> Result<Self> {
+        let all = snapshot.schema.fields();
+        let mut wanted: Vec<(usize, Children)> = Vec::new();
+        let (mut places, mut row_id_at) = (HashMap::new(), None);
+        for path in columns.into_iter().flatten() {
+            if path.names() == [ROW_ID] {
+                row_id_at.get_or_insert(wanted.len());
+                continue;
+            }
+            let found = path.resolve(&snapshot.schema)?;
+            if let Entry::Vacant(place) = places.entry(found.column) {
+                place.insert(wanted.len());
+                wanted.push((found.column, Children::Only(Vec::new())));
+            }
+            include(&mut wanted[places[&found.column]].1, &found.children);
+        }
+        if columns.is_none() {
+            wanted.extend((0..all.len()).map(|column| (column, Children::All)));
+        }
+        let request = |(column, children): &(usize, Children)| {
+            Ok((snapshot.field_ids[*column], ColumnRequest::project(*column, &all[*column], children)?))
+        };
+        let stored: Vec<_> = wanted.iter().map(request).collect::<Result<_>>()?;
+        if columns.is_none() {
+            return Ok(Self { schema: snapshot.schema.clone(), stored, row_id_at });
+        }
+        let mut fields: Vec<FieldRef> = stored.iter().map(|(_, request)| request.field().clone()).collect();
+        if let Some(at) = row_id_at {
+            fields.insert(at, Arc::new(Field::new(ROW_ID, DataType::UInt64, false)));
+        }
+        let schema = Arc::new(Schema::new_with_metadata(fields, snapshot.schema.metadata().clone()));
+        Ok(Self { schema, stored, row_id_at })
+    }
+
+    pub(crate) fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The requests for one of a fragment's files, and which of the stored outputs each is.
+    fn requests(&self, fragment: &Fragment, file: usize) -> (Vec<ColumnRequest>, Vec<usize>) {
+        let fields = &fragment.files()[file].fields;
+        let held = self.stored.iter().enumerate().filter_map(|(output, (field, request))| {
+            Some((request.at(fields.binary_search(&field.0).ok()?), output))
+        });
+        let mut both = (Vec::with_capacity(self.stored.len()), Vec::with_capacity(self.stored.len()));
+        both.extend(held);
+        both
+    }
+
+    /// Reads the rows at some offsets of `fragment`, whether they are alive or not.
+    pub(crate) fn read(&self, fragment: &Fragment, rows: Rows<'_>, control: &Control) -> Result<RecordBatch> {
+        let len = rows.len();
+        control.count(Counter::RowsRead, len as u64);
+        let mut arrays: Vec<Option<ArrayRef>> = vec![None; self.stored.len()];
+        for file in 0..fragment.files().len() {
+            let (requests, outputs) = self.requests(fragment, file);
+            if !requests.is_empty() {
+                let read = fragment.reader(file)?.read(&requests, rows.clone(), control)?;
+                outputs.into_iter().zip(read).for_each(|(output, array)| arrays[output] = Some(array));
+            }
+        }
+        let or_nulls = |(array, (_, request)): (Option<ArrayRef>, &(FieldId, ColumnRequest))| {
+            array.unwrap_or_else(|| new_null_array(request.field().data_type(), len))
+        };
+        let mut arrays: Vec<_> = arrays.into_iter().zip(&self.stored).map(or_nulls).collect();
+        if let Some(at) = self.row_id_at {
+            let row_map = fragment.row_map(control)?;
+            let ids = match rows {
+                Rows::Range(offsets) => row_map.ids_at(offsets),
+                Rows::At(offsets) => offsets.iter().map(|&offset| row_map.id_at(offset)).collect(),
+            };
+            arrays.insert(at, Arc::new(UInt64Array::from(ids)));
+        }
+        self.batch(arrays, len)
+    }
+
+    pub(super) fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
+    }
+
+    /// About how much memory the rows at `offsets` take once read.
+    pub(super) fn decoded_bytes(&self, fragment: &Fragment, offsets: std::ops::Range<u64>, control: &Control) -> Result<u64> {
+        let in_file = |file| match self.requests(fragment, file).0 {
+            requests if requests.is_empty() => Ok(0),
+            requests => fragment.reader(file)?.decoded_bytes(&requests, offsets.clone(), control),
+        };
+        (0..fragment.files().len()).try_fold(0_u64, |sum, file| Ok(sum.saturating_add(in_file(file)?)))
+    }
+}
