@@ -1,97 +1,59 @@
 //! Compresses strings into fixed-width codes of a trained table of symbols, so that each string decodes alone.
+//!
+//! Codes 0 to 255 stand for single bytes, so any input can be encoded and no code is an escape. The
+//! table grows with the data: 9 bits for a few kilobytes of short strings, 13 for megabytes of prose.
 
-use std::ops::Range;
+mod encode;
+mod matcher;
+mod slots;
+mod table;
+mod train;
 
-use arrow_array::OffsetSizeTrait;
+pub(crate) use encode::{Codes, SymbolEncoder};
+pub(crate) use table::{SLACK, SymbolTable};
 
-use crate::base::Result;
+/// The codes that stand for single bytes.
+const SINGLES: usize = 256;
+const MIN_BITS: usize = 9;
+const MAX_BITS: usize = 13;
+/// Leaves the sixteenth byte of a [`Symbol`] for its length.
+const MAX_LEN: usize = 15;
 
-/// How far past the end of its result a decoder may write.
-pub(crate) const SLACK: usize = 64;
+/// Up to [`MAX_LEN`] bytes, then zeros, then the length: one load has all that a decoder needs.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(align(16))]
+struct Symbol([u8; 16]);
 
-/// A trained table, ready to encode any bytes. `Sync`, and meant to serve many pages.
-pub(crate) struct SymbolEncoder {}
-
-impl SymbolEncoder {
-    /// Trains on a sample of the strings `data[offsets[i]..offsets[i + 1]]`, and sizes the table for
-    /// `expected_bytes` of such strings. `None`, found out cheaply, when a table would not pay.
-    pub fn train<O: OffsetSizeTrait>(_offsets: &[O], _data: &[u8], _expected_bytes: usize) -> Option<Self> {
-        todo!()
+impl Symbol {
+    /// The first `len` little-endian bytes of `bytes`.
+    fn new(bytes: u128, len: usize) -> Self {
+        Symbol((bytes & ((1 << (8 * len)) - 1) | (len as u128) << (8 * MAX_LEN)).to_le_bytes())
     }
 
-    /// Encoded size over plain size on the sample, the table aside.
-    pub fn ratio(&self) -> f64 {
-        todo!()
+    fn singles() -> impl Iterator<Item = Symbol> {
+        (0..SINGLES).map(|byte| Symbol::new(byte as u128, 1))
     }
 
-    /// The width of a code: 8 to 16 bits.
-    pub fn code_bits(&self) -> usize {
-        todo!()
+    #[inline(always)]
+    fn len(&self) -> usize {
+        usize::from(self.0[MAX_LEN])
     }
 
-    /// Appends the table as [`SymbolTable::load`] reads it.
-    pub fn write_table(&self, _out: &mut Vec<u8>) {
-        todo!()
+    fn bytes(&self) -> &[u8] {
+        &self.0[..self.len()]
     }
 
-    /// Encodes under 4 GiB of strings, replacing what `out` held.
-    pub fn encode<O: OffsetSizeTrait>(&self, _offsets: &[O], _data: &[u8], _out: &mut Codes) {
-        todo!()
+    fn number(&self) -> u128 {
+        u128::from_le_bytes(self.0) & (u128::MAX >> 8)
     }
 
-    /// Appends a run of codes in `(codes.len() * code_bits).div_ceil(8)` bytes.
-    pub fn pack(&self, _codes: &[u16], _out: &mut Vec<u8>) {
-        todo!()
+    /// This symbol and then as much of the next as fits.
+    fn join(&self, next: &Symbol) -> Symbol {
+        Symbol::new(self.number() | next.number() << (8 * self.len()), MAX_LEN.min(self.len() + next.len()))
     }
 }
 
-/// Encoded strings: string `i` is `codes[offsets[i]..offsets[i + 1]]`, and the first offset is zero.
-#[derive(Default)]
-pub(crate) struct Codes {
-    pub codes: Vec<u16>,
-    pub offsets: Vec<u32>,
-}
-
-/// A table loaded for decoding. Owns its memory.
-pub(crate) struct SymbolTable {}
-
-impl SymbolTable {
-    /// Reads exactly what [`SymbolEncoder::write_table`] wrote.
-    pub fn load(_bytes: &[u8]) -> Result<Self> {
-        todo!()
-    }
-
-    /// The memory that the table holds.
-    pub fn memory(&self) -> usize {
-        todo!()
-    }
-
-    /// The width of a code: 8 to 16 bits.
-    pub fn code_bits(&self) -> usize {
-        todo!()
-    }
-
-    /// Room that is enough to decode any `codes` codes, [`SLACK`] included.
-    pub fn decoded_bound(&self, _codes: usize) -> usize {
-        todo!()
-    }
-
-    /// Decodes the codes numbered `codes` of a packed run into the start of `out`, and returns their length.
-    /// `out` needs room for that length and [`SLACK`]; less is reported as damage.
-    pub fn decode(&self, _packed: &[u8], _codes: Range<usize>, _out: &mut [u8]) -> Result<usize> {
-        todo!()
-    }
-
-    /// Decodes neighbouring strings, string `i` being the codes numbered `bounds[i]..bounds[i + 1]` of a
-    /// packed run, into `out[at..]`. Sets `ends[i]` to where string `i` ends in `out`, and returns the last end.
-    pub fn decode_run<O: OffsetSizeTrait>(
-        &self,
-        _packed: &[u8],
-        _bounds: &[u32],
-        _out: &mut [u8],
-        _at: usize,
-        _ends: &mut [O],
-    ) -> Result<usize> {
-        todo!()
-    }
+/// The width of the codes of a table of so many symbols, the singles included.
+fn code_bits(symbols: usize) -> usize {
+    MIN_BITS.max(symbols.next_power_of_two().ilog2() as usize)
 }

@@ -1,0 +1,158 @@
+//! Chooses a table's symbols.
+//!
+//! Each round encodes a fresh sample with the table so far, counts its symbols and their adjacent
+//! pairs, and keeps the commonest of both. All codes are equally wide, so a count is a saving.
+
+use arrow_array::OffsetSizeTrait;
+
+use super::encode::{Codes, encode};
+use super::matcher::Matcher;
+use super::{MAX_BITS, MAX_LEN, MIN_BITS, SINGLES, Symbol, code_bits};
+
+/// Each round's sample, in bytes for each code. Early rounds only have to find the common symbols.
+const ROUNDS: [usize; 7] = [3, 4, 6, 10, 16, 28, 64];
+/// The rounds from this one on may narrow the codes.
+const SETTLED: usize = 4;
+/// Bytes of data for each code. It keeps the table small, and training cheap, beside the data.
+const DATA_PER_CODE: usize = 512;
+const MIN_DATA: usize = 4096;
+/// The bytes that are sampled in one place.
+const PIECE: usize = 128;
+const WORST_RATIO: f64 = 0.9;
+
+/// The table and the ratio that it reaches, if that is worth having.
+pub(super) fn train<O: OffsetSizeTrait>(
+    offsets: &[O],
+    data: &[u8],
+    expected_bytes: usize,
+) -> Option<(Matcher, f64)> {
+    let held = offsets.last()?.as_usize() - offsets[0].as_usize();
+    let expected = expected_bytes.max(held);
+    if held == 0 || expected < MIN_DATA {
+        return None;
+    }
+    let mut bits = ((expected / DATA_PER_CODE).max(1).ilog2() as usize).clamp(MIN_BITS, MAX_BITS);
+    let mut sample = Sample::default();
+    let mut matcher = Matcher::new();
+    let mut random = fastrand::Rng::with_seed(held as u64);
+    for (round, size) in ROUNDS.into_iter().enumerate() {
+        sample.draw(offsets, data, size << bits, &mut random);
+        let codes_per_byte = sample.encode(&matcher);
+        if round == 2 && codes_per_byte > WORST_RATIO {
+            return None;
+        }
+        let (counts, mut candidates) = count(&matcher.symbols, &sample.encoded);
+        if round >= SETTLED {
+            bits = cheapest_bits(&counts, bits);
+        }
+        // A symbol has to save the bytes that it takes in the table.
+        let scale = expected / sample.data.len();
+        candidates
+            .retain(|(count, symbol)| round < SETTLED || (*count as usize).max(1) * scale > symbol.len() / 2);
+        let mut order: Vec<u64> =
+            (0..).zip(&candidates).map(|(at, (count, _))| u64::from(!count) << 32 | at).collect();
+        order.sort_unstable();
+        matcher.reset();
+        for key in order {
+            if matcher.symbols.len() == 1 << bits {
+                break;
+            }
+            matcher.insert(candidates[key as u32 as usize].1);
+        }
+    }
+    sample.draw(offsets, data, ROUNDS[3] << bits, &mut random);
+    let ratio = sample.encode(&matcher) * code_bits(matcher.symbols.len()) as f64 / 8.0;
+    (ratio <= WORST_RATIO).then_some((matcher, ratio))
+}
+
+#[derive(Default)]
+struct Sample {
+    offsets: Vec<i32>,
+    data: Vec<u8>,
+    encoded: Codes,
+}
+
+impl Sample {
+    /// Copies about `size` bytes, in pieces spread over all the strings.
+    fn draw<O: OffsetSizeTrait>(
+        &mut self,
+        offsets: &[O],
+        data: &[u8],
+        size: usize,
+        random: &mut fastrand::Rng,
+    ) {
+        let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+        let stride = PIECE.max((last - first) / (size / PIECE));
+        self.offsets.clear();
+        self.data.clear();
+        for stretch in (first..last).step_by(stride) {
+            let spot = stretch + random.usize(..=stride.min(last - stretch).saturating_sub(PIECE));
+            let next = offsets.partition_point(|bound| bound.as_usize() <= spot);
+            // Start with a string where one is near, since matching does.
+            let start =
+                Some(offsets[next - 1].as_usize()).filter(|start| spot - start < PIECE && stride > 2 * PIECE);
+            let start = start.unwrap_or(spot);
+            let end = last.min(start + PIECE);
+            let inner = offsets[next..]
+                .iter()
+                .take(PIECE)
+                .map(|bound| bound.as_usize())
+                .take_while(|&bound| bound < end);
+            let shift = self.data.len();
+            self.offsets.extend([start].into_iter().chain(inner).map(|bound| (bound - start + shift) as i32));
+            self.data.extend_from_slice(&data[start..end]);
+        }
+        self.offsets.push(self.data.len() as i32);
+    }
+
+    /// Returns the codes that a byte takes on average.
+    fn encode(&mut self, matcher: &Matcher) -> f64 {
+        encode(&matcher.tables, &self.offsets, &self.data, &mut self.encoded);
+        self.encoded.codes.len() as f64 / self.data.len() as f64
+    }
+}
+
+/// How often each code occurs, and the candidates for the next table with their counts: the
+/// present symbols, and the pairs of them that recur.
+fn count(symbols: &[Symbol], encoded: &Codes) -> (Vec<u32>, Vec<(u32, Symbol)>) {
+    let codes = &encoded.codes;
+    let mut counts = vec![0u32; symbols.len()];
+    codes.iter().for_each(|&code| counts[usize::from(code)] += 1);
+
+    // The code after each one; at the end of a string, one that no symbol has.
+    let none = symbols.len();
+    let mut nexts = [codes, &[0][..]].concat();
+    encoded.offsets.iter().for_each(|&start| nexts[start as usize] = none as u16);
+    let mut places: Vec<u32> =
+        counts.iter().scan(0, |sum, count| Some(std::mem::replace(sum, *sum + count))).collect();
+    let mut grouped = vec![0; codes.len()];
+    for (&code, &next) in codes.iter().zip(&nexts[1..]) {
+        let place = &mut places[usize::from(code)];
+        grouped[*place as usize] = next;
+        *place += 1;
+    }
+
+    let mut candidates: Vec<_> = counts.iter().copied().zip(symbols.iter().copied()).skip(SINGLES).collect();
+    let mut pairs = vec![0u32; none + 1];
+    for ((symbol, &count), &end) in symbols.iter().zip(&counts).zip(&places) {
+        if count < 2 || symbol.len() == MAX_LEN {
+            continue;
+        }
+        let nexts = &grouped[(end - count) as usize..end as usize];
+        nexts.iter().for_each(|&next| pairs[usize::from(next)] += 1);
+        for next in nexts.iter().map(|&next| usize::from(next)) {
+            let count = std::mem::take(&mut pairs[next]);
+            if count >= 2 && next != none {
+                candidates.push((count, symbol.join(&symbols[next])));
+            }
+        }
+    }
+    (counts, candidates)
+}
+
+/// The width, up to `bits`, that makes the sample smallest, if each use of a dropped symbol takes one more code.
+fn cheapest_bits(counts: &[u32], bits: usize) -> usize {
+    let uses_from = |code: usize| counts.iter().skip(code).map(|&count| count as usize).sum::<usize>();
+    let codes = uses_from(0);
+    (MIN_BITS..=bits).min_by_key(|&bits| (codes + uses_from(1 << bits)) * bits).unwrap_or(bits)
+}
