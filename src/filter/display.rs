@@ -9,8 +9,10 @@ use super::order::{NANOS_PER_DAY, NANOS_PER_SECOND};
 use super::Literal;
 use crate::base::ColumnPath;
 
-/// Words that are quoted when they name a column, as filter text gives them a meaning.
-const RESERVED: [&str; 9] = ["and", "or", "not", "null", "true", "false", "in", "is", "between"];
+/// Whether filter text gives `word` a meaning, so that a column of that name needs quotes.
+pub(super) fn is_reserved(word: &str) -> bool {
+    ["and", "or", "not", "null", "true", "false"].iter().any(|reserved| word.eq_ignore_ascii_case(reserved))
+}
 
 impl Debug for Filter {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -84,7 +86,7 @@ impl Display for Name<'_> {
         separated(f, ".", self.0.names(), |f, name| {
             let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
                 && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-                && !RESERVED.iter().any(|word| name.eq_ignore_ascii_case(word));
+                && !is_reserved(name);
             if is_plain { f.write_str(name) } else { write!(f, "\"{}\"", name.replace('"', "\"\"")) }
         })
     }

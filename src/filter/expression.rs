@@ -81,6 +81,11 @@ impl Comparison {
         [Self::Ne, Self::Eq, Self::Ge, Self::Gt, Self::Le, Self::Lt][self as usize]
     }
 
+    /// The comparison that holds with the two sides swapped.
+    pub fn mirrored(self) -> Self {
+        [Self::Eq, Self::Ne, Self::Gt, Self::Ge, Self::Lt, Self::Le][self as usize]
+    }
+
     pub(super) fn holds(self, ordering: Ordering) -> bool {
         match self {
             Self::Eq => ordering.is_eq(),

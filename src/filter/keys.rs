@@ -1,5 +1,8 @@
 //! Reads the comparison keys out of an Arrow array of any ordered type.
 
+use std::cmp::Ordering;
+use std::iter::zip;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal256Type;
 use arrow_array::{Array, ArrayRef, BinaryViewArray};
@@ -116,6 +119,15 @@ impl Keys {
         }
     }
 
+    /// How the key of `row` compares with that of `other_row` in `other`, whose order is the same.
+    #[inline]
+    pub(crate) fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
+        match self.values {
+            Values::Numbers(..) => self.number(row).cmp(&other.number(other_row)),
+            _ => self.bytes(row).cmp(other.bytes(other_row)),
+        }
+    }
+
     /// The value of a row of floats.
     pub(super) fn float(&self, row: usize) -> f64 {
         let bytes = self.bytes(row);
@@ -148,6 +160,18 @@ impl KeyTuples {
 
     pub(crate) fn len(&self) -> usize {
         self.columns.first().map_or(0, Keys::len)
+    }
+
+    /// How the tuple of `row` sorts against that of `other_row` in `other`. Nulls come last.
+    #[inline]
+    pub(crate) fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
+        let mut parts = zip(&self.columns, &other.columns).map(|(ours, theirs)| {
+            match (ours.is_null(row), theirs.is_null(other_row)) {
+                (false, false) => ours.compare(row, theirs, other_row),
+                (is_null, other_is_null) => is_null.cmp(&other_is_null),
+            }
+        });
+        parts.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
     }
 
     /// Spells the tuple of `row` in `scratch`. `None` if any part is null, as a null equals nothing.

@@ -14,6 +14,10 @@ mod placing;
 mod ranges;
 mod row_set;
 mod term;
+#[cfg(feature = "sql")]
+mod text;
+#[cfg(feature = "sql")]
+mod text_values;
 mod tree;
 mod wire;
 

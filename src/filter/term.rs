@@ -112,10 +112,7 @@ fn compare(left: &ArrayRef, comparison: Comparison, right: &ArrayRef) -> Result<
     let (ours, theirs) = (Keys::of(left)?, Keys::of(right)?);
     let len = ours.len();
     if our_order == their_order || (our_order.meaning == Meaning::Integer && their_order.meaning == Meaning::Integer) {
-        return Ok(match our_order.lane {
-            Some(_) => Mask::from_fn(len, |row| comparison.holds(ours.number(row).cmp(&theirs.number(row)))),
-            None => Mask::from_fn(len, |row| comparison.holds(ours.bytes(row).cmp(theirs.bytes(row)))),
-        });
+        return Ok(Mask::from_fn(len, |row| comparison.holds(ours.compare(row, &theirs, row))));
     }
     let mut passing = Mask::none(len);
     for row in 0..len {
