@@ -4,8 +4,10 @@
 mod base;
 mod kernel;
 mod io;
+mod filter;
 
 pub use base::{CancelToken, ColumnPath, Control, Counter, Error, Profile, Progress, Result};
+pub use filter::{Col, Comparison, Filter, Literal, Operand, col};
 pub use io::{
     CacheStats, Context, ContextBuilder, Entry, LocalStorage, MemoryStorage, ReadFile, ReadRequest, Storage,
     StorageOptions, WriteFile, storage_at,

@@ -111,10 +111,12 @@ impl Leaf<'_> {
         Ok(match condition {
             Condition::IsNull => self.term(if self.wanted { Test::IsNull } else { Test::IsNotNull }),
             _ if data_type.is_null() => never,
-            Condition::Compare(comparison, Operand::Literal(value)) => {
-                Order::of(data_type)?.place(value)?.map_or(never, |place| self.in_set(place.keys(*comparison)))
+            Condition::Compare(comparison, Operand::Literal(value)) => Order::of(data_type)?
+                .place(value)?
+                .map_or(never, |place| self.in_set(place.keys(*comparison))),
+            Condition::Compare(comparison, Operand::Column(other)) => {
+                self.compare(*comparison, other, schema)?
             }
-            Condition::Compare(comparison, Operand::Column(other)) => self.compare(*comparison, other, schema)?,
             Condition::In(values) => {
                 let set = Order::of(data_type)?.keys_of(values)?;
                 // Beside a null, a value is never known to be absent.
@@ -125,8 +127,12 @@ impl Leaf<'_> {
                 (Order { meaning: Meaning::Text | Meaning::Binary, .. }, Literal::Text(text)) => {
                     self.in_set(starting_with(text.as_bytes()))
                 }
-                (Order { meaning: Meaning::Binary, .. }, Literal::Binary(bytes)) => self.in_set(starting_with(bytes)),
-                (order, _) => return Err(Error::invalid(format!("{} cannot start with {prefix}", order.noun()))),
+                (Order { meaning: Meaning::Binary, .. }, Literal::Binary(bytes)) => {
+                    self.in_set(starting_with(bytes))
+                }
+                (order, _) => {
+                    return Err(Error::invalid(format!("{} cannot start with {prefix}", order.noun())));
+                }
             },
             Condition::Like { pattern, ignore_case } => self.like(Pattern::new(pattern, *ignore_case)?)?,
             Condition::HasAny(labels) => self.has_any(Order::of(item_type(data_type)?)?.keys_of(labels)?),
@@ -174,7 +180,8 @@ impl Leaf<'_> {
             return Ok(self.in_set(starting_with(prefix.as_bytes())));
         }
         let source = &col(self.path).starts_with(&prefix);
-        let start = (!prefix.is_empty()).then(|| Leaf { source, ..self.clone() }.in_set(starting_with(prefix.as_bytes())));
+        let start = (!prefix.is_empty())
+            .then(|| Leaf { source, ..self.clone() }.in_set(starting_with(prefix.as_bytes())));
         let whole = self.term(Test::Like { pattern, negated: !self.wanted });
         Ok(Tree::join(Junction::And.when(self.wanted), start.into_iter().chain([whole])))
     }

@@ -4,9 +4,9 @@ use std::fmt::{self, Debug, Display, Formatter};
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 
+use super::Literal;
 use super::expression::{Comparison, Condition, Filter, Junction, Node, Operand};
 use super::order::{NANOS_PER_DAY, NANOS_PER_SECOND};
-use super::Literal;
 use crate::base::ColumnPath;
 
 /// Whether filter text gives `word` a meaning, so that a column of that name needs quotes.
@@ -127,12 +127,18 @@ impl Display for Literal {
                 bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))?;
                 f.write_str("'")
             }
-            Self::Date(days) if let Some(date) = NaiveDate::from_epoch_days(days) => write!(f, "DATE '{date}'"),
+            Self::Date(days) if let Some(date) = NaiveDate::from_epoch_days(days) => {
+                write!(f, "DATE '{date}'")
+            }
             Self::Time(nanos @ 0..NANOS_PER_DAY) if let Some(time) = date_and_time(nanos) => {
                 write!(f, "TIME '{}'", time.time())
             }
-            Self::Timestamp(nanos) if let Some(time) = date_and_time(nanos) => write!(f, "TIMESTAMP '{time}'"),
-            Self::Instant(nanos) if let Some(time) = date_and_time(nanos) => write!(f, "TIMESTAMPTZ '{time}Z'"),
+            Self::Timestamp(nanos) if let Some(time) = date_and_time(nanos) => {
+                write!(f, "TIMESTAMP '{time}'")
+            }
+            Self::Instant(nanos) if let Some(time) = date_and_time(nanos) => {
+                write!(f, "TIMESTAMPTZ '{time}Z'")
+            }
             Self::Duration(nanos) => {
                 let seconds = Self::Decimal { digits: arrow_buffer::i256::from_i128(nanos), scale: 9 };
                 write!(f, "INTERVAL '{seconds} seconds'")

@@ -54,7 +54,11 @@ impl KeySet {
                 Self::Bytes(set) => bytes.push(set.ranges),
             }
         }
-        if bytes.is_empty() { Ranges::overlap(numbers, needed).into() } else { Ranges::overlap(bytes, needed).into() }
+        if bytes.is_empty() {
+            Ranges::overlap(numbers, needed).into()
+        } else {
+            Ranges::overlap(bytes, needed).into()
+        }
     }
 
     /// Whether the least keys are in, and how many edges follow.
@@ -124,7 +128,12 @@ impl NumberSet {
     }
 
     /// Sets the bit of each of `values`, which are in `lane`, whose key is in the set.
-    pub(crate) fn mark<T: Word + ArrowNativeType + Into<u64>>(&self, lane: Lane, values: &[T], marks: &mut [u64]) {
+    pub(crate) fn mark<T: Word + ArrowNativeType + Into<u64>>(
+        &self,
+        lane: Lane,
+        values: &[T],
+        marks: &mut [u64],
+    ) {
         if !self.is_simple() {
             return self.mark_each(values, |value| lane.key(value.into()), marks);
         }
@@ -136,7 +145,12 @@ impl NumberSet {
 
     /// Sets the bit of each of `values` whose `key` is in the set, one value at a time.
     #[inline]
-    pub(crate) fn mark_each<T: Copy + Default>(&self, values: &[T], key: impl Fn(T) -> i128, marks: &mut [u64]) {
+    pub(crate) fn mark_each<T: Copy + Default>(
+        &self,
+        values: &[T],
+        key: impl Fn(T) -> i128,
+        marks: &mut [u64],
+    ) {
         let flip = self.ranges.starts_in();
         match self.lookup.get_or_init(|| Box::new(Lookup::new(self.ranges.edges()))) {
             Lookup::Table(table) => {
@@ -182,7 +196,8 @@ impl ByteSet {
         let flip = self.ranges.starts_in();
         let (pairs, odd) = self.ranges.edges().as_chunks::<2>();
         let points = self.points.get_or_init(|| {
-            let point = |[start, end]: &[Vec<u8>; 2]| (end.strip_suffix(&[0])? == start).then(|| start.clone());
+            let point =
+                |[start, end]: &[Vec<u8>; 2]| (end.strip_suffix(&[0])? == start).then(|| start.clone());
             Box::new(pairs.iter().map(point).collect::<Option<_>>().filter(|_| odd.is_empty()))
         });
         match (points, pairs) {

@@ -29,11 +29,20 @@ pub(super) enum Meaning {
     Boolean,
     Integer,
     Float,
-    Decimal { scale: i32 },
+    Decimal {
+        scale: i32,
+    },
     /// Dates too, as midnights.
-    Timestamp { tick: i128, zone: Option<Arc<str>> },
-    Time { tick: i128 },
-    Duration { tick: i128 },
+    Timestamp {
+        tick: i128,
+        zone: Option<Arc<str>>,
+    },
+    Time {
+        tick: i128,
+    },
+    Duration {
+        tick: i128,
+    },
     Text,
     Binary,
 }

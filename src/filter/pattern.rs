@@ -96,7 +96,9 @@ fn without_first_character(text: &[u8]) -> Option<&[u8]> {
 impl Part {
     fn strip_from_start<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         let rest = text.strip_prefix(self.texts[0].as_bytes())?;
-        self.texts[1..].iter().try_fold(rest, |rest, next| without_first_character(rest)?.strip_prefix(next.as_bytes()))
+        self.texts[1..]
+            .iter()
+            .try_fold(rest, |rest, next| without_first_character(rest)?.strip_prefix(next.as_bytes()))
     }
 
     fn strip_from_end<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {

@@ -73,14 +73,18 @@ impl Order {
             (Meaning::Float, _) => self.lane.and_then(|lane| place_float(lane, literal)),
             (Meaning::Text | Meaning::Binary, Literal::Text(text)) => Some(Place::of_bytes(text.as_bytes())),
             (Meaning::Binary, Literal::Binary(bytes)) => Some(Place::of_bytes(bytes)),
-            (Meaning::Timestamp { tick, zone }, _) => moment(literal, zone.as_deref())?.map(|at| ticks(at, *tick)),
+            (Meaning::Timestamp { tick, zone }, _) => {
+                moment(literal, zone.as_deref())?.map(|at| ticks(at, *tick))
+            }
             (Meaning::Time { tick }, &Literal::Time(nanos)) => Some(ticks(nanos, *tick)),
             (Meaning::Duration { tick }, &Literal::Duration(nanos)) => Some(ticks(nanos, *tick)),
             (Meaning::Time { .. }, Literal::Text(text)) => return self.place(&parse_time(text)?),
             (Meaning::Duration { .. }, Literal::Text(text)) => return self.place(&parse_duration(text)?),
             _ => None,
         };
-        place.map(Some).ok_or_else(|| Error::invalid(format!("cannot compare {} with {literal}", self.noun())))
+        place
+            .map(Some)
+            .ok_or_else(|| Error::invalid(format!("cannot compare {} with {literal}", self.noun())))
     }
 
     /// The keys that equal any of `literals`.
@@ -93,7 +97,11 @@ impl Order {
                 None => {}
             }
         }
-        Ok(if self.lane.is_some() { Ranges::covering(numbers).into() } else { Ranges::covering(bytes).into() })
+        Ok(if self.lane.is_some() {
+            Ranges::covering(numbers).into()
+        } else {
+            Ranges::covering(bytes).into()
+        })
     }
 
     /// Places a number among integers that stand for themselves over `10^scale`.
@@ -106,7 +114,9 @@ impl Order {
                 return self.place_scaled(&decimal(value as i128), scale);
             }
             // A fraction such as 0.07 stands for the digits that its writer typed.
-            Literal::Float(value) => return self.place_scaled(&Literal::parse_number(&format!("{value:e}"))?, scale),
+            Literal::Float(value) => {
+                return self.place_scaled(&Literal::parse_number(&format!("{value:e}"))?, scale);
+            }
             Literal::Decimal { digits: i256::ZERO, .. } => i256::ZERO..i256::ONE,
             Literal::Decimal { digits, scale: theirs } => {
                 let power = i256::from_i128(10).checked_pow(scale.abs_diff(theirs));
@@ -124,7 +134,8 @@ impl Order {
             }
             _ => return None,
         };
-        let narrow = |key: i256| key.to_i128().unwrap_or(if key.is_negative() { i128::MIN } else { i128::MAX });
+        let narrow =
+            |key: i256| key.to_i128().unwrap_or(if key.is_negative() { i128::MIN } else { i128::MAX });
         Some(match self.lane {
             Some(_) => Place::Number(narrow(equal.start)..narrow(equal.end)),
             None => Place::Bytes(wide_decimal_key(equal.start).into()..wide_decimal_key(equal.end).into()),
@@ -188,9 +199,12 @@ fn moment(literal: &Literal, zone: Option<&str>) -> Result<Option<i128>> {
     Ok(match (&*literal, zone) {
         (&Literal::Timestamp(nanos), None | Some("UTC")) | (&Literal::Instant(nanos), Some(_)) => Some(nanos),
         (&Literal::Timestamp(nanos), Some(zone)) => {
-            let offset = || zone.parse::<Tz>().ok()?.offset_from_local_datetime(&date_and_time(nanos)?).single();
+            let offset =
+                || zone.parse::<Tz>().ok()?.offset_from_local_datetime(&date_and_time(nanos)?).single();
             let offset = offset().ok_or_else(|| {
-                Error::invalid(format!("cannot tell which moment {literal} is in {zone}; give its UTC offset"))
+                Error::invalid(format!(
+                    "cannot tell which moment {literal} is in {zone}; give its UTC offset"
+                ))
             })?;
             Some(nanos - i128::from(offset.fix().local_minus_utc()) * NANOS_PER_SECOND)
         }
@@ -200,7 +214,8 @@ fn moment(literal: &Literal, zone: Option<&str>) -> Result<Option<i128>> {
 
 /// An instant if the text names a zone or an offset, else a timestamp without one.
 pub(super) fn parse_timestamp(text: &str) -> Result<Literal> {
-    let refuse = |_| Error::invalid(format!("{text:?} is not a date or timestamp such as 2024-03-09 14:30:00"));
+    let refuse =
+        |_| Error::invalid(format!("{text:?} is not a date or timestamp such as 2024-03-09 14:30:00"));
     let in_utc = string_to_datetime(&Utc, text).map_err(refuse)?;
     // The parser does not say whether it met a zone, but a text that has one ignores the default.
     let elsewhere = FixedOffset::east_opt(3600).and_then(|zone| string_to_datetime(&zone, text).ok());
@@ -217,6 +232,8 @@ pub(super) fn parse_duration(text: &str) -> Result<Literal> {
         Ok(length) if length.months == 0 && text.contains(char::is_alphabetic) => {
             Ok(Literal::Duration(i128::from(length.days) * NANOS_PER_DAY + i128::from(length.nanoseconds)))
         }
-        _ => Err(Error::invalid(format!("{text:?} is not a fixed length of time such as 90 seconds or 2 days"))),
+        _ => Err(Error::invalid(format!(
+            "{text:?} is not a fixed length of time such as 90 seconds or 2 days"
+        ))),
     }
 }

@@ -92,6 +92,9 @@ impl<K: Ord> Ranges<K> {
     #[inline]
     pub(crate) fn verdict(&self, least: &K, greatest: &K) -> Option<bool> {
         let passed = self.edges_up_to(least);
-        self.edges.get(passed).is_none_or(|next| next > greatest).then_some((passed % 2 == 1) != self.starts_in)
+        self.edges
+            .get(passed)
+            .is_none_or(|next| next > greatest)
+            .then_some((passed % 2 == 1) != self.starts_in)
     }
 }

@@ -27,10 +27,19 @@ pub(crate) enum Test {
     IsNull,
     IsNotNull,
     In(KeySet),
-    Like { pattern: Pattern, negated: bool },
+    Like {
+        pattern: Pattern,
+        negated: bool,
+    },
     /// A list has an item in the set.
-    HasAny { labels: KeySet, negated: bool },
-    Compare { comparison: Comparison, other: ResolvedColumn },
+    HasAny {
+        labels: KeySet,
+        negated: bool,
+    },
+    Compare {
+        comparison: Comparison,
+        other: ResolvedColumn,
+    },
 }
 
 impl fmt::Display for Term {
@@ -111,7 +120,9 @@ fn compare(left: &ArrayRef, comparison: Comparison, right: &ArrayRef) -> Result<
     let (our_order, their_order) = (Order::of(left.data_type())?, Order::of(right.data_type())?);
     let (ours, theirs) = (Keys::of(left)?, Keys::of(right)?);
     let len = ours.len();
-    if our_order == their_order || (our_order.meaning == Meaning::Integer && their_order.meaning == Meaning::Integer) {
+    if our_order == their_order
+        || (our_order.meaning == Meaning::Integer && their_order.meaning == Meaning::Integer)
+    {
         return Ok(Mask::from_fn(len, |row| comparison.holds(ours.compare(row, &theirs, row))));
     }
     let mut passing = Mask::none(len);
@@ -149,7 +160,8 @@ impl Lists {
             Lists { items: items.clone(), bounds: bounds.collect() }
         }
         fn sized<O: ArrowNativeType>(items: &ArrayRef, starts: &[O], sizes: &[O]) -> Lists {
-            let bounds = starts.iter().zip(sizes).map(|(at, len)| at.as_usize()..at.as_usize() + len.as_usize());
+            let bounds =
+                starts.iter().zip(sizes).map(|(at, len)| at.as_usize()..at.as_usize() + len.as_usize());
             Lists { items: items.clone(), bounds: bounds.collect() }
         }
         item_type(array.data_type())?;

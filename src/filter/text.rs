@@ -166,7 +166,9 @@ impl Tokens<'_> {
             (Operand::Column(path), right) => col(path).compare(comparison, right),
             (left, Operand::Column(path)) => col(path).compare(comparison.mirrored(), left.clone()),
             // Programs that write SQL start their conditions with 1 = 1.
-            (Operand::Literal(Integer(a)), Operand::Literal(Integer(b))) => comparison.holds(a.cmp(&b)).into(),
+            (Operand::Literal(Integer(a)), Operand::Literal(Integer(b))) => {
+                comparison.holds(a.cmp(&b)).into()
+            }
             (Operand::Literal(Null), _) | (_, Operand::Literal(Null)) => Filter::new(Node::Unknown),
             _ => return Err(self.refuse("one side of a comparison must be a column")),
         })

@@ -72,13 +72,21 @@ impl<'a> Tokens<'a> {
             "starts_with" | "prefix" => |column, tokens| Ok(column.starts_with(tokens.literal()?)),
             "ends_with" | "suffix" => |column, tokens| Ok(column.ends_with(&tokens.text()?)),
             "contains" => |column, tokens| Ok(column.contains(&tokens.text()?)),
-            "has_any" | "list_has_any" | "array_has_any" => |column, tokens| Ok(column.has_any(tokens.list()?)),
-            "has_all" | "list_has_all" | "array_has_all" => |column, tokens| Ok(column.has_all(tokens.list()?)),
+            "has_any" | "list_has_any" | "array_has_any" => {
+                |column, tokens| Ok(column.has_any(tokens.list()?))
+            }
+            "has_all" | "list_has_all" | "array_has_all" => {
+                |column, tokens| Ok(column.has_all(tokens.list()?))
+            }
             "list_contains" | "array_contains" | "array_has" => |column, tokens| match tokens.literal()? {
                 Literal::Null => Ok(column.eq(Literal::Null)),
                 label => Ok(column.has_any([label])),
             },
-            _ => return Err(self.unexpected("a column or starts_with, ends_with, contains, has_any or has_all")),
+            _ => {
+                return Err(
+                    self.unexpected("a column or starts_with, ends_with, contains, has_any or has_all")
+                );
+            }
         };
         self.parser.advance_token();
         self.parser.advance_token();
@@ -157,7 +165,11 @@ impl<'a> Tokens<'a> {
             Token::Number(digits, false) => {
                 let digits = if is_negative { format!("-{digits}") } else { digits };
                 let is_float = digits.contains(['e', 'E']);
-                if is_float { digits.parse().ok().map(Literal::Float) } else { Literal::parse_number(&digits) }
+                if is_float {
+                    digits.parse().ok().map(Literal::Float)
+                } else {
+                    Literal::parse_number(&digits)
+                }
             }
             _ if is_signed => None,
             Token::SingleQuotedString(_) if self.parser.peek_nth_token_ref(1).token == Token::DoubleColon => {

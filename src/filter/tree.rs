@@ -48,7 +48,9 @@ impl<T> Tree<T> {
         match self {
             _ if !candidates.any() => Ok(candidates),
             Self::Leaf(leaf) => test(leaf, candidates),
-            Self::Join(Junction::And, parts) => parts.iter().try_fold(candidates, |left, part| part.narrow(left, test)),
+            Self::Join(Junction::And, parts) => {
+                parts.iter().try_fold(candidates, |left, part| part.narrow(left, test))
+            }
             Self::Join(Junction::Or, parts) => {
                 let (mut passed, mut open) = (Mask::none(candidates.len()), candidates);
                 for part in parts {

@@ -118,7 +118,8 @@ impl Step {
     }
 
     fn into_filter(self, stack: &mut Vec<Filter>) -> Option<Filter> {
-        let mut literals = self.literals.iter().map(|bytes| read_literal(bytes)).collect::<Option<Vec<_>>>()?;
+        let mut literals =
+            self.literals.iter().map(|bytes| read_literal(bytes)).collect::<Option<Vec<_>>>()?;
         let mut parts = || Some(stack.split_off(stack.len().checked_sub(self.number as usize)?));
         let condition = match Kind::try_from(self.kind).ok()? {
             Kind::And => return Some(Filter::all(parts()?)),
@@ -154,7 +155,9 @@ fn write_literal(literal: &Literal) -> Vec<u8> {
         Literal::Boolean(value) => vec![1, u8::from(*value)],
         Literal::Integer(value) => tagged(2, &value.to_le_bytes()),
         Literal::Float(value) => tagged(3, &value.to_le_bytes()),
-        Literal::Decimal { digits, scale } => [&[4][..], &scale.to_le_bytes(), &digits.to_le_bytes()].concat(),
+        Literal::Decimal { digits, scale } => {
+            [&[4][..], &scale.to_le_bytes(), &digits.to_le_bytes()].concat()
+        }
         Literal::Text(text) => tagged(5, text.as_bytes()),
         Literal::Binary(bytes) => tagged(6, bytes),
         Literal::Date(days) => tagged(7, &days.to_le_bytes()),

@@ -93,7 +93,8 @@ pub(crate) fn mark_where<T: Copy + Default>(values: &[T], marks: &mut [u64], tes
             // A byte for each answer vectorises well; a multiplication then gathers eight at a time.
             let mut answers = [0u8; 64];
             zip(&mut answers, group).for_each(|(answer, &value)| *answer = test(value).into());
-            let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+            let gather =
+                |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
             answers.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | gather(eight))
         },
     );
@@ -136,7 +137,8 @@ mod tests {
             let mut marks = [0; 4];
             mark_within(&values, low, span, &mut marks);
             for at in 0..256 {
-                let within = values.get(at).is_some_and(|value| value.is_within(T::truncate(low), T::truncate(span)));
+                let within =
+                    values.get(at).is_some_and(|value| value.is_within(T::truncate(low), T::truncate(span)));
                 assert_eq!(marks[at / 64] >> (at % 64) & 1 == 1, within, "bit {at} of {len}");
             }
         }

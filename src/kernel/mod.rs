@@ -2,6 +2,7 @@
 //! Uses nothing else of this crate, so that it can be built alone for another architecture.
 #![allow(unsafe_code)]
 
+pub(crate) mod compare;
 mod level;
 
 #[cfg(test)]
