@@ -3,15 +3,17 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow_select::concat::concat_batches;
 
-use super::{Fragment, Snapshot};
+use crate::table::{Fragment, Snapshot};
 use crate::base::{ColumnPath, Control, Counter, FieldId, ROW_ID, Result};
 use crate::file::{ColumnRequest, Rows};
-use crate::layout::nesting::Children;
+use crate::layout::nesting::{Children, overflow};
 
 /// Output columns, bound to one schema.
 pub(crate) struct Projection {
@@ -146,13 +148,21 @@ impl Projection {
         self.batch(arrays, len)
     }
 
-    pub(super) fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    /// Joins batches of this projection into one.
+    pub(crate) fn concat(&self, mut batches: Vec<RecordBatch>) -> Result<RecordBatch> {
+        match batches.len() {
+            1 => Ok(batches.remove(0)),
+            _ => concat_batches(&self.schema, &batches).map_err(overflow),
+        }
+    }
+
+    fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
     }
 
     /// About how much memory the rows at `offsets` take once read.
-    pub(super) fn decoded_bytes(&self, fragment: &Fragment, offsets: std::ops::Range<u64>, control: &Control) -> Result<u64> {
+    pub(super) fn decoded_bytes(&self, fragment: &Fragment, offsets: Range<u64>, control: &Control) -> Result<u64> {
         let in_file = |file| match self.requests(fragment, file).0 {
             requests if requests.is_empty() => Ok(0),
             requests => fragment.reader(file)?.decoded_bytes(&requests, offsets.clone(), control),

@@ -1,0 +1,145 @@
+//! Building an index across machines: train once, build segments anywhere, commit once.
+
+use bytes::Bytes;
+
+use super::IndexOptions;
+use crate::base::{ColumnPath, Error, FieldId, Result};
+use crate::index::Index;
+use crate::io::FileRef;
+use crate::table::manifest::{Uuid, frame, unframe};
+use crate::table::{Draft, IndexEntry, SegmentEntry, Table};
+
+const TASK_MAGIC: [u8; 8] = *b"\x89PILUMI\n";
+const SEGMENT_MAGIC: [u8; 8] = *b"\x89PILUMB\n";
+
+/// An index that is trained and waits for its segments. Made by [`Table::plan_index`].
+#[derive(Clone)]
+pub struct IndexBuild {
+    entry: IndexEntry,
+    table: Uuid,
+    version: u64,
+    tasks: Vec<IndexTask>,
+}
+
+/// The building of one segment, which can run wherever the table can be opened.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct IndexTask {
+    #[prost(message, required, tag = "1")]
+    table: Uuid,
+    #[prost(uint64, tag = "2")]
+    version: u64,
+    /// Tells this build from another of the same index.
+    #[prost(fixed64, tag = "3")]
+    build: u64,
+    #[prost(uint32, tag = "4")]
+    field: u32,
+    #[prost(string, repeated, tag = "5")]
+    children: Vec<String>,
+    #[prost(bytes = "vec", tag = "6")]
+    index: Vec<u8>,
+    #[prost(message, optional, tag = "7")]
+    model: Option<FileRef>,
+    #[prost(uint64, tag = "8")]
+    first_id: u64,
+    #[prost(uint64, tag = "9")]
+    end_id: u64,
+    #[prost(uint64, tag = "10")]
+    rows: u64,
+}
+
+/// What an [`IndexTask`] wrote.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct BuiltSegment {
+    #[prost(message, required, tag = "1")]
+    task: IndexTask,
+    #[prost(message, required, tag = "2")]
+    file: FileRef,
+}
+
+impl Table {
+    /// Trains an index on the latest version, and splits the building of its segments into tasks.
+    /// [`IndexOptions::segment_rows`] sets their size. Nothing is visible until [`commit_index`](Self::commit_index).
+    pub fn plan_index(&self, column: impl Into<ColumnPath>, options: impl Into<IndexOptions>) -> Result<IndexBuild> {
+        self.stage(|base| {
+            let (entry, ids) = (options.into().entry(base, &column.into())?, 0..base.committed_ids);
+            let (table, version) = (base.table_id().into(), base.version);
+            let model = base.train(&entry, ids.clone(), &base.control)?;
+            let tasks = base.segment_ranges(&entry, model, ids, &base.control)?.into_iter().map(|(ids, rows)| IndexTask {
+                table,
+                version,
+                build: entry.id,
+                field: entry.field.0,
+                children: entry.children.clone(),
+                index: entry.index.to_bytes(),
+                model,
+                first_id: ids.start,
+                end_id: ids.end,
+                rows,
+            });
+            Ok(IndexBuild { tasks: tasks.collect(), entry, table, version })
+        })
+    }
+
+    /// Publishes a planned index, given the outcome of each of its tasks. A task may have run more than once.
+    pub fn commit_index(&mut self, build: &IndexBuild, segments: &[BuiltSegment]) -> Result<()> {
+        let segment_of = |(number, task): (usize, &IndexTask)| {
+            let built = segments.iter().find(|built| built.task == *task);
+            let built = built.ok_or_else(|| Error::invalid(format!("the segment of task {number} is missing")))?;
+            Ok(SegmentEntry::new(task.first_id..task.end_id, task.rows, built.file, task.model))
+        };
+        let segments = build.tasks.iter().enumerate().map(segment_of).collect::<Result<_>>()?;
+        let (entry, table, version) = (IndexEntry { segments, ..build.entry.clone() }, build.table, build.version);
+        self.commit("create_index", |_| {
+            Ok(move |draft: &mut Draft| {
+                draft.adopt(table, version)?;
+                draft.install_index(entry.clone())
+            })
+        })
+    }
+}
+
+impl IndexBuild {
+    /// One task for each segment.
+    pub fn tasks(&self) -> &[IndexTask] {
+        &self.tasks
+    }
+}
+
+impl IndexTask {
+    /// The version at which to open the table.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Writes the segment into the folder of `table`, which must be at the task's version.
+    pub fn run(&self, table: &Table) -> Result<BuiltSegment> {
+        let snapshot = table.snapshot();
+        snapshot.check_task(self.table, self.version)?;
+        let entry = IndexEntry::new(FieldId(self.field), self.children.clone(), Index::from_bytes(&self.index)?)?;
+        let segment = snapshot.build_segment(&entry, self.model, (self.first_id..self.end_id, self.rows), table.control())?;
+        snapshot.store.sync_files()?;
+        Ok(BuiltSegment { task: self.clone(), file: segment.file })
+    }
+
+    /// The task, for sending to another process.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        frame(TASK_MAGIC, self)
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        unframe(TASK_MAGIC, Bytes::copy_from_slice(bytes)).map_err(|error| error.at("an index task"))
+    }
+}
+
+impl BuiltSegment {
+    /// A small description to send to the process that commits.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        frame(SEGMENT_MAGIC, self)
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        unframe(SEGMENT_MAGIC, Bytes::copy_from_slice(bytes)).map_err(|error| error.at("a built segment"))
+    }
+}

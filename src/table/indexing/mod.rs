@@ -1,0 +1,199 @@
+//! Creating, listing and dropping a table's indexes, and keeping them up to date.
+
+mod build;
+mod catch_up;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use self::build::{BuiltSegment, IndexBuild, IndexTask};
+pub(super) use self::catch_up::catch_up;
+use super::{Draft, IndexEntry, SegmentEntry, Snapshot, Table, unique};
+use crate::base::{ColumnPath, Control, Error, Result};
+use crate::index::Index;
+use crate::io::FileRef;
+
+/// Searches are quickest with few segments; this bounds the cost of rebuilding one.
+const DEFAULT_SEGMENT_ROWS: u64 = 1 << 25;
+
+/// An index and how a table keeps it. Any [`Index`], [`IvfPq`](crate::IvfPq) or
+/// [`FullText`](crate::FullText) converts into one.
+#[derive(Debug, Clone, PartialEq)]
+pub struct IndexOptions {
+    index: Index,
+    segment_rows: Option<u64>,
+    unique: bool,
+}
+
+impl<T: Into<Index>> From<T> for IndexOptions {
+    fn from(index: T) -> Self {
+        Self { index: index.into(), segment_rows: None, unique: false }
+    }
+}
+
+impl IndexOptions {
+    /// The most rows in one segment, the unit of building and of distributed search. The default is 2^25.
+    pub fn segment_rows(self, rows: u64) -> Self {
+        Self { segment_rows: Some(rows), ..self }
+    }
+
+    /// Makes a BTree's column a unique key: no write may then repeat a value, nulls aside.
+    pub fn unique(self) -> Self {
+        Self { unique: true, ..self }
+    }
+
+    /// An index of `column` that covers no rows yet.
+    fn entry(&self, table: &Snapshot, column: &ColumnPath) -> Result<IndexEntry> {
+        let found = column.resolve(&table.schema)?;
+        self.index.check_type(found.field.data_type()).map_err(|error| error.at(column))?;
+        if self.segment_rows == Some(0) {
+            return Err(Error::invalid("a segment needs at least 1 row"));
+        }
+        if self.unique && self.index != Index::BTree {
+            return Err(Error::invalid(format!("only a btree can be unique, not {}", self.index)));
+        }
+        let entry = IndexEntry::new(table.field_ids[found.column], column.names()[1..].to_vec(), self.index.clone())?;
+        Ok(IndexEntry { unique: self.unique, segment_rows: self.segment_rows, ..entry })
+    }
+}
+
+/// One index of a table, as [`Table::indexes`] lists it.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct IndexInfo {
+    /// What is indexed.
+    pub column: ColumnPath,
+    /// The kind, with its settings.
+    pub index: Index,
+    /// Whether the column is a unique key.
+    pub unique: bool,
+    /// How many segments it has.
+    pub segments: usize,
+    /// The live rows that its segments cover.
+    pub indexed_rows: u64,
+    /// The live rows that they do not, which reads scan instead.
+    pub unindexed_rows: u64,
+    /// Its size on disk.
+    pub bytes: u64,
+}
+
+impl Table {
+    /// Builds an index over all rows, in place of any of the same kind on that column.
+    ///
+    /// Rows that are written later are found at once, and indexed by later writes or by
+    /// [`optimize`](Self::optimize).
+    pub fn create_index(&mut self, column: impl Into<ColumnPath>, options: impl Into<IndexOptions>) -> Result<()> {
+        let (column, options) = (column.into(), options.into());
+        self.commit("create_index", |base| {
+            let mut entry = options.entry(base, &column)?;
+            let model = base.train(&entry, 0..base.committed_ids, &base.control)?;
+            entry.segments = base.build_segments(&entry, model, 0..base.committed_ids, &base.control)?;
+            Ok(move |draft: &mut Draft| draft.install_index(entry.clone()))
+        })
+    }
+
+    /// Drops the indexes of a column: all of them, or the one whose [name](Index::name) is `kind`.
+    /// A unique key goes with its BTree.
+    pub fn drop_index(&mut self, column: impl Into<ColumnPath>, kind: Option<&str>) -> Result<()> {
+        let (column, kind) = (column.into(), kind.map(str::parse::<Index>).transpose()?.map(|index| index.name()));
+        self.commit("drop_index", |_| {
+            Ok(move |draft: &mut Draft| {
+                let field = draft.field_ids[column.resolve(&draft.schema)?.column];
+                let goes = |entry: &IndexEntry| {
+                    entry.field == field
+                        && entry.children == column.names()[1..]
+                        && kind.is_none_or(|kind| kind == entry.index.name())
+                };
+                if !draft.indexes.iter().any(goes) {
+                    return Err(Error::not_found(format!("{column} has no {} index", kind.unwrap_or("such"))));
+                }
+                draft.edit().indexes.retain(|entry| !goes(entry));
+                Ok(())
+            })
+        })
+    }
+
+    /// The indexes of this version.
+    pub fn indexes(&self) -> Result<Vec<IndexInfo>> {
+        let table = &self.snapshot;
+        let describe = |entry: &IndexEntry| {
+            let rows = entry.segments.iter().map(|segment| table.fragments.count(segment.ids.clone(), self.control()));
+            let indexed_rows = rows.sum::<Result<u64>>()?;
+            let files = entry.segments.iter().flat_map(|segment| segment.model.iter().chain([&segment.file]));
+            Ok(IndexInfo {
+                column: table.indexed_column(entry)?,
+                index: entry.index.clone(),
+                unique: entry.unique,
+                segments: entry.segments.len(),
+                indexed_rows,
+                unindexed_rows: table.fragments.live_rows() - indexed_rows,
+                bytes: files.collect::<foldhash::HashSet<_>>().iter().map(|file| file.len).sum(),
+            })
+        };
+        table.indexes.iter().map(describe).collect()
+    }
+}
+
+impl IndexEntry {
+    fn most_rows(&self) -> u64 {
+        self.segment_rows.unwrap_or(DEFAULT_SEGMENT_ROWS).max(1)
+    }
+}
+
+impl Snapshot {
+    fn indexed_column(&self, entry: &IndexEntry) -> Result<ColumnPath> {
+        let column = self.field_ids.iter().position(|&field| field == entry.field);
+        let column = column.ok_or_else(|| self.conflict("the indexed column was dropped or replaced meanwhile"))?;
+        Ok([std::slice::from_ref(self.schema.field(column).name()), &entry.children].concat().into())
+    }
+
+    fn train(self: &Arc<Self>, entry: &IndexEntry, ids: Range<u64>, control: &Control) -> Result<Option<FileRef>> {
+        entry.index.train(&self.column(&self.indexed_column(entry)?, ids, control)?, &self.store, control)
+    }
+
+    /// The ranges of the segments that would cover `ids`. None if the index has too few rows for its model.
+    fn segment_ranges(&self, entry: &IndexEntry, model: Option<FileRef>, ids: Range<u64>, control: &Control) -> Result<Vec<(Range<u64>, u64)>> {
+        if entry.index.needs_model() && model.is_none() {
+            return Ok(Vec::new());
+        }
+        self.split(ids, entry.most_rows(), control)
+    }
+
+    fn build_segment(
+        self: &Arc<Self>,
+        entry: &IndexEntry,
+        model: Option<FileRef>,
+        (ids, rows): (Range<u64>, u64),
+        control: &Control,
+    ) -> Result<SegmentEntry> {
+        let column = self.column(&self.indexed_column(entry)?, ids.clone(), control)?;
+        Ok(SegmentEntry::new(ids, rows, entry.index.build(model.as_ref(), &column, &self.store, control)?, model))
+    }
+
+    fn build_segments(
+        self: &Arc<Self>,
+        entry: &IndexEntry,
+        model: Option<FileRef>,
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<Vec<SegmentEntry>> {
+        let ranges = self.segment_ranges(entry, model, ids, control)?;
+        ranges.into_iter().map(|range| self.build_segment(entry, model, range, control)).collect()
+    }
+}
+
+impl Draft {
+    /// Adds an index in place of any of its kind on its column. Rebuilding a unique key keeps it one.
+    fn install_index(&mut self, mut entry: IndexEntry) -> Result<()> {
+        self.indexed_column(&entry)?;
+        let is_same = |old: &mut IndexEntry| {
+            (old.field, &old.children, old.index.name()) == (entry.field, &entry.children, entry.index.name())
+        };
+        let replaced: Vec<_> = self.edit().indexes.extract_if(.., is_same).collect();
+        let was_unique = replaced.iter().any(|old| old.unique);
+        let is_new_key = entry.unique && !was_unique;
+        entry.unique |= was_unique;
+        self.edit().indexes.push(entry);
+        if is_new_key { unique::check(self, 0..self.next_row_id, &self.control) } else { Ok(()) }
+    }
+}

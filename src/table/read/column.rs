@@ -1,0 +1,91 @@
+//! One column of a version, as indexes and searches see it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
+use arrow_array::{Array, ArrayRef};
+use arrow_schema::DataType;
+
+use super::Projection;
+use crate::base::{ColumnPath, Control, ROW_ID, Result};
+use crate::index::{Column, ColumnBatches};
+use crate::table::Snapshot;
+
+struct TableColumn {
+    snapshot: Arc<Snapshot>,
+    /// The values, then the row ids.
+    projection: Arc<Projection>,
+    /// How many structs lie above the values.
+    depth: usize,
+    data_type: DataType,
+    ids: Range<u64>,
+    rows: u64,
+    control: Control,
+}
+
+impl Snapshot {
+    /// The live rows of the column at `path` whose ids lie in `ids`.
+    pub(crate) fn column(self: &Arc<Self>, path: &ColumnPath, ids: Range<u64>, control: &Control) -> Result<impl Column + use<>> {
+        let found = path.resolve(&self.schema)?;
+        Ok(TableColumn {
+            snapshot: self.clone(),
+            projection: self.project(Some(&[path.clone(), ROW_ID.into()]))?,
+            depth: found.children.len(),
+            data_type: found.field.data_type().clone(),
+            rows: self.fragments.count(ids.clone(), control)?,
+            ids,
+            control: control.clone(),
+        })
+    }
+}
+
+/// The values below `depth` structs of one field each, null where any of those is.
+fn innermost(column: &ArrayRef, depth: usize) -> Result<ArrayRef> {
+    (0..depth).try_fold(column.clone(), |parent, _| {
+        let child = parent.as_struct().column(0);
+        Ok(if parent.null_count() == 0 {
+            child.clone()
+        } else {
+            let hidden = arrow_array::BooleanArray::new(!parent.nulls().expect("it has nulls").inner(), None);
+            arrow_select::nullif::nullif(child, &hidden)?
+        })
+    })
+}
+
+impl Column for TableColumn {
+    fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    fn ids(&self) -> Range<u64> {
+        self.ids.clone()
+    }
+
+    fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    fn scan(&self) -> ColumnBatches {
+        let depth = self.depth;
+        Box::new(self.snapshot.stream(self.projection.clone(), self.ids(), None, &self.control).map(move |batch| {
+            let batch = batch?;
+            Ok((batch.column(1).as_primitive::<UInt64Type>().values().clone(), innermost(batch.column(0), depth)?))
+        }))
+    }
+
+    fn sample(&self, count: usize) -> Result<ArrayRef> {
+        let first = self.snapshot.fragments.count(0..self.ids.start, &self.control)?;
+        let count = self.rows.min(count as u64);
+        let mut random = fastrand::Rng::with_seed(self.rows);
+        // One row from each of `count` equal stretches: distinct, and spread over sorted data too.
+        let bound = |stretch: u64| first + (u128::from(stretch) * u128::from(self.rows) / u128::from(count)) as u64;
+        let ids = (0..count).map(|stretch| self.snapshot.id_at(random.u64(bound(stretch)..bound(stretch + 1)), &self.control));
+        self.take(&ids.collect::<Result<Vec<_>>>()?)
+    }
+
+    fn take(&self, ids: &[u64]) -> Result<ArrayRef> {
+        innermost(self.snapshot.take_ids(&self.projection, ids, &self.control)?.column(0), self.depth)
+    }
+}

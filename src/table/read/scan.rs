@@ -1,0 +1,206 @@
+//! The scan builder, its stream of batches, and counting.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_schema::{ArrowError, SchemaRef};
+
+use super::rebatch::{Rebatched, window};
+use super::{BatchStream, Projection};
+use crate::base::{ColumnPath, Control, Error, Result};
+use crate::filter::Filter;
+use crate::table::{FilterPlan, Snapshot, Table};
+
+/// A read of a table's rows in order. Made by [`Table::scan`].
+#[derive(Clone)]
+#[must_use = "nothing is read until it is run"]
+pub struct Scan {
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) ids: Range<u64>,
+    pub(super) columns: Option<Vec<ColumnPath>>,
+    pub(super) filter: Option<Filter>,
+    pub(super) limit: Option<u64>,
+    pub(super) offset: u64,
+    batch_size: Option<usize>,
+    pub(super) control: Control,
+}
+
+impl Table {
+    /// Reads every row, in the order in which they were written, unless the builder narrows that.
+    pub fn scan(&self) -> Scan {
+        Scan::of(self.snapshot().clone()).control(self.control().clone())
+    }
+
+    /// How many rows pass `filter`. Only the columns that it names are read, and only where they must be.
+    pub fn count(&self, filter: impl Into<Filter>) -> Result<u64> {
+        self.scan().filter(filter).count()
+    }
+}
+
+impl Scan {
+    pub(in crate::table) fn of(snapshot: Arc<Snapshot>) -> Self {
+        let (ids, control) = (0..snapshot.next_row_id, Control::default());
+        Self { snapshot, ids, columns: None, filter: None, limit: None, offset: 0, batch_size: None, control }
+    }
+
+    /// The columns to return. The default is all of them; `"_rowid"` can be selected.
+    /// Paths into a struct return that struct with just those fields.
+    pub fn columns(self, columns: impl IntoIterator<Item: Into<ColumnPath>>) -> Self {
+        Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Returns only rows that pass `filter`, as well as any filter given before.
+    pub fn filter(mut self, filter: impl Into<Filter>) -> Self {
+        let filter = filter.into();
+        self.filter = Some(match self.filter.take() {
+            Some(earlier) => earlier.and(filter),
+            None => filter,
+        });
+        self
+    }
+
+    /// Returns at most this many rows.
+    pub fn limit(self, rows: u64) -> Self {
+        Self { limit: Some(rows), ..self }
+    }
+
+    /// Leaves out the first `rows` rows that pass the filter.
+    pub fn offset(self, rows: u64) -> Self {
+        Self { offset: rows, ..self }
+    }
+
+    /// Puts this many rows in each batch but the last. By default sizes vary, which saves copying.
+    pub fn batch_size(self, rows: usize) -> Self {
+        Self { batch_size: Some(rows), ..self }
+    }
+
+    /// Cancels or profiles the scan through `control`.
+    pub fn control(self, control: Control) -> Self {
+        Self { control, ..self }
+    }
+
+    /// The columns of the result.
+    pub fn schema(&self) -> Result<SchemaRef> {
+        Ok(self.projection()?.schema().clone())
+    }
+
+    /// Starts the scan. Batches are decoded in parallel, a little ahead of the caller.
+    pub fn run(&self) -> Result<Batches> {
+        if self.batch_size == Some(0) {
+            return Err(Error::invalid("the batch size must be at least 1"));
+        }
+        let (projection, filter) = (self.projection()?, self.plan_filter()?);
+        self.control.plan(|| self.describe(&projection, filter.as_ref()));
+        let stream = |ids, filter| self.snapshot.stream(projection.clone(), ids, filter, &self.control);
+        let mut batches = match filter {
+            None => stream(self.window_ids()?, None),
+            Some(_) => window(stream(self.ids.clone(), filter), self.offset, self.limit.unwrap_or(u64::MAX)),
+        };
+        let schema = projection.schema().clone();
+        if let Some(size) = self.batch_size {
+            batches = Box::new(Rebatched { batches, projection, size, held: Vec::new() });
+        }
+        Ok(Batches { schema, batches: Some(batches) })
+    }
+
+    /// Runs the scan to its end.
+    pub fn batches(&self) -> Result<Vec<RecordBatch>> {
+        self.run()?.batches.into_iter().flatten().collect()
+    }
+
+    /// Runs the scan to its end, and copies the rows into one batch.
+    pub fn to_batch(&self) -> Result<RecordBatch> {
+        self.projection()?.concat(self.batches()?)
+    }
+
+    /// How many rows the scan would return.
+    pub fn count(&self) -> Result<u64> {
+        let passing = match self.plan_filter()? {
+            Some(filter) => {
+                self.control.plan(|| format!("count\n{filter}"));
+                filter.count(&self.control)?
+            }
+            None => self.snapshot.fragments.count(self.ids.clone(), &self.control)?,
+        };
+        Ok(passing.saturating_sub(self.offset).min(self.limit.unwrap_or(u64::MAX)))
+    }
+
+    /// The plan, without running it.
+    pub fn explain(&self) -> Result<String> {
+        Ok(self.describe(&*self.projection()?, self.plan_filter()?.as_ref()))
+    }
+
+    fn projection(&self) -> Result<Arc<Projection>> {
+        self.snapshot.project(self.columns.as_deref())
+    }
+
+    fn plan_filter(&self) -> Result<Option<FilterPlan>> {
+        self.filter.as_ref().map(|filter| self.snapshot.plan_filter(filter, self.ids.clone(), &self.control)).transpose()
+    }
+
+    /// With no filter, the limit and the offset are a range of ids, and no other row need be read.
+    pub(super) fn window_ids(&self) -> Result<Range<u64>> {
+        if self.offset == 0 && self.limit.is_none() {
+            return Ok(self.ids.clone());
+        }
+        let first = self.snapshot.fragments.count(0..self.ids.start, &self.control)?.saturating_add(self.offset);
+        let id_at = |position| Ok::<_, Error>(self.snapshot.id_at(position, &self.control)?.min(self.ids.end));
+        Ok(id_at(first)?..id_at(first.saturating_add(self.limit.unwrap_or(u64::MAX)))?)
+    }
+
+    fn describe(&self, projection: &Projection, filter: Option<&FilterPlan>) -> String {
+        let Snapshot { version, fragments, .. } = &*self.snapshot;
+        let names: Vec<_> = projection.schema().fields().iter().map(|field| field.name().as_str()).collect();
+        let (rows, count) = (fragments.live_rows(), fragments.len());
+        let mut plan = format!("scan version {version}: {rows} rows in {count} fragments\ncolumns: {}", names.join(", "));
+        let mut line = |text: std::fmt::Arguments<'_>| write!(plan, "\n{text}").expect("a string has room");
+        if let Some(filter) = filter {
+            line(format_args!("{}", filter.to_string().trim_end()));
+        }
+        if self.offset > 0 {
+            line(format_args!("offset: {}", self.offset));
+        }
+        if let Some(limit) = self.limit {
+            line(format_args!("limit: {limit}"));
+        }
+        plan
+    }
+}
+
+impl Snapshot {
+    /// The id of the live row at `position`; past the last row, an id above them all.
+    pub(in crate::table) fn id_at(&self, position: u64, control: &Control) -> Result<u64> {
+        let Some((at, within)) = self.fragments.at_position(position) else { return Ok(self.next_row_id) };
+        let row_map = self.fragments[at].row_map(control)?;
+        Ok(row_map.id_at(row_map.offset_at_position(within)))
+    }
+}
+
+/// A running scan: an Arrow stream that ends after its first error.
+///
+/// Its errors wrap pilum's, which `?` or `Error::from` gives back.
+pub struct Batches {
+    schema: SchemaRef,
+    /// Dropped at the end, so that a finished scan holds no files.
+    batches: Option<BatchStream>,
+}
+
+impl Iterator for Batches {
+    type Item = Result<RecordBatch, ArrowError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = self.batches.as_mut()?.next();
+        if !matches!(next, Some(Ok(_))) {
+            self.batches = None;
+        }
+        next.map(|batch| batch.map_err(Into::into))
+    }
+}
+
+impl RecordBatchReader for Batches {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
