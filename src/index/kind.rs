@@ -31,7 +31,13 @@ pub enum Index {
 impl Index {
     /// In the order of their stored tags.
     fn defaults() -> [Self; 5] {
-        [Self::IvfPq(IvfPq::default()), Self::BTree, Self::Bitmap, Self::LabelList, Self::FullText(FullText::default())]
+        [
+            Self::IvfPq(IvfPq::default()),
+            Self::BTree,
+            Self::Bitmap,
+            Self::LabelList,
+            Self::FullText(FullText::default()),
+        ]
     }
 
     /// `"ivf_pq"`, `"btree"`, `"bitmap"`, `"label_list"` or `"full_text"`.
@@ -86,7 +92,12 @@ impl Index {
     }
 
     /// Writes the model that segments share, if this kind has one and `column` has enough rows for it.
-    pub(crate) fn train(&self, column: &dyn Column, store: &Store, control: &Control) -> Result<Option<FileRef>> {
+    pub(crate) fn train(
+        &self,
+        column: &dyn Column,
+        store: &Store,
+        control: &Control,
+    ) -> Result<Option<FileRef>> {
         match self {
             Self::IvfPq(settings) => ivf_pq::train(settings, column, store, control),
             _ => Ok(None),
@@ -102,9 +113,12 @@ impl Index {
         control: &Control,
     ) -> Result<FileRef> {
         match self {
-            Self::IvfPq(_) => {
-                ivf_pq::build(model.ok_or_else(|| Error::invalid("the index has no model"))?, column, store, control)
-            }
+            Self::IvfPq(_) => ivf_pq::build(
+                model.ok_or_else(|| Error::invalid("the index has no model"))?,
+                column,
+                store,
+                control,
+            ),
             Self::BTree => btree::build(column, store, control),
             Self::Bitmap => bitmap::build(column, store, control),
             Self::LabelList => label_list::build(column, store, control),

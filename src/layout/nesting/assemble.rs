@@ -36,6 +36,16 @@ pub(crate) fn is_overflow(error: &Error) -> bool {
     error.to_string().ends_with(OVERFLOW)
 }
 
+/// An error from joining arrays, as one that [`is_overflow`] knows where that is its cause.
+pub(crate) fn overflow(error: ArrowError) -> Error {
+    match error {
+        ArrowError::OffsetOverflowError(_)
+        | ArrowError::DictionaryKeyOverflowError
+        | ArrowError::RunEndIndexOverflowError => Error::invalid(format!("{error}: {OVERFLOW}")),
+        other => other.into(),
+    }
+}
+
 /// Why leaves make no array.
 pub(super) enum Fault {
     Damaged(&'static str),

@@ -12,7 +12,7 @@ mod restore;
 mod shred;
 mod types;
 
-pub(crate) use assemble::{assemble, is_overflow};
+pub(crate) use assemble::{assemble, is_overflow, overflow};
 pub(crate) use leaf::{Fanout, Layer, Leaf};
 pub(crate) use shred::shred;
 pub(crate) use types::{Children, LeafType, Shape, check_schema, leaf_count, leaf_types, project};

@@ -59,23 +59,30 @@ pub struct BuiltSegment {
 impl Table {
     /// Trains an index on the latest version, and splits the building of its segments into tasks.
     /// [`IndexOptions::segment_rows`] sets their size. Nothing is visible until [`commit_index`](Self::commit_index).
-    pub fn plan_index(&self, column: impl Into<ColumnPath>, options: impl Into<IndexOptions>) -> Result<IndexBuild> {
+    pub fn plan_index(
+        &self,
+        column: impl Into<ColumnPath>,
+        options: impl Into<IndexOptions>,
+    ) -> Result<IndexBuild> {
         self.stage(|base| {
             let (entry, ids) = (options.into().entry(base, &column.into())?, 0..base.committed_ids);
             let (table, version) = (base.table_id().into(), base.version);
             let model = base.train(&entry, ids.clone(), &base.control)?;
-            let tasks = base.segment_ranges(&entry, model, ids, &base.control)?.into_iter().map(|(ids, rows)| IndexTask {
-                table,
-                version,
-                build: entry.id,
-                field: entry.field.0,
-                children: entry.children.clone(),
-                index: entry.index.to_bytes(),
-                model,
-                first_id: ids.start,
-                end_id: ids.end,
-                rows,
-            });
+            let tasks =
+                base.segment_ranges(&entry, model, ids, &base.control)?.into_iter().map(|(ids, rows)| {
+                    IndexTask {
+                        table,
+                        version,
+                        build: entry.id,
+                        field: entry.field.0,
+                        children: entry.children.clone(),
+                        index: entry.index.to_bytes(),
+                        model,
+                        first_id: ids.start,
+                        end_id: ids.end,
+                        rows,
+                    }
+                });
             Ok(IndexBuild { tasks: tasks.collect(), entry, table, version })
         })
     }
@@ -84,11 +91,13 @@ impl Table {
     pub fn commit_index(&mut self, build: &IndexBuild, segments: &[BuiltSegment]) -> Result<()> {
         let segment_of = |(number, task): (usize, &IndexTask)| {
             let built = segments.iter().find(|built| built.task == *task);
-            let built = built.ok_or_else(|| Error::invalid(format!("the segment of task {number} is missing")))?;
+            let built =
+                built.ok_or_else(|| Error::invalid(format!("the segment of task {number} is missing")))?;
             Ok(SegmentEntry::new(task.first_id..task.end_id, task.rows, built.file, task.model))
         };
         let segments = build.tasks.iter().enumerate().map(segment_of).collect::<Result<_>>()?;
-        let (entry, table, version) = (IndexEntry { segments, ..build.entry.clone() }, build.table, build.version);
+        let (entry, table, version) =
+            (IndexEntry { segments, ..build.entry.clone() }, build.table, build.version);
         self.commit("create_index", |_| {
             Ok(move |draft: &mut Draft| {
                 draft.adopt(table, version)?;
@@ -115,8 +124,14 @@ impl IndexTask {
     pub fn run(&self, table: &Table) -> Result<BuiltSegment> {
         let snapshot = table.snapshot();
         snapshot.check_task(self.table, self.version)?;
-        let entry = IndexEntry::new(FieldId(self.field), self.children.clone(), Index::from_bytes(&self.index)?)?;
-        let segment = snapshot.build_segment(&entry, self.model, (self.first_id..self.end_id, self.rows), table.control())?;
+        let entry =
+            IndexEntry::new(FieldId(self.field), self.children.clone(), Index::from_bytes(&self.index)?)?;
+        let segment = snapshot.build_segment(
+            &entry,
+            self.model,
+            (self.first_id..self.end_id, self.rows),
+            table.control(),
+        )?;
         snapshot.store.sync_files()?;
         Ok(BuiltSegment { task: self.clone(), file: segment.file })
     }

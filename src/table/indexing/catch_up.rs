@@ -26,9 +26,18 @@ fn tolerated_tail(index: &Index) -> u64 {
 pub(in crate::table) fn catch_up(draft: &Draft, all: bool) -> Result<Vec<(u64, SegmentEntry)>> {
     let mut built = Vec::new();
     for entry in &draft.indexes {
-        let ranges = if all { entry.uncovered(0..draft.committed_ids) } else { Vec::from_iter(draft.large_tail(entry)?) };
+        let ranges = if all {
+            entry.uncovered(0..draft.committed_ids)
+        } else {
+            Vec::from_iter(draft.large_tail(entry)?)
+        };
         if !ranges.is_empty() {
-            built.extend(draft.rebuilt(entry, draft.model(entry)?, ranges)?.into_iter().map(|segment| (entry.id, segment)));
+            built.extend(
+                draft
+                    .rebuilt(entry, draft.model(entry)?, ranges)?
+                    .into_iter()
+                    .map(|segment| (entry.id, segment)),
+            );
         }
     }
     Ok(built)
@@ -51,7 +60,12 @@ impl Draft {
         }
     }
 
-    fn rebuilt(&self, entry: &IndexEntry, model: Option<FileRef>, ranges: Vec<Range<u64>>) -> Result<Vec<SegmentEntry>> {
+    fn rebuilt(
+        &self,
+        entry: &IndexEntry,
+        model: Option<FileRef>,
+        ranges: Vec<Range<u64>>,
+    ) -> Result<Vec<SegmentEntry>> {
         let built = ranges.into_iter().map(|ids| self.build_segments(entry, model, ids, &self.control));
         Ok(built.collect::<Result<Vec<_>>>()?.concat())
     }
@@ -59,7 +73,8 @@ impl Draft {
     /// The unindexed tail, if it is large, with the last segments while they are no larger than what
     /// follows them. So a row is indexed a logarithmic number of times, and segments stay few.
     fn large_tail(&self, entry: &IndexEntry) -> Result<Option<Range<u64>>> {
-        let (mut start, tolerated) = (entry.segments.last().map_or(0, |last| last.ids.end), tolerated_tail(&entry.index));
+        let (mut start, tolerated) =
+            (entry.segments.last().map_or(0, |last| last.ids.end), tolerated_tail(&entry.index));
         if self.committed_ids.saturating_sub(start) < tolerated {
             return Ok(None);
         }
@@ -69,7 +84,9 @@ impl Draft {
         }
         let most = tolerated * TIDIED_TAILS;
         if rows > most {
-            return Ok(Some(start..self.id_at(self.fragments.count(0..start, &self.control)? + most, &self.control)?));
+            return Ok(Some(
+                start..self.id_at(self.fragments.count(0..start, &self.control)? + most, &self.control)?,
+            ));
         }
         for segment in entry.segments.iter().rev() {
             if segment.rows > rows * 2 || rows + segment.rows > most.min(entry.most_rows()) {
@@ -84,7 +101,8 @@ impl Draft {
     /// fit in one segment. A large segment is not rebuilt for the sake of a few rows.
     fn ranges_to_merge(&self, entry: &IndexEntry) -> Result<Vec<Range<u64>>> {
         let gaps = entry.uncovered(0..self.committed_ids).into_iter().map(|ids| (ids, None));
-        let mut pieces: Vec<_> = entry.segments.iter().map(|old| (old.ids.clone(), Some(old.rows))).chain(gaps).collect();
+        let mut pieces: Vec<_> =
+            entry.segments.iter().map(|old| (old.ids.clone(), Some(old.rows))).chain(gaps).collect();
         pieces.sort_by_key(|(ids, _)| ids.start);
         let mut stretches: Vec<Stretch> = Vec::new();
         for (ids, built_rows) in pieces {
@@ -92,13 +110,23 @@ impl Draft {
             if live_rows == 0 {
                 continue;
             }
-            let mut next = Stretch { ids, live_rows, is_settled: built_rows.is_some_and(|rows| live_rows >= rows - rows / 4) };
+            let mut next = Stretch {
+                ids,
+                live_rows,
+                is_settled: built_rows.is_some_and(|rows| live_rows >= rows - rows / 4),
+            };
             while let Some(before) = stretches.pop_if(|before| {
                 let rows = before.live_rows + next.live_rows;
-                let is_too_costly = |stretch: &Stretch| stretch.is_settled && stretch.live_rows > rows - rows / 8;
-                rows <= entry.most_rows() && (rows <= ALWAYS_MERGED_ROWS || !(is_too_costly(before) || is_too_costly(&next)))
+                let is_too_costly =
+                    |stretch: &Stretch| stretch.is_settled && stretch.live_rows > rows - rows / 8;
+                rows <= entry.most_rows()
+                    && (rows <= ALWAYS_MERGED_ROWS || !(is_too_costly(before) || is_too_costly(&next)))
             }) {
-                next = Stretch { ids: before.ids.start..next.ids.end, live_rows: before.live_rows + next.live_rows, is_settled: false };
+                next = Stretch {
+                    ids: before.ids.start..next.ids.end,
+                    live_rows: before.live_rows + next.live_rows,
+                    is_settled: false,
+                };
             }
             stretches.push(next);
         }
@@ -106,11 +134,14 @@ impl Draft {
     }
 
     fn needs_retraining(&self, entry: &IndexEntry, segments: &[SegmentEntry]) -> Result<bool> {
-        let Some(model) = segments.last().and_then(|newest| newest.model).filter(|_| entry.index.needs_model()) else {
+        let Some(model) =
+            segments.last().and_then(|newest| newest.model).filter(|_| entry.index.needs_model())
+        else {
             return Ok(false);
         };
         let files: Vec<_> = segments.iter().map(|segment| &segment.file).collect();
-        Ok(segments.iter().any(|segment| segment.model != Some(model)) || ivf_pq::needs_retraining(&model, &files, &self.store)?)
+        Ok(segments.iter().any(|segment| segment.model != Some(model))
+            || ivf_pq::needs_retraining(&model, &files, &self.store)?)
     }
 
     /// All the segments that an index has once it is optimised.
@@ -150,7 +181,9 @@ impl Table {
             let (optimized, seen_ids) = (optimized.collect::<Result<Vec<_>>>()?, base.committed_ids);
             Ok(move |draft: &mut Draft| {
                 for entry in &mut draft.edit().indexes {
-                    let Some((_, segments)) = optimized.iter().find(|(id, _)| *id == entry.id) else { continue };
+                    let Some((_, segments)) = optimized.iter().find(|(id, _)| *id == entry.id) else {
+                        continue;
+                    };
                     entry.segments.retain(|raced| raced.ids.start >= seen_ids);
                     entry.segments.splice(..0, segments.iter().cloned());
                 }

@@ -52,7 +52,8 @@ impl IndexOptions {
         if self.unique && self.index != Index::BTree {
             return Err(Error::invalid(format!("only a btree can be unique, not {}", self.index)));
         }
-        let entry = IndexEntry::new(table.field_ids[found.column], column.names()[1..].to_vec(), self.index.clone())?;
+        let entry =
+            IndexEntry::new(table.field_ids[found.column], column.names()[1..].to_vec(), self.index.clone())?;
         Ok(IndexEntry { unique: self.unique, segment_rows: self.segment_rows, ..entry })
     }
 }
@@ -82,7 +83,11 @@ impl Table {
     ///
     /// Rows that are written later are found at once, and indexed by later writes or by
     /// [`optimize`](Self::optimize).
-    pub fn create_index(&mut self, column: impl Into<ColumnPath>, options: impl Into<IndexOptions>) -> Result<()> {
+    pub fn create_index(
+        &mut self,
+        column: impl Into<ColumnPath>,
+        options: impl Into<IndexOptions>,
+    ) -> Result<()> {
         let (column, options) = (column.into(), options.into());
         self.commit("create_index", |base| {
             let mut entry = options.entry(base, &column)?;
@@ -95,7 +100,8 @@ impl Table {
     /// Drops the indexes of a column: all of them, or the one whose [name](Index::name) is `kind`.
     /// A unique key goes with its BTree.
     pub fn drop_index(&mut self, column: impl Into<ColumnPath>, kind: Option<&str>) -> Result<()> {
-        let (column, kind) = (column.into(), kind.map(str::parse::<Index>).transpose()?.map(|index| index.name()));
+        let (column, kind) =
+            (column.into(), kind.map(str::parse::<Index>).transpose()?.map(|index| index.name()));
         self.commit("drop_index", |_| {
             Ok(move |draft: &mut Draft| {
                 let field = draft.field_ids[column.resolve(&draft.schema)?.column];
@@ -105,7 +111,10 @@ impl Table {
                         && kind.is_none_or(|kind| kind == entry.index.name())
                 };
                 if !draft.indexes.iter().any(goes) {
-                    return Err(Error::not_found(format!("{column} has no {} index", kind.unwrap_or("such"))));
+                    return Err(Error::not_found(format!(
+                        "{column} has no {} index",
+                        kind.unwrap_or("such")
+                    )));
                 }
                 draft.edit().indexes.retain(|entry| !goes(entry));
                 Ok(())
@@ -117,7 +126,10 @@ impl Table {
     pub fn indexes(&self) -> Result<Vec<IndexInfo>> {
         let table = &self.snapshot;
         let describe = |entry: &IndexEntry| {
-            let rows = entry.segments.iter().map(|segment| table.fragments.count(segment.ids.clone(), self.control()));
+            let rows = entry
+                .segments
+                .iter()
+                .map(|segment| table.fragments.count(segment.ids.clone(), self.control()));
             let indexed_rows = rows.sum::<Result<u64>>()?;
             let files = entry.segments.iter().flat_map(|segment| segment.model.iter().chain([&segment.file]));
             Ok(IndexInfo {
@@ -143,16 +155,28 @@ impl IndexEntry {
 impl Snapshot {
     fn indexed_column(&self, entry: &IndexEntry) -> Result<ColumnPath> {
         let column = self.field_ids.iter().position(|&field| field == entry.field);
-        let column = column.ok_or_else(|| self.conflict("the indexed column was dropped or replaced meanwhile"))?;
+        let column =
+            column.ok_or_else(|| self.conflict("the indexed column was dropped or replaced meanwhile"))?;
         Ok([std::slice::from_ref(self.schema.field(column).name()), &entry.children].concat().into())
     }
 
-    fn train(self: &Arc<Self>, entry: &IndexEntry, ids: Range<u64>, control: &Control) -> Result<Option<FileRef>> {
+    fn train(
+        self: &Arc<Self>,
+        entry: &IndexEntry,
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<Option<FileRef>> {
         entry.index.train(&self.column(&self.indexed_column(entry)?, ids, control)?, &self.store, control)
     }
 
     /// The ranges of the segments that would cover `ids`. None if the index has too few rows for its model.
-    fn segment_ranges(&self, entry: &IndexEntry, model: Option<FileRef>, ids: Range<u64>, control: &Control) -> Result<Vec<(Range<u64>, u64)>> {
+    fn segment_ranges(
+        &self,
+        entry: &IndexEntry,
+        model: Option<FileRef>,
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<Vec<(Range<u64>, u64)>> {
         if entry.index.needs_model() && model.is_none() {
             return Ok(Vec::new());
         }
@@ -167,7 +191,12 @@ impl Snapshot {
         control: &Control,
     ) -> Result<SegmentEntry> {
         let column = self.column(&self.indexed_column(entry)?, ids.clone(), control)?;
-        Ok(SegmentEntry::new(ids, rows, entry.index.build(model.as_ref(), &column, &self.store, control)?, model))
+        Ok(SegmentEntry::new(
+            ids,
+            rows,
+            entry.index.build(model.as_ref(), &column, &self.store, control)?,
+            model,
+        ))
     }
 
     fn build_segments(

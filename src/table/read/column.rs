@@ -27,7 +27,12 @@ struct TableColumn {
 
 impl Snapshot {
     /// The live rows of the column at `path` whose ids lie in `ids`.
-    pub(crate) fn column(self: &Arc<Self>, path: &ColumnPath, ids: Range<u64>, control: &Control) -> Result<impl Column + use<>> {
+    pub(crate) fn column(
+        self: &Arc<Self>,
+        path: &ColumnPath,
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<impl Column + use<>> {
         let found = path.resolve(&self.schema)?;
         Ok(TableColumn {
             snapshot: self.clone(),
@@ -69,10 +74,15 @@ impl Column for TableColumn {
 
     fn scan(&self) -> ColumnBatches {
         let depth = self.depth;
-        Box::new(self.snapshot.stream(self.projection.clone(), self.ids(), None, &self.control).map(move |batch| {
-            let batch = batch?;
-            Ok((batch.column(1).as_primitive::<UInt64Type>().values().clone(), innermost(batch.column(0), depth)?))
-        }))
+        Box::new(self.snapshot.stream(self.projection.clone(), self.ids(), None, &self.control).map(
+            move |batch| {
+                let batch = batch?;
+                Ok((
+                    batch.column(1).as_primitive::<UInt64Type>().values().clone(),
+                    innermost(batch.column(0), depth)?,
+                ))
+            },
+        ))
     }
 
     fn sample(&self, count: usize) -> Result<ArrayRef> {
@@ -80,8 +90,11 @@ impl Column for TableColumn {
         let count = self.rows.min(count as u64);
         let mut random = fastrand::Rng::with_seed(self.rows);
         // One row from each of `count` equal stretches: distinct, and spread over sorted data too.
-        let bound = |stretch: u64| first + (u128::from(stretch) * u128::from(self.rows) / u128::from(count)) as u64;
-        let ids = (0..count).map(|stretch| self.snapshot.id_at(random.u64(bound(stretch)..bound(stretch + 1)), &self.control));
+        let bound =
+            |stretch: u64| first + (u128::from(stretch) * u128::from(self.rows) / u128::from(count)) as u64;
+        let ids = (0..count).map(|stretch| {
+            self.snapshot.id_at(random.u64(bound(stretch)..bound(stretch + 1)), &self.control)
+        });
         self.take(&ids.collect::<Result<Vec<_>>>()?)
     }
 

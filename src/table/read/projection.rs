@@ -10,10 +10,10 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_nu
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow_select::concat::concat_batches;
 
-use crate::table::{Fragment, Snapshot};
 use crate::base::{ColumnPath, Control, Counter, FieldId, ROW_ID, Result};
 use crate::file::{ColumnRequest, Rows};
 use crate::layout::nesting::{Children, overflow};
+use crate::table::{Fragment, Snapshot};
 
 /// Output columns, bound to one schema.
 pub(crate) struct Projection {
@@ -51,7 +51,8 @@ impl Snapshot {
                 return Ok(known.projection.clone());
             }
             let projection = Arc::new(Projection::new(self, columns)?);
-            let (schema, field_ids, columns) = (self.schema.clone(), self.field_ids.clone(), columns.map(Vec::from));
+            let (schema, field_ids, columns) =
+                (self.schema.clone(), self.field_ids.clone(), columns.map(Vec::from));
             recent.truncate(MOST_REMEMBERED - 1);
             recent.insert(0, Remembered { schema, field_ids, columns, projection: projection.clone() });
             Ok(projection)
@@ -162,7 +163,12 @@ impl Projection {
     }
 
     /// About how much memory the rows at `offsets` take once read.
-    pub(super) fn decoded_bytes(&self, fragment: &Fragment, offsets: Range<u64>, control: &Control) -> Result<u64> {
+    pub(super) fn decoded_bytes(
+        &self,
+        fragment: &Fragment,
+        offsets: Range<u64>,
+        control: &Control,
+    ) -> Result<u64> {
         let in_file = |file| match self.requests(fragment, file).0 {
             requests if requests.is_empty() => Ok(0),
             requests => fragment.reader(file)?.decoded_bytes(&requests, offsets.clone(), control),

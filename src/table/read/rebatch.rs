@@ -41,7 +41,9 @@ impl Rebatched {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let (mut parts, mut missing) = (Vec::new(), self.size);
         while missing > 0 {
-            let Some(batch) = self.held.pop().map(Ok).or_else(|| self.batches.next()).transpose()? else { break };
+            let Some(batch) = self.held.pop().map(Ok).or_else(|| self.batches.next()).transpose()? else {
+                break;
+            };
             let used = missing.min(batch.num_rows());
             if used < batch.num_rows() {
                 self.held.push(batch.slice(used, batch.num_rows() - used));

@@ -137,7 +137,10 @@ impl Scan {
     }
 
     fn plan_filter(&self) -> Result<Option<FilterPlan>> {
-        self.filter.as_ref().map(|filter| self.snapshot.plan_filter(filter, self.ids.clone(), &self.control)).transpose()
+        self.filter
+            .as_ref()
+            .map(|filter| self.snapshot.plan_filter(filter, self.ids.clone(), &self.control))
+            .transpose()
     }
 
     /// With no filter, the limit and the offset are a range of ids, and no other row need be read.
@@ -145,8 +148,10 @@ impl Scan {
         if self.offset == 0 && self.limit.is_none() {
             return Ok(self.ids.clone());
         }
-        let first = self.snapshot.fragments.count(0..self.ids.start, &self.control)?.saturating_add(self.offset);
-        let id_at = |position| Ok::<_, Error>(self.snapshot.id_at(position, &self.control)?.min(self.ids.end));
+        let first =
+            self.snapshot.fragments.count(0..self.ids.start, &self.control)?.saturating_add(self.offset);
+        let id_at =
+            |position| Ok::<_, Error>(self.snapshot.id_at(position, &self.control)?.min(self.ids.end));
         Ok(id_at(first)?..id_at(first.saturating_add(self.limit.unwrap_or(u64::MAX)))?)
     }
 
@@ -154,7 +159,10 @@ impl Scan {
         let Snapshot { version, fragments, .. } = &*self.snapshot;
         let names: Vec<_> = projection.schema().fields().iter().map(|field| field.name().as_str()).collect();
         let (rows, count) = (fragments.live_rows(), fragments.len());
-        let mut plan = format!("scan version {version}: {rows} rows in {count} fragments\ncolumns: {}", names.join(", "));
+        let mut plan = format!(
+            "scan version {version}: {rows} rows in {count} fragments\ncolumns: {}",
+            names.join(", ")
+        );
         let mut line = |text: std::fmt::Arguments<'_>| write!(plan, "\n{text}").expect("a string has room");
         if let Some(filter) = filter {
             line(format_args!("{}", filter.to_string().trim_end()));

@@ -53,7 +53,11 @@ impl Snapshot {
         let context = self.store.context().clone();
         let threads = context.threads() as u64;
         let fragments = self.fragments[self.fragments.overlapping(ids.clone())].to_vec();
-        let rows = fragments.iter().map(|fragment| fragment.rows()).sum::<u64>().min(ids.end.saturating_sub(ids.start));
+        let rows = fragments
+            .iter()
+            .map(|fragment| fragment.rows())
+            .sum::<u64>()
+            .min(ids.end.saturating_sub(ids.start));
         let reading = Arc::new(Reading {
             projection,
             filter,
@@ -66,7 +70,8 @@ impl Snapshot {
         // Cutting opens files and loads their metadata, so it runs ahead too.
         let morsels = context.ordered(fragments.into_iter(), |_| 0, move |fragment| cutting.cut(&fragment));
         let weight = |morsel: &Result<Morsel>| morsel.as_ref().map_or(0, |morsel| morsel.bytes as usize);
-        let batches = context.ordered(morsels.flat_map(flattened), weight, move |morsel| reading.read(&morsel?));
+        let batches =
+            context.ordered(morsels.flat_map(flattened), weight, move |morsel| reading.read(&morsel?));
         Box::new(batches.flat_map(flattened))
     }
 }
@@ -83,7 +88,11 @@ impl Reading {
         let mut morsels = Vec::new();
         let mut rows = self.morsel_rows;
         while start < end {
-            let aligned = if rows > ROW_ALIGNMENT { (start + rows).next_multiple_of(ROW_ALIGNMENT) } else { start + rows };
+            let aligned = if rows > ROW_ALIGNMENT {
+                (start + rows).next_multiple_of(ROW_ALIGNMENT)
+            } else {
+                start + rows
+            };
             let offsets = start..aligned.min(end);
             let bytes = self.projection.decoded_bytes(fragment, offsets.clone(), &self.control)?;
             if bytes > self.morsel_bytes && rows > 1 {
@@ -105,11 +114,15 @@ impl Reading {
         let (row_map, all) = (fragment.row_map(control)?, offsets.end - offsets.start);
         let wanted = match &self.filter {
             Some(filter) => Some(filter.matching(fragment, offsets.clone(), control)?),
-            None => (row_map.live_count(offsets.clone()) < all).then(|| row_map.live_offsets(offsets.clone())),
+            None => {
+                (row_map.live_count(offsets.clone()) < all).then(|| row_map.live_offsets(offsets.clone()))
+            }
         };
         let _timer = control.phase("decode");
         match wanted.filter(|wanted| (wanted.len() as u64) < all) {
-            Some(wanted) => in_parts(0..wanted.len(), &|part| self.projection.read(fragment, Rows::At(&wanted[part]), control)),
+            Some(wanted) => in_parts(0..wanted.len(), &|part| {
+                self.projection.read(fragment, Rows::At(&wanted[part]), control)
+            }),
             None => in_parts(offsets.start as usize..offsets.end as usize, &|part| {
                 self.projection.read(fragment, Rows::Range(part.start as u64..part.end as u64), control)
             }),
@@ -118,7 +131,10 @@ impl Reading {
 }
 
 /// Reads `rows` as one batch, or as several where their values do not fit one Arrow array.
-pub(super) fn in_parts(rows: Range<usize>, read: &dyn Fn(Range<usize>) -> Result<RecordBatch>) -> Result<Vec<RecordBatch>> {
+pub(super) fn in_parts(
+    rows: Range<usize>,
+    read: &dyn Fn(Range<usize>) -> Result<RecordBatch>,
+) -> Result<Vec<RecordBatch>> {
     if rows.is_empty() {
         return Ok(Vec::new());
     }

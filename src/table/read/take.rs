@@ -97,12 +97,22 @@ type Places = (Vec<usize>, Vec<u64>);
 
 impl Snapshot {
     /// The live rows with these ids, in that order.
-    pub(crate) fn take_ids(&self, projection: &Projection, ids: &[u64], control: &Control) -> Result<RecordBatch> {
+    pub(crate) fn take_ids(
+        &self,
+        projection: &Projection,
+        ids: &[u64],
+        control: &Control,
+    ) -> Result<RecordBatch> {
         projection.concat(self.take_id_batches(projection, ids, control)?)
     }
 
     /// Like [`take_ids`](Self::take_ids), without joining the batches. None is empty.
-    pub(crate) fn take_id_batches(&self, projection: &Projection, ids: &[u64], control: &Control) -> Result<Vec<RecordBatch>> {
+    pub(crate) fn take_id_batches(
+        &self,
+        projection: &Projection,
+        ids: &[u64],
+        control: &Control,
+    ) -> Result<Vec<RecordBatch>> {
         self.gather(projection, &self.places_of_ids(ids, control)?, control)
     }
 
@@ -111,18 +121,30 @@ impl Snapshot {
         ids.iter().map(|&id| self.fragments.find(id, control)?.ok_or_else(|| missing(id))).collect()
     }
 
-    fn gather(&self, projection: &Projection, (fragments, offsets): &Places, control: &Control) -> Result<Vec<RecordBatch>> {
+    fn gather(
+        &self,
+        projection: &Projection,
+        (fragments, offsets): &Places,
+        control: &Control,
+    ) -> Result<Vec<RecordBatch>> {
         let Some(&first) = fragments.first() else { return Ok(Vec::new()) };
         let read = |rows| {
             control.check()?;
-            in_parts(rows, &|part| self.read_places(projection, &fragments[part.clone()], &offsets[part], control))
+            in_parts(rows, &|part| {
+                self.read_places(projection, &fragments[part.clone()], &offsets[part], control)
+            })
         };
         let _timer = control.phase("take");
         let (context, rows) = (self.store.context(), offsets.len());
         let stored_bytes = self.fragments[first].bytes() / self.fragments[first].rows().max(1);
-        let nanos = projection.schema().fields().len() as u64 * NANOS_PER_VALUE + stored_bytes / STORED_BYTES_PER_NANO;
+        let nanos = projection.schema().fields().len() as u64 * NANOS_PER_VALUE
+            + stored_bytes / STORED_BYTES_PER_NANO;
         // A remote store is quickest when all of a file's reads go out together.
-        let parts = if self.store.storage().is_remote() { 1 } else { nanos.saturating_mul(rows as u64) / PARALLEL_NANOS };
+        let parts = if self.store.storage().is_remote() {
+            1
+        } else {
+            nanos.saturating_mul(rows as u64) / PARALLEL_NANOS
+        };
         let part_rows = rows.div_ceil((parts as usize).clamp(1, context.threads())).min(MOST_BATCH_ROWS);
         if part_rows == rows {
             return read(0..rows);
@@ -131,8 +153,16 @@ impl Snapshot {
         Ok(context.map(parts, read)?.concat())
     }
 
-    fn read_places(&self, projection: &Projection, fragments: &[usize], offsets: &[u64], control: &Control) -> Result<RecordBatch> {
-        let read = |fragment: usize, offsets: &[u64]| projection.read(&self.fragments[fragment], Rows::At(offsets), control);
+    fn read_places(
+        &self,
+        projection: &Projection,
+        fragments: &[usize],
+        offsets: &[u64],
+        control: &Control,
+    ) -> Result<RecordBatch> {
+        let read = |fragment: usize, offsets: &[u64]| {
+            projection.read(&self.fragments[fragment], Rows::At(offsets), control)
+        };
         if fragments.iter().all(|&fragment| fragment == fragments[0]) {
             return read(fragments[0], offsets);
         }

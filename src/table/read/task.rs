@@ -8,8 +8,8 @@ use bytes::Bytes;
 use super::Scan;
 use crate::base::{Control, Error, Result};
 use crate::filter::Filter;
-use crate::table::{Snapshot, Table};
 use crate::table::manifest::{Uuid, frame, unframe};
+use crate::table::{Snapshot, Table};
 
 const MAGIC: [u8; 8] = *b"\x89PILUMS\n";
 
@@ -49,15 +49,22 @@ impl Scan {
             return Err(Error::invalid("a task needs at least 1 row"));
         }
         self.schema()?;
-        let mut cuts: BTreeSet<u64> = snapshot.fragments.iter().map(|fragment| fragment.span().start).collect();
+        let mut cuts: BTreeSet<u64> =
+            snapshot.fragments.iter().map(|fragment| fragment.span().start).collect();
         if let Some(filter) = &self.filter {
             if self.limit.is_some() || self.offset > 0 {
-                return Err(Error::invalid("a filtered scan with a limit or offset cannot be split; apply those last"));
+                return Err(Error::invalid(
+                    "a filtered scan with a limit or offset cannot be split; apply those last",
+                ));
             }
             filter.check(&snapshot.schema)?;
             let columns = filter.columns().into_iter().filter_map(|path| path.resolve(&snapshot.schema).ok());
             let fields: Vec<_> = columns.map(|found| snapshot.field_ids[found.column]).collect();
-            let segments = snapshot.indexes.iter().filter(|entry| fields.contains(&entry.field)).flat_map(|entry| &entry.segments);
+            let segments = snapshot
+                .indexes
+                .iter()
+                .filter(|entry| fields.contains(&entry.field))
+                .flat_map(|entry| &entry.segments);
             cuts.extend(segments.flat_map(|segment| [segment.ids.start, segment.ids.end]));
         }
         let ids = self.window_ids()?;
@@ -68,7 +75,12 @@ impl Scan {
             table: snapshot.table_id().into(),
             version: snapshot.version,
             all_columns: self.columns.is_none(),
-            columns: self.columns.iter().flatten().map(|path| Names { names: path.names().to_vec() }).collect(),
+            columns: self
+                .columns
+                .iter()
+                .flatten()
+                .map(|path| Names { names: path.names().to_vec() })
+                .collect(),
             filter: self.filter.as_ref().map(Filter::to_bytes),
             ..ScanTask::default()
         };
@@ -98,7 +110,8 @@ impl ScanTask {
         let mut scan = table.scan();
         scan.snapshot.check_task(self.table, self.version)?;
         scan.ids = self.first_id..self.end_id.max(self.first_id);
-        scan.columns = (!self.all_columns).then(|| self.columns.iter().map(|path| path.names.clone().into()).collect());
+        scan.columns =
+            (!self.all_columns).then(|| self.columns.iter().map(|path| path.names.clone().into()).collect());
         scan.filter = self.filter.as_deref().map(Filter::from_bytes).transpose()?;
         Ok(scan)
     }
@@ -129,7 +142,8 @@ impl Snapshot {
         let mut ranges = Vec::new();
         while position < last {
             let rows = (last - position).div_ceil((last - position).div_ceil(most_rows));
-            let mut end = if position + rows == last { ids.end } else { self.id_at(position + rows, control)? };
+            let mut end =
+                if position + rows == last { ids.end } else { self.id_at(position + rows, control)? };
             let mut reached = position + rows;
             if end - start > WIDEST_SPAN {
                 start = self.id_at(position, control)?;
