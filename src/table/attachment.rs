@@ -36,11 +36,17 @@ impl Attachment {
         set.optimize();
         let mut bytes = Vec::with_capacity(set.serialized_size());
         set.serialize_into(&mut bytes).expect("writing to a vector cannot fail");
-        Self::write(store, FileKind::Rows, bytes)
+        Self::write(store, FileKind::Deletions, bytes)
     }
 
     /// Reads a bitmap that should have `len` members, all below `limit`.
-    pub(super) fn read_bitmap(&self, store: &Store, len: u32, limit: u32, control: &Control) -> Result<RoaringBitmap> {
+    pub(super) fn read_bitmap(
+        &self,
+        store: &Store,
+        len: u32,
+        limit: u32,
+        control: &Control,
+    ) -> Result<RoaringBitmap> {
         RoaringBitmap::deserialize_from(&self.read(store, control)?[..])
             .ok()
             .filter(|set| set.len() == u64::from(len) && set.max().is_none_or(|max| max < limit))

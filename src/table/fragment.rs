@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use once_cell::race::OnceBox;
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::attachment::Attachment;
 use super::row_map::RowMap;
@@ -55,6 +55,31 @@ pub(super) struct FragmentRecord {
     pub(super) ids: Option<Attachment>,
     #[prost(message, repeated, tag = "5")]
     pub(super) files: Vec<DataFile>,
+}
+
+impl FragmentRecord {
+    /// Describes rows whose ids, less `first_id`, are `ids`.
+    pub(super) fn new(
+        store: &Store,
+        first_id: u64,
+        ids: RoaringBitmap,
+        files: Vec<DataFile>,
+    ) -> Result<Self> {
+        let (span, rows) = (ids.max().map_or(0, |last| last + 1), ids.len() as u32);
+        let ids = (span != rows).then(|| Attachment::write_bitmap(store, ids)).transpose()?;
+        Ok(Self { first_id, span, rows, ids, files })
+    }
+
+    /// Fails unless a writer could have made this record.
+    pub(super) fn check(&self) -> Result<()> {
+        let rows_fit = (1..=MAX_ROWS.min(self.span)).contains(&self.rows) && self.first_id < 1 << 62;
+        let ids_known = self.ids.is_some() || self.rows == self.span;
+        let fields_ascend = self.files.iter().all(|file| file.fields.is_sorted_by(|a, b| a < b));
+        match rows_fit && ids_known && fields_ascend {
+            true => Ok(()),
+            false => Err(Error::corrupt(format!("the fragment at row id {} is impossible", self.first_id))),
+        }
+    }
 }
 
 /// The deleted rows of a fragment.
@@ -118,8 +143,15 @@ impl Fragment {
 
     /// The reader of `self.files()[file]`, opened on first use.
     pub(crate) fn reader(&self, file: usize) -> Result<&FileReader> {
-        let open = || FileReader::in_store(&self.stored.store, &self.files()[file].file).map(Box::new);
-        self.stored.readers[file].get_or_try_init(open)
+        self.stored.readers[file].get_or_try_init(|| {
+            let file = &self.files()[file].file;
+            let reader = FileReader::in_store(&self.stored.store, file)?;
+            if reader.rows() != self.rows() {
+                let (found, wanted) = (reader.rows(), self.rows());
+                return Err(Error::corrupt(format!("it has {found} rows, not {wanted}")).at(file.path()));
+            }
+            Ok(Box::new(reader))
+        })
     }
 
     /// The reader and column number that hold `field`. `None` means that every value is null.
@@ -132,7 +164,9 @@ impl Fragment {
         let record = self.record();
         let ids = self.stored.ids.get_or_try_init(|| {
             Ok::<_, Error>(Box::new(match &record.ids {
-                Some(ids) => Subset::new(&ids.read_bitmap(&self.stored.store, record.rows, record.span, control)?),
+                Some(ids) => {
+                    Subset::new(&ids.read_bitmap(&self.stored.store, record.rows, record.span, control)?)
+                }
                 None => Subset::full(record.rows),
             }))
         })?;
@@ -162,14 +196,37 @@ impl Fragment {
         Arc::new(Self { stored: self.stored.clone(), deletions, live: OnceBox::new() })
     }
 
+    /// A view for reading, never for a manifest, in which only the rows at `offsets` are alive.
+    pub(super) fn only(&self, offsets: &RoaringBitmap) -> Arc<Self> {
+        let deletions =
+            Deletions { count: (self.rows() - offsets.len()) as u32, offsets: Attachment::default() };
+        let live = OnceBox::with_value(Box::new(Subset::new(offsets)));
+        Arc::new(Self { stored: self.stored.clone(), deletions: Some(deletions), live })
+    }
+
     /// The same rows, with other column files.
     pub(super) fn with_files(&self, files: Vec<DataFile>) -> Arc<Self> {
-        Self::new(&self.stored.store, FragmentRecord { files, ..self.record().clone() }, self.deletions.clone())
+        Self::new(
+            &self.stored.store,
+            FragmentRecord { files, ..self.record().clone() },
+            self.deletions.clone(),
+        )
     }
 
     /// The same files, with ids that start at `first_id`.
     pub(super) fn moved_to(&self, first_id: u64) -> Arc<Self> {
-        Self::new(&self.stored.store, FragmentRecord { first_id, ..self.record().clone() }, self.deletions.clone())
+        Self::new(
+            &self.stored.store,
+            FragmentRecord { first_id, ..self.record().clone() },
+            self.deletions.clone(),
+        )
+    }
+
+    /// The ids of its live rows.
+    pub(super) fn live_ids(&self, control: &Control) -> Result<RoaringTreemap> {
+        let mut ids = RoaringTreemap::new();
+        self.row_map(control)?.for_each_live_run(0..self.rows(), |run| drop(ids.insert_range(run)));
+        Ok(ids)
     }
 
     /// The bytes in its column files.
@@ -179,8 +236,10 @@ impl Fragment {
 
     /// Every file that it needs.
     pub(super) fn file_refs(&self) -> impl Iterator<Item = &FileRef> {
-        let attachments = self.record().ids.iter().chain(self.deletions.iter().map(|deletions| &deletions.offsets));
-        let data = self.files().iter().flat_map(|data| data.blobs.iter().map(|blob| &blob.file).chain([&data.file]));
+        let attachments =
+            self.record().ids.iter().chain(self.deletions.iter().map(|deletions| &deletions.offsets));
+        let data =
+            self.files().iter().flat_map(|data| data.blobs.iter().map(|blob| &blob.file).chain([&data.file]));
         data.chain(attachments.filter_map(|attachment| attachment.file.as_ref()))
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-use crate::base::{Error, FieldId, Result};
+use crate::base::{Error, FieldId, FileId, Result};
 use crate::index::Index;
 use crate::io::FileRef;
 
 /// One index on one column.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct IndexEntry {
     /// Random, so an index that was dropped and made again is told from the first.
     pub(crate) id: u64,
@@ -30,7 +30,7 @@ pub(crate) struct IndexEntry {
 impl IndexEntry {
     /// An index that covers no rows yet.
     pub(crate) fn new(field: FieldId, children: Vec<String>, index: Index) -> Result<Self> {
-        let id = crate::base::FileId::random()?.0 as u64;
+        let id = FileId::random()?.low();
         Ok(Self { id, field, children, index, unique: false, segment_rows: None, segments: Vec::new() })
     }
 
@@ -39,7 +39,8 @@ impl IndexEntry {
     pub(crate) fn add_segment(&mut self, segment: SegmentEntry) -> bool {
         let from = self.segments.partition_point(|old| old.ids.end <= segment.ids.start);
         let to = self.segments.partition_point(|old| old.ids.start < segment.ids.end).max(from);
-        let within = |old: &SegmentEntry| segment.ids.start <= old.ids.start && old.ids.end <= segment.ids.end;
+        let within =
+            |old: &SegmentEntry| segment.ids.start <= old.ids.start && old.ids.end <= segment.ids.end;
         let fits = !segment.ids.is_empty() && self.segments[from..to].iter().all(within);
         if fits {
             self.segments.splice(from..to, [segment]);
@@ -74,6 +75,12 @@ pub(crate) struct SegmentEntry {
     /// The trained model that it was built with.
     pub(crate) model: Option<FileRef>,
     reader: Arc<OnceBox<Box<dyn Any + Send + Sync>>>,
+}
+
+impl PartialEq for SegmentEntry {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.ids, self.rows, self.file, self.model) == (&other.ids, other.rows, other.file, other.model)
+    }
 }
 
 impl SegmentEntry {

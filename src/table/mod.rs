@@ -1,30 +1,139 @@
 //! Versioned tables: manifests, commits, reads, changes and upkeep.
 
 mod attachment;
+mod blobs;
+mod change;
+mod columns;
+mod commit;
+mod convert;
 mod fragment;
+mod history;
 mod index_entry;
+mod manifest;
+mod options;
+mod reread;
+mod requests;
 mod row_map;
 mod select;
 mod snapshot;
 mod subset;
 mod unique;
+mod upkeep;
+mod writer;
 
+use std::fmt;
 use std::sync::Arc;
 
+use arrow_array::RecordBatchReader;
+use arrow_schema::SchemaRef;
+
+pub use self::change::{
+    NewColumns, SortKey, StagedColumns, StagedRows, Update, Upsert, Upserted, Value, WhenMatched, WriteMode,
+};
+pub(crate) use self::commit::Draft;
+use self::commit::Pending;
+pub use self::commit::Transaction;
 pub(crate) use self::fragment::Fragment;
+pub use self::history::{Changes, VersionInfo, VersionRef};
 pub(crate) use self::index_entry::{IndexEntry, SegmentEntry};
+pub use self::options::{Location, TableOptions};
 pub(crate) use self::row_map::RowMap;
 pub(crate) use self::select::FilterPlan;
 pub(crate) use self::snapshot::Snapshot;
+pub use self::upkeep::{Cleaned, Compacted, Verified};
+use crate::base::{Control, Result};
+use crate::io::Context;
 
-/// A handle on one version of a table.
+/// A handle on one version of a table. It is cheap to clone and can be shared between threads.
+///
+/// Reads see the handle's version. Changes apply to the latest version, whoever wrote it, and move the
+/// handle to their own. Each is atomic, durable and serialisable, across threads and processes.
 #[derive(Clone)]
 pub struct Table {
     snapshot: Arc<Snapshot>,
+    control: Control,
+    /// The transaction that this handle belongs to.
+    pending: Option<Arc<Pending>>,
 }
 
 impl Table {
+    /// Creates a table that holds `data`. Fails if there is one already.
+    pub fn create(location: impl Into<Location>, data: impl RecordBatchReader) -> Result<Self> {
+        Self::at(location).write(data)
+    }
+
+    /// Opens the latest version of a table.
+    pub fn open(location: impl Into<Location>) -> Result<Self> {
+        Self::at(location).open()
+    }
+
+    /// Starts to open, write or repair the table at `location`, with options.
+    pub fn at(location: impl Into<Location>) -> TableOptions {
+        TableOptions::new(location.into())
+    }
+
+    /// The table's columns.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.snapshot.schema
+    }
+
+    /// The version that this handle reads. A table's first is 1.
+    pub fn version(&self) -> u64 {
+        self.snapshot.version
+    }
+
+    /// How many rows there are.
+    pub fn len(&self) -> u64 {
+        self.snapshot().fragments.live_rows()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The table's path or URL.
+    pub fn location(&self) -> String {
+        self.snapshot.store.storage().location()
+    }
+
+    /// The threads, memory budget and cache that it works with.
+    pub fn context(&self) -> &Context {
+        self.snapshot.store.context()
+    }
+
+    /// The same handle, whose changes and upkeep report to `control` and can be cancelled by it.
+    pub fn with_control(self, control: Control) -> Self {
+        Self { control, ..self }
+    }
+
+    /// Moves to the latest version, to see what other writers have committed.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.refuse_in_transaction("refresh")?;
+        let latest = self.snapshot.latest()?;
+        self.snapshot = latest.ok_or_else(|| manifest::versions::no_table(&self.snapshot.store))?;
+        Ok(())
+    }
+
+    /// The version to read rows from. A transaction notes that its caller may now act on them.
     pub(crate) fn snapshot(&self) -> &Arc<Snapshot> {
+        if let Some(pending) = &self.pending {
+            pending.note_read();
+        }
         &self.snapshot
+    }
+
+    pub(crate) fn control(&self) -> &Control {
+        &self.control
+    }
+
+    fn on(snapshot: Arc<Snapshot>, control: &Control) -> Self {
+        Self { snapshot, control: control.clone(), pending: None }
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").field("location", &self.location()).field("version", &self.version()).finish()
     }
 }

@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{Schema, SchemaRef};
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::fragment::Fragment;
-use super::index_entry::IndexEntry;
-use crate::base::{Control, FieldId, Result};
-use crate::io::Store;
+use super::index_entry::{IndexEntry, SegmentEntry};
+use super::manifest::{Manifest, Root, Uuid};
+use crate::base::{Control, Error, FieldId, FileId, Result};
+use crate::io::{FileRef, Store};
 
 /// An immutable view of one version.
 #[derive(Clone)]
@@ -22,6 +24,85 @@ pub(crate) struct Snapshot {
     pub(crate) indexes: Vec<IndexEntry>,
     /// Above every row id that the table has ever used. Ids can be sparse: size nothing by this.
     pub(crate) next_row_id: u64,
+    /// How it is stored. In a draft, how the version before it is.
+    pub(super) manifest: Arc<Manifest>,
+}
+
+impl Snapshot {
+    /// Version 0 of a new table, which has no columns and is never stored.
+    pub(super) fn empty(store: Store) -> Result<Arc<Self>> {
+        let root = Root::bare(Uuid::random()?, Uuid::default(), 0, 0);
+        Ok(Arc::new(Self {
+            store,
+            version: 0,
+            schema: Arc::new(Schema::empty()),
+            field_ids: Vec::new(),
+            fragments: Fragments::default(),
+            indexes: Vec::new(),
+            next_row_id: 0,
+            manifest: Arc::new(Manifest::empty(root)),
+        }))
+    }
+
+    pub(super) fn root(&self) -> &Root {
+        &self.manifest.root
+    }
+
+    /// Tells this table from any other, even one that took its place.
+    pub(crate) fn table_id(&self) -> FileId {
+        self.root().table.into()
+    }
+
+    /// The newest version that created, overwrote or restored the table. Work that was begun on an
+    /// earlier version must not be committed.
+    pub(crate) fn replaced_at(&self) -> u64 {
+        self.root().replaced_at
+    }
+
+    /// A view for reading other fragments in the same store, with no indexes.
+    pub(super) fn holding(
+        &self,
+        schema: SchemaRef,
+        field_ids: Vec<FieldId>,
+        fragments: Vec<Arc<Fragment>>,
+    ) -> Arc<Self> {
+        let (store, version, manifest) = (self.store.clone(), self.version, self.manifest.clone());
+        let next_row_id = fragments.last().map_or(0, |last| last.span().end);
+        let fragments = fragments.into_iter().collect();
+        Arc::new(Self {
+            store,
+            version,
+            schema,
+            field_ids,
+            fragments,
+            indexes: Vec::new(),
+            next_row_id,
+            manifest,
+        })
+    }
+
+    /// A view for reading just the live rows among the ascending `ids`.
+    pub(super) fn only(&self, ids: impl IntoIterator<Item = u64>, control: &Control) -> Result<Arc<Self>> {
+        let found = self.fragments.offsets_of(ids, control)?;
+        let fragments = found.iter().map(|(at, offsets)| self.fragments[*at].only(offsets)).collect();
+        Ok(self.holding(self.schema.clone(), self.field_ids.clone(), fragments))
+    }
+
+    /// Every index segment, with its index's id.
+    pub(super) fn segments(&self) -> impl Iterator<Item = (u64, &SegmentEntry)> {
+        self.indexes.iter().flat_map(|entry| entry.segments.iter().map(|segment| (entry.id, segment)))
+    }
+
+    /// Every file that reading this version needs. Some may come more than once.
+    pub(super) fn file_refs(&self) -> impl Iterator<Item = &FileRef> {
+        let data = self.fragments.iter().flat_map(|fragment| fragment.file_refs());
+        let indexes = self.segments().flat_map(|(_, segment)| segment.model.iter().chain([&segment.file]));
+        self.root().parts.iter().chain(data).chain(indexes)
+    }
+
+    pub(super) fn conflict(&self, cause: impl std::fmt::Display) -> Error {
+        Error::conflict(cause).at(self.store.storage().location())
+    }
 }
 
 /// A version's fragments, in id order. Derefs to a slice of them.
@@ -59,6 +140,52 @@ impl Fragments {
         let from = self.list.partition_point(|fragment| fragment.span().end <= ids.start);
         let len = self.list[from..].partition_point(|fragment| fragment.span().start < ids.end);
         from..if ids.is_empty() { from } else { from + len }
+    }
+
+    /// The fragment whose span starts at `first_id`.
+    pub(super) fn starting_at(&self, first_id: u64) -> Option<&Arc<Fragment>> {
+        let at = self.list.binary_search_by_key(&first_id, |fragment| fragment.span().start).ok()?;
+        Some(&self.list[at])
+    }
+
+    /// The live rows among the ascending `ids`: the place of each fragment that has any, and their offsets.
+    pub(super) fn offsets_of(
+        &self,
+        ids: impl IntoIterator<Item = u64>,
+        control: &Control,
+    ) -> Result<Vec<(usize, RoaringBitmap)>> {
+        let (mut ids, mut found) = (ids.into_iter().peekable(), Vec::new());
+        while let Some(&id) = ids.peek() {
+            let at = self.list.partition_point(|fragment| fragment.span().end <= id);
+            let Some(fragment) = self.list.get(at) else { break };
+            let (map, end) = (fragment.row_map(control)?, fragment.span().end);
+            let offsets =
+                std::iter::from_fn(|| ids.next_if(|&id| id < end)).filter_map(|id| map.offset_of(id));
+            let offsets: RoaringBitmap = offsets.map(|offset| offset as u32).collect();
+            found.extend((!offsets.is_empty()).then_some((at, offsets)));
+        }
+        Ok(found)
+    }
+
+    /// The ids of the rows that are alive here and not in `other`.
+    pub(super) fn minus(&self, other: &Self, control: &Control) -> Result<RoaringTreemap> {
+        let mut ids = RoaringTreemap::new();
+        for fragment in &self.list {
+            let same = |twin: &Arc<Fragment>| {
+                twin.record() == fragment.record() && twin.deletions == fragment.deletions
+            };
+            if !other.starting_at(fragment.span().start).is_some_and(same) {
+                let mut live = fragment.live_ids(control)?;
+                for theirs in &other.list[other.overlapping(fragment.span())] {
+                    let map = theirs.row_map(control)?;
+                    map.for_each_live_run(map.offsets_within(fragment.span()), |run| {
+                        drop(live.remove_range(run))
+                    });
+                }
+                ids |= live;
+            }
+        }
+        Ok(ids)
     }
 
     /// How many live rows have ids in `ids`.

@@ -1,0 +1,196 @@
+//! Changes to the schema: dropping, renaming, casting and describing columns.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+
+use super::NewColumns;
+use crate::base::{ColumnPath, Error, FieldId, Result};
+use crate::table::columns::check_schema;
+use crate::table::convert::{Leeway, convert_column, places_by_name};
+use crate::table::fragment::DataFile;
+use crate::table::{Draft, Fragment, IndexEntry, Snapshot, Table, blobs, unique};
+
+impl Snapshot {
+    pub(super) fn check_name_is_free(&self, name: &str) -> Result<()> {
+        match self.schema.fields().find(name) {
+            Some(_) => Err(Error::already_exists(format!("there is a column {name:?} already"))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Draft {
+    fn set_fields(&mut self, fields: Vec<FieldRef>) -> Result<()> {
+        let schema = Schema::new_with_metadata(fields, self.schema.metadata().clone());
+        check_schema(&schema)?;
+        self.edit().schema = Arc::new(schema);
+        Ok(())
+    }
+
+    fn edit_field(&mut self, name: &str, edit: impl FnOnce(Field) -> Result<Field>) -> Result<()> {
+        let (at, mut fields) = (self.place_of(name)?, self.schema.fields().to_vec());
+        fields[at] = Arc::new(edit(Field::clone(&fields[at]))?);
+        self.set_fields(fields)
+    }
+
+    /// Gives each fragment the files that `added` returns, and takes those of which no column is left.
+    fn update_files(&mut self, mut added: impl FnMut(&Arc<Fragment>) -> Result<Vec<DataFile>>) -> Result<()> {
+        let live: HashSet<_> = self.field_ids.iter().map(|id| id.0).collect();
+        let update = |fragment: &Arc<Fragment>| {
+            let kept = fragment.files().iter().filter(|file| file.fields.iter().any(|id| live.contains(id)));
+            let files: Vec<_> = kept.cloned().chain(added(fragment)?).collect();
+            Ok(if files == fragment.files() { fragment.clone() } else { fragment.with_files(files) })
+        };
+        let fragments = self.fragments.iter().map(update).collect::<Result<_>>()?;
+        self.edit().fragments = fragments;
+        Ok(())
+    }
+
+    /// Adds `new` columns under new ids, or puts them in the place of those with their names.
+    /// `files` gives a fragment's files for those ids. Returns whether any index was emptied.
+    pub(super) fn put_columns(
+        &mut self,
+        new: &Fields,
+        replace: bool,
+        mut files: impl FnMut(&Arc<Fragment>, &[FieldId]) -> Result<Vec<DataFile>>,
+    ) -> Result<bool> {
+        check_schema(&Schema::new(new.clone()))?;
+        let (old, ids) = (self.schema.clone(), self.new_field_ids(new.len()));
+        let (mut fields, places, mut emptied) =
+            (old.fields().to_vec(), places_by_name(old.fields())?, Vec::new());
+        for (field, &id) in new.iter().zip(&ids) {
+            let Some(&at) = places.get(field.name().as_str()) else {
+                fields.push(field.clone());
+                self.edit().field_ids.push(id);
+                continue;
+            };
+            if !replace {
+                self.check_name_is_free(field.name())?;
+            }
+            fields[at] = field.clone();
+            let old_id = std::mem::replace(&mut self.edit().field_ids[at], id);
+            for entry in self.edit().indexes.extract_if(.., |entry| entry.field == old_id) {
+                emptied.extend(carried_over(entry, field, id)?);
+            }
+        }
+        self.set_fields(fields)?;
+        self.update_files(|fragment| files(fragment, &ids))?;
+        let (any_emptied, any_unique) = (!emptied.is_empty(), emptied.iter().any(|entry| entry.unique));
+        self.edit().indexes.extend(emptied);
+        if any_unique {
+            unique::check(self, 0..self.next_row_id, &self.control)?;
+        }
+        Ok(any_emptied)
+    }
+}
+
+/// The same index, empty, on the column `field`; `None` if that cannot have it. A unique key must.
+fn carried_over(old: IndexEntry, field: &FieldRef, id: FieldId) -> Result<Option<IndexEntry>> {
+    let path = ColumnPath::from([field.name()].into_iter().chain(&old.children).cloned().collect::<Vec<_>>());
+    let resolved = path.resolve(&Schema::new([field.clone()]));
+    match resolved.and_then(|column| old.index.check_type(column.field.data_type())) {
+        Ok(()) => {
+            let empty = IndexEntry::new(id, old.children, old.index)?;
+            Ok(Some(IndexEntry { unique: old.unique, segment_rows: old.segment_rows, ..empty }))
+        }
+        Err(error) if old.unique => Err(error.at(format_args!("the unique key {path}"))),
+        Err(_) => Ok(None),
+    }
+}
+
+impl Table {
+    /// Removes columns and their indexes. Their bytes stay in files that also hold other columns,
+    /// until a compaction.
+    pub fn drop_columns(&mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<()> {
+        let names: Vec<String> = names.into_iter().map(Into::into).collect();
+        self.commit("drop_columns", |_| {
+            Ok(move |draft: &mut Draft| {
+                let id = |name: &String| Ok(draft.field_ids[draft.place_of(name)?]);
+                let dropped = names.iter().map(id).collect::<Result<HashSet<_>>>()?;
+                let columns = draft.schema.fields().iter().cloned().zip(draft.field_ids.iter().copied());
+                let (fields, ids) = columns.filter(|(_, id)| !dropped.contains(id)).unzip();
+                draft.set_fields(fields)?;
+                draft.edit().field_ids = ids;
+                draft.edit().indexes.retain(|entry| !dropped.contains(&entry.field));
+                draft.update_files(|_| Ok(Vec::new()))
+            })
+        })
+    }
+
+    /// Renames a column. Its data and indexes follow it.
+    pub fn rename_column(&mut self, old: &str, new: &str) -> Result<()> {
+        let (old, new) = (old.to_owned(), new.to_owned());
+        self.commit("rename_column", |_| {
+            Ok(move |draft: &mut Draft| {
+                if old != new {
+                    draft.check_name_is_free(&new)?;
+                }
+                draft.edit_field(&old, |field| Ok(field.with_name(&new)))
+            })
+        })
+    }
+
+    /// Converts a column to another type, rewriting that column alone.
+    ///
+    /// Fails if a value does not fit, though floats may be rounded to narrower ones. Indexes that the
+    /// new type can have are then rebuilt, as a second version; others are dropped.
+    pub fn cast_column(&mut self, name: &str, data_type: DataType) -> Result<()> {
+        let emptied_indexes = self.compute_columns("cast_column", |base| {
+            let mut field = base.schema.field(base.place_of(name)?).clone();
+            if *field.data_type() != data_type {
+                // An extension type describes values of the old type.
+                field.metadata_mut().remove(EXTENSION_TYPE_NAME_KEY);
+                field.metadata_mut().remove(EXTENSION_TYPE_METADATA_KEY);
+            }
+            let schema = Arc::new(Schema::new(vec![field.with_data_type(data_type)]));
+            let cast = move |batch: &RecordBatch| {
+                let values = convert_column(batch.column(0), schema.field(0), Leeway::AnyKind)?;
+                Ok(RecordBatch::try_new(schema.clone(), vec![values])?)
+            };
+            Ok(NewColumns::computed(cast).reads([name]).batch_size(usize::MAX).replace(true))
+        })?;
+        self.reindex_if(emptied_indexes);
+        Ok(())
+    }
+
+    /// Sets keys in the metadata of `column`, or of the table. A value of `None` removes its key.
+    pub fn set_metadata<K: Into<String>, V: Into<String>>(
+        &mut self,
+        column: Option<&str>,
+        values: impl IntoIterator<Item = (K, Option<V>)>,
+    ) -> Result<()> {
+        let values: Vec<(String, Option<String>)> =
+            values.into_iter().map(|(key, value)| (key.into(), value.map(Into::into))).collect();
+        let column = column.map(str::to_owned);
+        self.commit("set_metadata", |_| {
+            Ok(move |draft: &mut Draft| {
+                let update = |metadata: &mut arrow_schema::Metadata| {
+                    for (key, value) in &values {
+                        match value {
+                            Some(value) => metadata.insert(key.clone(), value.clone()),
+                            None => metadata.remove(key),
+                        };
+                    }
+                };
+                let Some(column) = &column else {
+                    update(&mut Arc::make_mut(&mut draft.edit().schema).metadata);
+                    return Ok(());
+                };
+                draft.edit_field(column, |mut field| {
+                    let was_blob = blobs::is_blob(&field);
+                    update(field.metadata_mut());
+                    match blobs::is_blob(&field) == was_blob {
+                        true => Ok(field),
+                        false => {
+                            Err(Error::invalid("metadata cannot change whether a column is stored as blobs"))
+                        }
+                    }
+                })
+            })
+        })
+    }
+}

@@ -1,0 +1,247 @@
+//! Creating, appending and overwriting, from one process or from rows that many have staged.
+
+use std::collections::HashSet;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use arrow_array::RecordBatchReader;
+use arrow_schema::{Schema, SchemaRef};
+
+use super::staged::{Staged, StagedRows, renumbered};
+use crate::base::{ColumnPath, Error, FileId, Result};
+use crate::index::Index;
+use crate::table::columns::{Columns, check_schema};
+use crate::table::convert::conform;
+use crate::table::manifest::versions;
+use crate::table::writer::FragmentWriter;
+use crate::table::{Draft, Fragment, IndexEntry, Table, blobs, requests};
+
+/// What a write does if there is a table already. If there is none, every mode creates it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum WriteMode {
+    /// Fail.
+    #[default]
+    Create,
+    /// Add the rows.
+    Append,
+    /// Replace the rows, columns and indexes, as a new version.
+    Overwrite,
+}
+
+impl FromStr for WriteMode {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "create" => Ok(Self::Create),
+            "append" => Ok(Self::Append),
+            "overwrite" => Ok(Self::Overwrite),
+            _ => Err(Error::invalid(format!("unknown mode {name:?}; use create, append or overwrite"))),
+        }
+    }
+}
+
+/// The choices that shape a table when a write starts it anew.
+#[derive(Clone, Default)]
+pub(in crate::table) struct NewTable {
+    pub mode: WriteMode,
+    pub blobs: Vec<String>,
+    pub unique: Vec<ColumnPath>,
+}
+
+/// Written rows that wait for their ids.
+struct NewRows {
+    columns: Columns,
+    /// Whether the columns' ids are the table's, rather than numbered from 0.
+    has_table_ids: bool,
+    fragments: Vec<Arc<Fragment>>,
+}
+
+impl NewTable {
+    fn operation(&self) -> &'static str {
+        if self.mode == WriteMode::Overwrite { "overwrite" } else { "append" }
+    }
+
+    /// Whether the rows join the table that `draft` holds.
+    fn appends(&self, draft: &Draft) -> Result<bool> {
+        if self.mode == WriteMode::Create {
+            draft.check_absent()?;
+        }
+        Ok(self.mode == WriteMode::Append && draft.version > 0)
+    }
+
+    fn stage(&self, base: &Draft, data: impl RecordBatchReader) -> Result<NewRows> {
+        let (has_table_ids, schema) = (self.appends(base)?, data.schema());
+        let columns = if has_table_ids {
+            let columns = Columns::named(base, &schema)?;
+            columns.others(base).check_optional()?;
+            self.check_in_force(base)?;
+            columns
+        } else {
+            let schema = self.with_blobs(&schema)?;
+            check_schema(&schema)?;
+            for key in &self.unique {
+                Index::BTree
+                    .check_type(key.resolve(&schema)?.field.data_type())
+                    .map_err(|error| error.at(key))?;
+            }
+            Columns::numbered(schema)
+        };
+        let mut writer = FragmentWriter::new(&base.store, &columns, &base.control);
+        for batch in data {
+            writer.write(&conform(&batch?, &columns.schema)?)?;
+            base.control.progress("writing rows", writer.rows(), 0);
+        }
+        Ok(NewRows { columns, has_table_ids, fragments: writer.finish()? })
+    }
+
+    fn with_blobs(&self, schema: &SchemaRef) -> Result<SchemaRef> {
+        if self.blobs.is_empty() {
+            return Ok(schema.clone());
+        }
+        let mut fields = schema.fields().to_vec();
+        for name in &self.blobs {
+            let at = ColumnPath::from(name).resolve(schema)?.column;
+            fields[at] = Arc::new(blobs::marked(&fields[at])?);
+        }
+        Ok(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
+    }
+
+    /// An append cannot declare blobs or keys, but may repeat what the table has.
+    fn check_in_force(&self, table: &Draft) -> Result<()> {
+        if self.with_blobs(&table.schema)? != table.schema {
+            return Err(Error::invalid("an append cannot turn a column into a blob column"));
+        }
+        for key in &self.unique {
+            let field = table.field_ids[key.resolve(&table.schema)?.column];
+            let is_key = |entry: &IndexEntry| {
+                entry.unique && entry.field == field && entry.children == key.names()[1..]
+            };
+            if !table.indexes.iter().any(is_key) {
+                return Err(Error::invalid(format!(
+                    "{key} is not a unique key, and an append cannot make it one"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The step: puts `batches` of rows in the draft, and returns how many rows that is.
+    fn place(&self, draft: &mut Draft, batches: &[NewRows]) -> Result<u64> {
+        if self.appends(draft)? {
+            self.check_in_force(draft)?;
+        } else {
+            let first = batches
+                .first()
+                .ok_or_else(|| Error::invalid("a new table needs staged rows for its schema"))?;
+            check_schema(&first.columns.schema)?;
+            draft.start_over(first.columns.schema.clone());
+            for key in self.unique.iter().collect::<HashSet<_>>() {
+                let field = draft.field_ids[key.resolve(&draft.schema)?.column];
+                let entry = IndexEntry::new(field, key.names()[1..].to_vec(), Index::BTree)?;
+                draft.edit().indexes.push(IndexEntry { unique: true, ..entry });
+            }
+        }
+        let mut fragments = Vec::new();
+        for NewRows { columns, has_table_ids, fragments: written } in batches {
+            if *has_table_ids {
+                let others = columns.others(draft);
+                let all_remain = columns.ids.len() + others.ids.len() == draft.field_ids.len();
+                if !all_remain || others.check_optional().is_err() {
+                    return Err(
+                        draft.conflict("the table's columns changed while the rows were being written")
+                    );
+                }
+                fragments.extend_from_slice(written);
+            } else if columns.schema.fields() == draft.schema.fields() && draft.field_ids.is_sorted() {
+                fragments.extend(written.iter().map(|one| one.with_files(renumbered(one, &draft.field_ids))));
+            } else {
+                return Err(draft.conflict("rows that were written at the same time have different columns"));
+            }
+        }
+        draft.append(&fragments)
+    }
+}
+
+impl Draft {
+    pub(in crate::table) fn check_absent(&self) -> Result<()> {
+        match self.version {
+            0 => Ok(()),
+            _ => Err(Error::already_exists("a table is there already").at(self.store.storage().location())),
+        }
+    }
+}
+
+impl Table {
+    /// Adds rows, and returns how many.
+    ///
+    /// Columns go by name, and nullable ones may be left out. A column may have another type than the
+    /// table's if no value changes by conversion; floats in lists may be rounded.
+    pub fn append(&mut self, data: impl RecordBatchReader) -> Result<u64> {
+        self.write(NewTable { mode: WriteMode::Append, ..NewTable::default() }, data)
+    }
+
+    /// Replaces all rows, columns and indexes by `data`, and returns how many rows it has.
+    pub fn overwrite(&mut self, data: impl RecordBatchReader) -> Result<u64> {
+        self.write(NewTable { mode: WriteMode::Overwrite, ..NewTable::default() }, data)
+    }
+
+    pub(in crate::table) fn write(&mut self, options: NewTable, data: impl RecordBatchReader) -> Result<u64> {
+        self.commit(options.operation(), |base| {
+            let rows = [options.stage(base, data)?];
+            Ok(move |draft: &mut Draft| options.place(draft, &rows))
+        })
+    }
+
+    pub(in crate::table) fn stage_rows(
+        &self,
+        options: &NewTable,
+        data: impl RecordBatchReader,
+    ) -> Result<StagedRows> {
+        self.stage(|base| {
+            let NewRows { columns, has_table_ids, fragments } = options.stage(base, data)?;
+            let mut staged = Staged::new(base, &columns, &fragments);
+            staged.has_table_ids = has_table_ids;
+            Ok(StagedRows(staged))
+        })
+    }
+
+    pub(in crate::table) fn commit_rows(
+        &mut self,
+        options: NewTable,
+        staged: Vec<StagedRows>,
+    ) -> Result<u64> {
+        let tokens: Vec<_> = staged.iter().filter_map(|rows| rows.0.token()).collect();
+        let distinct: HashSet<FileId> = tokens.iter().map(|&token| token.into()).collect();
+        if distinct.len() < tokens.len() {
+            return Err(Error::invalid("the same staged rows are given twice"));
+        }
+        let mut searched = staged.iter().map(|rows| rows.0.version).min().unwrap_or(u64::MAX);
+        self.commit(options.operation(), |base| {
+            let open = |StagedRows(staged): &StagedRows| {
+                let (columns, fragments) = staged.open(base)?;
+                if fragments.iter().any(|fragment| fragment.record().ids.is_some()) {
+                    return Err(Error::corrupt("staged rows have row ids"));
+                }
+                Ok(NewRows { columns, has_table_ids: staged.has_table_ids, fragments })
+            };
+            let batches = staged.iter().map(open).collect::<Result<Vec<_>>>()?;
+            Ok(move |draft: &mut Draft| {
+                let unsearched: Vec<_> = (searched.saturating_add(1)..=draft.version).collect();
+                requests::each(&draft.store, &unsearched, |&version| {
+                    let committed = versions::read_root(&draft.store, version)?.staged;
+                    match committed.into_iter().any(|token| distinct.contains(&token.into())) {
+                        true => Err(Error::already_exists(format!(
+                            "version {version} has committed these rows already"
+                        ))),
+                        false => Ok(()),
+                    }
+                })?;
+                searched = draft.version;
+                staged.iter().try_for_each(|rows| rows.0.adopt(draft))?;
+                draft.root.staged.clone_from(&tokens);
+                options.place(draft, &batches)
+            })
+        })
+    }
+}

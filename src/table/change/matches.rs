@@ -1,0 +1,137 @@
+//! What a change read from the table, kept from one attempt to the next.
+//!
+//! A row's values never change, so after a lost race only the rows that the winners added need testing.
+
+use std::hash::BuildHasher;
+
+use arrow_array::ArrayRef;
+use roaring::RoaringTreemap;
+
+use super::input::Input;
+use crate::base::{ColumnPath, Error, Result};
+use crate::filter::{Filter, KeyTuples};
+use crate::table::Draft;
+use crate::table::convert::{Leeway, convert_column};
+
+/// The rows that pass a filter.
+pub(super) struct FilterMatches {
+    /// `None` passes every row.
+    filter: Option<Filter>,
+    ids: RoaringTreemap,
+}
+
+impl FilterMatches {
+    pub fn new(filter: Option<Filter>) -> Self {
+        Self { filter, ids: RoaringTreemap::new() }
+    }
+
+    /// The ids of the passing rows of `draft`, and perhaps of some that have been deleted since.
+    pub fn update(&mut self, draft: &Draft) -> Result<&RoaringTreemap> {
+        let unseen = draft.settled_ids..draft.next_row_id;
+        self.ids.remove_range(unseen.start..);
+        match &self.filter {
+            Some(filter) => self.ids.extend(draft.select(filter, unseen, &draft.control)?.iter()),
+            None => {
+                for fragment in &draft.fragments[draft.fragments.overlapping(unseen)] {
+                    self.ids |= fragment.live_ids(&draft.control)?;
+                }
+            }
+        }
+        Ok(&self.ids)
+    }
+}
+
+/// The rows that have the same key as a row of some input.
+#[derive(Default)]
+pub(super) struct KeyMatches {
+    /// The number of an input row, and the id of a live row with its key. Ascending.
+    pub pairs: Vec<(u64, u64)>,
+}
+
+impl KeyMatches {
+    pub fn update(&mut self, draft: &Draft, input: &Input, on: &[ColumnPath]) -> Result<()> {
+        let (unseen, control) = (draft.settled_ids..draft.next_row_id, &draft.control);
+        let mut pairs = Vec::with_capacity(self.pairs.len());
+        for &(row, id) in self.pairs.iter().filter(|(_, id)| *id < unseen.start) {
+            pairs.extend(draft.fragments.find(id, control)?.map(|_| (row, id)));
+        }
+        let fields =
+            on.iter().map(|path| Ok(path.resolve(&draft.schema)?.field)).collect::<Result<Vec<_>>>()?;
+        let mut first = 0;
+        // Without an index each look-up is a scan, so they are made as few as the budget allows.
+        for keys in joined(input.values(on, control)?, draft.store.context().memory() / 16) {
+            let keys = keys?;
+            let convert =
+                |(keys, field): (_, &arrow_schema::FieldRef)| convert_column(keys, field, Leeway::Exact);
+            let keys = keys.iter().zip(&fields).map(convert).collect::<Result<Vec<_>>>()?;
+            let found = draft.find_keys(on, &keys, unseen.clone(), control)?;
+            pairs.extend(found.into_iter().map(|(row, id)| (first + row as u64, id)));
+            first += keys[0].len() as u64;
+        }
+        pairs.sort_unstable();
+        self.pairs = pairs;
+        Ok(())
+    }
+}
+
+/// Joins batches of columns into ones of about `limit` bytes.
+fn joined(
+    mut batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
+    limit: usize,
+) -> impl Iterator<Item = Result<Vec<ArrayRef>>> {
+    let mut next = move || {
+        let (mut gathered, mut bytes) = (Vec::new(), 0);
+        while bytes < limit.clamp(1, 1 << 30)
+            && let Some(columns) = batches.next().transpose()?
+        {
+            bytes += columns.iter().map(|column| crate::table::writer::array_bytes(column)).sum::<usize>();
+            gathered.push(columns);
+        }
+        let join = |at: usize| {
+            let parts: Vec<_> = gathered.iter().map(|columns: &Vec<ArrayRef>| &*columns[at]).collect();
+            Ok(arrow_select::concat::concat(&parts)?)
+        };
+        gathered.first().map(|first| (0..first.len()).map(join).collect()).transpose()
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
+/// Fails if a key of `input` is null or comes twice.
+pub(super) fn check_keys(draft: &Draft, input: &Input, on: &[ColumnPath]) -> Result<()> {
+    const BYTES_PER_KEY: u64 = 64;
+    if on.is_empty() {
+        return Err(Error::invalid("name at least one key column"));
+    }
+    // Many keys are checked in several passes, each over the share that has certain hashes.
+    let passes =
+        (input.rows() * BYTES_PER_KEY).div_ceil(draft.store.context().memory() as u64 / 2 + 1).max(1);
+    let (hasher, mut scratch) = (foldhash::quality::RandomState::default(), Vec::new());
+    let names = || on.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    for pass in 0..passes {
+        let (mut seen, mut first) = (hashbrown::HashTable::<(u64, u64)>::new(), 0);
+        for columns in input.values(on, &draft.control)? {
+            let keys = KeyTuples::of(&columns?).map_err(|error| error.at(names()))?;
+            for (at, row) in (0..keys.len()).zip(first..) {
+                let null = || Error::invalid(format!("row {row} of the input has a null key ({})", names()));
+                let key = keys.get(at, &mut scratch).ok_or_else(null)?;
+                let hash = hasher.hash_one(key);
+                if (hash >> 24) % passes != pass {
+                    continue;
+                }
+                for &(_, earlier) in seen.iter_hash(hash).filter(|(seen, _)| *seen == hash) {
+                    let values = super::input::values_at(&input.take(&[earlier], &draft.control)?, on)?;
+                    if KeyTuples::of(&values)?.get(0, &mut Vec::new()) == Some(key) {
+                        let message = format!(
+                            "rows {earlier} and {row} of the input have a duplicate key ({})",
+                            names()
+                        );
+                        return Err(Error::invalid(message));
+                    }
+                }
+                seen.insert_unique(hash, (hash, row), |(hash, _)| *hash);
+            }
+            first += keys.len() as u64;
+        }
+    }
+    Ok(())
+}

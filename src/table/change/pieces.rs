@@ -1,0 +1,310 @@
+//! The values of new columns while they are being computed.
+//!
+//! A *piece* is a file of the new columns for a run of row ids. Being keyed by id, pieces outlast lost
+//! races, compactions and crashes, and can come from other machines. A piece that matches a fragment
+//! becomes its new file; the others are cut again to fit.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+
+use super::staged::{Staged, StagedColumns};
+use crate::base::{ColumnPath, Error, ROW_ID, Result};
+use crate::io::Store;
+use crate::table::columns::{Columns, check_schema};
+use crate::table::convert::conform;
+use crate::table::index_entry::gaps;
+use crate::table::writer::ColumnWriter;
+use crate::table::{Draft, Fragment, Snapshot};
+
+/// The folder of the notes that let a computation resume.
+pub(in crate::table) const JOBS_DIR: &str = "jobs";
+
+/// Turns a batch of rows, and their ids, into the new columns.
+pub(super) type Compute<'a> = dyn FnMut(&RecordBatch, &[u64]) -> Result<RecordBatch> + 'a;
+
+/// Where and how often finished pieces are noted.
+#[derive(Clone)]
+pub(super) struct Checkpoints {
+    /// What the names of this job's notes start with.
+    prefix: String,
+    pub every: Duration,
+}
+
+impl Checkpoints {
+    pub fn new(job: &str, every: Duration) -> Self {
+        Self { prefix: job.bytes().map(|byte| format!("{byte:02x}")).chain(["-".into()]).collect(), every }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        const MAX_JOB_BYTES: usize = 100;
+        match self.prefix.len() / 2 {
+            ..=MAX_JOB_BYTES => Ok(()),
+            _ => Err(Error::invalid(format!("a job's name takes at most {MAX_JOB_BYTES} bytes"))),
+        }
+    }
+
+    fn notes(&self, store: &Store) -> Result<Vec<String>> {
+        let names = store.storage().list(JOBS_DIR, usize::MAX)?.into_iter().map(|entry| entry.name);
+        Ok(names
+            .filter(|name| name.starts_with(&self.prefix))
+            .map(|name| format!("{JOBS_DIR}/{name}"))
+            .collect())
+    }
+
+    /// Forgets the job. Its unused files are left to a cleanup.
+    pub fn clear(&self, store: &Store) -> Result<()> {
+        self.notes(store)?.iter().try_for_each(|note| store.storage().delete(note))
+    }
+}
+
+pub(super) struct Pieces {
+    /// The columns that the values are computed from.
+    reads: Vec<ColumnPath>,
+    /// The ids that those columns had.
+    sources: Vec<u32>,
+    batch_rows: usize,
+    /// Whether the new columns may have the names of old ones.
+    replace: bool,
+    /// Unless it was declared, known from the first result on.
+    columns: Option<Columns>,
+    /// Disjoint, in id order. Each holds every row of its span that is still alive.
+    list: Vec<Arc<Fragment>>,
+    /// Pieces that were cut again to fit a fragment.
+    fitted: Vec<Arc<Fragment>>,
+    /// The descriptions of the pieces that were written before this commit began.
+    adopted: Vec<Staged>,
+    checkpoints: Option<Checkpoints>,
+}
+
+impl Pieces {
+    pub fn new(
+        base: &Draft,
+        reads: Vec<ColumnPath>,
+        batch_rows: usize,
+        replace: bool,
+        checkpoints: Option<Checkpoints>,
+    ) -> Result<Self> {
+        let sources = source_ids(base, &reads)?;
+        let (columns, list, fitted, adopted) = Default::default();
+        Ok(Self { reads, sources, batch_rows, replace, columns, list, fitted, adopted, checkpoints })
+    }
+
+    /// Fixes the new columns. A taken name fails here, rather than after the whole table is computed.
+    pub fn declare(&mut self, table: &Snapshot, schema: SchemaRef) -> Result<()> {
+        check_schema(&schema)?;
+        if !self.replace {
+            schema.fields().iter().try_for_each(|field| table.check_name_is_free(field.name()))?;
+        }
+        self.columns = Some(Columns::numbered(schema));
+        Ok(())
+    }
+
+    /// Takes up the noted pieces that are still good. The rows of the others are computed again.
+    pub fn resume(&mut self, base: &Draft) -> Result<()> {
+        let Some(checkpoints) = &self.checkpoints else { return Ok(()) };
+        let (storage, doomed) = (base.store.storage(), base.base.doomed_files(&base.control)?);
+        for note in checkpoints.notes(&base.store)? {
+            let Ok(staged) = StagedColumns::from_bytes(&storage.read(&note)?) else { continue };
+            let (_, pieces) = staged.0.open(base)?;
+            let mut files = pieces.iter().flat_map(|piece| piece.file_refs());
+            if files.all(|file| !doomed.contains(&file.id()) && storage.exists(&file.path()).unwrap_or(false))
+            {
+                let _ = self.adopt(base, staged);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes up pieces that were computed elsewhere.
+    pub fn adopt(&mut self, base: &Draft, StagedColumns(staged): StagedColumns) -> Result<()> {
+        staged.check_origin(&base.base)?;
+        let (columns, pieces) = staged.open(base)?;
+        if pieces.is_empty() {
+            return Ok(());
+        }
+        if staged.sources != self.sources {
+            return Err(base.conflict("the staged values were computed from other columns"));
+        }
+        let known = self.columns.get_or_insert_with(|| columns.clone());
+        if known.schema.fields() != columns.schema.fields() || known.ids != columns.ids {
+            return Err(Error::invalid(
+                "the staged values differ in their columns or types; declare the schema",
+            ));
+        }
+        pieces.into_iter().for_each(|piece| self.insert(piece));
+        self.adopted.push(staged);
+        Ok(())
+    }
+
+    /// Adds a piece unless it overlaps another, as the work of a task that ran twice does.
+    fn insert(&mut self, piece: Arc<Fragment>) {
+        let at = self.list.partition_point(|other| other.span().end <= piece.span().start);
+        if self.list.get(at).is_none_or(|next| piece.span().end <= next.span().start) {
+            self.list.insert(at, piece);
+        }
+    }
+
+    /// Prepares an attempt on `draft`: forgets what was computed for ids from `valid_ids` on, or from
+    /// columns that have been replaced since.
+    pub fn start_attempt(&mut self, draft: &mut Draft, valid_ids: u64) -> Result<()> {
+        let sources = source_ids(draft, &self.reads)?;
+        let valid_ids =
+            if std::mem::replace(&mut self.sources, sources) == self.sources { valid_ids } else { 0 };
+        self.list.retain(|piece| piece.span().end <= valid_ids);
+        self.fitted.retain(|piece| piece.span().end <= valid_ids);
+        self.adopted.iter().try_for_each(|staged| staged.adopt(draft))
+    }
+
+    /// Computes the live rows among `ids` that no piece holds.
+    pub fn compute(&mut self, draft: &Draft, ids: Range<u64>, compute: &mut Compute<'_>) -> Result<()> {
+        let control = &draft.control;
+        let missing = gaps(self.list.iter().map(|piece| piece.span()), ids);
+        let total =
+            missing.iter().map(|gap| draft.fragments.count(gap.clone(), control)).sum::<Result<u64>>()?;
+        let mut done = 0;
+        let mut counted = |batch: &RecordBatch, ids: &[u64]| {
+            let values = compute(batch, ids)?;
+            done += ids.len() as u64;
+            control.progress("computing columns", done, total);
+            Ok(values)
+        };
+        for gap in missing {
+            for fragment in &draft.fragments[draft.fragments.overlapping(gap.clone())] {
+                let ids = gap.start.max(fragment.span().start)..gap.end.min(fragment.span().end);
+                let mut open = None;
+                let computed = self.compute_part(draft, fragment, ids.clone(), &mut open, &mut counted);
+                match (computed, open) {
+                    (Ok(()), Some(writer)) => {
+                        self.finish(draft, writer, Some(fragment.row_map(control)?.offsets_within(ids).end))?;
+                    }
+                    (Err(error), Some(writer)) if self.checkpoints.is_some() => {
+                        // What was computed before the failure is worth keeping, if it can be.
+                        let _ = self.finish(draft, writer, None);
+                        return Err(error);
+                    }
+                    (computed, _) => computed?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Computes the rows of one fragment that lie in `ids`, leaving the last piece `open`.
+    fn compute_part(
+        &mut self,
+        draft: &Draft,
+        fragment: &Arc<Fragment>,
+        ids: Range<u64>,
+        open: &mut Option<ColumnWriter>,
+        compute: &mut Compute<'_>,
+    ) -> Result<()> {
+        let control = &draft.control;
+        let (mut offset, mut began) =
+            (fragment.row_map(control)?.offsets_within(ids.clone()).start, Instant::now());
+        for read in draft.reread(&self.reads, ids, control)? {
+            let (batch, ids) = read?;
+            for (start, ids) in (0..).step_by(self.batch_rows).zip(ids.chunks(self.batch_rows)) {
+                control.check()?;
+                let values = self.checked(draft, compute(&batch.slice(start, ids.len()), ids)?, ids.len())?;
+                let mut writer = match open.take() {
+                    Some(writer) => writer,
+                    None => ColumnWriter::new(&draft.store, self.columns(), fragment, offset, control)?,
+                };
+                writer.write(&values, ids)?;
+                if self.checkpoints.as_ref().is_some_and(|checkpoints| began.elapsed() >= checkpoints.every) {
+                    (offset, began) = (writer.end(), Instant::now());
+                    self.finish(draft, writer, None)?;
+                } else {
+                    *open = Some(writer);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A result of the computation, in the new columns' schema.
+    fn checked(&mut self, table: &Snapshot, values: RecordBatch, rows: usize) -> Result<RecordBatch> {
+        if values.num_rows() != rows {
+            return Err(Error::invalid(format!(
+                "the function returned {} rows for {rows}",
+                values.num_rows()
+            )));
+        }
+        if self.columns.is_none() {
+            self.declare(table, values.schema())?;
+        }
+        conform(&values, &self.columns().schema)
+    }
+
+    fn columns(&self) -> &Columns {
+        self.columns.as_ref().expect("a result has been checked")
+    }
+
+    /// Ends a piece at the offset `end`, or after its last row.
+    fn finish(&mut self, draft: &Draft, writer: ColumnWriter, end: Option<u64>) -> Result<()> {
+        let end = end.unwrap_or(writer.end());
+        let piece = writer.finish(&draft.store, end)?;
+        if let Some(checkpoints) = &self.checkpoints {
+            draft.store.sync_files()?;
+            draft.store.keep_created(piece.file_refs());
+            let note = format!("{JOBS_DIR}/{}{}", checkpoints.prefix, piece.files()[0].file.id());
+            draft
+                .store
+                .storage()
+                .replace(&note, &self.describe(draft, std::slice::from_ref(&piece)).to_bytes())?;
+        }
+        self.insert(piece);
+        Ok(())
+    }
+
+    /// The new columns. If no row has been computed, `compute` is asked about none.
+    pub fn schema(&mut self, draft: &Draft, compute: &mut Compute<'_>) -> Result<SchemaRef> {
+        if self.columns.is_none() {
+            self.checked(draft, compute(&draft.reread_ids(&self.reads, &[], &draft.control)?, &[])?, 0)?;
+        }
+        Ok(self.columns().schema.clone())
+    }
+
+    /// All the pieces, for another machine. The schema must be known.
+    pub fn staged(&self, base: &Draft) -> StagedColumns {
+        self.describe(base, &self.list)
+    }
+
+    fn describe(&self, draft: &Draft, pieces: &[Arc<Fragment>]) -> StagedColumns {
+        let mut staged = Staged::new(draft, self.columns(), pieces);
+        staged.sources.clone_from(&self.sources);
+        StagedColumns(staged)
+    }
+
+    /// A piece with exactly the rows of `fragment`, all of which must have been computed.
+    pub fn fitted_to(&mut self, draft: &Draft, fragment: &Arc<Fragment>) -> Result<Arc<Fragment>> {
+        // Within a span, later fragments only ever have fewer of the ids. So as many are the same ones.
+        let fits =
+            |piece: &&Arc<Fragment>| piece.span() == fragment.span() && piece.rows() == fragment.rows();
+        let at = self.list.partition_point(|piece| piece.span().end <= fragment.span().start);
+        if let Some(piece) = self.list.get(at).into_iter().chain(&self.fitted).find(fits) {
+            return Ok(piece.clone());
+        }
+        let (columns, control) = (self.columns(), &draft.control);
+        let overlapping = self.list[at..].iter().take_while(|piece| piece.span().start < fragment.span().end);
+        let pieces =
+            draft.holding(columns.schema.clone(), columns.ids.clone(), overlapping.cloned().collect());
+        let mut writer = ColumnWriter::new(&draft.store, columns, fragment, 0, control)?;
+        for read in pieces.reread(&columns.paths(), fragment.span(), control)? {
+            let (batch, ids) = read?;
+            writer.write(&batch, &ids)?;
+        }
+        let piece = writer.finish(&draft.store, fragment.rows())?;
+        self.fitted.push(piece.clone());
+        Ok(piece)
+    }
+}
+
+fn source_ids(table: &Snapshot, reads: &[ColumnPath]) -> Result<Vec<u32>> {
+    let stored = reads.iter().filter(|path| path.names() != [ROW_ID]);
+    stored.map(|path| Ok(table.field_ids[path.resolve(&table.schema)?.column].0)).collect()
+}

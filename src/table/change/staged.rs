@@ -1,0 +1,127 @@
+//! Files that are written and not yet committed, and their description as it travels between machines.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::base::{Error, FieldId, Result};
+use crate::table::columns::Columns;
+use crate::table::fragment::{DataFile, FragmentRecord};
+use crate::table::manifest::{SchemaRecord, Uuid, frame, unframe};
+use crate::table::{Draft, Fragment, Snapshot};
+
+const ROWS_MAGIC: [u8; 8] = *b"\x89PILUMR\n";
+const COLUMNS_MAGIC: [u8; 8] = *b"\x89PILUMC\n";
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Staged {
+    #[prost(message, required, tag = "1")]
+    table: Uuid,
+    /// The version that the files were written for; 0 if there was no table.
+    #[prost(uint64, tag = "2")]
+    pub(super) version: u64,
+    #[prost(message, required, tag = "3")]
+    columns: SchemaRecord,
+    /// Whether the columns' ids are the table's, rather than numbered from 0.
+    #[prost(bool, tag = "4")]
+    pub(super) has_table_ids: bool,
+    #[prost(message, repeated, tag = "5")]
+    fragments: Vec<FragmentRecord>,
+    /// The ids of the columns that new ones were computed from.
+    #[prost(uint32, repeated, tag = "6")]
+    pub(super) sources: Vec<u32>,
+}
+
+impl Staged {
+    pub(super) fn new(table: &Snapshot, columns: &Columns, fragments: &[Arc<Fragment>]) -> Self {
+        Self {
+            table: table.root().table,
+            version: table.version,
+            columns: SchemaRecord::new(&columns.schema, &columns.ids),
+            has_table_ids: false,
+            fragments: fragments.iter().map(|fragment| fragment.record().clone()).collect(),
+            sources: Vec::new(),
+        }
+    }
+
+    /// Its columns and fragments, as files in the store of `table`.
+    pub(super) fn open(&self, table: &Snapshot) -> Result<(Columns, Vec<Arc<Fragment>>)> {
+        let (schema, ids) = self.columns.parse()?;
+        let numbers: Vec<_> = ids.iter().map(|id| id.0).collect();
+        let open = |record: &FragmentRecord| {
+            record.check()?;
+            if record.files.len() > 1 || record.files.iter().any(|file| file.fields != numbers) {
+                return Err(Error::corrupt("a staged file does not have the staged columns"));
+            }
+            Ok(Fragment::new(&table.store, record.clone(), None))
+        };
+        Ok((Columns { schema, ids }, self.fragments.iter().map(open).collect::<Result<_>>()?))
+    }
+
+    /// Fails if `table` is not what the files were written for.
+    pub(super) fn check_origin(&self, table: &Snapshot) -> Result<()> {
+        if self.version > 0 && self.table != table.root().table {
+            return Err(table.conflict("the files were staged for another table"));
+        }
+        if self.version > 0 && table.replaced_at() > self.version {
+            return Err(table.conflict("the table was overwritten or restored after the files were staged"));
+        }
+        Ok(())
+    }
+
+    /// Has the commit of `draft` make sure that the files are still there.
+    pub(super) fn adopt(&self, draft: &mut Draft) -> Result<()> {
+        draft.adopted_from = Some(draft.adopted_from.map_or(self.version, |from| from.min(self.version)));
+        self.check_origin(&draft.base)
+    }
+
+    /// Tells these rows from all others. `None` if there are none.
+    pub(super) fn token(&self) -> Option<Uuid> {
+        Some(self.fragments.first()?.files.first()?.file.id().into())
+    }
+}
+
+/// The one file of a staged fragment, with its columns under `ids`.
+pub(super) fn renumbered(fragment: &Fragment, ids: &[FieldId]) -> Vec<DataFile> {
+    let fields: Vec<_> = ids.iter().map(|id| id.0).collect();
+    fragment.files().iter().map(|file| DataFile { fields: fields.clone(), ..file.clone() }).collect()
+}
+
+/// Rows that [`TableOptions::stage`](crate::TableOptions::stage) has written, ready to be committed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct StagedRows(pub(super) Staged);
+
+impl StagedRows {
+    /// How many rows there are.
+    pub fn rows(&self) -> u64 {
+        self.0.fragments.iter().map(|fragment| u64::from(fragment.rows)).sum()
+    }
+
+    /// A small description to send to the process that commits.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        frame(ROWS_MAGIC, &self.0)
+    }
+
+    /// Reads [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        unframe(ROWS_MAGIC, Bytes::copy_from_slice(bytes)).map(Self).map_err(|error| error.at("staged rows"))
+    }
+}
+
+/// Values that [`Table::stage_columns`](crate::Table::stage_columns) has computed for some rows.
+#[derive(Debug, Clone, PartialEq)]
+pub struct StagedColumns(pub(super) Staged);
+
+impl StagedColumns {
+    /// A small description to send to the process that commits.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        frame(COLUMNS_MAGIC, &self.0)
+    }
+
+    /// Reads [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        unframe(COLUMNS_MAGIC, Bytes::copy_from_slice(bytes))
+            .map(Self)
+            .map_err(|error| error.at("staged columns"))
+    }
+}

@@ -1,0 +1,213 @@
+//! Inserting rows, or updating those that have their keys.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchReader, UInt32Array};
+use arrow_select::take::take_record_batch;
+use roaring::RoaringTreemap;
+
+use super::input::Input;
+use super::matches::{FilterMatches, KeyMatches, check_keys};
+use crate::base::{ColumnPath, Error, Result};
+use crate::filter::Filter;
+use crate::table::columns::Columns;
+use crate::table::convert::conform;
+use crate::table::writer::{FragmentWriter, take_or_null};
+use crate::table::{Draft, Fragment, Table};
+
+/// What an upsert does with an input row whose key is in the table.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum WhenMatched {
+    /// Give its values to each row with that key.
+    #[default]
+    Update,
+    /// Leave the table's rows as they are.
+    Ignore,
+}
+
+impl FromStr for WhenMatched {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "update" => Ok(Self::Update),
+            "ignore" => Ok(Self::Ignore),
+            _ => {
+                Err(Error::invalid(format!("unknown action {name:?} for matched rows; use update or ignore")))
+            }
+        }
+    }
+}
+
+/// How many rows an upsert changed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Upserted {
+    /// Input rows whose keys were new.
+    pub inserted: u64,
+    /// Rows of the table that took an input row's values.
+    pub updated: u64,
+    /// Rows removed by [`Upsert::delete_missing`].
+    pub deleted: u64,
+}
+
+/// Inserts or updates rows by key. Made by [`Table::upsert`].
+#[must_use]
+pub struct Upsert<'a, R> {
+    table: &'a mut Table,
+    data: R,
+    on: Vec<ColumnPath>,
+    when_matched: WhenMatched,
+    delete_missing: Option<Filter>,
+}
+
+impl Table {
+    /// Starts to insert the rows of `data`, or to update those that have the same values in the columns `on`.
+    ///
+    /// Columns that `data` leaves out keep their values in updated rows, and are null in new ones.
+    /// A key in `data` must not be null, or come twice.
+    pub fn upsert<R: RecordBatchReader>(
+        &mut self,
+        data: R,
+        on: impl IntoIterator<Item = impl Into<ColumnPath>>,
+    ) -> Upsert<'_, R> {
+        let on = on.into_iter().map(Into::into).collect();
+        Upsert { table: self, data, on, when_matched: WhenMatched::Update, delete_missing: None }
+    }
+}
+
+impl<R: RecordBatchReader> Upsert<'_, R> {
+    /// Chooses what happens to rows whose keys are in the input.
+    pub fn when_matched(self, when_matched: WhenMatched) -> Self {
+        Self { when_matched, ..self }
+    }
+
+    /// Also deletes the rows that pass `filter` and whose keys are not in the input.
+    pub fn delete_missing(self, filter: impl Into<Filter>) -> Self {
+        Self { delete_missing: Some(filter.into()), ..self }
+    }
+
+    /// Makes the change.
+    pub fn run(self) -> Result<Upserted> {
+        let Self { table, data, on, when_matched, delete_missing } = self;
+        table.commit("upsert", |base| {
+            let schema = Columns::named(base, &data.schema())?.schema;
+            for key in &on {
+                key.resolve(&base.schema)?;
+                key.resolve(&schema)
+                    .map_err(|_| Error::invalid(format!("the input lacks the key column {key}")))?;
+            }
+            let input = Input::read(base, data, &schema)?;
+            check_keys(base, &input, &on)?;
+            let missing = delete_missing.map(|filter| FilterMatches::new(Some(filter)));
+            let mut step =
+                Step { input, on, when_matched, matches: KeyMatches::default(), missing, written: None };
+            Ok(move |draft: &mut Draft| step.apply(draft))
+        })
+    }
+}
+
+struct Step {
+    input: Input,
+    on: Vec<ColumnPath>,
+    when_matched: WhenMatched,
+    matches: KeyMatches,
+    missing: Option<FilterMatches>,
+    written: Option<Written>,
+}
+
+/// The new rows of an earlier attempt, and all that they depend on besides the input.
+struct Written {
+    columns: Columns,
+    pairs: Vec<(u64, u64)>,
+    fragments: Vec<Arc<Fragment>>,
+}
+
+impl Step {
+    fn apply(&mut self, draft: &mut Draft) -> Result<Upserted> {
+        self.matches.update(draft, &self.input, &self.on)?;
+        let pairs = &self.matches.pairs;
+        let (given, all) = (Columns::named(draft, &self.input.schema)?, Columns::all(draft));
+        let matched_rows = pairs.chunk_by(|a, b| a.0 == b.0).count();
+        let inserted = self.input.rows() - matched_rows as u64;
+        if inserted > 0 {
+            given.others(draft).check_optional()?;
+        }
+
+        // Whole rows that each replace at most one are written as they come, whatever they match.
+        let updates = self.when_matched == WhenMatched::Update;
+        let as_given = updates && given.ids == all.ids && matched_rows == pairs.len();
+        let shaping = if as_given { &[] } else { &pairs[..] };
+        let is_settled = shaping.iter().all(|&(_, id)| id < draft.settled_ids);
+        let written = match self.written.take() {
+            Some(written) if is_settled && written.pairs == shaping && written.columns == all => written,
+            _ => Written {
+                fragments: self.write(draft, &given, shaping)?,
+                columns: all,
+                pairs: shaping.to_vec(),
+            },
+        };
+
+        let mut ids: Vec<_> = pairs.iter().map(|&(_, id)| id).collect();
+        ids.sort_unstable();
+        let matched: RoaringTreemap = ids.into_iter().collect();
+        let mut doomed = match &mut self.missing {
+            Some(missing) => missing.update(draft)? - &matched,
+            None => RoaringTreemap::new(),
+        };
+        let updated = if updates { matched.len() } else { 0 };
+        if updates {
+            doomed |= matched;
+        }
+        let deleted = draft.delete(doomed)? - updated;
+        draft.append(&self.written.insert(written).fragments)?;
+        Ok(Upserted { inserted, updated, deleted })
+    }
+
+    /// Writes a row for each input row with no pair and, when updating, for each pair.
+    fn write(&self, draft: &Draft, given: &Columns, mut pairs: &[(u64, u64)]) -> Result<Vec<Arc<Fragment>>> {
+        let updates = self.when_matched == WhenMatched::Update;
+        let kept = given.others(draft);
+        let keeps_values = updates && !pairs.is_empty() && !kept.ids.is_empty();
+        let columns = if keeps_values { Columns::all(draft) } else { given.clone() };
+        let mut writer = FragmentWriter::new(&draft.store, &columns, &draft.control);
+        let places: Vec<_> = (0..given.ids.len()).collect();
+        let mut first = 0;
+        for batch in self.input.batches(&places, &draft.control)? {
+            let batch = conform(&batch?, &given.schema)?;
+            if pairs.is_empty() && !keeps_values {
+                writer.write(&batch)?;
+                continue;
+            }
+            // Each new row: its row in the batch, and the id of the row that it replaces.
+            let mut sources = Vec::with_capacity(batch.num_rows());
+            for row in 0..batch.num_rows() as u32 {
+                let count = pairs.iter().take_while(|pair| pair.0 == first + u64::from(row)).count();
+                match pairs.split_off(..count).unwrap_or_default() {
+                    [] => sources.push((row, None)),
+                    matched if updates => sources.extend(matched.iter().map(|&(_, id)| (row, Some(id)))),
+                    _ => {}
+                }
+            }
+            first += batch.num_rows() as u64;
+            let new_values = |sources: &[(u32, _)]| -> Result<RecordBatch> {
+                Ok(take_record_batch(
+                    &batch,
+                    &UInt32Array::from_iter_values(sources.iter().map(|source| source.0)),
+                )?)
+            };
+            if !keeps_values {
+                writer.write(&new_values(&sources)?)?;
+                continue;
+            }
+            let paths = kept.paths();
+            crate::table::reread::in_bounded_chunks(&sources, |sources| {
+                let ids: Vec<_> = sources.iter().map(|source| source.1).collect();
+                let old = take_or_null(&ids, |ids| draft.reread_ids(&paths, ids, &draft.control))?;
+                columns.gather(&[new_values(sources)?, old])
+            })
+            .try_for_each(|rows| writer.write(&rows?))?;
+        }
+        writer.finish()
+    }
+}

@@ -1,0 +1,96 @@
+//! The columns that one file of a table holds, and the rules for a table's schema.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{FieldRef, Schema, SchemaRef};
+
+use super::Snapshot;
+use super::convert::places_by_name;
+use crate::base::{ColumnPath, Error, FieldId, ROW_ID, Result};
+
+/// Some of a table's columns, by ascending field id, as files store them.
+#[derive(Clone, PartialEq)]
+pub(super) struct Columns {
+    pub(super) schema: SchemaRef,
+    pub(super) ids: Vec<FieldId>,
+}
+
+impl Columns {
+    /// Columns that belong to no table yet, numbered from 0.
+    pub(super) fn numbered(schema: SchemaRef) -> Self {
+        Self { ids: (0..schema.fields().len() as u32).map(FieldId).collect(), schema }
+    }
+
+    /// The columns at `places` in the schema of `table`.
+    pub(super) fn of(table: &Snapshot, places: impl IntoIterator<Item = usize>) -> Self {
+        let mut places: Vec<_> = places.into_iter().collect();
+        places.sort_by_key(|&at| table.field_ids[at]);
+        let fields: Vec<_> = places.iter().map(|&at| table.schema.fields()[at].clone()).collect();
+        Self {
+            schema: Arc::new(Schema::new(fields)),
+            ids: places.iter().map(|&at| table.field_ids[at]).collect(),
+        }
+    }
+
+    pub(super) fn all(table: &Snapshot) -> Self {
+        Self::of(table, 0..table.field_ids.len())
+    }
+
+    /// The columns of `table` that `input` names.
+    pub(super) fn named(table: &Snapshot, input: &Schema) -> Result<Self> {
+        places_by_name(input.fields())?;
+        let known = places_by_name(table.schema.fields())?;
+        let place = |field: &FieldRef| match known.get(field.name().as_str()) {
+            Some(&at) => Ok(at),
+            None => table.place_of(field.name()),
+        };
+        Ok(Self::of(table, input.fields().iter().map(place).collect::<Result<Vec<_>>>()?))
+    }
+
+    /// The columns of `table` that are not among these.
+    pub(super) fn others(&self, table: &Snapshot) -> Self {
+        let places = 0..table.field_ids.len();
+        Self::of(table, places.filter(|&at| self.ids.binary_search(&table.field_ids[at]).is_err()))
+    }
+
+    /// Fails unless new rows may leave all of these columns out.
+    pub(super) fn check_optional(&self) -> Result<()> {
+        match self.schema.fields().iter().find(|field| !field.is_nullable()) {
+            Some(field) => {
+                Err(Error::invalid(format!("column {:?} is missing, and is not nullable", field.name())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// These columns, picked by name from `parts`, which have the same number of rows.
+    pub(super) fn gather(&self, parts: &[RecordBatch]) -> Result<RecordBatch> {
+        let named = parts.iter().flat_map(|part| part.schema_ref().fields().iter().zip(part.columns()));
+        let arrays: foldhash::HashMap<_, _> = named.map(|(field, array)| (field.name(), array)).collect();
+        let columns = self.schema.fields().iter().map(|field| arrays[field.name()].clone());
+        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect())?)
+    }
+
+    pub(super) fn paths(&self) -> Vec<ColumnPath> {
+        self.schema.fields().iter().map(|field| field.name().into()).collect()
+    }
+}
+
+impl Snapshot {
+    /// The place in the schema of the column `name`.
+    pub(super) fn place_of(&self, name: &str) -> Result<usize> {
+        Ok(ColumnPath::from(name).resolve(&self.schema)?.column)
+    }
+}
+
+/// Fails unless a table can have this schema.
+pub(super) fn check_schema(schema: &Schema) -> Result<()> {
+    if schema.fields().is_empty() {
+        return Err(Error::invalid("a table needs at least one column"));
+    }
+    if places_by_name(schema.fields())?.contains_key(ROW_ID) {
+        return Err(Error::invalid(format!("the column name {ROW_ID:?} is reserved for row ids")));
+    }
+    crate::layout::nesting::check_schema(schema)
+}

@@ -1,0 +1,149 @@
+//! The next version while it is being made, and the edits that every change is built from.
+
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+
+use crate::base::{Control, FieldId, Result};
+use crate::io::Store;
+use crate::table::attachment::Attachment;
+use crate::table::fragment::Deletions;
+use crate::table::manifest::{Layer, Root};
+use crate::table::{Fragment, SegmentEntry, Snapshot, unique};
+
+/// A version that is not published yet. Derefs to its current state, whose store notes each file
+/// that is created, so that those the commit does not use are deleted.
+#[derive(Clone)]
+pub(crate) struct Draft {
+    snapshot: Arc<Snapshot>,
+    pub(crate) control: Control,
+    /// Row ids from here on are provisional: they shift if another writer commits first.
+    pub(crate) committed_ids: u64,
+    /// The last attempt saw every row with an id below this, under the same columns. So what a
+    /// change learnt about those rows still holds, though some may have been deleted since.
+    pub(crate) settled_ids: u64,
+    /// The version that it follows.
+    pub(in crate::table) base: Arc<Snapshot>,
+    /// The next root's counters and marks.
+    pub(in crate::table) root: Root,
+    /// Entries that the snapshot does not hold: tags and retention.
+    pub(in crate::table) edits: Layer,
+    /// If it uses files that were written before the commit began: the version that they date from.
+    pub(in crate::table) adopted_from: Option<u64>,
+}
+
+impl Deref for Draft {
+    type Target = Arc<Snapshot>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.snapshot
+    }
+}
+
+impl Draft {
+    pub(in crate::table) fn new(base: Arc<Snapshot>, store: &Store, control: &Control) -> Self {
+        let mut root = base.root().clone();
+        (root.version, root.staged, root.message) = (base.version + 1, Vec::new(), None);
+        Self {
+            snapshot: Arc::new(Snapshot { store: store.clone(), ..Snapshot::clone(&base) }),
+            control: control.clone(),
+            committed_ids: base.next_row_id,
+            settled_ids: 0,
+            base,
+            root,
+            edits: Layer::new(),
+            adopted_from: None,
+        }
+    }
+
+    /// The state, to change it.
+    pub(crate) fn edit(&mut self) -> &mut Snapshot {
+        Arc::make_mut(&mut self.snapshot)
+    }
+
+    /// Adds segments to the indexes with these ids, skipping those that no longer fit.
+    pub(crate) fn add_segments(&mut self, segments: &[(u64, SegmentEntry)]) {
+        for (index, segment) in segments {
+            if let Some(entry) = self.edit().indexes.iter_mut().find(|entry| entry.id == *index) {
+                entry.add_segment(segment.clone());
+            }
+        }
+    }
+
+    /// Takes `count` unused field ids.
+    pub(in crate::table) fn new_field_ids(&mut self, count: usize) -> Vec<FieldId> {
+        let first = self.root.next_field_id;
+        self.root.next_field_id += count as u32;
+        (first..self.root.next_field_id).map(FieldId).collect()
+    }
+
+    /// Removes every row, column and index, and takes on `schema`.
+    pub(in crate::table) fn start_over(&mut self, schema: SchemaRef) {
+        let field_ids = self.new_field_ids(schema.fields().len());
+        let empty = self.holding(schema, field_ids, Vec::new());
+        self.replace_all(&empty);
+    }
+
+    /// Takes on the columns, rows and indexes of `other`. The counters only grow.
+    pub(in crate::table) fn replace_all(&mut self, other: &Snapshot) {
+        self.root.replaced_at = self.root.version;
+        let next = self.edit();
+        (next.schema, next.field_ids) = (other.schema.clone(), other.field_ids.clone());
+        (next.fragments, next.indexes) = (other.fragments.clone(), other.indexes.clone());
+        next.next_row_id = next.next_row_id.max(other.next_row_id);
+    }
+
+    /// Puts `fragments` in the place of those at `places`.
+    pub(in crate::table) fn splice(
+        &mut self,
+        places: Range<usize>,
+        fragments: impl IntoIterator<Item = Arc<Fragment>>,
+    ) {
+        let (before, after) = (&self.fragments[..places.start], &self.fragments[places.end..]);
+        let spliced = before.iter().cloned().chain(fragments).chain(after.iter().cloned()).collect();
+        self.edit().fragments = spliced;
+    }
+
+    /// Adds rows under the next ids, unless they would repeat a unique key. Returns how many.
+    pub(in crate::table) fn append(&mut self, fragments: &[Arc<Fragment>]) -> Result<u64> {
+        let ids = self.append_unchecked(fragments);
+        if !ids.is_empty() {
+            unique::check(self, ids.clone(), &self.control)?;
+        }
+        Ok(ids.end - ids.start)
+    }
+
+    /// Adds rows under the next ids, and returns those.
+    pub(in crate::table) fn append_unchecked(&mut self, fragments: &[Arc<Fragment>]) -> Range<u64> {
+        let (first, count) = (self.next_row_id, self.fragments.len());
+        let mut next = first;
+        let placed = fragments.iter().map(|fragment| {
+            let placed = fragment.moved_to(next);
+            next = placed.span().end;
+            placed
+        });
+        self.splice(count..count, placed);
+        self.edit().next_row_id = next;
+        first..next
+    }
+
+    /// Deletes those of the ascending `ids` that are alive, and returns how many there were.
+    pub(in crate::table) fn delete(&mut self, ids: impl IntoIterator<Item = u64>) -> Result<u64> {
+        let found = self.fragments.offsets_of(ids, &self.control)?;
+        let count = found.iter().map(|(_, offsets)| offsets.len()).sum();
+        let mut fragments: Vec<_> = self.fragments.iter().cloned().map(Some).collect();
+        for (at, offsets) in found {
+            let fragment = &self.fragments[at];
+            fragments[at] = None;
+            if offsets.len() < fragment.live_rows() {
+                let deleted = fragment.deleted(&self.control)? | offsets;
+                let count = deleted.len() as u32;
+                let offsets = Attachment::write_bitmap(&self.store, deleted)?;
+                fragments[at] = Some(fragment.with_deletions(Some(Deletions { count, offsets })));
+            }
+        }
+        self.edit().fragments = fragments.into_iter().flatten().collect();
+        Ok(count)
+    }
+}

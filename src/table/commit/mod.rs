@@ -1,0 +1,217 @@
+//! Serialisable commits.
+//!
+//! A change has two halves. The first runs once and consumes the caller's input into staged files.
+//! The second, its *step*, edits a [`Draft`] of the next version. After a lost race the step runs
+//! again on the winner's version, reusing what it can, so the outcome is always that of a serial order.
+
+mod draft;
+mod publish;
+mod transaction;
+mod turn;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub(crate) use self::draft::Draft;
+pub(super) use self::publish::{Published, publish};
+pub(super) use self::transaction::Pending;
+pub use self::transaction::Transaction;
+use self::turn::Turn;
+use super::manifest::versions;
+use super::upkeep::Tidying;
+use super::{Snapshot, Table, requests};
+use crate::base::{Control, Error, Result};
+use crate::io::Store;
+
+/// Writers take turns after a few lost races, so only a broken store gets near this.
+const MAX_ATTEMPTS: u32 = 200;
+
+impl Table {
+    /// Makes one change: `prepare` runs once on the latest version, and returns the step.
+    ///
+    /// In a transaction the step's result has been shown to the caller, so a replay that gives
+    /// another is a conflict.
+    pub(crate) fn commit<T, Step>(
+        &mut self,
+        operation: &str,
+        prepare: impl FnOnce(&Draft) -> Result<Step>,
+    ) -> Result<T>
+    where
+        T: Clone + PartialEq + Send + 'static,
+        Step: FnMut(&mut Draft) -> Result<T> + Send + 'static,
+    {
+        if let Some(pending) = &self.pending {
+            let (output, snapshot) = pending.apply(&self.control, prepare)?;
+            self.snapshot = snapshot;
+            return Ok(output);
+        }
+        let mut commit = Commit::begin(self)?;
+        let mut step = prepare(&commit.draft)?;
+        let mut output = step(&mut commit.draft)?;
+        self.snapshot =
+            commit.finish(operation, None, &mut |draft| step(draft).map(|replayed| output = replayed))?;
+        Ok(output)
+    }
+
+    /// Runs `write` on the latest version, and keeps the files that it creates for a later commit.
+    pub(super) fn stage<T>(&self, write: impl FnOnce(&Draft) -> Result<T>) -> Result<T> {
+        self.refuse_in_transaction("stage files")?;
+        let commit = Commit::begin(self)?;
+        let staged = write(&commit.draft)?;
+        commit.store.sync_files()?;
+        commit.store.keep_all_created();
+        Ok(staged)
+    }
+}
+
+/// One commit under way. When it is dropped, the files that it staged and did not publish are deleted.
+struct Commit {
+    /// The latest version when it began.
+    origin: Arc<Snapshot>,
+    /// Notes the files that are staged.
+    store: Store,
+    draft: Draft,
+    /// A forked child must leave its parent's files alone.
+    process: u32,
+}
+
+impl Commit {
+    fn begin(table: &Table) -> Result<Self> {
+        table.control.check()?;
+        let origin = table.snapshot.latest_of_table()?;
+        let store = origin.store.recording();
+        let draft = Draft::new(origin.clone(), &store, &table.control);
+        Ok(Self { origin, store, draft, process: std::process::id() })
+    }
+
+    /// Publishes the draft. `replay` makes the same change to a fresh draft after a lost race.
+    fn finish(
+        mut self,
+        operation: &str,
+        message: Option<String>,
+        replay: &mut dyn FnMut(&mut Draft) -> Result<()>,
+    ) -> Result<Arc<Snapshot>> {
+        let control = self.draft.control.clone();
+        let tidying = Tidying::plan(&self.draft);
+        let _timer = control.phase("commit");
+        let mut turn = Turn::new(&self.origin.store);
+        let mut outcome = self.attempt(operation, &message, &tidying, &mut turn);
+        for _ in 1..MAX_ATTEMPTS {
+            let settled = match outcome {
+                Ok(Some(snapshot)) => return Ok(snapshot),
+                Ok(None) => true,
+                // A cleanup can take files away from under an attempt, but only by superseding its base.
+                Err(Error::NotFound(_)) if !is_newest(&self.draft.base)? => false,
+                Err(error) => return Err(error),
+            };
+            turn.lost(&control)?;
+            self.rebase(settled, &control)?;
+            outcome =
+                replay(&mut self.draft).and_then(|()| self.attempt(operation, &message, &tidying, &mut turn));
+        }
+        outcome?.ok_or_else(|| self.origin.conflict(format!("lost {MAX_ATTEMPTS} races with other writers")))
+    }
+
+    /// Tries to publish the draft. `None` if another writer was first.
+    fn attempt(
+        &self,
+        operation: &str,
+        message: &Option<String>,
+        tidying: &Tidying,
+        turn: &mut Turn,
+    ) -> Result<Option<Arc<Snapshot>>> {
+        let mut draft = tidying.applied_to(&self.draft);
+        draft.root.operation = if draft.base.version == 0 { "create" } else { operation }.to_owned();
+        draft.root.message.clone_from(message);
+        self.check_files_remain(&draft)?;
+        let Some(next) = draft.seal()? else { return Ok(Some(draft.base)) };
+        if !self.store.created().is_empty() {
+            self.store.sync_files()?;
+        }
+        turn.wait(&draft.control)?;
+        draft.control.check()?;
+        if !is_newest(&draft.base)? {
+            return Ok(None);
+        }
+        match publish(&next) {
+            Ok(Published::Ours) => {
+                self.store.keep_created(next.file_refs().chain(next.cleanup_file()));
+                Ok(Some(Arc::new(next)))
+            }
+            Ok(Published::Theirs) => Ok(None),
+            Err(error @ Error::CommitUnknown(_)) => {
+                self.store.keep_all_created();
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Starts a fresh draft on the latest version. `settled` says that the last attempt ran to its end.
+    fn rebase(&mut self, settled: bool, control: &Control) -> Result<()> {
+        let (previous, origin) = (self.draft.base.clone(), self.origin.version);
+        let latest = previous.latest_of_table()?;
+        let replaced_at = latest.root().replaced_at;
+        if origin > 0 && replaced_at > origin {
+            return Err(
+                latest.conflict(format!("version {replaced_at} overwrote or restored the table meanwhile"))
+            );
+        }
+        let same_columns = latest.field_ids == previous.field_ids && latest.schema == previous.schema;
+        self.draft = Draft::new(latest, &self.store, control);
+        if settled && same_columns {
+            self.draft.settled_ids = previous.next_row_id;
+        }
+        Ok(())
+    }
+
+    /// Refuses a draft whose new files a cleanup has taken for leftovers.
+    ///
+    /// A cleanup names the files that it will delete, along with any that earlier ones have yet to
+    /// delete. So a file is safe if the newest cleanup does not name it and it exists.
+    fn check_files_remain(&self, draft: &Draft) -> Result<()> {
+        let since = draft.adopted_from.map_or(self.origin.version, |from| from.min(self.origin.version));
+        let cleaned = draft.base.root().cleaned_at() > since;
+        if !cleaned && draft.adopted_from.is_none() {
+            return Ok(());
+        }
+        let doomed = if cleaned { draft.base.doomed_files(&draft.control)? } else { HashSet::new() };
+        let old: HashSet<_> = draft.base.file_refs().collect();
+        let new: Vec<_> = draft.file_refs().filter(|file| !old.contains(file)).collect();
+        requests::each(&self.store, &new, |file| {
+            if doomed.contains(&file.id()) || !self.store.storage().exists(&file.path())? {
+                let name = file.name();
+                return Err(
+                    draft.conflict(format!("the staged file {name} is gone: a cleanup ran meanwhile"))
+                );
+            }
+            Ok(())
+        })?;
+        Ok(())
+    }
+}
+
+impl Drop for Commit {
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            // Nothing refers to these, so a cleanup gets any that stay.
+            let _ =
+                requests::each(&self.store, &self.store.created(), |path| self.store.storage().delete(path));
+        }
+    }
+}
+
+/// Whether `base` still stands, and is not known to be superseded. Reading its root back is what
+/// tells a table from another that was made in its place and has reached the same version.
+fn is_newest(base: &Snapshot) -> Result<bool> {
+    let storage = base.store.storage();
+    if base.version == 0 {
+        return Ok(!storage.exists(&versions::path(1))?);
+    }
+    match versions::read_root(&base.store, base.version) {
+        Ok(root) if root.commit != base.root().commit || root.expired => Ok(false),
+        Ok(_) => Ok(!storage.exists(&versions::path(base.version + 1))?),
+        Err(Error::NotFound(_)) => Ok(false),
+        Err(error) => Err(error),
+    }
+}

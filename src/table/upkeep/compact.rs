@@ -1,0 +1,149 @@
+//! Compaction on request: which fragments are worth rewriting, and the commit that swaps them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::merge::{Merge, fit_together};
+use crate::base::Result;
+use crate::table::writer::FRAGMENT_BYTES;
+use crate::table::{Draft, Fragment, Table};
+
+/// A fragment is rewritten on its own once one in this many of its rows is deleted.
+const DELETED_SHARE: u64 = 10;
+/// A fragment of this size is not rewritten just to take in neighbours under a quarter of its size.
+const LARGE_BYTES: u64 = 16 << 20;
+
+/// What a compaction did.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Compacted {
+    /// How many fragments were rewritten.
+    pub fragments_removed: u64,
+    /// How many took their place.
+    pub fragments_added: u64,
+    /// How many rows were copied.
+    pub rows_rewritten: u64,
+}
+
+impl Table {
+    /// Merges small fragments, and rewrites those with many deleted rows or with dropped columns.
+    /// Row ids and order stay the same, so indexes stay valid. Other writers can carry on meanwhile.
+    pub fn compact(&mut self) -> Result<Compacted> {
+        self.compact_with(false)
+    }
+
+    /// Compacts so that no file of the new version holds any byte of a deleted row or dropped column.
+    /// A [`cleanup`](Self::cleanup) of the older versions then erases those bytes.
+    pub fn purge(&mut self) -> Result<Compacted> {
+        self.compact_with(true)
+    }
+
+    fn compact_with(&mut self, purge: bool) -> Result<Compacted> {
+        let mut done: Option<Vec<Merge>> = None;
+        let (compacted, emptied_indexes) = self.commit(if purge { "purge" } else { "compact" }, |_| {
+            Ok(move |draft: &mut Draft| {
+                let (mut merges, mut all_apply) = (Vec::new(), done.is_some());
+                for merge in done.take().into_iter().flatten() {
+                    if merge.apply(draft)? {
+                        merges.push(merge);
+                    } else {
+                        all_apply = false;
+                    }
+                }
+                if !all_apply {
+                    merges.extend(rewrite(draft, purge)?);
+                }
+                let compacted = summary(done.insert(merges));
+                Ok((compacted, purge && drop_stale_segments(draft)?))
+            })
+        })?;
+        self.reindex_if(emptied_indexes);
+        Ok(compacted)
+    }
+}
+
+fn summary(merges: &[Merge]) -> Compacted {
+    let sum = |count: fn(&Merge) -> u64| merges.iter().map(count).sum();
+    Compacted {
+        fragments_removed: sum(|merge| merge.inputs.len() as u64),
+        fragments_added: sum(|merge| merge.outputs.len() as u64),
+        rows_rewritten: sum(|merge| merge.inputs.live_rows()),
+    }
+}
+
+/// Rewrites, in `draft`, all that is worth it.
+fn rewrite(draft: &mut Draft, purge: bool) -> Result<Vec<Merge>> {
+    let old = draft.clone();
+    let fields: HashSet<_> = old.field_ids.iter().map(|id| id.0).collect();
+    let is_wasteful = |fragment: &Fragment| {
+        let deleted = fragment.rows() - fragment.live_rows();
+        let has_dropped =
+            fragment.files().iter().flat_map(|file| &file.fields).any(|id| !fields.contains(id));
+        has_dropped || deleted > 0 && (purge || deleted * DELETED_SHARE >= fragment.rows())
+    };
+    let mut groups = Vec::new();
+    let mut rest = &old.fragments[..];
+    while let Some(neighbours) = rest.split_off(..fitting(rest)).filter(|neighbours| !neighbours.is_empty()) {
+        choose(neighbours, &is_wasteful, &mut groups);
+    }
+    let (total, mut done) = (groups.iter().copied().flatten().map(|fragment| fragment.live_rows()).sum(), 0);
+    let merge = |group| {
+        let merge = Merge::write(&old, group, |rows| {
+            done += rows;
+            old.control.progress("compacting", done, total);
+        })?;
+        merge.apply(draft)?;
+        Ok(merge)
+    };
+    groups.into_iter().map(merge).collect()
+}
+
+/// About how many bytes its live rows take.
+fn live_bytes(fragment: &Fragment) -> u64 {
+    (u128::from(fragment.bytes()) * u128::from(fragment.live_rows()) / u128::from(fragment.rows())) as u64
+}
+
+/// How many of the first `fragments` make up one full fragment; at least one, if there are any.
+fn fitting(fragments: &[Arc<Fragment>]) -> usize {
+    let (mut rows, mut bytes) = (0, 0_u64);
+    let fit = fragments.iter().enumerate().take_while(|&(at, fragment)| {
+        (rows, bytes) = (rows + fragment.live_rows(), bytes.saturating_add(live_bytes(fragment)));
+        at == 0 || bytes <= FRAGMENT_BYTES && fit_together(&fragments[..=at], rows)
+    });
+    fit.count()
+}
+
+/// Adds to `groups` the runs of `neighbours` that are worth rewriting as one.
+fn choose<'a>(
+    neighbours: &'a [Arc<Fragment>],
+    is_wasteful: &impl Fn(&Fragment) -> bool,
+    groups: &mut Vec<&'a [Arc<Fragment>]>,
+) {
+    let total: u64 = neighbours.iter().map(|fragment| live_bytes(fragment)).sum();
+    let dwarfs_the_rest = |fragment: &Arc<Fragment>| {
+        let bytes = live_bytes(fragment);
+        (neighbours.len() == 1 || bytes >= LARGE_BYTES && total - bytes < bytes / 4) && !is_wasteful(fragment)
+    };
+    match neighbours.iter().position(dwarfs_the_rest) {
+        Some(at) => {
+            choose(&neighbours[..at], is_wasteful, groups);
+            choose(&neighbours[at + 1..], is_wasteful, groups);
+        }
+        None if neighbours.is_empty() => {}
+        None => groups.push(neighbours),
+    }
+}
+
+/// Drops the index segments that hold deleted rows. Returns whether there were any.
+fn drop_stale_segments(draft: &mut Draft) -> Result<bool> {
+    let mut stale = HashSet::new();
+    for (_, segment) in draft.segments() {
+        if draft.fragments.count(segment.ids.clone(), &draft.control)? < segment.rows {
+            stale.insert(segment.file);
+        }
+    }
+    for entry in &mut draft.edit().indexes {
+        entry.segments.retain(|segment| !stale.contains(&segment.file));
+    }
+    Ok(!stale.is_empty())
+}
