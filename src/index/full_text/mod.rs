@@ -1,25 +1,30 @@
 //! The full-text index: which rows hold each word, how often and where, for ranking by BM25.
+//!
+//! A segment is a series of self-contained parts. A query is looked up in each, which gives a
+//! [`Part`]; rows that no segment covers are read into the same form, so one [`Ranker`] serves both.
+//! The bytes are described in `spec/full-text.md`.
 
+mod analyzer;
+mod build;
+mod dictionary;
+mod documents;
+mod inversion;
 mod options;
+mod part;
+mod positions;
+mod postings;
+mod query;
+mod ranker;
+mod segment;
+mod stored;
+mod texts;
+mod unicode;
+mod vocabulary;
 
-use arrow_schema::DataType;
-
+pub(crate) use self::build::build;
 pub use self::options::{FullText, Language, TextMode};
-use super::Column;
-use crate::base::{Control, Result};
-use crate::io::{FileRef, Store};
-
-/// Refuses types other than strings and lists of strings.
-pub(crate) fn check_type(_data_type: &DataType) -> Result<()> {
-    todo!()
-}
-
-/// Writes a segment over every row of `column`.
-pub(crate) fn build(
-    _options: &FullText,
-    _column: &dyn Column,
-    _store: &Store,
-    _control: &Control,
-) -> Result<FileRef> {
-    todo!()
-}
+pub(crate) use self::part::Part;
+pub(crate) use self::query::{Counts, Query, Scorer};
+pub(crate) use self::ranker::{Collector, Ranker, Scope};
+pub(crate) use self::segment::Segment;
+pub(crate) use self::texts::check_type;

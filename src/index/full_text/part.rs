@@ -1,0 +1,183 @@
+//! What one run of rows holds of a query: the lists of its terms, and which of the rows are gone.
+
+use std::any::Any;
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::Array;
+use bytes::Bytes;
+
+use super::analyzer::{Analyzer, Purpose};
+use super::documents::{Documents, LONGEST_SPAN};
+use super::inversion::{Occurrence, Tokens, number_documents};
+use super::postings::{self, Postings};
+use super::texts::Texts;
+use super::{Counts, Query, TextMode, positions};
+use crate::base::{Control, Result};
+use crate::io::{BlockFile, Context};
+use crate::kernel::vectorized;
+
+/// One term's encoded postings and, for a phrase, its positions.
+#[derive(Default)]
+pub(super) struct List {
+    pub postings: Bytes,
+    pub positions: Bytes,
+    /// Where the postings are in the segment's file, if they have a block there.
+    pub offset: Option<u64>,
+}
+
+impl List {
+    pub fn encode(occurrences: &[Occurrence], with_positions: bool) -> Self {
+        let (postings, bounds) = postings::encode(occurrences);
+        let positions = if with_positions { positions::encode(occurrences, &bounds) } else { Vec::new() };
+        Self { postings: postings.into(), positions: positions.into(), offset: None }
+    }
+}
+
+/// A query's lists within one range of row ids.
+pub(crate) struct Part<'a> {
+    pub ids: Range<u64>,
+    /// The rows that were not null, and their total length, dead ones included.
+    pub(super) rows: u64,
+    pub(super) words: u64,
+    pub(super) documents: Bytes,
+    /// One for each of the query's terms.
+    pub(super) lists: Vec<List>,
+    /// The segment that it comes from.
+    pub(super) file: Option<&'a BlockFile>,
+    pub(super) dead: Option<Arc<Dead>>,
+}
+
+/// The documents of a part whose rows have been deleted since it was written.
+pub(super) struct Dead {
+    /// Tells this set of live rows from others.
+    key: u64,
+    mask: Vec<u64>,
+    documents: Vec<u32>,
+    words: u64,
+}
+
+impl Dead {
+    #[inline(always)]
+    pub fn contains(&self, document: u32) -> bool {
+        self.mask.get(document as usize / 64).is_some_and(|bits| bits >> (document % 64) & 1 == 1)
+    }
+
+    fn count_in(&self, postings: &Postings<'_>) -> usize {
+        if self.documents.len() < postings.len() / 4 {
+            return vectorized(#[inline(always)] || self.documents.iter().filter(|&&dead| postings.find(dead).0).count());
+        }
+        postings.iter().filter(|&(document, _)| self.contains(document)).count()
+    }
+}
+
+/// The document of each row of a part, by its id less the part's first.
+pub(super) struct DocumentsByRow(Vec<u32>);
+
+impl DocumentsByRow {
+    const NONE: u32 = u32::MAX;
+
+    #[inline(always)]
+    pub fn get(&self, offset: u64) -> Option<u32> {
+        self.0.get(offset as usize).copied().filter(|&document| document != Self::NONE)
+    }
+}
+
+impl Part<'_> {
+    /// Reads rows that no segment covers. Only those that hold one of the query's terms are kept.
+    pub fn read(ids: &[u64], array: &dyn Array, query: &Query<'_>, context: &Context) -> Result<Vec<Self>> {
+        let (texts, mut analyzer) = (Texts::new(array)?, Analyzer::new(query.options, Purpose::Row)?);
+        let (mut parts, mut start) = (Vec::new(), 0);
+        while let Some(&first) = ids.get(start) {
+            let end = start + ids[start..].partition_point(|id| id - first < LONGEST_SPAN.into());
+            let mut tokens = Tokens::default();
+            let rows = (start..end).map(|row| (row, (ids[row] - first) as u32));
+            tokens.read(&mut analyzer, &texts, rows, false, #[inline(always)] |term| query.terms.find(term));
+            tokens.sort();
+            let documents = number_documents(std::iter::once(&mut tokens)).into();
+            let (rows, words) = (tokens.documents, tokens.words);
+            let inverted = tokens.invert(query.terms.len(), context);
+            let list = |term| List::encode(inverted.of(term), query.mode == TextMode::Phrase);
+            let lists = (0..query.terms.len()).map(list).collect();
+            parts.push(Self { ids: first..ids[end - 1] + 1, rows, words, documents, lists, file: None, dead: None });
+            start = end;
+        }
+        Ok(parts)
+    }
+
+    /// Leaves out the rows that are in none of the runs of ids that `live` gives.
+    /// `key` must change whenever they do: the outcome is cached under it.
+    pub fn keep_only(&mut self, key: u64, control: &Control, live: impl FnOnce() -> Result<Vec<Range<u64>>>) -> Result<()> {
+        let dead = self.cached((self.ids.start, key), control, || {
+            let mut is_live = vec![false; (self.ids.end - self.ids.start) as usize];
+            let offset = |id: u64| (id.clamp(self.ids.start, self.ids.end) - self.ids.start) as usize;
+            live()?.into_iter().for_each(|run| is_live[offset(run.start)..offset(run.end)].fill(true));
+            let all = Documents::new(&self.documents);
+            let is_dead = |&document: &u32| is_live.get(all.row(document) as usize) != Some(&true);
+            let documents: Vec<_> = all.numbers().filter(is_dead).collect();
+            let (mut mask, mut lengths) = (vec![0_u64; all.numbers().len().div_ceil(64)], all.lengths());
+            documents.iter().for_each(|&document| mask[document as usize / 64] |= 1 << (document % 64));
+            let words = documents.iter().map(|&document| u64::from(lengths.of(document))).sum();
+            let bytes = size_of_val(&mask[..]) + size_of_val(&documents[..]);
+            Ok((Dead { key, mask, documents, words }, bytes))
+        })?;
+        self.dead = Some(dead).filter(|dead| !dead.documents.is_empty());
+        Ok(())
+    }
+
+    /// Adds its live rows to `counts`.
+    pub fn count(&self, counts: &mut Counts, control: &Control) -> Result<()> {
+        /// Below this, counting again is as quick as asking the cache.
+        const WORTH_CACHING: usize = 128;
+        let Some(dead) = &self.dead else {
+            let holders = self.lists.iter().map(|list| Postings::new(&list.postings).len() as u64);
+            counts.add(self.rows, self.words, holders);
+            return Ok(());
+        };
+        let holders = |list: &List| {
+            let postings = Postings::new(&list.postings);
+            let live = || postings.len().saturating_sub(dead.count_in(&postings)) as u64;
+            match list.offset.filter(|_| postings.len().min(dead.documents.len()) >= WORTH_CACHING) {
+                Some(offset) => self.cached((offset, dead.key), control, || Ok((live(), 0))).map(|live| *live),
+                None => Ok(live()),
+            }
+        };
+        let holders = self.lists.iter().map(holders).collect::<Result<Vec<_>>>()?;
+        let rows = self.rows.saturating_sub(dead.documents.len() as u64);
+        counts.add(rows, self.words.saturating_sub(dead.words), holders.into_iter());
+        Ok(())
+    }
+
+    /// How many postings the query's terms have here, which bounds the work of ranking them.
+    pub fn postings(&self) -> usize {
+        self.lists.iter().map(|list| Postings::new(&list.postings).len()).sum()
+    }
+
+    pub(super) fn documents_by_row(&self, control: &Control) -> Result<Arc<DocumentsByRow>> {
+        self.cached((self.ids.start, 0), control, || {
+            let mut by_row = vec![DocumentsByRow::NONE; (self.ids.end - self.ids.start) as usize];
+            let documents = Documents::new(&self.documents);
+            for document in documents.numbers() {
+                if let Some(slot) = by_row.get_mut(documents.row(document) as usize) {
+                    *slot = document;
+                }
+            }
+            let bytes = size_of_val(&by_row[..]);
+            Ok((DocumentsByRow(by_row), bytes))
+        })
+    }
+
+    /// What `make` gives, with its size, from the cache if the part is a segment's.
+    fn cached<T: Any + Send + Sync>(
+        &self,
+        key: (u64, u64),
+        control: &Control,
+        make: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        match self.file {
+            Some(file) => file.cached(foldhash::quality::FixedState::default().hash_one(key), control, make),
+            None => Ok(Arc::new(make()?.0)),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A query's terms, and the BM25 formula that weighs them.
+
+use super::analyzer::{Analyzer, Purpose};
+use super::vocabulary::Vocabulary;
+use super::{FullText, TextMode};
+use crate::base::Result;
+
+/// How quickly more occurrences stop adding to a score.
+const K1: f64 = 1.2;
+/// How much a long row is marked down.
+const B: f64 = 0.75;
+
+/// One word of a query, as it stands in the text.
+#[derive(Clone, Copy)]
+pub(crate) struct Word {
+    /// Its place among the query's distinct terms.
+    pub term: usize,
+    pub position: u32,
+}
+
+/// A query as one column's settings read it.
+pub(crate) struct Query<'a> {
+    pub(super) options: &'a FullText,
+    pub(super) terms: Vocabulary,
+    pub words: Vec<Word>,
+    pub mode: TextMode,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(options: &'a FullText, text: &str, mode: TextMode) -> Result<Self> {
+        let (mut terms, mut words) = (Vocabulary::default(), Vec::new());
+        Analyzer::new(options, Purpose::Query)?.analyze(std::iter::once(text), |term, position| {
+            words.push(Word { term: terms.number(term) as usize, position });
+        });
+        let mode = if words.len() > 1 { mode } else { TextMode::Any };
+        Ok(Self { options, terms, words, mode })
+    }
+
+    /// The distinct terms, in order of first use.
+    pub fn terms(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        (0..self.terms.len()).map(|term| self.terms.get(term))
+    }
+
+    /// Whether the segments of the index hold what it takes to answer.
+    pub fn can_use_segments(&self) -> bool {
+        self.mode != TextMode::Phrase || self.options.has_positions()
+    }
+}
+
+/// What BM25 needs to know of one column's live rows.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Counts {
+    /// The rows that are not null.
+    #[prost(uint64, tag = "1")]
+    pub rows: u64,
+    /// Their total length.
+    #[prost(uint64, tag = "2")]
+    pub words: u64,
+    /// How many of them hold each of the query's terms.
+    #[prost(uint64, repeated, tag = "3")]
+    pub holders: Vec<u64>,
+}
+
+impl Counts {
+    pub fn add(&mut self, rows: u64, words: u64, holders: impl ExactSizeIterator<Item = u64>) {
+        self.rows = self.rows.saturating_add(rows);
+        self.words = self.words.saturating_add(words);
+        self.holders.resize(self.holders.len().max(holders.len()), 0);
+        self.holders.iter_mut().zip(holders).for_each(|(sum, count)| *sum = sum.saturating_add(count));
+    }
+
+    pub fn holders_of(&self, term: usize) -> u64 {
+        self.holders.get(term).copied().unwrap_or(0)
+    }
+}
+
+/// The weights of a query's terms in one column.
+pub(crate) struct Scorer<'a> {
+    pub(super) query: &'a Query<'a>,
+    /// Each term and the score that it tends to, rarest first. Scores are always summed in this order,
+    /// so a row's score is the same to the last bit however it was found.
+    /// In a phrase every term has the weight of the whole.
+    pub(super) weights: Vec<(usize, f32)>,
+    norm_per_word: f32,
+}
+
+impl<'a> Scorer<'a> {
+    pub fn new(query: &'a Query<'a>, counts: &Counts, column_weight: f32) -> Self {
+        let rows = counts.rows as f64;
+        let weight = |term: usize| {
+            let holders = rows.min(counts.holders_of(term) as f64);
+            ((rows - holders + 0.5) / (holders + 0.5)).ln_1p() * (K1 + 1.0) * f64::from(column_weight)
+        };
+        let phrase = (query.mode == TextMode::Phrase).then(|| query.words.iter().map(|word| weight(word.term)).sum());
+        let terms = 0..query.terms().len();
+        let mut weights: Vec<_> = terms.map(|term| (term, phrase.unwrap_or_else(|| weight(term)) as f32)).collect();
+        weights.sort_by_key(|&(term, _)| counts.holders_of(term));
+        Self { query, weights, norm_per_word: (K1 * B * rows / counts.words.max(1) as f64) as f32 }
+    }
+
+    /// More than any row scores.
+    pub fn ceiling(&self) -> f32 {
+        let terms = if self.query.mode == TextMode::Phrase { 1 } else { usize::MAX };
+        self.weights.iter().take(terms).map(|&(_, weight)| weight).sum()
+    }
+
+    /// The frequency at which a term scores half its weight in a row of this length.
+    #[inline(always)]
+    pub(super) fn norm(&self, length: u32) -> f32 {
+        (K1 * (1.0 - B)) as f32 + self.norm_per_word * length as f32
+    }
+}
+
+/// What a term or a phrase adds to the score of a row that holds it `frequency` times.
+#[inline(always)]
+pub(super) fn score(weight: f32, frequency: u32, norm: f32) -> f32 {
+    weight * (frequency as f32 / (frequency as f32 + norm))
+}
