@@ -45,7 +45,8 @@ fn gather_16(flags: [u8; 16]) -> u16 {
 #[inline(always)]
 fn gather_16(flags: [u8; 16]) -> u16 {
     // Each byte keeps a bit of its own, and the product sums them all in the top byte.
-    let gather_8 = |flags: u64| ((flags & 0x8040_2010_0804_0201).wrapping_mul(0x0101_0101_0101_0101) >> 56) as u16;
+    let gather_8 =
+        |flags: u64| ((flags & 0x8040_2010_0804_0201).wrapping_mul(0x0101_0101_0101_0101) >> 56) as u16;
     let flags = u128::from_le_bytes(flags);
     gather_8(flags as u64) | gather_8((flags >> 64) as u64) << 8
 }
@@ -61,9 +62,13 @@ mod tests {
         for_each_level(|level| {
             for _ in 0..200 {
                 let bytes: [u8; LANES] = std::array::from_fn(|_| [0, 1, 200][random.usize(..3)]);
-                let (large, equal) = vectorized(|| (byte_mask(&bytes, |byte| byte > 1), equal_u16_mask(&bytes, 200)));
+                let (large, equal) =
+                    vectorized(|| (byte_mask(&bytes, |byte| byte > 1), equal_u16_mask(&bytes, 200)));
                 assert!((0..64).all(|i| (large >> i & 1 == 1) == (bytes[i] > 1)), "{level:?}");
-                assert!((0..32).all(|i| (equal >> i & 1 == 1) == (bytes[2 * i..][..2] == [200, 0])), "{level:?}");
+                assert!(
+                    (0..32).all(|i| (equal >> i & 1 == 1) == (bytes[2 * i..][..2] == [200, 0])),
+                    "{level:?}"
+                );
             }
         });
     }

@@ -1,9 +1,13 @@
 //! Searches of a table: their plans and tasks, merging what those find, and fetching the rows.
 
 mod hits;
+mod hybrid;
 mod request;
 mod task;
+mod text;
 mod vector;
 
+pub use hybrid::HybridSearch;
 pub use task::{Merged, SearchTask, TaskOutput};
+pub use text::TextSearch;
 pub use vector::{Queries, Search};

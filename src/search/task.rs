@@ -81,7 +81,7 @@ impl SearchTask {
         self.label.check_version(snapshot)?;
         let body = match self.label.step() {
             Step::EstimateDistances | Step::Rerank => todo!("{control:?}"),
-            Step::CountWords | Step::ScoreText => Vec::new(),
+            Step::CountWords | Step::ScoreText => super::text::run_task(self.body()?, table, control)?,
         };
         Ok(TaskOutput { label: self.label, body })
     }

@@ -42,7 +42,11 @@ impl Analyzer {
 
     /// Calls `emit` with each term of a row's strings and its position. Returns the length in words.
     #[inline(always)]
-    pub fn analyze<'a>(&mut self, strings: impl Iterator<Item = &'a str>, mut emit: impl FnMut(Term<'_>, u32)) -> u32 {
+    pub fn analyze<'a>(
+        &mut self,
+        strings: impl Iterator<Item = &'a str>,
+        mut emit: impl FnMut(Term<'_>, u32),
+    ) -> u32 {
         (self.position, self.length) = (0, 0);
         let mut lowered = std::mem::take(&mut self.lowered);
         for text in strings {
@@ -50,16 +54,20 @@ impl Analyzer {
             lowered.clear();
             lowered.extend(text.bytes().map(|byte| byte.to_ascii_lowercase()));
             lowered.resize((text.len() + 1).next_multiple_of(LANES) + HEAD, 0);
-            for_each_run(&lowered, #[inline(always)] |run| {
-                if !is_ascii && !lowered[run.clone()].is_ascii() {
-                    self.add_unicode(&text[run], &mut emit);
-                } else if self.speller.changes_ascii || run.len() > LONGEST_TERM {
-                    self.add_word(&text[run], &mut emit);
-                } else {
-                    emit(Term::within(&lowered, run), self.position);
-                    self.advance(true);
-                }
-            });
+            for_each_run(
+                &lowered,
+                #[inline(always)]
+                |run| {
+                    if !is_ascii && !lowered[run.clone()].is_ascii() {
+                        self.add_unicode(&text[run], &mut emit);
+                    } else if self.speller.changes_ascii || run.len() > LONGEST_TERM {
+                        self.add_word(&text[run], &mut emit);
+                    } else {
+                        emit(Term::within(&lowered, run), self.position);
+                        self.advance(true);
+                    }
+                },
+            );
             self.position = self.position.saturating_add(STRING_GAP);
         }
         self.lowered = lowered;
@@ -87,7 +95,8 @@ impl Analyzer {
         // The last character of the unspaced run in hand, and whether no term holds it yet.
         let (mut last, mut is_pending) = (Vec::new(), false);
         for piece in pieces(text).chain([Piece::Separator]) {
-            let character = if let Piece::Character(character) = piece { self.speller.term(character) } else { &[] };
+            let character =
+                if let Piece::Character(character) = piece { self.speller.term(character) } else { &[] };
             let (is_kept, is_pair) = (!character.is_empty(), !character.is_empty() && !last.is_empty());
             if is_pair || is_pending {
                 last.extend_from_slice(character);
@@ -112,7 +121,8 @@ impl Analyzer {
 fn for_each_run(text: &[u8], mut visit: impl FnMut(Range<usize>)) {
     let mut unfinished = None;
     for (number, chunk) in text.as_chunks::<LANES>().0.iter().enumerate() {
-        let inside = byte_mask(chunk, |byte| byte.is_ascii_lowercase() | byte.is_ascii_digit() | !byte.is_ascii());
+        let inside =
+            byte_mask(chunk, |byte| byte.is_ascii_lowercase() | byte.is_ascii_digit() | !byte.is_ascii());
         let mut edges = inside ^ (inside << 1 | u64::from(unfinished.is_some()));
         let mut next_edge = || {
             let edge = (edges != 0).then(|| number * LANES + edges.trailing_zeros() as usize);

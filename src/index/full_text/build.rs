@@ -27,7 +27,12 @@ const LEAST_PART_MEMORY: usize = 256 << 10;
 const PAGES_PER_JOB: usize = 256;
 
 /// Writes a segment over every row of `column`.
-pub(crate) fn build(options: &FullText, column: &dyn Column, store: &Store, control: &Control) -> Result<FileRef> {
+pub(crate) fn build(
+    options: &FullText,
+    column: &dyn Column,
+    store: &Store,
+    control: &Control,
+) -> Result<FileRef> {
     let context = store.context();
     let part_memory = (context.memory() / 2).max(LEAST_PART_MEMORY);
     // Memory is checked between rounds, and a byte of text can take about twenty.
@@ -122,7 +127,11 @@ impl Builder<'_> {
         let unread = std::mem::take(&mut self.unread);
         while self.readers.len() < self.context.threads().min(unread.len()) {
             let analyzer = Analyzer::new(self.options, Purpose::Row)?;
-            self.readers.push(Reader { analyzer, vocabulary: Vocabulary::default(), tokens: Tokens::default() });
+            self.readers.push(Reader {
+                analyzer,
+                vocabulary: Vocabulary::default(),
+                tokens: Tokens::default(),
+            });
         }
         let next = AtomicUsize::new(0);
         let read = |Reader { analyzer, vocabulary, tokens }: &mut Reader| {
@@ -130,7 +139,14 @@ impl Builder<'_> {
                 self.control.check()?;
                 let (ids, texts) = &**batch;
                 let rows = rows.clone().map(|row| (row, (ids[row] - self.ids.start) as u32));
-                tokens.read(analyzer, texts, rows, true, #[inline(always)] |term| Some(vocabulary.number(term)));
+                tokens.read(
+                    analyzer,
+                    texts,
+                    rows,
+                    true,
+                    #[inline(always)]
+                    |term| Some(vocabulary.number(term)),
+                );
             }
             Ok(())
         };
@@ -150,7 +166,8 @@ impl Builder<'_> {
             reader.tokens.sort();
             Ok(())
         })?;
-        let documents = self.writer.block(&number_documents(readers.iter_mut().map(|reader| &mut reader.tokens)))?;
+        let documents =
+            self.writer.block(&number_documents(readers.iter_mut().map(|reader| &mut reader.tokens)))?;
         let shares = self.context.map(readers, |Reader { vocabulary, tokens, .. }| {
             let terms = vocabulary.into_terms();
             let hashes = (0..terms.len()).map(|term| dictionary::hash(terms.get(term))).collect();
@@ -184,7 +201,8 @@ impl Builder<'_> {
         for Page { mut entries, long_lists } in encoded.into_iter().flatten() {
             for (term, postings, positions) in long_lists {
                 let postings = self.writer.block(&postings)?;
-                let positions = positions.map(|bytes| self.writer.block(&bytes)).transpose()?.unwrap_or_default();
+                let positions =
+                    positions.map(|bytes| self.writer.block(&bytes)).transpose()?.unwrap_or_default();
                 dictionary::put_entry(&mut entries, term, Entry::Blocks { postings, positions });
             }
             dictionary::put_page(&mut directory, self.writer.block(&entries)?);
@@ -255,7 +273,9 @@ impl<'a> PageEncoder<'a> {
             return page.long_lists.push((term, postings, positions));
         }
         if !self.has_positions {
-            occurrences.iter_mut().for_each(|occurrence| *occurrence = Occurrence::new(occurrence.document(), 0));
+            occurrences
+                .iter_mut()
+                .for_each(|occurrence| *occurrence = Occurrence::new(occurrence.document(), 0));
         }
         dictionary::put_entry(&mut page.entries, term, Entry::Inline(occurrences));
     }

@@ -41,7 +41,10 @@ pub(super) fn locate(directory: &[u8], term: &[u8]) -> Block {
 pub(super) enum Entry<Occurrences> {
     Inline(Occurrences),
     /// `positions` is empty if the index keeps none.
-    Blocks { postings: Block, positions: Block },
+    Blocks {
+        postings: Block,
+        positions: Block,
+    },
 }
 
 /// Appends an entry to `page`. Its body is varints: 1 and then two blocks, or 0 and then occurrences.

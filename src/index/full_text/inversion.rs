@@ -1,9 +1,9 @@
 //! Turns rows of terms into each term's occurrences, by a counting sort.
 
+use super::analyzer::Analyzer;
 use super::documents;
 use super::texts::Texts;
 use super::vocabulary::Term;
-use super::analyzer::Analyzer;
 use crate::io::{Context, Output};
 use crate::kernel::vectorized;
 
@@ -63,27 +63,35 @@ impl Tokens {
         keep_empty: bool,
         mut number: impl FnMut(Term<'_>) -> Option<u32>,
     ) {
-        vectorized(#[inline(always)] || {
-            for (row, offset) in rows {
-                let Some(strings) = texts.row(row) else { continue };
-                let start = self.tokens.len();
-                let length = analyzer.analyze(strings, #[inline(always)] |term, position| {
-                    if let Some(term) = number(term) {
-                        self.tokens.push(Token { term, position });
+        vectorized(
+            #[inline(always)]
+            || {
+                for (row, offset) in rows {
+                    let Some(strings) = texts.row(row) else { continue };
+                    let start = self.tokens.len();
+                    let length = analyzer.analyze(
+                        strings,
+                        #[inline(always)]
+                        |term, position| {
+                            if let Some(term) = number(term) {
+                                self.tokens.push(Token { term, position });
+                            }
+                        },
+                    );
+                    self.documents += 1;
+                    self.words += u64::from(length);
+                    if keep_empty || self.tokens.len() > start {
+                        self.rows.push(Row { length, offset, document: 0, tokens: start..self.tokens.len() });
                     }
-                });
-                self.documents += 1;
-                self.words += u64::from(length);
-                if keep_empty || self.tokens.len() > start {
-                    self.rows.push(Row { length, offset, document: 0, tokens: start..self.tokens.len() });
                 }
-            }
-        });
+            },
+        );
     }
 
     /// The most bytes that these rows will take on their way into a file.
     pub fn memory(&self) -> usize {
-        self.tokens.len() * (size_of::<Token>() + size_of::<Occurrence>()) + self.rows.len() * 2 * size_of::<Row>()
+        self.tokens.len() * (size_of::<Token>() + size_of::<Occurrence>())
+            + self.rows.len() * 2 * size_of::<Row>()
     }
 
     /// Puts the rows in the order of their documents. Comes before [`number_documents`].

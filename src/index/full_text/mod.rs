@@ -19,6 +19,7 @@ mod segment;
 mod stored;
 mod texts;
 mod unicode;
+mod unindexed;
 mod vocabulary;
 
 pub(crate) use self::build::build;

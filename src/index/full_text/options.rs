@@ -37,8 +37,8 @@ impl FullText {
     ];
 
     /// The default settings.
-    pub fn new() -> Self {
-        Self::default()
+    pub const fn new() -> Self {
+        Self { omit_positions: false, fold_accents: false, stemmer: String::new(), stop_words: Vec::new() }
     }
 
     /// Whether to keep where each word stands. Without positions the index is smaller, and a search

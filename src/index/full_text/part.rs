@@ -5,17 +5,14 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::Array;
 use bytes::Bytes;
 
-use super::analyzer::{Analyzer, Purpose};
-use super::documents::{Documents, LONGEST_SPAN};
-use super::inversion::{Occurrence, Tokens, number_documents};
+use super::documents::Documents;
+use super::inversion::Occurrence;
 use super::postings::{self, Postings};
-use super::texts::Texts;
-use super::{Counts, Query, TextMode, positions};
+use super::{Counts, positions};
 use crate::base::{Control, Result};
-use crate::io::{BlockFile, Context};
+use crate::io::BlockFile;
 use crate::kernel::vectorized;
 
 /// One term's encoded postings and, for a phrase, its positions.
@@ -66,7 +63,10 @@ impl Dead {
 
     fn count_in(&self, postings: &Postings<'_>) -> usize {
         if self.documents.len() < postings.len() / 4 {
-            return vectorized(#[inline(always)] || self.documents.iter().filter(|&&dead| postings.find(dead).0).count());
+            return vectorized(
+                #[inline(always)]
+                || self.documents.iter().filter(|&&dead| postings.find(dead).0).count(),
+            );
         }
         postings.iter().filter(|&(document, _)| self.contains(document)).count()
     }
@@ -85,30 +85,14 @@ impl DocumentsByRow {
 }
 
 impl Part<'_> {
-    /// Reads rows that no segment covers. Only those that hold one of the query's terms are kept.
-    pub fn read(ids: &[u64], array: &dyn Array, query: &Query<'_>, context: &Context) -> Result<Vec<Self>> {
-        let (texts, mut analyzer) = (Texts::new(array)?, Analyzer::new(query.options, Purpose::Row)?);
-        let (mut parts, mut start) = (Vec::new(), 0);
-        while let Some(&first) = ids.get(start) {
-            let end = start + ids[start..].partition_point(|id| id - first < LONGEST_SPAN.into());
-            let mut tokens = Tokens::default();
-            let rows = (start..end).map(|row| (row, (ids[row] - first) as u32));
-            tokens.read(&mut analyzer, &texts, rows, false, #[inline(always)] |term| query.terms.find(term));
-            tokens.sort();
-            let documents = number_documents(std::iter::once(&mut tokens)).into();
-            let (rows, words) = (tokens.documents, tokens.words);
-            let inverted = tokens.invert(query.terms.len(), context);
-            let list = |term| List::encode(inverted.of(term), query.mode == TextMode::Phrase);
-            let lists = (0..query.terms.len()).map(list).collect();
-            parts.push(Self { ids: first..ids[end - 1] + 1, rows, words, documents, lists, file: None, dead: None });
-            start = end;
-        }
-        Ok(parts)
-    }
-
     /// Leaves out the rows that are in none of the runs of ids that `live` gives.
     /// `key` must change whenever they do: the outcome is cached under it.
-    pub fn keep_only(&mut self, key: u64, control: &Control, live: impl FnOnce() -> Result<Vec<Range<u64>>>) -> Result<()> {
+    pub fn keep_only(
+        &mut self,
+        key: u64,
+        control: &Control,
+        live: impl FnOnce() -> Result<Vec<Range<u64>>>,
+    ) -> Result<()> {
         let dead = self.cached((self.ids.start, key), control, || {
             let mut is_live = vec![false; (self.ids.end - self.ids.start) as usize];
             let offset = |id: u64| (id.clamp(self.ids.start, self.ids.end) - self.ids.start) as usize;
@@ -139,7 +123,9 @@ impl Part<'_> {
             let postings = Postings::new(&list.postings);
             let live = || postings.len().saturating_sub(dead.count_in(&postings)) as u64;
             match list.offset.filter(|_| postings.len().min(dead.documents.len()) >= WORTH_CACHING) {
-                Some(offset) => self.cached((offset, dead.key), control, || Ok((live(), 0))).map(|live| *live),
+                Some(offset) => {
+                    self.cached((offset, dead.key), control, || Ok((live(), 0))).map(|live| *live)
+                }
                 None => Ok(live()),
             }
         };

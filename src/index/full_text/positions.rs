@@ -24,7 +24,11 @@ pub(super) fn encode(occurrences: &[Occurrence], bounds: &[usize]) -> Vec<u8> {
 
 /// The positions of `posting`, ascending, from what [`encode`] wrote.
 #[inline(always)]
-pub(super) fn of<'a>(bytes: &'a [u8], postings: &Postings<'_>, posting: usize) -> impl Iterator<Item = i64> + use<'a> {
+pub(super) fn of<'a>(
+    bytes: &'a [u8],
+    postings: &Postings<'_>,
+    posting: usize,
+) -> impl Iterator<Item = i64> + use<'a> {
     let entry = word_at(bytes, 8 * (posting / GROUP));
     let (packed, width) = (after(bytes, (entry >> 8) as usize), u32::from(entry as u8).clamp(1, u32::BITS));
     let first = postings.occurrences_before(posting);

@@ -113,7 +113,9 @@ impl<'a> Postings<'a> {
     /// The postings of the buckets that `first..=last` touches.
     #[inline(always)]
     fn around(&self, first: u32, last: u32) -> Range<usize> {
-        let start = |bucket: usize| if bucket < self.starts.len() { self.starts.get(bucket) as usize } else { self.len };
+        let start = |bucket: usize| {
+            if bucket < self.starts.len() { self.starts.get(bucket) as usize } else { self.len }
+        };
         start((first >> self.shift) as usize)..start((last >> self.shift) as usize + 1).min(self.len)
     }
 
@@ -122,7 +124,8 @@ impl<'a> Postings<'a> {
     pub fn find(&self, document: u32) -> (bool, usize) {
         let Range { mut start, end } = self.around(document, document);
         loop {
-            let lane = equal_u16_mask(lanes_at(self.lows, 2 * start), document as u16).trailing_zeros() as usize;
+            let lane =
+                equal_u16_mask(lanes_at(self.lows, 2 * start), document as u16).trailing_zeros() as usize;
             start += lane;
             if (lane < COMPARED) | (start >= end) {
                 return (start < end, start);
@@ -149,7 +152,11 @@ impl<'a> Postings<'a> {
 
     #[inline(always)]
     fn exact(&self, posting: usize, saturated: u32) -> u32 {
-        if saturated == SATURATED { SATURATED.saturating_add(self.excess(posting..posting + 1)) } else { saturated }
+        if saturated == SATURATED {
+            SATURATED.saturating_add(self.excess(posting..posting + 1))
+        } else {
+            saturated
+        }
     }
 
     #[cold]
@@ -166,7 +173,8 @@ impl<'a> Postings<'a> {
     pub fn occurrences_before(&self, posting: usize) -> usize {
         let (group, count) = (posting - posting % GROUP, (posting % GROUP) as u8);
         let lanes = (0..GROUP as u8).zip(lanes_at(self.frequencies, group));
-        let sum: u16 = lanes.map(|(lane, &frequency)| u16::from(if lane < count { frequency } else { 0 })).sum();
+        let sum: u16 =
+            lanes.map(|(lane, &frequency)| u16::from(if lane < count { frequency } else { 0 })).sum();
         usize::from(sum) + if self.large.len() > 0 { self.excess(group..posting) as usize } else { 0 }
     }
 
@@ -195,7 +203,9 @@ impl<'a> Postings<'a> {
     /// Each document, ascending, with its posting.
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = (u32, usize)> {
-        let stretch = move |(high, postings): (u32, Range<usize>)| postings.map(move |at| (self.document(high, at), at));
+        let stretch = move |(high, postings): (u32, Range<usize>)| {
+            postings.map(move |at| (self.document(high, at), at))
+        };
         self.stretches().flat_map(stretch)
     }
 

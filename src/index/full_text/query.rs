@@ -91,9 +91,11 @@ impl<'a> Scorer<'a> {
             let holders = rows.min(counts.holders_of(term) as f64);
             ((rows - holders + 0.5) / (holders + 0.5)).ln_1p() * (K1 + 1.0) * f64::from(column_weight)
         };
-        let phrase = (query.mode == TextMode::Phrase).then(|| query.words.iter().map(|word| weight(word.term)).sum());
+        let phrase =
+            (query.mode == TextMode::Phrase).then(|| query.words.iter().map(|word| weight(word.term)).sum());
         let terms = 0..query.terms().len();
-        let mut weights: Vec<_> = terms.map(|term| (term, phrase.unwrap_or_else(|| weight(term)) as f32)).collect();
+        let mut weights: Vec<_> =
+            terms.map(|term| (term, phrase.unwrap_or_else(|| weight(term)) as f32)).collect();
         weights.sort_by_key(|&(term, _)| counts.holders_of(term));
         Self { query, weights, norm_per_word: (K1 * B * rows / counts.words.max(1) as f64) as f32 }
     }

@@ -31,7 +31,7 @@ const ROUNDING_MARGIN: f32 = 1.0 - 1e-4;
 /// Receives the rows that may be among the best.
 pub(crate) trait Collector {
     /// Rows that score less than this are not wanted.
-    fn threshold(&mut self) -> f32;
+    fn threshold(&self) -> f32;
 
     /// Is called once at most for each row.
     fn offer(&mut self, id: u64, score: f32) -> Result<()>;
@@ -111,7 +111,9 @@ impl<'a> Ranker<'a> {
         if mode == TextMode::Phrase && !clauses.is_empty() {
             let mut clause_of = vec![0; clauses.len()];
             clauses.iter().enumerate().for_each(|(at, clause)| clause_of[clause.term] = at);
-            words.extend(scorer.query.words.iter().map(|word| (clause_of[word.term], i64::from(word.position))));
+            words.extend(
+                scorer.query.words.iter().map(|word| (clause_of[word.term], i64::from(word.position))),
+            );
             words.sort_unstable();
         }
         let documents = Documents::new(&part.documents);
@@ -141,7 +143,10 @@ impl<'a> Ranker<'a> {
         let mut scratch = Scratch { candidates: Vec::with_capacity(WINDOW), ..Scratch::default() };
         for lead in 0..leads {
             self.control.check()?;
-            vectorized(#[inline(always)] || self.lead_with(lead, scope, collector, &mut scratch))?;
+            vectorized(
+                #[inline(always)]
+                || self.lead_with(lead, scope, collector, &mut scratch),
+            )?;
         }
         self.control.count(Counter::Candidates, scratch.considered);
         Ok(())
@@ -161,7 +166,9 @@ impl<'a> Ranker<'a> {
         Ok(match self.mode {
             TextMode::Any => (held > 0).then_some(sum),
             TextMode::All => holds_all.then_some(sum),
-            TextMode::Phrase => holds_all.then(|| self.score_phrase(document, norm, &mut Vec::new())).flatten(),
+            TextMode::Phrase => {
+                holds_all.then(|| self.score_phrase(document, norm, &mut Vec::new())).flatten()
+            }
         })
     }
 
@@ -172,7 +179,12 @@ impl<'a> Ranker<'a> {
     }
 
     /// Visits the rows in `scope` that hold the query's term number `term`.
-    pub fn for_each_holder(&self, term: usize, scope: &Scope<'_>, visit: impl FnMut(u64) -> Result<()>) -> Result<()> {
+    pub fn for_each_holder(
+        &self,
+        term: usize,
+        scope: &Scope<'_>,
+        visit: impl FnMut(u64) -> Result<()>,
+    ) -> Result<()> {
         let postings = Postings::new(&self.part.lists[term].postings);
         let allowed = postings.iter().filter(|&(document, _)| self.allows(scope, document));
         allowed.map(|(document, _)| self.id_of(document)).try_for_each(visit)
@@ -199,12 +211,19 @@ impl<'a> Ranker<'a> {
     #[inline(always)]
     fn allows(&self, scope: &Scope<'_>, document: u32) -> bool {
         let id = self.id_of(document);
-        scope.ids.contains(&id) & scope.filter.map_or_else(|| self.is_live(document), |filter| filter.contains(id))
+        scope.ids.contains(&id)
+            & scope.filter.map_or_else(|| self.is_live(document), |filter| filter.contains(id))
     }
 
     /// Offers the rows whose first term, in the order of the clauses, is that of clause `lead`.
     #[inline(always)]
-    fn lead_with(&self, lead: usize, scope: &Scope<'_>, collector: &mut dyn Collector, scratch: &mut Scratch) -> Result<()> {
+    fn lead_with(
+        &self,
+        lead: usize,
+        scope: &Scope<'_>,
+        collector: &mut dyn Collector,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
         let (earlier, clauses) = self.clauses.split_at(lead);
         let ceiling: f32 = clauses.iter().map(|clause| clause.weight).sum();
         let (mut lengths, mut size) = (self.documents.lengths(), FIRST_WINDOW);
@@ -218,7 +237,11 @@ impl<'a> Ranker<'a> {
                 (postings.start, size) = (window.end, WINDOW.min(2 * size));
                 self.gather(clauses, (high, window), threshold, &mut lengths, scratch);
                 if scope.filter.is_some() {
-                    retain(&mut scratch.candidates, #[inline(always)] |it| self.allows(scope, it.document));
+                    retain(
+                        &mut scratch.candidates,
+                        #[inline(always)]
+                        |it| self.allows(scope, it.document),
+                    );
                 }
                 self.probe(clauses, threshold, &mut lengths, scratch);
                 self.offer(earlier, scope, collector, scratch)?;
@@ -261,41 +284,68 @@ impl<'a> Ranker<'a> {
         let least = (needed * norm / (weight - needed)).ceil() as u8;
         for start in window.clone().step_by(LANES) {
             let frequent = postings.at_least(start..window.end, least);
-            candidates.extend(ones(frequent).map(#[inline(always)] |lane| Candidate {
-                document: postings.document(high, start + lane),
-                norm,
-                score: postings.frequency(start + lane) as f32,
-            }));
+            candidates.extend(ones(frequent).map(
+                #[inline(always)]
+                |lane| Candidate {
+                    document: postings.document(high, start + lane),
+                    norm,
+                    score: postings.frequency(start + lane) as f32,
+                },
+            ));
         }
     }
 
     /// Scores the candidates term by term, dropping each as soon as it cannot reach `threshold`.
     #[inline(always)]
-    fn probe(&self, clauses: &[Clause<'_>], threshold: f32, lengths: &mut Lengths<'_>, scratch: &mut Scratch) {
+    fn probe(
+        &self,
+        clauses: &[Clause<'_>],
+        threshold: f32,
+        lengths: &mut Lengths<'_>,
+        scratch: &mut Scratch,
+    ) {
         let Scratch { candidates, rest, considered, .. } = scratch;
         *considered += candidates.len() as u64;
         let needed = threshold - rest[0];
-        retain(candidates, #[inline(always)] |it| {
-            it.norm = self.scorer.norm(lengths.of(it.document));
-            it.score = score(clauses[0].weight, it.score as u32, it.norm);
-            it.score >= needed
-        });
+        retain(
+            candidates,
+            #[inline(always)]
+            |it| {
+                it.norm = self.scorer.norm(lengths.of(it.document));
+                it.score = score(clauses[0].weight, it.score as u32, it.norm);
+                it.score >= needed
+            },
+        );
         let (is_optional, is_phrase) = (self.mode == TextMode::Any, self.mode == TextMode::Phrase);
         for (&Clause { weight, postings, .. }, rest) in clauses.iter().zip(rest).skip(1) {
             let needed = threshold - *rest;
-            retain(candidates, #[inline(always)] |it| {
-                let frequency = postings.frequency_in(it.document);
-                let own = score(weight, frequency, it.norm);
-                it.score = if is_phrase { it.score.min(own) } else { it.score + own };
-                (it.score >= needed) & (is_optional | (frequency > 0))
-            });
+            retain(
+                candidates,
+                #[inline(always)]
+                |it| {
+                    let frequency = postings.frequency_in(it.document);
+                    let own = score(weight, frequency, it.norm);
+                    it.score = if is_phrase { it.score.min(own) } else { it.score + own };
+                    (it.score >= needed) & (is_optional | (frequency > 0))
+                },
+            );
         }
     }
 
     #[inline(always)]
-    fn offer(&self, earlier: &[Clause<'_>], scope: &Scope<'_>, collector: &mut dyn Collector, scratch: &mut Scratch) -> Result<()> {
+    fn offer(
+        &self,
+        earlier: &[Clause<'_>],
+        scope: &Scope<'_>,
+        collector: &mut dyn Collector,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
         for Clause { postings, .. } in earlier.iter().rev() {
-            retain(&mut scratch.candidates, #[inline(always)] |it| !postings.find(it.document).0);
+            retain(
+                &mut scratch.candidates,
+                #[inline(always)]
+                |it| !postings.find(it.document).0,
+            );
         }
         let mut threshold = 0.0;
         for &Candidate { document, norm, score } in &scratch.candidates {
@@ -303,7 +353,8 @@ impl<'a> Ranker<'a> {
                 continue;
             }
             let is_phrase = self.mode == TextMode::Phrase;
-            let score = if is_phrase { self.score_phrase(document, norm, &mut scratch.starts) } else { Some(score) };
+            let score =
+                if is_phrase { self.score_phrase(document, norm, &mut scratch.starts) } else { Some(score) };
             if let Some(score) = score.filter(|_| self.allows(scope, document)) {
                 collector.offer(self.id_of(document), score)?;
                 threshold = collector.threshold() * ROUNDING_MARGIN;
@@ -318,7 +369,8 @@ impl<'a> Ranker<'a> {
         starts.clear();
         for &(clause, offset) in &self.words {
             let Clause { postings, positions, .. } = &self.clauses[clause];
-            let own = positions::of(positions, postings, postings.find(document).1).map(|position| position - offset);
+            let own = positions::of(positions, postings, postings.find(document).1)
+                .map(|position| position - offset);
             if starts.is_empty() {
                 starts.extend(own);
             } else {
@@ -334,7 +386,8 @@ impl<'a> Ranker<'a> {
     /// Scores every row that holds a term.
     fn sum_all(&self, scope: &Scope<'_>, collector: &mut dyn Collector) -> Result<()> {
         let mut lengths = self.documents.lengths();
-        let norms: Vec<_> = self.documents.numbers().map(|document| self.scorer.norm(lengths.of(document))).collect();
+        let norms: Vec<_> =
+            self.documents.numbers().map(|document| self.scorer.norm(lengths.of(document))).collect();
         let mut sums = vec![0.0; norms.len()];
         for Clause { weight, postings, .. } in &self.clauses {
             self.control.check()?;
@@ -344,11 +397,11 @@ impl<'a> Ranker<'a> {
                 }
             });
         }
-        let mut threshold = collector.threshold();
+        let mut threshold = collector.threshold() * ROUNDING_MARGIN;
         for (document, sum) in (0..).zip(sums) {
             if sum >= threshold && sum > 0.0 && self.allows(scope, document) {
                 collector.offer(self.id_of(document), sum)?;
-                threshold = collector.threshold();
+                threshold = collector.threshold() * ROUNDING_MARGIN;
             }
         }
         Ok(())

@@ -20,11 +20,15 @@ fn is_string(data_type: &DataType) -> bool {
 pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
     use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView};
     let strings = match data_type {
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => item.data_type(),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
+            item.data_type()
+        }
         other => other,
     };
     if !is_string(strings) {
-        return Err(Error::invalid(format!("full-text search needs strings or lists of strings, not {data_type}")));
+        return Err(Error::invalid(format!(
+            "full-text search needs strings or lists of strings, not {data_type}"
+        )));
     }
     Ok(())
 }
@@ -39,9 +43,13 @@ pub(super) struct Texts {
 impl Texts {
     pub fn new(array: &dyn Array) -> Result<Self> {
         if is_string(array.data_type()) {
-            return Ok(Self { lists: None, strings: cast(array, &DataType::Utf8View)?.as_string_view().clone() });
+            return Ok(Self {
+                lists: None,
+                strings: cast(array, &DataType::Utf8View)?.as_string_view().clone(),
+            });
         }
-        let lists = cast(array, &DataType::new_large_list(DataType::Utf8View, true))?.as_list::<i64>().clone();
+        let lists =
+            cast(array, &DataType::new_large_list(DataType::Utf8View, true))?.as_list::<i64>().clone();
         Ok(Self { strings: lists.values().as_string_view().clone(), lists: Some(lists) })
     }
 
@@ -49,7 +57,9 @@ impl Texts {
     #[inline]
     pub fn row(&self, row: usize) -> Option<impl Iterator<Item = &str>> {
         let (is_valid, strings) = match &self.lists {
-            Some(lists) => (lists.is_valid(row), lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize),
+            Some(lists) => {
+                (lists.is_valid(row), lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize)
+            }
             None => (self.strings.is_valid(row), row..row + 1),
         };
         is_valid.then(|| strings.filter(|&at| self.strings.is_valid(at)).map(|at| self.strings.value(at)))

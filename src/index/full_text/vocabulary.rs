@@ -98,7 +98,9 @@ impl Vocabulary {
         let Self { slots, hasher, terms } = self;
         let number = terms.len();
         terms.push(term.bytes);
-        let rehash = |slot: &Slot| Term { bytes: terms.get(slot.number), head: bytemuck::cast(slot.head) }.hash(hasher);
+        let rehash = |slot: &Slot| {
+            Term { bytes: terms.get(slot.number), head: bytemuck::cast(slot.head) }.hash(hasher)
+        };
         slots.insert_unique(term.hash(hasher), Slot { head: bytemuck::cast(term.head), number }, rehash);
         number
     }
@@ -117,6 +119,8 @@ impl Vocabulary {
 
     /// The bytes that it has allocated.
     pub fn memory(&self) -> usize {
-        self.slots.allocation_size() + self.terms.bytes.capacity() + self.terms.ends.capacity() * size_of::<usize>()
+        self.slots.allocation_size()
+            + self.terms.bytes.capacity()
+            + self.terms.ends.capacity() * size_of::<usize>()
     }
 }

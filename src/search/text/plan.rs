@@ -1,0 +1,265 @@
+//! Runs a text search in two steps: counting words among the live rows, then scoring by those counts.
+
+use std::fmt::Write;
+use std::ops::Range;
+
+use super::TextSearch;
+use super::columns::{self, Ranked};
+use super::top::Top;
+use crate::base::{ColumnPath, Error, Result};
+use crate::index::Index;
+use crate::index::full_text::{
+    self, Counts, FullText, Part, Query, Ranker, Scope, Scorer, Segment, TextMode,
+};
+use crate::search::hits::{Best, Hit};
+use crate::search::request::Request;
+use crate::table::{IndexEntry, SegmentEntry};
+
+/// The settings of a column that has no index.
+static DEFAULT_SETTINGS: FullText = FullText::new();
+/// The most rows without a segment that one task reads.
+const UNINDEXED_ROWS_PER_TASK: u64 = 1 << 18;
+/// About the most memory that a row without a segment takes between the two steps.
+const BYTES_PER_UNINDEXED_ROW: u64 = 64;
+/// With fewer postings than this, ranking is over before other threads could join in.
+const PARALLEL_POSTINGS: usize = 1 << 20;
+
+/// One searched column.
+struct Target<'a> {
+    path: &'a ColumnPath,
+    weight: f32,
+    query: Query<'a>,
+    /// The index, if its segments can answer the query.
+    index: Option<&'a IndexEntry>,
+}
+
+impl<'a> Target<'a> {
+    fn segments(&self) -> &'a [SegmentEntry] {
+        self.index.map_or(&[], |index| &index.segments)
+    }
+
+    fn uncovered(&self, ids: Range<u64>) -> Vec<Range<u64>> {
+        self.index.map_or_else(|| vec![ids.clone()], |index| index.uncovered(ids.clone()))
+    }
+}
+
+/// What each searched column holds of the query within one range of ids, in id order.
+pub(super) type Parts<'a> = Vec<Vec<Part<'a>>>;
+
+/// A search that has been checked against the table.
+pub(super) struct Plan<'a> {
+    request: &'a Request,
+    mode: TextMode,
+    targets: Vec<Target<'a>>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(search: &'a TextSearch) -> Result<Self> {
+        let TextSearch { request, columns, words, mode } = search;
+        let snapshot = &request.snapshot;
+        // No one column need hold all the words.
+        let column_mode = if *mode == TextMode::All && columns.len() > 1 { TextMode::Any } else { *mode };
+        let target = |(at, (path, weight)): (usize, &'a (ColumnPath, f32))| {
+            full_text::check_type(path.resolve(&snapshot.schema)?.field.data_type())
+                .map_err(|error| error.at(path))?;
+            if !(1e-12..=1e12).contains(weight) {
+                return Err(Error::invalid(format!(
+                    "the weight of {path} must be from 1e-12 to 1e12, not {weight}"
+                )));
+            }
+            if columns[..at].iter().any(|(earlier, _)| earlier == path) {
+                return Err(Error::invalid(format!("the search names {path} twice")));
+            }
+            let found = snapshot.indexes_on(path)?.find_map(|entry| match &entry.index {
+                Index::FullText(settings) => Some((entry, settings)),
+                _ => None,
+            });
+            let query =
+                Query::new(found.map_or(&DEFAULT_SETTINGS, |(_, settings)| settings), words, column_mode)?;
+            let index = found.map(|(entry, _)| entry).filter(|_| query.can_use_segments());
+            Ok(Target { path, weight: *weight, query, index })
+        };
+        Ok(Self {
+            request,
+            mode: *mode,
+            targets: columns.iter().enumerate().map(target).collect::<Result<_>>()?,
+        })
+    }
+
+    fn all_ids(&self) -> Range<u64> {
+        0..self.request.snapshot.next_row_id
+    }
+
+    fn unindexed_rows(&self, target: &Target<'_>) -> Result<u64> {
+        let Request { snapshot, control, .. } = self.request;
+        target.uncovered(self.all_ids()).into_iter().map(|ids| snapshot.fragments.count(ids, control)).sum()
+    }
+
+    /// The best hits of the whole table, best first.
+    pub fn run(&self) -> Result<Vec<Hit>> {
+        let mut counts = Vec::new();
+        let unindexed = self.targets.iter().map(|target| self.unindexed_rows(target)).sum::<Result<u64>>()?;
+        if unindexed * BYTES_PER_UNINDEXED_ROW <= self.request.snapshot.store.context().memory() as u64 {
+            let parts = self.look_up(&self.all_ids())?;
+            self.count(&parts, &self.all_ids(), &mut counts)?;
+            return self.rank(&parts, self.all_ids(), &counts);
+        }
+        // Too many rows lack a segment to keep what they hold, so they are read once for each step.
+        let ranges = self.ranges()?;
+        ranges.iter().try_for_each(|ids| self.count(&self.look_up(ids)?, ids, &mut counts))?;
+        ranges.into_iter().try_fold(Vec::new(), |mut hits, ids| {
+            hits.extend(self.rank(&self.look_up(&ids)?, ids, &counts)?);
+            Ok(Best::Highest.top(hits, self.request.k))
+        })
+    }
+
+    /// Cuts all ids into ranges: each segment of the first column, and runs of the rows that any column
+    /// has no segment for. There is always at least one.
+    pub fn ranges(&self) -> Result<Vec<Range<u64>>> {
+        let Request { snapshot, control, .. } = self.request;
+        let affordable = snapshot.store.context().memory() as u64 / BYTES_PER_UNINDEXED_ROW;
+        let step = affordable.clamp(1 << 10, UNINDEXED_ROWS_PER_TASK);
+        let mut cuts = vec![0];
+        cuts.extend(
+            self.targets[0].segments().iter().flat_map(|segment| [segment.ids.start, segment.ids.end]),
+        );
+        for ids in self.targets.iter().flat_map(|target| target.uncovered(self.all_ids())) {
+            let first = snapshot.fragments.count(0..ids.start, control)?;
+            let positions = first..first + snapshot.fragments.count(ids, control)?;
+            let positions = positions.step_by(step as usize).skip(1);
+            for (fragment, position) in
+                positions.filter_map(|position| snapshot.fragments.at_position(position))
+            {
+                let rows = snapshot.fragments[fragment].row_map(control)?;
+                cuts.push(rows.id_at(rows.offset_at_position(position)));
+            }
+        }
+        cuts.retain(|&cut| cut == 0 || cut < snapshot.next_row_id);
+        cuts.sort_unstable();
+        cuts.dedup();
+        cuts.push(snapshot.next_row_id);
+        Ok(cuts.windows(2).map(|pair| pair[0]..pair[1]).collect())
+    }
+
+    /// The parts that overlap `ids`.
+    pub fn look_up(&self, ids: &Range<u64>) -> Result<Parts<'a>> {
+        self.targets.iter().map(|target| self.look_up_column(target, ids)).collect()
+    }
+
+    fn look_up_column(&self, target: &Target<'a>, ids: &Range<u64>) -> Result<Vec<Part<'a>>> {
+        let Request { snapshot, control, .. } = self.request;
+        let (store, query) = (&snapshot.store, &target.query);
+        if query.words.is_empty() {
+            return Ok(Vec::new());
+        }
+        let timer = control.phase("look up");
+        let mut wanted = Vec::new();
+        for entry in
+            target.segments().iter().filter(|entry| entry.ids.start < ids.end && ids.start < entry.ids.end)
+        {
+            let segment = entry.reader(|| Segment::open(store, &entry.file))?;
+            let has_lost_rows = snapshot.fragments.count(entry.ids.clone(), control)? != entry.rows;
+            wanted.extend(segment.parts_within(ids).map(|part| (segment, part, has_lost_rows)));
+        }
+        let look_up = |(segment, number, has_lost_rows): (&'a Segment, usize, bool)| {
+            let mut part = segment.look_up(number, query, control)?;
+            if has_lost_rows {
+                let (fragments, ids) = (&snapshot.fragments, part.ids.clone());
+                part.keep_only(fragments.live_key(ids.clone()), control, || {
+                    fragments.live_runs(ids, control)
+                })?;
+            }
+            Ok(part)
+        };
+        let mut parts = if store.storage().is_remote() || wanted.len() > 32 {
+            store.context().map(wanted, look_up)?
+        } else {
+            wanted.into_iter().map(look_up).collect::<Result<_>>()?
+        };
+        drop(timer);
+        for ids in target.uncovered(ids.clone()) {
+            let _timer = control.phase("read unindexed");
+            parts.extend(Part::read(
+                &snapshot.column(target.path, ids, control)?,
+                query,
+                store.context(),
+                control,
+            )?);
+        }
+        parts.sort_unstable_by_key(|part| part.ids.start);
+        Ok(parts)
+    }
+
+    /// Adds to each column's `counts` the parts that start in `ids`, so that ranges count each part once.
+    pub fn count(&self, parts: &Parts<'_>, ids: &Range<u64>, counts: &mut Vec<Counts>) -> Result<()> {
+        counts.resize_with(parts.len(), Counts::default);
+        for (parts, counts) in parts.iter().zip(counts) {
+            let mut own = parts.iter().filter(|part| ids.contains(&part.ids.start));
+            own.try_for_each(|part| part.count(counts, &self.request.control))?;
+        }
+        Ok(())
+    }
+
+    /// The best hits in `ids`, best first, given each column's `counts` over the whole table.
+    pub fn rank(&self, parts: &Parts<'_>, ids: Range<u64>, counts: &[Counts]) -> Result<Vec<Hit>> {
+        let Request { snapshot, control, k, .. } = self.request;
+        let filter = self
+            .request
+            .prefilter()
+            .map(|filter| snapshot.select(filter, ids.clone(), control))
+            .transpose()?;
+        let _timer = control.phase("rank");
+        let scope = Scope { ids, filter: filter.as_ref() };
+        let scorer =
+            |(target, counts): (&'a Target<'a>, _)| Scorer::new(&target.query, counts, target.weight);
+        let scorers: Vec<_> = self.targets.iter().zip(counts).map(scorer).collect();
+        if let ([parts], [scorer]) = (&parts[..], &scorers[..]) {
+            return self.rank_one_column(parts, scorer, &scope);
+        }
+        let columns = self.targets.iter().zip(parts).zip(scorers.iter().zip(counts));
+        let columns = columns.filter(|((target, _), _)| !target.query.words.is_empty());
+        let columns = columns.map(|((target, parts), (scorer, counts))| {
+            let rankers = parts.iter().map(|part| Ranker::new(part, scorer, control)).collect();
+            Ranked { query: &target.query, counts, ceiling: scorer.ceiling(), rankers }
+        });
+        let mut top = Top::new(*k);
+        columns::search(&columns.collect::<Vec<_>>(), self.mode == TextMode::All, &scope, &mut top)?;
+        Ok(top.finish())
+    }
+
+    fn rank_one_column(
+        &self,
+        parts: &[Part<'_>],
+        scorer: &Scorer<'_>,
+        scope: &Scope<'_>,
+    ) -> Result<Vec<Hit>> {
+        let Request { snapshot, control, k, .. } = self.request;
+        // The parts of one group share a threshold, so there are no more groups than threads.
+        let rank_group = |parts: &[Part<'_>]| {
+            let mut top = Top::new(*k);
+            parts.iter().try_for_each(|part| Ranker::new(part, scorer, control).search(scope, &mut top))?;
+            Ok(top.finish())
+        };
+        if parts.len() < 2 || parts.iter().map(Part::postings).sum::<usize>() < PARALLEL_POSTINGS {
+            return rank_group(parts);
+        }
+        let context = snapshot.store.context();
+        let groups = context.map(parts.chunks(parts.len().div_ceil(context.threads())), rank_group)?;
+        Ok(Best::Highest.top(groups.concat(), *k))
+    }
+
+    pub fn explain(&self) -> Result<String> {
+        let Request { snapshot, control, k, .. } = self.request;
+        let mut text = format!("text search: top {k} by BM25, mode {}\n", self.mode);
+        for target @ Target { path, weight, query, .. } in &self.targets {
+            let terms: Vec<_> = query.terms().map(String::from_utf8_lossy).collect();
+            let (segments, unindexed) = (target.segments().len(), self.unindexed_rows(target)?);
+            let coverage = format!("index segments: {segments}, unindexed rows: {unindexed}");
+            let _ = writeln!(text, "  column {path}, weight {weight}: terms {terms:?}; {coverage}");
+        }
+        if let Some(filter) = self.request.prefilter() {
+            let _ = writeln!(text, "  prefilter: {}", snapshot.plan_filter(filter, self.all_ids(), control)?);
+        }
+        Ok(text)
+    }
+}

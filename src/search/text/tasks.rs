@@ -1,0 +1,129 @@
+//! A text search as two rounds of tasks, each over a range of row ids: counting, then scoring.
+
+use prost::Message;
+
+use super::TextSearch;
+use super::plan::Plan;
+use crate::base::{ColumnPath, Control, Error, Result};
+use crate::filter::Filter;
+use crate::index::full_text::Counts;
+use crate::search::hits::{Best, Hit};
+use crate::search::request::Request;
+use crate::search::task::{SearchTask, Step, TaskOutput};
+use crate::table::Table;
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct WeightedColumn {
+    #[prost(string, repeated, tag = "1")]
+    names: Vec<String>,
+    #[prost(float, tag = "2")]
+    weight: f32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(in crate::search) struct Task {
+    #[prost(message, repeated, tag = "1")]
+    columns: Vec<WeightedColumn>,
+    #[prost(string, tag = "2")]
+    words: String,
+    #[prost(string, tag = "3")]
+    mode: String,
+    #[prost(uint64, tag = "4")]
+    k: u64,
+    #[prost(bytes, optional, tag = "5")]
+    prefilter: Option<Vec<u8>>,
+    #[prost(uint64, tag = "6")]
+    first_id: u64,
+    #[prost(uint64, tag = "7")]
+    end_id: u64,
+    /// Each column's counts over the whole table. Empty in the first round.
+    #[prost(message, repeated, tag = "8")]
+    counts: Vec<Counts>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Output {
+    /// Of the first round.
+    #[prost(message, repeated, tag = "1")]
+    counts: Vec<Counts>,
+    /// Of the second.
+    #[prost(message, repeated, tag = "2")]
+    hits: Vec<Hit>,
+}
+
+/// What comes of merging one round, before any rows are fetched.
+pub(in crate::search) enum Round {
+    Tasks(Vec<SearchTask>),
+    Hits(Vec<Hit>),
+}
+
+pub(super) fn first_round(search: &TextSearch) -> Result<Vec<SearchTask>> {
+    search.explain()?;
+    round(search, Step::CountWords, Vec::new())
+}
+
+fn round(search: &TextSearch, step: Step, counts: Vec<Counts>) -> Result<Vec<SearchTask>> {
+    let column =
+        |(path, weight): &(ColumnPath, f32)| WeightedColumn { names: path.names().to_vec(), weight: *weight };
+    let shared = Task {
+        columns: search.columns.iter().map(column).collect(),
+        words: search.words.clone(),
+        mode: search.mode.to_string(),
+        k: search.request.k as u64,
+        prefilter: search.request.prefilter().map(Filter::to_bytes),
+        counts,
+        ..Task::default()
+    };
+    let ranges = Plan::new(search)?.ranges()?.into_iter();
+    let tasks: Vec<_> =
+        ranges.map(|ids| Task { first_id: ids.start, end_id: ids.end, ..shared.clone() }).collect();
+    Ok(SearchTask::round(&search.request.snapshot, step, &tasks))
+}
+
+/// Runs a task of either round, and returns the body of its output.
+pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) -> Result<Vec<u8>> {
+    if task.columns.is_empty()
+        || ![0, task.columns.len()].contains(&task.counts.len())
+        || task.first_id > task.end_id
+    {
+        return Err(Error::invalid("these bytes are not a task of a text search"));
+    }
+    let filter = task.prefilter.as_deref().map(Filter::from_bytes).transpose()?;
+    let search = TextSearch {
+        request: Request { k: task.k as usize, filter, control: control.clone(), ..Request::new(table) },
+        columns: task.columns.into_iter().map(|column| (column.names.into(), column.weight)).collect(),
+        words: task.words,
+        mode: task.mode.parse()?,
+    };
+    let (plan, ids) = (Plan::new(&search)?, task.first_id..task.end_id);
+    let (parts, mut output) = (plan.look_up(&ids)?, Output::default());
+    if task.counts.is_empty() {
+        plan.count(&parts, &ids, &mut output.counts)?;
+    } else {
+        output.hits = plan.rank(&parts, ids, &task.counts)?;
+    }
+    Ok(output.encode_to_vec())
+}
+
+impl TextSearch {
+    pub(in crate::search) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round> {
+        let step = TaskOutput::step_of(&self.request.snapshot, outputs)?;
+        let bodies = || outputs.iter().map(TaskOutput::body).collect::<Result<Vec<Output>>>();
+        match step {
+            Step::CountWords => {
+                let mut sums = vec![Counts::default(); self.columns.len()];
+                for output in bodies()? {
+                    for (sum, counts) in sums.iter_mut().zip(output.counts) {
+                        sum.add(counts.rows, counts.words, counts.holders.into_iter());
+                    }
+                }
+                round(self, Step::ScoreText, sums).map(Round::Tasks)
+            }
+            Step::ScoreText => {
+                let hits = bodies()?.into_iter().flat_map(|output| output.hits).collect();
+                Ok(Round::Hits(Best::Highest.top(hits, self.request.k)))
+            }
+            _ => Err(Error::invalid("these outputs are not from the tasks of a text search")),
+        }
+    }
+}
