@@ -9,6 +9,7 @@ mod convert;
 mod fragment;
 mod history;
 mod index_entry;
+mod liveness;
 mod manifest;
 mod options;
 mod reread;
