@@ -153,6 +153,12 @@ impl IndexEntry {
 }
 
 impl Snapshot {
+    /// The indexes of the column at `path`.
+    pub(crate) fn indexes_on(&self, path: &ColumnPath) -> Result<impl Iterator<Item = &IndexEntry>> {
+        let field = self.field_ids[path.resolve(&self.schema)?.column];
+        Ok(self.indexes.iter().filter(move |entry| entry.field == field && entry.children == path.names()[1..]))
+    }
+
     fn indexed_column(&self, entry: &IndexEntry) -> Result<ColumnPath> {
         let column = self.field_ids.iter().position(|&field| field == entry.field);
         let column =
