@@ -5,6 +5,7 @@
 pub(crate) mod compare;
 pub(crate) mod lanes;
 mod level;
+pub(crate) mod symbols;
 
 #[cfg(test)]
 pub(crate) use level::for_each_level;

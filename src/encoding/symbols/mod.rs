@@ -5,19 +5,18 @@
 
 mod encode;
 mod matcher;
-mod slots;
 mod table;
 mod train;
 
 pub(crate) use encode::{Codes, SymbolEncoder};
 pub(crate) use table::{SLACK, SymbolTable};
 
+use crate::kernel::symbols::{MAX_CODES, MAX_LEN};
+
 /// The codes that stand for single bytes.
 const SINGLES: usize = 256;
 const MIN_BITS: usize = 9;
-const MAX_BITS: usize = 13;
-/// Leaves the sixteenth byte of a [`Symbol`] for its length.
-const MAX_LEN: usize = 15;
+const MAX_BITS: usize = MAX_CODES.ilog2() as usize;
 
 /// Up to [`MAX_LEN`] bytes, then zeros, then the length: one load has all that a decoder needs.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -57,3 +56,6 @@ impl Symbol {
 fn code_bits(symbols: usize) -> usize {
     MIN_BITS.max(symbols.next_power_of_two().ilog2() as usize)
 }
+
+#[cfg(test)]
+mod tests;

@@ -27,17 +27,18 @@ impl SymbolTable {
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let (count, rest) = bytes.split_first_chunk()?;
-        let count =
-            Some(usize::from(u16::from_le_bytes(*count))).filter(|count| SINGLES + count <= 1 << MAX_BITS)?;
-        let (lens, mut rest) = rest.split_at_checked(count.div_ceil(2))?;
-        let codes = 1 << code_bits(SINGLES + count);
+        let (counts, mut rest) = bytes.split_at_checked(2 * (MAX_LEN - 1))?;
+        let counts = counts.as_chunks().0.iter().map(|count| usize::from(u16::from_le_bytes(*count)));
+        let codes =
+            1 << Some(code_bits(SINGLES + counts.clone().sum::<usize>())).filter(|&bits| bits <= MAX_BITS)?;
         let mut symbols = Vec::with_capacity(codes);
         symbols.extend(Symbol::singles());
-        for symbol in 0..count {
-            let len = usize::from(lens[symbol / 2] >> (symbol % 2 * 4) & 15);
-            symbols.push(Symbol::new(u128::from_le_bytes(padded(rest)), len));
-            rest = rest.get(len..)?;
+        for (len, count) in (2..).zip(counts) {
+            let after = rest.get(len * count..)?;
+            symbols.extend(
+                (0..count).map(|at| Symbol::new(u128::from_le_bytes(padded(&rest[at * len..])), len)),
+            );
+            rest = after;
         }
         symbols.resize(codes, Symbol::default());
         rest.is_empty().then_some(SymbolTable { symbols })

@@ -11,7 +11,7 @@ use super::{MAX_BITS, MAX_LEN, MIN_BITS, SINGLES, Symbol, code_bits};
 
 /// Each round's sample, in bytes for each code. Early rounds only have to find the common symbols.
 const ROUNDS: [usize; 7] = [3, 4, 6, 10, 16, 28, 64];
-/// The rounds from this one on may narrow the codes.
+/// From this round on, symbols are joined only whole; it also fixes the width of the codes.
 const SETTLED: usize = 4;
 /// Bytes of data for each code. It keeps the table small, and training cheap, beside the data.
 const DATA_PER_CODE: usize = 512;
@@ -41,10 +41,7 @@ pub(super) fn train<O: OffsetSizeTrait>(
         if round == 2 && codes_per_byte > WORST_RATIO {
             return None;
         }
-        let (counts, mut candidates) = count(&matcher.symbols, &sample.encoded);
-        if round >= SETTLED {
-            bits = cheapest_bits(&counts, bits);
-        }
+        let mut candidates = candidates(&matcher.symbols, &sample.encoded, round < SETTLED);
         // A symbol has to save the bytes that it takes in the table.
         let scale = expected / sample.data.len();
         candidates
@@ -52,16 +49,14 @@ pub(super) fn train<O: OffsetSizeTrait>(
         let mut order: Vec<u64> =
             (0..).zip(&candidates).map(|(at, (count, _))| u64::from(!count) << 32 | at).collect();
         order.sort_unstable();
-        matcher.reset();
-        for key in order {
-            if matcher.symbols.len() == 1 << bits {
-                break;
-            }
-            matcher.insert(candidates[key as u32 as usize].1);
+        matcher.fill(order.into_iter().map(|key| candidates[key as u32 as usize].1), 1 << bits);
+        if round == SETTLED {
+            sample.draw(offsets, data, size << bits, &mut random);
+            bits = narrow(&mut matcher, &mut sample);
         }
     }
-    sample.draw(offsets, data, ROUNDS[3] << bits, &mut random);
-    let ratio = sample.encode(&matcher) * code_bits(matcher.symbols.len()) as f64 / 8.0;
+    sample.draw(offsets, data, ROUNDS[2] << bits, &mut random);
+    let ratio = sample.ratio(&matcher);
     (ratio <= WORST_RATIO).then_some((matcher, ratio))
 }
 
@@ -107,14 +102,19 @@ impl Sample {
 
     /// Returns the codes that a byte takes on average.
     fn encode(&mut self, matcher: &Matcher) -> f64 {
-        encode(&matcher.tables, &self.offsets, &self.data, &mut self.encoded);
+        encode(&matcher.buckets, &self.offsets, &self.data, &mut self.encoded);
         self.encoded.codes.len() as f64 / self.data.len() as f64
+    }
+
+    /// Returns encoded size over plain size.
+    fn ratio(&mut self, matcher: &Matcher) -> f64 {
+        self.encode(matcher) * code_bits(matcher.symbols.len()) as f64 / 8.0
     }
 }
 
-/// How often each code occurs, and the candidates for the next table with their counts: the
-/// present symbols, and the pairs of them that recur.
-fn count(symbols: &[Symbol], encoded: &Codes) -> (Vec<u32>, Vec<(u32, Symbol)>) {
+/// The present symbols and the pairs of them that recur, with their counts. A pair that is `cut` to
+/// fit leaves a remnant, which takes further rounds to become a symbol.
+fn candidates(symbols: &[Symbol], encoded: &Codes, cut: bool) -> Vec<(u32, Symbol)> {
     let codes = &encoded.codes;
     let mut counts = vec![0u32; symbols.len()];
     codes.iter().for_each(|&code| counts[usize::from(code)] += 1);
@@ -142,17 +142,26 @@ fn count(symbols: &[Symbol], encoded: &Codes) -> (Vec<u32>, Vec<(u32, Symbol)>) 
         nexts.iter().for_each(|&next| pairs[usize::from(next)] += 1);
         for next in nexts.iter().map(|&next| usize::from(next)) {
             let count = std::mem::take(&mut pairs[next]);
-            if count >= 2 && next != none {
+            if count >= 2 && next != none && (cut || symbol.len() + symbols[next].len() <= MAX_LEN) {
                 candidates.push((count, symbol.join(&symbols[next])));
             }
         }
     }
-    (counts, candidates)
+    candidates
 }
 
-/// The width, up to `bits`, that makes the sample smallest, if each use of a dropped symbol takes one more code.
-fn cheapest_bits(counts: &[u32], bits: usize) -> usize {
-    let uses_from = |code: usize| counts.iter().skip(code).map(|&count| count as usize).sum::<usize>();
-    let codes = uses_from(0);
-    (MIN_BITS..=bits).min_by_key(|&bits| (codes + uses_from(1 << bits)) * bits).unwrap_or(bits)
+/// Halves the table for as long as that makes the sample smaller, and returns the width of its codes.
+fn narrow(matcher: &mut Matcher, sample: &mut Sample) -> usize {
+    let ranked = matcher.ranked();
+    let (mut bits, mut ratio) = (code_bits(matcher.symbols.len()), sample.ratio(matcher));
+    while bits > MIN_BITS {
+        matcher.fill(ranked.iter().copied(), 1 << (bits - 1));
+        let narrower = sample.ratio(matcher);
+        if narrower > ratio {
+            matcher.fill(ranked.iter().copied(), 1 << bits);
+            break;
+        }
+        (bits, ratio) = (bits - 1, narrower);
+    }
+    bits
 }
