@@ -5,8 +5,14 @@ mod base;
 mod kernel;
 mod io;
 mod filter;
+mod encoding;
+mod layout;
+mod file;
 
 pub use base::{CancelToken, ColumnPath, Control, Counter, Error, Profile, Progress, Result};
+pub use file::{
+    COMPRESSION_KEY, ColumnDescription, FileBatches, FileReader, FileScan, FileTake, FileWriter, PageDescription,
+};
 pub use filter::{Col, Comparison, Filter, Literal, Operand, col};
 pub use io::{
     CacheStats, Context, ContextBuilder, Entry, LocalStorage, MemoryStorage, ReadFile, ReadRequest, Storage,

@@ -56,6 +56,12 @@ impl<T: Pod> Output<T> {
         Self { memory, start, len, capacity: capacity / size_of::<T>(), context: context.clone() }
     }
 
+    /// The length up to which [`resize`](Self::resize) moves nothing.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     /// Keeps the first values; any added ones are stale. Growth is amortised.
     #[inline]
     pub fn resize(&mut self, len: usize) {

@@ -2,9 +2,12 @@
 //! Uses nothing else of this crate, so that it can be built alone for another architecture.
 #![allow(unsafe_code)]
 
+pub(crate) mod arrays;
 pub(crate) mod compare;
 pub(crate) mod lanes;
 mod level;
+pub(crate) mod packing;
+pub(crate) mod survey;
 pub(crate) mod symbols;
 
 #[cfg(test)]

@@ -1,0 +1,167 @@
+//! A page's distinct values, stored once, and the decoding of codes that number them.
+
+use arrow_array::OffsetSizeTrait;
+use arrow_buffer::Buffer;
+
+use super::cursor::{Cursor, malformed};
+use super::numbers::{Mapping, for_width};
+use super::scratch::Scratch;
+use super::sink::{Allowance, Ends, NewEnds, SLACK, ValueSink, grow};
+use super::stream::{read_all, read_bounds};
+use super::values::{Offsets, ValueType, Values};
+use crate::base::Result;
+use crate::io::Output;
+
+/// The limits that keep a dictionary small enough to be metadata.
+pub(super) const MOST_ENTRIES: usize = 1 << 16;
+pub(super) const MOST_BYTES: usize = 1 << 20;
+
+/// How the entries of a dictionary of fixed-width values are stored.
+pub(super) const RAW_ENTRIES: u8 = 0;
+pub(super) const NUMBER_ENTRIES: u8 = 1;
+
+/// At least one value. A code past the last stands for the last.
+pub(crate) struct Dictionary {
+    len: usize,
+    /// The values, and [`SLACK`] after strings.
+    data: Vec<u8>,
+    /// The start and length of each string.
+    strings: Vec<[u32; 2]>,
+    longest: usize,
+}
+
+impl Dictionary {
+    pub fn read(cursor: &mut Cursor, values: ValueType) -> Result<Self> {
+        let len = cursor.count(MOST_ENTRIES)?;
+        let scratch = &mut Scratch::default();
+        match values {
+            ValueType::Fixed { width, kind } if len > 0 && len * width <= MOST_BYTES => {
+                let mut data = vec![0; len * width];
+                match cursor.byte()? {
+                    RAW_ENTRIES => data.copy_from_slice(cursor.take(len * width)?),
+                    NUMBER_ENTRIES => {
+                        let mapping = Mapping::read(cursor, width, kind)?;
+                        mapping.apply(&read_all(cursor, len, scratch)?, width, &mut data);
+                    }
+                    _ => return Err(malformed("dictionary")),
+                }
+                Ok(Dictionary { len, data, strings: Vec::new(), longest: width })
+            }
+            ValueType::Bytes { .. } if len > 0 => {
+                let total = read_bounds(cursor, len, len, scratch)?;
+                let data = [cursor.take(total)?, &[0; SLACK]].concat();
+                let strings: Vec<_> =
+                    scratch.bounds.windows(2).map(|ends| [ends[0], ends[1] - ends[0]]).collect();
+                let longest = strings.iter().map(|[_, len]| *len as usize).max().unwrap_or_default();
+                Ok(Dictionary { len, data, strings, longest })
+            }
+            _ => Err(malformed("dictionary")),
+        }
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn memory(&self) -> usize {
+        self.data.len() + size_of_val(&self.strings[..])
+    }
+
+    /// A copy of the entries, in the order of their codes.
+    pub fn values(&self) -> Values {
+        let data = Buffer::from_slice_ref(&self.data);
+        if self.strings.is_empty() {
+            return Values::Fixed { width: self.longest, data };
+        }
+        let ends = self.strings.iter().map(|[start, len]| i64::from(start + len));
+        Values::Bytes { offsets: Offsets::from_bounds([0].into_iter().chain(ends).collect()), data }
+    }
+
+    /// Adds the value that each code stands for.
+    pub fn emit(&self, codes: &[u64], sink: &mut ValueSink, allowance: &mut Allowance) -> Result<()> {
+        match sink {
+            ValueSink::Fixed { width, data } => {
+                self.gather_fixed(codes, *width, grow(data, codes.len() * *width))
+            }
+            ValueSink::Bytes { ends, data } => self.emit_strings(codes, ends, data, allowance)?,
+            ValueSink::Null | ValueSink::Bits(_) => return Err(malformed("dictionary")),
+        }
+        Ok(())
+    }
+
+    fn gather_fixed(&self, codes: &[u64], width: usize, out: &mut [u8]) {
+        if width.is_power_of_two() && width <= 16 {
+            return for_width!(width, N => {
+                let entries = self.data.as_chunks::<N>().0;
+                let Some(last) = entries.len().checked_sub(1) else { return };
+                for (value, &code) in out.as_chunks_mut::<N>().0.iter_mut().zip(codes) {
+                    *value = entries[last.min(code as usize)];
+                }
+            }, 1 2 4 8; 16);
+        }
+        for (value, &code) in out.chunks_exact_mut(width).zip(codes) {
+            value.copy_from_slice(&self.data[(self.len - 1).min(code as usize) * width..][..width]);
+        }
+    }
+
+    fn emit_strings(
+        &self,
+        codes: &[u64],
+        ends: &mut Ends,
+        data: &mut Output<u8>,
+        allowance: &mut Allowance,
+    ) -> Result<()> {
+        let start = data.len();
+        let mut most = codes.len() * self.longest;
+        // The loose bound spares a pass over the codes, but must not be what makes the buffer grow.
+        if start + most + SLACK > data.capacity() {
+            most =
+                codes.iter().map(|&code| self.strings[(self.len - 1).min(code as usize)][1] as usize).sum();
+            Allowance::clone(allowance).spend(most)?;
+        }
+        data.resize(start + most + SLACK);
+        let end = match ends.grow(codes.len(), start + most) {
+            NewEnds::Narrow(ends) => self.gather_strings(codes, data, start, ends),
+            NewEnds::Wide(ends) => self.gather_strings(codes, data, start, ends),
+        };
+        data.resize(end);
+        allowance.spend(end - start)
+    }
+
+    fn gather_strings<O: OffsetSizeTrait>(
+        &self,
+        codes: &[u64],
+        out: &mut [u8],
+        at: usize,
+        ends: &mut [O],
+    ) -> usize {
+        match self.longest {
+            0..=16 => self.copy_strings::<16, O>(codes, out, at, ends),
+            17..=32 => self.copy_strings::<32, O>(codes, out, at, ends),
+            33..=SLACK => self.copy_strings::<SLACK, O>(codes, out, at, ends),
+            _ => self.copy_strings::<0, O>(codes, out, at, ends),
+        }
+    }
+
+    /// Copies `N` bytes for each string, or if `N` is zero, its own length.
+    #[inline(never)]
+    fn copy_strings<const N: usize, O: OffsetSizeTrait>(
+        &self,
+        codes: &[u64],
+        out: &mut [u8],
+        mut at: usize,
+        ends: &mut [O],
+    ) -> usize {
+        let (strings, data) = (&self.strings[..], &self.data[..]);
+        let Some(last) = strings.len().checked_sub(1) else { return at };
+        for (end, &code) in ends.iter_mut().zip(codes) {
+            let [start, len] = strings[last.min(code as usize)].map(|part| part as usize);
+            let copied = if N == 0 { len } else { N };
+            out[at..at + copied].copy_from_slice(&data[start..start + copied]);
+            at += len;
+            *end = O::usize_as(at);
+        }
+        at
+    }
+}

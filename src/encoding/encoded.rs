@@ -1,0 +1,64 @@
+//! A page's values once their codec is chosen, from which any run of slots can be written.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::compression::Compression;
+use super::cursor::Put;
+use super::packer::Packer;
+use super::symbols::{Codes, SymbolEncoder};
+use super::values::Offsets;
+use crate::io::Output;
+
+/// What [`super::sampler::encode`] makes of a page.
+pub(crate) struct Encoded<'a> {
+    /// The codec, as [`super::codec::Codec::read`] reads it.
+    pub header: Vec<u8>,
+    pub form: Form<'a>,
+    /// About the bytes that all the slots take before compression.
+    pub estimate: usize,
+    pub compression: Compression,
+}
+
+/// The values in the form that their codec stores.
+pub(crate) enum Form<'a> {
+    Null,
+    Fixed { width: usize, data: Cow<'a, [u8]> },
+    Integers(Output<u64>),
+    Bytes { offsets: &'a Offsets, data: &'a [u8] },
+    Symbols { encoder: Arc<SymbolEncoder>, codes: Codes, offsets: &'a Offsets },
+}
+
+impl Form<'_> {
+    /// Whether every slot is written alike.
+    pub fn is_constant(&self) -> bool {
+        match self {
+            Form::Null => true,
+            Form::Integers(integers) => integers.iter().all(|integer| *integer == integers[0]),
+            Form::Bytes { offsets, .. } => offsets.span().is_empty(),
+            Form::Fixed { data, .. } => data.is_empty(),
+            Form::Symbols { .. } => false,
+        }
+    }
+
+    /// Appends `slots` as [`super::codec::Codec::decode`] reads them.
+    pub fn write(&self, slots: Range<usize>, packer: &mut Packer, out: &mut Vec<u8>) {
+        let Range { start, end } = slots;
+        match self {
+            Form::Null => {}
+            Form::Fixed { width, data } => out.extend_from_slice(&data[start * width..end * width]),
+            Form::Integers(integers) => packer.write(&integers[slots], out),
+            Form::Bytes { offsets, data } => {
+                packer.write_offsets(offsets, slots, out);
+                out.extend_from_slice(&data[offsets.get(start)..offsets.get(end)]);
+            }
+            Form::Symbols { encoder, codes, offsets } => {
+                let bounds = &codes.offsets[start..=end];
+                out.put_count(offsets.get(end) - offsets.get(start));
+                packer.write_lengths(bounds, out);
+                encoder.pack(&codes.codes[bounds[0] as usize..bounds[end - start] as usize], out);
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Frame of reference with bit-packing and patches, the last stage of every integer cascade.
+//!
+//! Each value is stored as its distance above a base. All keep the low bits of that distance; the
+//! few that need more are patched with their high bits.
+
+use super::cursor::{Cursor, Put, malformed};
+use super::positions::{Positions, for_each_flag, listed};
+use super::scratch::Lanes;
+use crate::base::Result;
+use crate::kernel::packing::{add_flagged, extract, mask, pack, packable, packed_len, unpack, width_of};
+use crate::kernel::survey::{count_above, flag_above, spread};
+
+const PATCHED: u8 = 0x80;
+
+/// How some integers are packed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Frame {
+    pub base: u64,
+    /// The low bits, which every value keeps.
+    pub width: u32,
+    /// The further bits of a patched value; zero when none is.
+    pub high_width: u32,
+}
+
+/// Working memory for [`Frame::split`].
+#[derive(Default)]
+pub(crate) struct Patches {
+    /// A bit for each value, set if it is patched.
+    pub flags: Vec<u64>,
+    pub highs: Vec<u64>,
+}
+
+impl Frame {
+    /// The frame that packs `values` smallest, and about the bits that they then take.
+    pub fn fit(values: &[u64]) -> (Frame, usize) {
+        let (base, range) = spread(values);
+        let (len, full) = (values.len(), u64::BITS - range.leading_zeros());
+        let mut best = (Frame { base, width: packable(full), high_width: 0 }, len * packable(full) as usize);
+        // Patches slow reads, so they must save a quarter of a bit for each value.
+        let mut to_beat = best.1.saturating_sub(len / 4 + 32);
+        let mut width = full;
+        while width > 0 && to_beat > 0 {
+            let (patches, others) = count_above(values, base, mask(width - 1));
+            if patches > len / 2 {
+                break;
+            }
+            width = u64::BITS - others.leading_zeros();
+            let high_width = width_of(range >> width);
+            let bits = len * packable(width) as usize
+                + Positions::cost(patches, len)
+                + patches * high_width as usize;
+            if bits < to_beat {
+                (best, to_beat) = ((Frame { base, width, high_width }, bits), bits);
+            }
+        }
+        (best.0, best.1 + 16 + width_of(base.min(base.wrapping_neg())) as usize)
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        match self.high_width {
+            0 => out.push(self.width as u8),
+            high_width => out.extend([self.width as u8 | PATCHED, high_width as u8]),
+        }
+        out.put_signed(self.base);
+    }
+
+    #[inline(always)]
+    pub fn read(cursor: &mut Cursor) -> Result<Frame> {
+        let first = cursor.byte()?;
+        let width = u32::from(first & !PATCHED);
+        let high_width = if first & PATCHED == 0 { 0 } else { cursor.byte()?.into() };
+        if width != packable(width) || (high_width > 0 && (high_width != packable(high_width) || width == 64))
+        {
+            return Err(malformed("bit width"));
+        }
+        Ok(Frame { base: cursor.signed()?, width, high_width })
+    }
+
+    /// Finds the values that need patches.
+    pub fn split(&self, values: &[u64], patches: &mut Patches) {
+        let Patches { flags, highs } = patches;
+        flag_above(values, self.base, mask(self.width), flags);
+        highs.clear();
+        for_each_flag(flags, |at| highs.push(values[at].wrapping_sub(self.base) >> self.width));
+    }
+
+    /// Appends the frame and `values` in it, as [`Packed::read`] reads them.
+    pub fn write_values(&self, values: &[u64], patches: &mut Patches, out: &mut Vec<u8>) {
+        self.write(out);
+        if self.high_width > 0 {
+            self.split(values, patches);
+            Positions::write(&patches.flags, values.len(), out);
+            pack(&patches.highs, 0, self.high_width, out);
+        }
+        pack(values, self.base, self.width, out);
+    }
+}
+
+/// Integers in a frame. The slices may run on past their values, which spares most reads a short load.
+#[derive(Clone, Copy)]
+pub(crate) struct Packed<'a> {
+    pub frame: Frame,
+    pub lows: &'a [u8],
+    pub patched: Positions<'a>,
+    /// The number of values in `highs`.
+    pub patches: usize,
+    pub highs: &'a [u8],
+}
+
+impl<'a> Packed<'a> {
+    #[inline(always)]
+    pub fn read(cursor: &mut Cursor<'a>, len: usize) -> Result<Self> {
+        let frame = Frame::read(cursor)?;
+        let (patched, patches) = match frame.high_width {
+            0 => (Positions::NONE, 0),
+            _ => Positions::read(cursor, len)?,
+        };
+        let highs = cursor.rest();
+        cursor.take(packed_len(patches, frame.high_width))?;
+        let lows = cursor.rest();
+        cursor.take(packed_len(len, frame.width))?;
+        Ok(Packed { frame, lows, patched, patches, highs })
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> u64 {
+        let Frame { base, width, high_width } = self.frame;
+        let value = base.wrapping_add(extract(self.lows, width, index));
+        if self.patches == 0 {
+            return value;
+        }
+        match self.patched.find(index) {
+            Some(patch) => value.wrapping_add(extract(self.highs, high_width, patch) << width),
+            None => value,
+        }
+    }
+
+    /// Unpacks all the values into `out`, which has a lane for each.
+    #[inline]
+    pub fn decode(&self, out: &mut [u64], room: &mut Lanes) {
+        let Frame { base, width, high_width } = self.frame;
+        unpack(self.lows, width, base, out);
+        if self.patches == 0 {
+            return;
+        }
+        let highs = room.get(self.patches);
+        unpack(self.highs, high_width, 0, highs);
+        match self.patched {
+            Positions::Bitmap(flags) => add_flagged(flags, highs, width, out),
+            Positions::List(list) => {
+                for (entry, high) in list.iter().zip(highs) {
+                    if let Some(value) = out.get_mut(listed(entry)) {
+                        *value = value.wrapping_add(*high << width);
+                    }
+                }
+            }
+        }
+    }
+}

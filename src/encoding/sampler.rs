@@ -1,0 +1,167 @@
+//! Chooses a page's codec by trying the candidates on samples.
+
+use std::borrow::Cow;
+
+use arrow_buffer::NullBuffer;
+
+use super::codec::{DICTIONARY, NUMBERS, PLAIN};
+use super::compression::Compression;
+use super::cursor::Put;
+use super::dictionary::{NUMBER_ENTRIES, RAW_ENTRIES};
+use super::distinct;
+use super::encoded::{Encoded, Form};
+use super::numbers::Mapping;
+use super::packer::Packer;
+use super::strings::{self, SharedSymbols};
+use super::values::{Kind, ValueType, Values};
+use crate::base::Result;
+use crate::io::{Context, Output};
+
+/// What the sampler is told besides the values.
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a> {
+    pub context: &'a Context,
+    /// What the column asked for, if anything.
+    pub compression: Option<Compression>,
+    pub symbols: &'a SharedSymbols,
+    /// The page is one huge row, which is not worth a copy eight times its size.
+    pub is_oversized: bool,
+}
+
+/// Encodes the `slots` of `values`. Those that `present` leaves out may decode as anything.
+pub(crate) fn encode<'a>(
+    values: &'a Values,
+    value_type: ValueType,
+    present: Option<&NullBuffer>,
+    options: Options,
+    packer: &mut Packer,
+) -> Result<Encoded<'a>> {
+    let mut encoded = match (values, value_type) {
+        (Values::Bits(bits), _) => {
+            let mut integers = options.context.output(bits.len());
+            integers.iter_mut().zip(bits).for_each(|(integer, bit)| *integer = u64::from(bit));
+            fill_nulls(&mut integers, present);
+            Encoded::of_integers(numbers_header(&Mapping::IDENTITY), integers, packer)
+        }
+        (Values::Fixed { data, .. }, ValueType::Fixed { width, kind }) => {
+            encode_fixed(zero_nulls(data, width, present), width, kind, present, options, packer)
+        }
+        (Values::Bytes { offsets, data }, _) => strings::encode(offsets, data, options, packer)?,
+        _ => Encoded::plain(Form::Null, 0),
+    };
+    encoded.compression = options.compression.unwrap_or(encoded.compression);
+    Ok(encoded)
+}
+
+impl<'a> Encoded<'a> {
+    pub(super) fn plain(form: Form<'a>, estimate: usize) -> Self {
+        Encoded { header: vec![PLAIN], form, estimate, compression: Compression::None }
+    }
+
+    pub(super) fn of_integers(header: Vec<u8>, integers: Output<u64>, packer: &mut Packer) -> Self {
+        let estimate = packer.estimate(&integers);
+        Encoded { header, form: Form::Integers(integers), estimate, compression: Compression::None }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.header.len() + self.estimate
+    }
+
+    /// The candidate if it saves enough to be worth decoding, else this.
+    fn or_smaller(self, candidate: Option<Self>) -> Self {
+        let pays = |candidate: &Self| candidate.size() < self.size() - self.size() / 16;
+        candidate.filter(|candidate| pays(candidate) || candidate.form.is_constant()).unwrap_or(self)
+    }
+}
+
+fn numbers_header(mapping: &Mapping) -> Vec<u8> {
+    let mut header = vec![NUMBERS];
+    mapping.write(&mut header);
+    header
+}
+
+/// The start of the header of a dictionary of `entries`.
+pub(super) fn dictionary_header(entries: usize) -> Vec<u8> {
+    let mut header = vec![DICTIONARY];
+    header.put_count(entries);
+    header
+}
+
+fn null_slots(present: &NullBuffer) -> Vec<usize> {
+    (!present.inner()).set_indices().collect()
+}
+
+/// Keeps whatever lay under the nulls out of the file.
+fn zero_nulls<'a>(data: &'a [u8], width: usize, present: Option<&NullBuffer>) -> Cow<'a, [u8]> {
+    let mut data = Cow::Borrowed(data);
+    for slot in present.map(null_slots).unwrap_or_default() {
+        if data[slot * width..][..width].iter().any(|&byte| byte != 0) {
+            data.to_mut()[slot * width..][..width].fill(0);
+        }
+    }
+    data
+}
+
+/// Gives each null its neighbour's integer, which widens no frame and breaks no run.
+fn fill_nulls(integers: &mut [u64], present: Option<&NullBuffer>) {
+    let Some(present) = present else { return };
+    let first = present.valid_indices().next().map_or(0, |slot| integers[slot]);
+    for slot in null_slots(present) {
+        integers[slot] = slot.checked_sub(1).map_or(first, |before| integers[before]);
+    }
+}
+
+fn encode_fixed<'a>(
+    data: Cow<'a, [u8]>,
+    width: usize,
+    kind: Kind,
+    present: Option<&NullBuffer>,
+    options: Options,
+    packer: &mut Packer,
+) -> Encoded<'a> {
+    let slots = data.len() / width;
+    let mut candidate = None;
+    if !options.is_oversized && slots > 0 {
+        let mut integers = options.context.output(slots);
+        let map =
+            || Mapping::choose(&data, width, kind, &mut integers, |integers| fill_nulls(integers, present));
+        candidate = match Mapping::suits(width, kind).then(map).flatten() {
+            Some(mapping) => Some(encode_numbers(&mapping, integers, width, options.context, packer)),
+            None => distinct::of_fixed(&data, width, slots / 2, &mut integers).map(|firsts| {
+                let mut header = dictionary_header(firsts.len());
+                header.push(RAW_ENTRIES);
+                firsts.iter().for_each(|slot| header.extend_from_slice(&data[slot * width..][..width]));
+                Encoded::of_integers(header, integers, packer)
+            }),
+        };
+    }
+    Encoded::plain(Form::Fixed { width, data }, slots * width).or_smaller(candidate)
+}
+
+/// Stores the integers themselves, or their codes in a dictionary where that is clearly smaller.
+fn encode_numbers<'a>(
+    mapping: &Mapping,
+    integers: Output<u64>,
+    width: usize,
+    context: &Context,
+    packer: &mut Packer,
+) -> Encoded<'a> {
+    let direct = Encoded::of_integers(numbers_header(mapping), integers, packer);
+    let Form::Integers(integers) = &direct.form else { return direct };
+    // With more entries than this, codes would be nearly as wide as the integers.
+    let bits = direct.estimate as f64 * 8.0 / integers.len() as f64;
+    let most = ((bits - 0.7).exp2() as usize).min(integers.len() / 8);
+    if most < 2 {
+        return direct;
+    }
+    let mut codes = context.output(integers.len());
+    let entries = distinct::of_integers(integers, width, most, &mut codes);
+    let coded = entries.filter(|entries| entries.len() > 1).map(|entries| {
+        let mut header = dictionary_header(entries.len());
+        header.push(NUMBER_ENTRIES);
+        mapping.write(&mut header);
+        packer.write(&entries, &mut header);
+        Encoded::of_integers(header, codes, packer)
+    });
+    direct.or_smaller(coded)
+}

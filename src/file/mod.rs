@@ -1,0 +1,38 @@
+//! One file: its writer, its reader and its metadata. `spec/file.md` has the bytes.
+
+mod describe;
+mod footer;
+mod leaf_buffer;
+mod metadata;
+mod pages;
+mod plan;
+mod projection;
+mod reader;
+mod scan;
+mod schema;
+mod writer;
+mod zones;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use describe::{ColumnDescription, PageDescription};
+pub(crate) use plan::Rows;
+pub(crate) use projection::ColumnRequest;
+pub use reader::FileReader;
+pub use scan::{FileBatches, FileScan, FileTake};
+pub(crate) use schema::{decode_schema, encode_schema};
+pub use writer::{COMPRESSION_KEY, FileWriter};
+pub(crate) use zones::Zone;
+
+use crate::base::{Error, Result};
+use crate::io::{Storage, StorageOptions, storage_at};
+
+/// The folder that a path or URL lies in, and its name there.
+fn locate(path: &Path) -> Result<(Arc<dyn Storage>, &str)> {
+    let name = path.file_name().and_then(|name| name.to_str());
+    let name =
+        name.ok_or_else(|| Error::invalid("a file's path must end in a UTF-8 name").at(path.display()))?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    Ok((storage_at(folder, &StorageOptions::default())?, name))
+}

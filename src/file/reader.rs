@@ -1,0 +1,199 @@
+//! Opens a file, and loads each column's metadata when it is first read.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_schema::SchemaRef;
+use once_cell::race::OnceBox;
+
+use super::footer::{Footer, Stored};
+use super::metadata::{LeafMetadata, read_column};
+use super::plan::{Plan, Rows, share};
+use super::projection::{ColumnRequest, Projection};
+use super::{decode_schema, locate};
+use crate::base::{Control, Error, Result};
+use crate::encoding::cursor::malformed;
+use crate::io::{BlockFile, Context, FileKind, FileRef, Storage, Store};
+use crate::layout::nesting::ValueType;
+
+/// Scans and takes rows from one file. It is cheap to clone and may be shared between threads.
+///
+/// See [`FileWriter`](crate::FileWriter) for an example.
+#[derive(Clone)]
+pub struct FileReader(Arc<OpenFile>);
+
+struct OpenFile {
+    file: BlockFile,
+    footer: Footer,
+    columns: Box<[OnceBox<Vec<LeafMetadata>>]>,
+    /// A table knows its types, so this is read only for a file that stands alone.
+    everything: OnceBox<Projection>,
+}
+
+impl FileReader {
+    /// Opens the file at a path or URL.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let (storage, name) = locate(path.as_ref())?;
+        Self::open_in(&*storage, name, &Context::default())
+    }
+
+    /// Opens the file called `name` in `storage`, with the threads, budget and cache of `context`.
+    pub fn open_in(storage: &dyn Storage, name: &str, context: &Context) -> Result<Self> {
+        let reader = Self::new(BlockFile::open(storage, name, None, context)?)?;
+        let OpenFile { file, footer, everything, .. } = &*reader.0;
+        let load = || match decode_schema(&file.block(footer.schema, &Control::default())?)? {
+            schema if schema.fields().len() == footer.columns() => Projection::new(&schema, None),
+            _ => Err(malformed("schema: it does not name the file's columns")),
+        };
+        everything.get_or_try_init(|| load().map(Box::new)).map_err(|error| reader.located(error))?;
+        Ok(reader)
+    }
+
+    /// Opens a table's file, whose schema the table knows. Only the crate's own methods apply to it.
+    pub(crate) fn in_store(store: &Store, file: &FileRef) -> Result<Self> {
+        Self::new(store.open(file)?)
+    }
+
+    fn new(file: BlockFile) -> Result<Self> {
+        if file.kind() != FileKind::Data {
+            let found = file.kind().extension();
+            return Err(
+                Error::invalid(format!("this is a table's {found} file, not a file of rows")).at(file.name())
+            );
+        }
+        let footer = Footer::read(file.footer()).map_err(|error| error.at(file.name()))?;
+        let columns = (0..footer.columns()).map(|_| OnceBox::new()).collect();
+        Ok(FileReader(Arc::new(OpenFile { file, footer, columns, everything: OnceBox::new() })))
+    }
+
+    /// The schema that the file was written with.
+    pub fn schema(&self) -> SchemaRef {
+        self.everything().schema.clone()
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> u64 {
+        self.0.footer.rows
+    }
+
+    /// The size of the file in bytes.
+    pub fn size(&self) -> u64 {
+        self.file().size()
+    }
+
+    /// Checks every byte of the file against its checksum.
+    pub fn verify(&self) -> Result<()> {
+        self.file().verify(&Control::default())
+    }
+
+    pub(super) fn everything(&self) -> &Projection {
+        self.0.everything.get().expect("a reader that users can reach has read its schema")
+    }
+
+    pub(crate) fn file(&self) -> &BlockFile {
+        &self.0.file
+    }
+
+    #[cold]
+    pub(super) fn located(&self, error: Error) -> Error {
+        error.at(self.file().name())
+    }
+
+    /// An array for each request, on the caller's thread. Once the metadata is loaded, the data
+    /// takes one fetch, after another for any repetition indexes.
+    pub(crate) fn read(
+        &self,
+        requests: &[ColumnRequest],
+        rows: Rows,
+        control: &Control,
+    ) -> Result<Vec<ArrayRef>> {
+        let read = Plan::new(self, requests, rows, control).and_then(|plan| plan.read(requests, control));
+        read.map_err(|error| self.located(error))
+    }
+
+    /// About the memory that `rows` take once decoded: exact for whole pages, and for a part of a
+    /// page, its share. A page of several rows decodes to 8 MiB at most.
+    pub(crate) fn decoded_bytes(
+        &self,
+        requests: &[ColumnRequest],
+        rows: Range<u64>,
+        control: &Control,
+    ) -> Result<u64> {
+        self.load_columns(requests.iter().map(|request| request.column), control)?;
+        let rows = Rows::Range(rows.start..rows.end.min(self.rows()));
+        let mut bytes = 0u64;
+        for request in requests {
+            for (number, leaf_type) in request.leaves() {
+                let leaf = self.leaf(request.column, *number)?;
+                let offset = if leaf_type.wide { 8 } else { 4 };
+                let slot = match leaf_type.values {
+                    ValueType::Null | ValueType::Bits => 1,
+                    ValueType::Fixed { width, .. } => width,
+                    ValueType::Bytes { .. } => offset,
+                };
+                for (page, _, rows) in rows.by_page(leaf) {
+                    let part = share(&leaf.pages[page].info, rows.len());
+                    let layers = part.rows * offset * (leaf_type.layers.len() - 1).min(1);
+                    bytes = bytes.saturating_add((layers + part.slots * slot + part.bytes) as u64);
+                }
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Loads the metadata of those `columns` that lack it, in one fetch.
+    #[inline]
+    pub(super) fn load_columns(&self, columns: impl Iterator<Item = usize>, control: &Control) -> Result<()> {
+        let is_missing = |column: &usize| self.0.columns.get(*column).and_then(OnceBox::get).is_none();
+        let missing: Vec<_> = columns.filter(is_missing).collect();
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            self.load(&missing, control).map_err(|error| self.located(error))
+        }
+    }
+
+    fn load(&self, missing: &[usize], control: &Control) -> Result<()> {
+        let OpenFile { file, footer, columns, .. } = &*self.0;
+        let keep = |column: usize, bytes| {
+            columns[column]
+                .get_or_try_init(|| read_column(&bytes, footer.rows, file.size()).map(Box::new))
+                .map(drop)
+        };
+        let (mut apart, mut blocks) = (Vec::new(), Vec::new());
+        for &column in missing {
+            if column >= columns.len() {
+                return Err(Error::corrupt(format!("it has no column number {column}")));
+            }
+            match footer.column(column)? {
+                Stored::Inline(bytes) => keep(column, bytes)?,
+                Stored::At(block) => {
+                    apart.push(column);
+                    blocks.push(block);
+                }
+            }
+        }
+        if blocks.is_empty() {
+            return Ok(());
+        }
+        // A copy, since a slice would keep all that the fetch merged in memory.
+        let copies = file.blocks(&blocks, control)?.into_iter().map(|bytes| bytes.to_vec().into());
+        apart.into_iter().zip(copies).try_for_each(|(column, bytes)| keep(column, bytes))
+    }
+
+    /// A leaf of a column that has been loaded.
+    #[inline]
+    pub(super) fn leaf(&self, column: usize, number: usize) -> Result<&LeafMetadata> {
+        let leaf = self.0.columns[column].get().and_then(|leaves| leaves.get(number));
+        leaf.ok_or_else(|| self.located(malformed("column: it has fewer leaves than its type")))
+    }
+}
+
+impl fmt::Debug for FileReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileReader").field("file", self.file()).field("rows", &self.rows()).finish()
+    }
+}

@@ -1,0 +1,253 @@
+//! Packs integers into a little-endian stream of bits and unpacks them, a block or one at a time.
+//!
+//! Integers are always 64-bit lanes here: a block fits the first-level cache, and one kernel for
+//! each instruction set then serves every type and width.
+
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use super::{Level, level, multiversion};
+
+/// The greatest width below 64. Up to it, a value lies within eight bytes wherever it starts.
+pub(crate) const WIDEST_PARTIAL: u32 = 56;
+
+/// The least width that can be packed and holds `value`.
+#[inline]
+pub(crate) fn width_of(value: u64) -> u32 {
+    packable(u64::BITS - value.leading_zeros())
+}
+
+/// The least width of at least `bits` that can be packed.
+#[inline]
+pub(crate) fn packable(bits: u32) -> u32 {
+    if bits > WIDEST_PARTIAL { 64 } else { bits }
+}
+
+/// The bytes that `len` values of `width` bits take.
+#[inline]
+pub(crate) fn packed_len(len: usize, width: u32) -> usize {
+    (len * width as usize).div_ceil(8)
+}
+
+/// The greatest value of `width` bits.
+#[inline]
+pub(crate) fn mask(width: u32) -> u64 {
+    ((1u128 << width) - 1) as u64
+}
+
+/// The eight bytes at `at`, with zeros for any past the end.
+#[inline(always)]
+pub(crate) fn word_at(bytes: &[u8], at: usize) -> u64 {
+    #[inline(never)]
+    fn short(tail: &[u8]) -> u64 {
+        tail.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+    }
+    let tail = bytes.get(at..).unwrap_or_default();
+    tail.first_chunk().map_or_else(|| short(tail), |word| u64::from_le_bytes(*word))
+}
+
+/// Value `index` of a packed stream. Bytes past the end count as zeros.
+#[inline(always)]
+pub(crate) fn extract(bytes: &[u8], width: u32, index: usize) -> u64 {
+    let bit = index * width as usize;
+    word_at(bytes, bit / 8) >> (bit % 8) & mask(width)
+}
+
+multiversion! {
+    /// Appends the low `width` bits of each value less `base`.
+    pub(crate) fn pack(values: &[u64], base: u64, width: u32, out: &mut Vec<u8>) {
+        let (start, len) = (out.len(), packed_len(values.len(), width));
+        out.resize(start + len + 8, 0);
+        let packed = &mut out[start..];
+        match width {
+            0 => {}
+            1..=8 => pack_groups::<8>(values, base, width, packed),
+            9..=14 => pack_groups::<4>(values, base, width, packed),
+            15..=28 => pack_groups::<2>(values, base, width, packed),
+            _ => pack_groups::<1>(values, base, width, packed),
+        }
+        out.truncate(start + len);
+    }
+}
+
+/// Joins `N` values into a word for each store, which shortens the chain of dependent shifts.
+#[inline(always)]
+fn pack_groups<const N: usize>(values: &[u64], base: u64, width: u32, out: &mut [u8]) {
+    let mask = mask(width);
+    let (mut bit, mut carry) = (0, 0u64);
+    let mut put = |group: &[u64]| {
+        let mut word = 0;
+        for (lane, value) in group.iter().enumerate() {
+            word |= (value.wrapping_sub(base) & mask) << (lane as u32 * width);
+        }
+        let word = carry | word << (bit % 8);
+        out[bit / 8..bit / 8 + 8].copy_from_slice(&word.to_le_bytes());
+        let end = bit + N * width as usize;
+        carry = word.checked_shr((end / 8 - bit / 8) as u32 * 8).unwrap_or(0);
+        bit = end;
+    };
+    let (groups, tail) = values.as_chunks::<N>();
+    for group in groups {
+        put(group);
+    }
+    if !tail.is_empty() {
+        put(tail);
+    }
+}
+
+/// Fills `out` with `base` plus each value of a packed stream, which must be long enough.
+#[inline]
+pub(crate) fn unpack(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) {
+    assert!(width == packable(width) && packed_len(out.len(), width) <= bytes.len());
+    let done = match level() {
+        // SAFETY: the processor has this level, and the stream's length was checked above.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512 => unsafe { x86::unpack_avx512(bytes, width, base, out) },
+        // SAFETY: the processor has this level.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2 => unsafe { x86::unpack_avx2(bytes, width, base, out) },
+        // SAFETY: the processor has this level.
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon => unsafe { neon::unpack(bytes, width, base, out) },
+        _ => 0,
+    };
+    for (index, value) in out.iter_mut().enumerate().skip(done) {
+        *value = base.wrapping_add(extract(bytes, width, index));
+    }
+}
+
+/// How eight values are drawn from four 16-byte loads, two from each.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+struct Pairs {
+    /// Where each load begins.
+    starts: [usize; 4],
+    /// For each value, the bytes of its load that hold it.
+    bytes: [u64; 8],
+    /// For each value, the bits before it in those bytes.
+    shifts: [u64; 8],
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+impl Pairs {
+    #[inline(always)]
+    fn new(width: usize) -> Self {
+        let starts = std::array::from_fn(|pair| 2 * pair * width / 8);
+        let first_byte = |lane: usize| (lane * width / 8 - starts[lane / 2]) as u64;
+        Pairs {
+            starts,
+            bytes: std::array::from_fn(|lane| {
+                first_byte(lane) * 0x0101_0101_0101_0101 + 0x0706_0504_0302_0100
+            }),
+            shifts: std::array::from_fn(|lane| (lane * width % 8) as u64),
+        }
+    }
+}
+
+/// Adds the next of `highs` to each value whose bit is set in `flags`, while `highs` lasts.
+#[inline]
+pub(crate) fn add_flagged(flags: &[u8], highs: &[u64], shift: u32, out: &mut [u64]) {
+    let (done, used) = match level() {
+        // SAFETY: the processor has this level.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512 => unsafe { x86::add_flagged(flags, highs, shift, out) },
+        _ => (0, 0),
+    };
+    let mut highs = highs[used..].iter();
+    for (block, values) in out[done..].chunks_mut(64).enumerate() {
+        for lane in ones(word_at(flags, done / 8 + block * 8) & mask(values.len() as u32)) {
+            values[lane] = values[lane].wrapping_add(highs.next().map_or(0, |high| high << shift));
+        }
+    }
+}
+
+/// Fills `out` from `runs`, moving to the next of them at each bit that is set in `flags`.
+#[inline]
+pub(crate) fn expand_runs(flags: &[u8], runs: &[u64], out: &mut [u64]) {
+    let (done, mut run) = match level() {
+        // SAFETY: the processor has this level.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512 => unsafe { x86::expand_runs(flags, runs, out) },
+        _ => (0, 0),
+    };
+    for (values, flags) in out[done..].chunks_mut(8).zip(&flags[done / 8..]) {
+        for (lane, value) in values.iter_mut().enumerate() {
+            run += usize::from(flags >> lane & 1);
+            *value = runs.get(run).copied().unwrap_or(0);
+        }
+    }
+}
+
+/// The positions of the bits that are set in `word`, ascending.
+#[inline(always)]
+pub(crate) fn ones(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (word != 0).then(|| word.trailing_zeros() as usize);
+        word &= word.wrapping_sub(1);
+        lane
+    })
+}
+
+multiversion! {
+    /// The number of bits that are set among the first `len` of `flags`.
+    pub(crate) fn count_ones(flags: &[u8], len: usize) -> usize {
+        let (whole, _) = flags[..len / 64 * 8].as_chunks::<8>();
+        let mut count = (word_at(flags, len / 64 * 8) & mask(len as u32 % 64)).count_ones();
+        for word in whole {
+            count += u64::from_le_bytes(*word).count_ones();
+        }
+        count as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::for_each_level;
+
+    fn seeded(seed: usize, len: usize) -> Vec<u64> {
+        let mut random = fastrand::Rng::with_seed(seed as u64);
+        (0..len).map(|_| random.u64(..)).collect()
+    }
+
+    #[test]
+    fn every_level_unpacks_what_was_packed_at_every_width_and_tail_length() {
+        for width in (0..=WIDEST_PARTIAL).chain([64]) {
+            for len in (0..=70).chain([1023, 1024]) {
+                let base = u64::MAX - 5;
+                let values: Vec<_> =
+                    seeded(len, len).iter().map(|v| base.wrapping_add(v & mask(width))).collect();
+                let mut bytes = Vec::new();
+                pack(&values, base, width, &mut bytes);
+                assert_eq!(bytes.len(), packed_len(len, width));
+                for_each_level(|level| {
+                    let mut out = vec![1; len];
+                    unpack(&bytes, width, base, &mut out);
+                    assert_eq!(out, values, "{level:?}, width {width}, length {len}");
+                });
+            }
+        }
+    }
+
+    #[test]
+    fn every_level_applies_flags_as_a_plain_loop_does() {
+        for len in 0..=200 {
+            let flags: Vec<u8> = seeded(len, len.div_ceil(8)).iter().map(|&v| v as u8).collect();
+            let set = |i: usize| flags[i / 8] >> (i % 8) & 1 == 1;
+            let rank = |end: usize| (0..end).filter(|&i| set(i)).count();
+            assert_eq!(count_ones(&flags, len), rank(len));
+            let source = seeded(len + 1, rank(len) + 1);
+            let patched: Vec<_> =
+                (0..len).map(|i| if set(i) { (source[rank(i)] << 3) + 7 } else { 7 }).collect();
+            let expanded: Vec<_> = (0..len).map(|i| source[rank(i + 1)]).collect();
+            for_each_level(|level| {
+                let mut out = vec![7; len];
+                add_flagged(&flags, &source, 3, &mut out);
+                assert_eq!(out, patched, "{level:?}, length {len}");
+                expand_runs(&flags, &source, &mut out);
+                assert_eq!(out, expanded, "{level:?}, length {len}");
+            });
+        }
+    }
+}

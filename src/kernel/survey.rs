@@ -1,0 +1,127 @@
+//! Single passes over a block of integers, which the encoders choose and build their forms from.
+//! Integers are 64-bit lanes that compare as signed and wrap on overflow.
+
+use super::multiversion;
+
+/// The values that share an anchor.
+pub(crate) const ANCHOR_SPAN: usize = 16;
+
+#[inline(always)]
+fn bounds_of(values: &[u64]) -> (i64, i64) {
+    let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+    for &value in values {
+        (least, greatest) = (least.min(value as i64), greatest.max(value as i64));
+    }
+    (least, greatest)
+}
+
+multiversion! {
+    /// The least value, and how far above it the greatest is.
+    pub(crate) fn spread(values: &[u64]) -> (u64, u64) {
+        let (least, greatest) = bounds_of(values);
+        if values.is_empty() { (0, 0) } else { (least as u64, greatest.wrapping_sub(least) as u64) }
+    }
+}
+
+multiversion! {
+    /// How many values are more than `limit` above `base`, and the union of the bits of the others' distances.
+    pub(crate) fn count_above(values: &[u64], base: u64, limit: u64) -> (usize, u64) {
+        let (mut count, mut bits) = (0, 0);
+        for value in values {
+            let distance = value.wrapping_sub(base);
+            count += usize::from(distance > limit);
+            bits |= if distance > limit { 0 } else { distance };
+        }
+        (count, bits)
+    }
+}
+
+/// Packs 64 answers into a word. Going by way of bytes lets the comparisons be vectorised.
+#[inline(always)]
+fn flag_word(answers: impl Iterator<Item = bool>) -> u64 {
+    let mut bytes = [0u8; 64];
+    for (byte, answer) in bytes.iter_mut().zip(answers) {
+        *byte = answer.into();
+    }
+    let mut word = 0;
+    for (group, bytes) in bytes.as_chunks::<8>().0.iter().enumerate() {
+        word |= u64::from_le_bytes(*bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56 << (8 * group);
+    }
+    word
+}
+
+multiversion! {
+    /// Replaces `flags` with a bit for each value, set if it is more than `limit` above `base`.
+    pub(crate) fn flag_above(values: &[u64], base: u64, limit: u64, flags: &mut Vec<u64>) {
+        flags.clear();
+        let (groups, tail) = values.as_chunks::<64>();
+        for group in groups {
+            flags.push(flag_word(group.iter().map(|value| value.wrapping_sub(base) > limit)));
+        }
+        if !tail.is_empty() {
+            flags.push(flag_word(tail.iter().map(|value| value.wrapping_sub(base) > limit)));
+        }
+    }
+}
+
+multiversion! {
+    /// The number of values that differ from the one before.
+    pub(crate) fn count_changes(values: &[u64]) -> usize {
+        let mut count = 0;
+        for (before, value) in values.iter().zip(values.get(1..).unwrap_or_default()) {
+            count += usize::from(before != value);
+        }
+        count
+    }
+}
+
+multiversion! {
+    /// Replaces `flags` with a bit for each value, set if it differs from the one before.
+    pub(crate) fn flag_changes(values: &[u64], flags: &mut Vec<u64>) {
+        flags.clear();
+        let mut last = values.first().copied().unwrap_or_default();
+        for group in values.chunks(64) {
+            let later = flag_word(group.iter().zip(&group[1..]).map(|(before, value)| before != value));
+            flags.push(later << 1 | u64::from(group[0] != last));
+            last = group[group.len() - 1];
+        }
+    }
+}
+
+multiversion! {
+    /// Adds `step` times its position to each value.
+    pub(crate) fn add_slope(values: &mut [u64], step: u64) {
+        let mut rise = 0u64;
+        for value in values {
+            *value = value.wrapping_add(rise);
+            rise = rise.wrapping_add(step);
+        }
+    }
+}
+
+multiversion! {
+    /// Takes the least value of each [`ANCHOR_SPAN`] from them all, and replaces `anchors` with those least.
+    pub(crate) fn remove_anchors(values: &mut [u64], anchors: &mut Vec<u64>) {
+        anchors.clear();
+        for span in values.chunks_mut(ANCHOR_SPAN) {
+            let anchor = bounds_of(span).0 as u64;
+            for value in span {
+                *value = value.wrapping_sub(anchor);
+            }
+            anchors.push(anchor);
+        }
+    }
+}
+
+multiversion! {
+    /// Undoes [`remove_anchors`].
+    pub(crate) fn add_anchors(values: &mut [u64], anchors: &[u64]) {
+        let (spans, tail) = values.as_chunks_mut::<ANCHOR_SPAN>();
+        for value in tail {
+            *value = value.wrapping_add(anchors[spans.len()]);
+        }
+        for (span, anchor) in spans.iter_mut().zip(anchors) {
+            *span = span.map(|value| value.wrapping_add(*anchor));
+        }
+    }
+}
