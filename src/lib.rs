@@ -19,3 +19,4 @@ pub use io::{
     StorageOptions, WriteFile, storage_at,
 };
 pub use kernel::simd_level;
+pub use layout::blob::{BLOB_KEY, BlobReader};

@@ -1,5 +1,6 @@
 //! One file: its writer, its reader and its metadata. `spec/file.md` has the bytes.
 
+mod blobs;
 mod describe;
 mod footer;
 mod leaf_buffer;

@@ -175,7 +175,7 @@ impl<'a> Plan<'a> {
                     }
                     leaves.push(sink.finish());
                 }
-                arrays.push(assemble(request.field(), leaves)?);
+                arrays.push(assemble(request.stored_field(), leaves)?);
             }
             Ok(arrays)
         })

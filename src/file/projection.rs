@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
 use crate::base::{ColumnPath, Result};
+use crate::layout::blob::{is_blob, pointer_field};
 use crate::layout::nesting::{self, Children, LeafType};
 
 /// A column of a file, or some fields of it. Making one walks the type, so make it once; clones are cheap.
@@ -17,21 +18,28 @@ pub(crate) struct ColumnRequest {
 #[derive(Debug)]
 struct Shape {
     field: FieldRef,
+    /// What pages hold in place of the values of a blob column.
+    pointers: Option<FieldRef>,
     leaves: Vec<(usize, LeafType)>,
 }
 
 impl ColumnRequest {
     /// All of a column that was written as `field`.
     pub fn new(column: usize, field: &FieldRef) -> Self {
-        let leaves = nesting::leaf_types(field).into_iter().enumerate().collect();
-        ColumnRequest { column, shape: Arc::new(Shape { field: field.clone(), leaves }) }
+        let pointers = is_blob(field).then(|| pointer_field(field));
+        let leaves =
+            nesting::leaf_types(pointers.as_ref().unwrap_or(field)).into_iter().enumerate().collect();
+        ColumnRequest { column, shape: Arc::new(Shape { field: field.clone(), pointers, leaves }) }
     }
 
     /// Some struct children of a column that was written as `field`.
     pub fn project(column: usize, field: &FieldRef, children: &Children) -> Result<Self> {
+        if *children == Children::All {
+            return Ok(Self::new(column, field));
+        }
         let (field, numbers) = nesting::project(field, children)?;
         let leaves = numbers.into_iter().zip(nesting::leaf_types(&field)).collect();
-        Ok(ColumnRequest { column, shape: Arc::new(Shape { field, leaves }) })
+        Ok(ColumnRequest { column, shape: Arc::new(Shape { field, pointers: None, leaves }) })
     }
 
     /// The same request, for a file that has the column under another number.
@@ -42,6 +50,15 @@ impl ColumnRequest {
     /// The field that a read returns.
     pub fn field(&self) -> &FieldRef {
         &self.shape.field
+    }
+
+    pub fn is_blob(&self) -> bool {
+        self.shape.pointers.is_some()
+    }
+
+    /// The field that the leaves assemble into.
+    pub(super) fn stored_field(&self) -> &FieldRef {
+        self.shape.pointers.as_ref().unwrap_or(&self.shape.field)
     }
 
     /// The number of each wanted leaf in its column, and its type.

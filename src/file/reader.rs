@@ -9,6 +9,7 @@ use arrow_array::ArrayRef;
 use arrow_schema::SchemaRef;
 use once_cell::race::OnceBox;
 
+use super::blobs::BlobFiles;
 use super::footer::{Footer, Stored};
 use super::metadata::{LeafMetadata, read_column};
 use super::plan::{Plan, Rows, share};
@@ -26,7 +27,8 @@ use crate::layout::nesting::ValueType;
 pub struct FileReader(Arc<OpenFile>);
 
 struct OpenFile {
-    file: BlockFile,
+    file: Arc<BlockFile>,
+    blob_files: BlobFiles,
     footer: Footer,
     columns: Box<[OnceBox<Vec<LeafMetadata>>]>,
     /// A table knows its types, so this is read only for a file that stands alone.
@@ -42,7 +44,7 @@ impl FileReader {
 
     /// Opens the file called `name` in `storage`, with the threads, budget and cache of `context`.
     pub fn open_in(storage: &dyn Storage, name: &str, context: &Context) -> Result<Self> {
-        let reader = Self::new(BlockFile::open(storage, name, None, context)?)?;
+        let reader = Self::new(BlockFile::open(storage, name, None, context)?, BlobFiles::default())?;
         let OpenFile { file, footer, everything, .. } = &*reader.0;
         let load = || match decode_schema(&file.block(footer.schema, &Control::default())?)? {
             schema if schema.fields().len() == footer.columns() => Projection::new(&schema, None),
@@ -53,11 +55,16 @@ impl FileReader {
     }
 
     /// Opens a table's file, whose schema the table knows. Only the crate's own methods apply to it.
-    pub(crate) fn in_store(store: &Store, file: &FileRef) -> Result<Self> {
-        Self::new(store.open(file)?)
+    /// `blobs` are the files that its blob columns point into, by ascending id.
+    pub(crate) fn in_store(
+        store: &Store,
+        file: &FileRef,
+        blobs: impl Iterator<Item = FileRef>,
+    ) -> Result<Self> {
+        Self::new(store.open(file)?, BlobFiles::new(store, blobs))
     }
 
-    fn new(file: BlockFile) -> Result<Self> {
+    fn new(file: BlockFile, blob_files: BlobFiles) -> Result<Self> {
         if file.kind() != FileKind::Data {
             let found = file.kind().extension();
             return Err(
@@ -66,7 +73,13 @@ impl FileReader {
         }
         let footer = Footer::read(file.footer()).map_err(|error| error.at(file.name()))?;
         let columns = (0..footer.columns()).map(|_| OnceBox::new()).collect();
-        Ok(FileReader(Arc::new(OpenFile { file, footer, columns, everything: OnceBox::new() })))
+        Ok(FileReader(Arc::new(OpenFile {
+            file: Arc::new(file),
+            blob_files,
+            footer,
+            columns,
+            everything: OnceBox::new(),
+        })))
     }
 
     /// The schema that the file was written with.
@@ -97,6 +110,10 @@ impl FileReader {
         &self.0.file
     }
 
+    pub(super) fn files(&self) -> (&Arc<BlockFile>, &BlobFiles) {
+        (&self.0.file, &self.0.blob_files)
+    }
+
     #[cold]
     pub(super) fn located(&self, error: Error) -> Error {
         error.at(self.file().name())
@@ -111,7 +128,9 @@ impl FileReader {
         control: &Control,
     ) -> Result<Vec<ArrayRef>> {
         let read = Plan::new(self, requests, rows, control).and_then(|plan| plan.read(requests, control));
-        read.map_err(|error| self.located(error))
+        let mut arrays = read.map_err(|error| self.located(error))?;
+        self.follow_pointers(requests, &mut arrays, control)?;
+        Ok(arrays)
     }
 
     /// About the memory that `rows` take once decoded: exact for whole pages, and for a part of a
@@ -126,6 +145,9 @@ impl FileReader {
         let rows = Rows::Range(rows.start..rows.end.min(self.rows()));
         let mut bytes = 0u64;
         for request in requests {
+            if request.is_blob() {
+                bytes = bytes.saturating_add(self.blob_bytes(request, rows.clone(), control)?);
+            }
             for (number, leaf_type) in request.leaves() {
                 let leaf = self.leaf(request.column, *number)?;
                 let offset = if leaf_type.wide { 8 } else { 4 };

@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use arrow_array::RecordBatch;
-use arrow_schema::{Field, SchemaRef};
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{Field, FieldRef, SchemaRef};
 use once_cell::race::OnceBox;
 
 use super::footer::{Footer, Stored, write_unit};
@@ -18,6 +19,10 @@ use crate::base::{Control, Error, FileId, Result, locked};
 use crate::encoding::compression::Compression;
 use crate::encoding::symbols::SymbolEncoder;
 use crate::io::{BlockWriter, Context, FileKind, FileRef, Storage, Store};
+use crate::layout::blob::{
+    blob_column, is_blob, is_pointers, stored_schema, stream_column, write_blob, write_blob_from,
+    write_values,
+};
 use crate::layout::leaf_sink::LeafSink;
 use crate::layout::nesting::{check_schema, leaf_types, shred};
 use crate::layout::page_writer::PageWriter;
@@ -62,6 +67,8 @@ const SHREDDED_ROWS: usize = 1 << 20;
 pub struct FileWriter {
     file: Mutex<BlockWriter>,
     schema: SchemaRef,
+    /// With pointers in place of blobs.
+    stored: SchemaRef,
     leaves: Vec<LeafWriter>,
     context: Context,
     control: Control,
@@ -104,6 +111,26 @@ fn requested_compression(field: &Field) -> Result<Option<Compression>> {
     parsed.map_err(|error: Error| error.at(format_args!("column {:?}", field.name())))
 }
 
+fn check_columns(wanted: &[FieldRef], batch: &RecordBatch) -> Result<()> {
+    let found = batch.schema_ref().fields();
+    if wanted.len() != found.len() {
+        return Err(Error::invalid(format!(
+            "the batch has {} columns, the file {}",
+            found.len(),
+            wanted.len()
+        )));
+    }
+    let differ = |(a, b): &(&Arc<Field>, &Arc<Field>)| a.name() != b.name() || a.data_type() != b.data_type();
+    let describe = |field: &Field| format!("{:?} of type {}", field.name(), field.data_type());
+    wanted.iter().zip(found).find(differ).map_or(Ok(()), |(wanted, found)| {
+        Err(Error::invalid(format!(
+            "the batch has column {} where the file has {}",
+            describe(found),
+            describe(wanted)
+        )))
+    })
+}
+
 impl FileWriter {
     /// Starts a file at a path or URL, where none may exist yet.
     pub fn create(path: impl AsRef<Path>, schema: SchemaRef) -> Result<Self> {
@@ -136,7 +163,8 @@ impl FileWriter {
     ) -> Result<Self> {
         check_schema(&schema)?;
         let mut leaves = Vec::with_capacity(schema.fields().len());
-        for (column, field) in schema.fields().iter().enumerate() {
+        let stored = stored_schema(&schema);
+        for (column, field) in stored.fields().iter().enumerate() {
             let compression = requested_compression(field)?;
             leaves.extend(leaf_types(field).into_iter().map(|leaf_type| LeafWriter {
                 column,
@@ -152,6 +180,7 @@ impl FileWriter {
         Ok(FileWriter {
             file,
             schema,
+            stored,
             leaves,
             context,
             control,
@@ -183,34 +212,42 @@ impl FileWriter {
     /// than that, the file cannot be finished.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        self.check_columns(batch)?;
-        let written =
-            (0..batch.num_rows()).step_by(SHREDDED_ROWS).try_for_each(|start| match batch.num_rows() {
-                0..=SHREDDED_ROWS => self.push(batch),
-                rows => self.push(&batch.slice(start, SHREDDED_ROWS.min(rows - start))),
-            });
-        written.inspect_err(|error| self.failure = Some(error.clone()))
+        check_columns(self.schema.fields(), batch)?;
+        self.write_stored(batch.columns(), batch.num_rows())
     }
 
-    fn check_columns(&self, batch: &RecordBatch) -> Result<()> {
-        let (wanted, found) = (self.schema.fields(), batch.schema_ref().fields());
-        if wanted.len() != found.len() {
-            return Err(Error::invalid(format!(
-                "the batch has {} columns, the file {}",
-                found.len(),
-                wanted.len()
-            )));
-        }
-        let differ =
-            |(a, b): &(&Arc<Field>, &Arc<Field>)| a.name() != b.name() || a.data_type() != b.data_type();
-        let describe = |field: &Field| format!("{:?} of type {}", field.name(), field.data_type());
-        wanted.iter().zip(found).find(differ).map_or(Ok(()), |(wanted, found)| {
-            Err(Error::invalid(format!(
-                "the batch has column {} where the file has {}",
-                describe(found),
-                describe(wanted)
-            )))
-        })
+    /// Appends `rows`, which have all the columns but the blob column `column`. Its values are streamed
+    /// from `sources`: one for each row, and `None` for a null. They can be of any size.
+    pub fn write_blobs(
+        &mut self,
+        rows: &RecordBatch,
+        column: &str,
+        sources: impl IntoIterator<Item = Option<impl Read>>,
+    ) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let (at, mut fields) = (blob_column(&self.schema, column)?, self.schema.fields().to_vec());
+        let field = fields.remove(at);
+        check_columns(&fields, rows)?;
+        let write = |source: &mut dyn Read| write_blob_from(&mut locked(&self.file), source, &self.control);
+        let mut arrays = rows.columns().to_vec();
+        arrays.insert(at, stream_column(&field, rows.num_rows(), sources, write)?);
+        self.write_stored(&arrays, rows.num_rows())
+    }
+
+    /// Appends columns, of which those of blobs hold values or pointers.
+    fn write_stored(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
+        let written = (0..rows).step_by(SHREDDED_ROWS).try_for_each(|start| {
+            let part = SHREDDED_ROWS.min(rows - start);
+            let stored = self.schema.fields().iter().zip(arrays).map(|(field, array)| {
+                let array = if part == rows { array.clone() } else { array.slice(start, part) };
+                if !is_blob(field) || is_pointers(&array) {
+                    return Ok(array);
+                }
+                write_values(&array, |value| write_blob(&mut locked(&self.file), value))
+            });
+            self.push(&stored.collect::<Result<Vec<_>>>()?, part)
+        });
+        written.inspect_err(|error| self.failure = Some(error.clone()))
     }
 
     /// Runs `job` on each item, in parallel if the work is `heavy`.
@@ -223,19 +260,19 @@ impl FileWriter {
         if heavy { self.context.map(items, job) } else { items.into_iter().map(job).collect() }
     }
 
-    fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+    fn push(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
         self.control.check()?;
         let budget = self.context.memory();
         let page_weight = (budget / 32).clamp(64 << 10, PAGE_WEIGHT);
-        let heavy = batch.num_rows() * batch.num_columns() >= PARALLEL_WEIGHT;
-        let columns = self.schema.fields().iter().zip(batch.columns());
+        let heavy = rows * arrays.len() >= PARALLEL_WEIGHT;
+        let columns = self.stored.fields().iter().zip(arrays);
         let shredded = self.map(heavy, columns, |(field, array)| shred(field, array))?;
         for (writer, leaf) in self.leaves.iter_mut().zip(shredded.into_iter().flatten()) {
             let named =
                 |error: Error| error.at(format_args!("column {:?}", self.schema.field(writer.column).name()));
             self.arrived += PIECE_WEIGHT + writer.buffer.push(leaf, page_weight).map_err(named)?;
         }
-        self.rows += batch.num_rows() as u64;
+        self.rows += rows as u64;
         // Batches are held for up to two rounds, and open pages may hold a further quarter of the budget.
         if self.arrived >= budget / 6 {
             self.close_largest(budget / 4);

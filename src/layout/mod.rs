@@ -3,6 +3,7 @@
 //! Every layout stores [`unit`]s: runs of whole rows, each under its own checksum. They differ in
 //! how many rows a unit has and in how a reader finds it.
 
+pub(crate) mod blob;
 mod full_zip;
 pub(crate) mod leaf_sink;
 mod mini_block;

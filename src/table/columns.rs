@@ -8,6 +8,7 @@ use arrow_schema::{FieldRef, Schema, SchemaRef};
 use super::Snapshot;
 use super::convert::places_by_name;
 use crate::base::{ColumnPath, Error, FieldId, ROW_ID, Result};
+use crate::layout::blob::{is_blob, is_pointers, pointer_field};
 
 /// Some of a table's columns, by ascending field id, as files store them.
 #[derive(Clone, PartialEq)]
@@ -65,11 +66,19 @@ impl Columns {
     }
 
     /// These columns, picked by name from `parts`, which have the same number of rows.
+    /// A blob column may come as pointers.
     pub(super) fn gather(&self, parts: &[RecordBatch]) -> Result<RecordBatch> {
         let named = parts.iter().flat_map(|part| part.schema_ref().fields().iter().zip(part.columns()));
-        let arrays: foldhash::HashMap<_, _> = named.map(|(field, array)| (field.name(), array)).collect();
-        let columns = self.schema.fields().iter().map(|field| arrays[field.name()].clone());
-        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect())?)
+        let given: foldhash::HashMap<_, _> = named.map(|(field, array)| (field.name(), array)).collect();
+        let column = |field: &FieldRef| {
+            let array = given[field.name()];
+            (
+                if is_blob(field) && is_pointers(array) { pointer_field(field) } else { field.clone() },
+                array.clone(),
+            )
+        };
+        let (fields, arrays): (Vec<_>, _) = self.schema.fields().iter().map(column).unzip();
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
     }
 
     pub(super) fn paths(&self) -> Vec<ColumnPath> {

@@ -26,7 +26,7 @@ pub(crate) struct DataFile {
     /// The field id of each of the file's columns, ascending.
     #[prost(uint32, repeated, tag = "2")]
     pub(crate) fields: Vec<u32>,
-    /// The blob files that its values point into.
+    /// The blob files that its values point into, by ascending id.
     #[prost(message, repeated, tag = "3")]
     pub(crate) blobs: Vec<BlobUse>,
 }
@@ -38,6 +38,9 @@ pub(crate) struct BlobUse {
     pub(crate) file: FileRef,
     #[prost(uint64, tag = "2")]
     pub(crate) bytes: u64,
+    /// The bytes of all the values in the file.
+    #[prost(uint64, tag = "3")]
+    pub(crate) total: u64,
 }
 
 /// What a manifest says of a fragment, apart from its deletions.
@@ -144,14 +147,18 @@ impl Fragment {
     /// The reader of `self.files()[file]`, opened on first use.
     pub(crate) fn reader(&self, file: usize) -> Result<&FileReader> {
         self.stored.readers[file].get_or_try_init(|| {
-            let file = &self.files()[file].file;
-            let reader = FileReader::in_store(&self.stored.store, file)?;
+            let DataFile { file, blobs, .. } = &self.files()[file];
+            let reader = FileReader::in_store(&self.stored.store, file, blobs.iter().map(|used| used.file))?;
             if reader.rows() != self.rows() {
                 let (found, wanted) = (reader.rows(), self.rows());
                 return Err(Error::corrupt(format!("it has {found} rows, not {wanted}")).at(file.path()));
             }
             Ok(Box::new(reader))
         })
+    }
+
+    pub(super) fn blob_uses(&self) -> impl Iterator<Item = &BlobUse> {
+        self.files().iter().flat_map(|file| &file.blobs)
     }
 
     /// The reader and column number that hold `field`. `None` means that every value is null.

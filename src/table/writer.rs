@@ -4,15 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch, UInt32Array};
+use arrow_schema::SchemaRef;
 use arrow_select::take::take_record_batch;
 use roaring::RoaringBitmap;
 
 use super::Fragment;
+use super::blobs::{BlobSources, BlobWriter};
 use super::columns::Columns;
 use super::fragment::{DataFile, FragmentRecord, MAX_ROWS};
 use crate::base::{Control, Result};
 use crate::file::FileWriter;
 use crate::io::Store;
+use crate::layout::blob::{is_blob, stored_schema};
 
 /// A fragment ends once its file has reached this size.
 pub(super) const FRAGMENT_BYTES: u64 = 1 << 30;
@@ -40,20 +43,44 @@ pub(super) fn slices(rows: usize, bytes: usize, limit: usize) -> impl Iterator<I
 struct DataWriter {
     file: FileWriter,
     fields: Vec<u32>,
+    /// With pointers in place of blobs.
+    stored: SchemaRef,
+    /// The blob columns, by their places.
+    blobs: Vec<(usize, BlobWriter)>,
 }
 
 impl DataWriter {
-    fn create(store: &Store, columns: &Columns, control: &Control) -> Result<Self> {
-        let file = FileWriter::in_store(store, columns.schema.clone(), control)?;
-        Ok(Self { file, fields: columns.ids.iter().map(|id| id.0).collect() })
+    fn create(
+        store: &Store,
+        columns: &Columns,
+        sources: &Arc<BlobSources>,
+        control: &Control,
+    ) -> Result<Self> {
+        let stored = stored_schema(&columns.schema);
+        let file = FileWriter::in_store(store, stored.clone(), control)?;
+        let blobs = columns.schema.fields().iter().enumerate().filter(|(_, field)| is_blob(field));
+        let blobs = blobs.map(|(at, _)| (at, BlobWriter::new(store, sources.clone(), control))).collect();
+        Ok(Self { file, fields: columns.ids.iter().map(|id| id.0).collect(), stored, blobs })
     }
 
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.file.write(batch)
+        if self.blobs.is_empty() {
+            return self.file.write(batch);
+        }
+        let mut arrays = batch.columns().to_vec();
+        for (at, blobs) in &mut self.blobs {
+            arrays[*at] = blobs.write(&arrays[*at])?;
+        }
+        self.file.write(&RecordBatch::try_new(self.stored.clone(), arrays)?)
     }
 
     fn finish(self) -> Result<DataFile> {
-        Ok(DataFile { file: self.file.finish_in_store()?, fields: self.fields, blobs: Vec::new() })
+        let mut blobs = Vec::new();
+        for (_, column) in self.blobs {
+            blobs.extend(column.finish()?);
+        }
+        blobs.sort_by_key(|used| used.file.id());
+        Ok(DataFile { file: self.file.finish_in_store()?, fields: self.fields, blobs })
     }
 }
 
@@ -72,6 +99,7 @@ pub(super) struct FragmentWriter {
     store: Store,
     control: Control,
     columns: Columns,
+    blob_sources: Arc<BlobSources>,
     open: Option<OpenFragment>,
     done: Vec<Arc<Fragment>>,
     rows: u64,
@@ -80,7 +108,12 @@ pub(super) struct FragmentWriter {
 impl FragmentWriter {
     pub(super) fn new(store: &Store, columns: &Columns, control: &Control) -> Self {
         let (store, control, columns) = (store.clone(), control.clone(), columns.clone());
-        Self { store, control, columns, open: None, done: Vec::new(), rows: 0 }
+        Self { store, control, columns, blob_sources: Arc::default(), open: None, done: Vec::new(), rows: 0 }
+    }
+
+    /// Lets batches give pointers into `sources` for their blob columns, in place of bytes.
+    pub(super) fn copying_blobs(self, sources: BlobSources) -> Self {
+        Self { blob_sources: Arc::new(sources), ..self }
     }
 
     /// How many rows it has been given.
@@ -117,7 +150,8 @@ impl FragmentWriter {
             let open = match &mut self.open {
                 Some(open) => open,
                 none => {
-                    let create = || DataWriter::create(&self.store, &self.columns, &self.control);
+                    let create =
+                        || DataWriter::create(&self.store, &self.columns, &self.blob_sources, &self.control);
                     let data = (!self.columns.ids.is_empty()).then(create).transpose()?;
                     none.insert(OpenFragment { data, first_id, ids: RoaringBitmap::new(), rows: 0 })
                 }
@@ -176,7 +210,8 @@ impl ColumnWriter {
         offset: u64,
         control: &Control,
     ) -> Result<Self> {
-        let (data, fragment) = (DataWriter::create(store, columns, control)?, fragment.clone());
+        let (data, fragment) =
+            (DataWriter::create(store, columns, &Arc::default(), control)?, fragment.clone());
         Ok(Self { data, fragment, written: offset..offset, filler: None, control: control.clone() })
     }
 

@@ -6,6 +6,7 @@ use arrow_schema::{DataType, Field, FieldRef, IntervalUnit, Schema, TimeUnit};
 
 use super::{Kind, ValueType};
 use crate::base::{Error, Result};
+use crate::layout::blob::check_marking;
 
 const MAX_DEPTH: usize = 64;
 const MAX_LEAVES: usize = 100_000;
@@ -44,6 +45,7 @@ pub(crate) enum Children {
 pub(crate) fn check_schema(schema: &Schema) -> Result<()> {
     let mut leaves = 0;
     schema.fields().iter().try_for_each(|field| {
+        check_marking(field)?;
         check_field(field, 0, 1, &mut leaves)
             .map_err(|why| Error::invalid(format!("column {:?} {why}", field.name())))
     })

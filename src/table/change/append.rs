@@ -193,6 +193,19 @@ impl Table {
         })
     }
 
+    /// Adds the rows that `write` puts in fragments of some of the table's columns.
+    pub(in crate::table) fn append_written(
+        &mut self,
+        write: impl FnOnce(&Draft) -> Result<(Columns, Vec<Arc<Fragment>>)>,
+    ) -> Result<u64> {
+        let options = NewTable { mode: WriteMode::Append, ..NewTable::default() };
+        self.commit(options.operation(), |base| {
+            let (columns, fragments) = write(base)?;
+            let rows = [NewRows { columns, has_table_ids: true, fragments }];
+            Ok(move |draft: &mut Draft| options.place(draft, &rows))
+        })
+    }
+
     pub(in crate::table) fn stage_rows(
         &self,
         options: &NewTable,

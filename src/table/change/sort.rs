@@ -13,6 +13,8 @@ use rayon::slice::ParallelSliceMut;
 use super::input::{Input, InputWriter, values_at};
 use crate::base::{ColumnPath, Error, ROW_ID, Result};
 use crate::filter::Keys;
+use crate::layout::blob::stored_schema;
+use crate::table::blobs::BlobSources;
 use crate::table::columns::Columns;
 use crate::table::reread::in_bounded_chunks;
 use crate::table::writer::{FragmentWriter, batch_bytes};
@@ -52,7 +54,11 @@ impl Table {
         let emptied_indexes = self.commit("sort", |_| {
             Ok(move |draft: &mut Draft| {
                 let sorted = match done.take() {
-                    Some(sorted) if sorted.end_id <= draft.settled_ids => sorted,
+                    Some(sorted)
+                        if sorted.end_id <= draft.settled_ids && draft.holds_blobs_of(&sorted.fragments) =>
+                    {
+                        sorted
+                    }
                     _ => Sorted::new(draft, &by)?,
                 };
                 done.insert(sorted).apply(draft)?;
@@ -75,12 +81,14 @@ struct Sorted {
 impl Sorted {
     fn new(draft: &Draft, by: &[SortKey]) -> Result<Self> {
         let (columns, control) = (Columns::all(draft), &draft.control);
-        Keyed::new(RecordBatch::new_empty(columns.schema.clone()), by)?;
+        let stored = stored_schema(&columns.schema);
+        Keyed::new(RecordBatch::new_empty(stored.clone()), by)?;
         let id_field = Arc::new(Field::new(ROW_ID, DataType::UInt64, false));
-        let fields: Vec<_> = columns.schema.fields().iter().chain([&id_field]).cloned().collect();
+        let fields: Vec<_> = stored.fields().iter().chain([&id_field]).cloned().collect();
         let (with_ids, id_only) = (Arc::new(Schema::new(fields)), Arc::new(Schema::new([id_field])));
 
-        let mut writer = FragmentWriter::new(&draft.store, &columns, control);
+        let mut writer = FragmentWriter::new(&draft.store, &columns, control)
+            .copying_blobs(BlobSources::of(&draft.fragments));
         let mut old_ids = InputWriter::new(draft, id_only);
         let mut emit = |mut batch: RecordBatch| {
             old_ids.write(batch.project(&[columns.ids.len()])?)?;
@@ -95,7 +103,7 @@ impl Sorted {
             emit_sorted(draft, &held, by, |batch| run.write(batch))?;
             run.finish()
         };
-        for read in draft.reread(&columns.paths(), 0..draft.next_row_id, control)? {
+        for read in draft.with_blob_pointers().reread(&columns.paths(), 0..draft.next_row_id, control)? {
             if bytes > draft.store.context().memory() / 3 {
                 runs.push(spill(std::mem::take(&mut held))?);
                 bytes = 0;
@@ -118,8 +126,11 @@ impl Sorted {
     fn apply(&self, draft: &mut Draft) -> Result<()> {
         let (old, control) = (Arc::clone(draft), draft.control.clone());
         let columns = Columns::all(draft);
-        let mut newer = FragmentWriter::new(&draft.store, &columns, &control);
-        for read in old.reread(&columns.paths(), self.end_id..old.next_row_id, &control)? {
+        let mut newer = FragmentWriter::new(&draft.store, &columns, &control)
+            .copying_blobs(BlobSources::of(&old.fragments));
+        for read in
+            old.with_blob_pointers().reread(&columns.paths(), self.end_id..old.next_row_id, &control)?
+        {
             newer.write(&read?.0)?;
         }
         draft.splice(0..old.fragments.len(), []);

@@ -9,6 +9,7 @@ use super::Value;
 use super::matches::FilterMatches;
 use crate::base::{Error, Result};
 use crate::filter::Filter;
+use crate::table::blobs::BlobSources;
 use crate::table::columns::Columns;
 use crate::table::convert::{Leeway, convert_column};
 use crate::table::writer::{BATCH_BYTES, FragmentWriter, batch_bytes, repeat_row, slices};
@@ -50,7 +51,8 @@ impl Update<'_> {
     /// Makes the change, and returns how many rows it updated. They get new ids and move to the end.
     pub fn run(self) -> Result<u64> {
         let Self { table, values, filter } = self;
-        let (mut matches, mut written) = (FilterMatches::new(filter), None);
+        let mut matches = FilterMatches::new(filter);
+        let mut written: Option<(u64, Vec<_>)> = None;
         table.commit("update", |_| {
             Ok(move |draft: &mut Draft| {
                 let values = typed(draft, &values)?;
@@ -60,7 +62,11 @@ impl Update<'_> {
                 let all_settled = ids.max().is_none_or(|last| last < draft.settled_ids);
                 let rows = old.fragments.live_rows();
                 let fragments = match written.take() {
-                    Some((count, fragments)) if all_settled && count == rows => fragments,
+                    Some((count, fragments))
+                        if all_settled && count == rows && draft.holds_blobs_of(&fragments) =>
+                    {
+                        fragments
+                    }
                     _ => rewrite(draft, &old, &values)?,
                 };
                 draft.delete(ids)?;
@@ -87,8 +93,9 @@ fn typed(table: &Snapshot, values: &[(String, Value)]) -> Result<RecordBatch> {
 /// Copies the rows of `old`, with `values` in place of theirs.
 fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &RecordBatch) -> Result<Vec<Arc<Fragment>>> {
     let (all, kept) = (Columns::all(draft), Columns::named(draft, values.schema_ref())?.others(draft));
-    let mut writer = FragmentWriter::new(&draft.store, &all, &draft.control);
-    for read in old.reread(&kept.paths(), 0..u64::MAX, &draft.control)? {
+    let mut writer = FragmentWriter::new(&draft.store, &all, &draft.control)
+        .copying_blobs(BlobSources::of(&old.fragments));
+    for read in old.with_blob_pointers().reread(&kept.paths(), 0..u64::MAX, &draft.control)? {
         let (batch, ids) = read?;
         for slice in slices(ids.len(), ids.len() * batch_bytes(values), BATCH_BYTES) {
             let parts = [batch.slice(slice.start, slice.len()), repeat_row(values, slice.len())?];

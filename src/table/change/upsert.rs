@@ -11,6 +11,7 @@ use super::input::Input;
 use super::matches::{FilterMatches, KeyMatches, check_keys};
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::Filter;
+use crate::table::blobs::BlobSources;
 use crate::table::columns::Columns;
 use crate::table::convert::conform;
 use crate::table::writer::{FragmentWriter, take_or_null};
@@ -140,7 +141,14 @@ impl Step {
         let shaping = if as_given { &[] } else { &pairs[..] };
         let is_settled = shaping.iter().all(|&(_, id)| id < draft.settled_ids);
         let written = match self.written.take() {
-            Some(written) if is_settled && written.pairs == shaping && written.columns == all => written,
+            Some(written)
+                if is_settled
+                    && written.pairs == shaping
+                    && written.columns == all
+                    && draft.holds_blobs_of(&written.fragments) =>
+            {
+                written
+            }
             _ => Written {
                 fragments: self.write(draft, &given, shaping)?,
                 columns: all,
@@ -171,6 +179,9 @@ impl Step {
         let keeps_values = updates && !pairs.is_empty() && !kept.ids.is_empty();
         let columns = if keeps_values { Columns::all(draft) } else { given.clone() };
         let mut writer = FragmentWriter::new(&draft.store, &columns, &draft.control);
+        if keeps_values {
+            writer = writer.copying_blobs(BlobSources::of(&draft.fragments));
+        }
         let places: Vec<_> = (0..given.ids.len()).collect();
         let mut first = 0;
         for batch in self.input.batches(&places, &draft.control)? {
@@ -200,10 +211,10 @@ impl Step {
                 writer.write(&new_values(&sources)?)?;
                 continue;
             }
-            let paths = kept.paths();
+            let (paths, table) = (kept.paths(), draft.with_blob_pointers());
             crate::table::reread::in_bounded_chunks(&sources, |sources| {
                 let ids: Vec<_> = sources.iter().map(|source| source.1).collect();
-                let old = take_or_null(&ids, |ids| draft.reread_ids(&paths, ids, &draft.control))?;
+                let old = take_or_null(&ids, |ids| table.reread_ids(&paths, ids, &draft.control))?;
                 columns.gather(&[new_values(sources)?, old])
             })
             .try_for_each(|rows| writer.write(&rows?))?;

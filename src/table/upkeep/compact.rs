@@ -75,11 +75,13 @@ fn summary(merges: &[Merge]) -> Compacted {
 fn rewrite(draft: &mut Draft, purge: bool) -> Result<Vec<Merge>> {
     let old = draft.clone();
     let fields: HashSet<_> = old.field_ids.iter().map(|id| id.0).collect();
+    let wasteful_blobs = old.wasteful_blob_files(purge)?;
     let is_wasteful = |fragment: &Fragment| {
         let deleted = fragment.rows() - fragment.live_rows();
         let has_dropped =
             fragment.files().iter().flat_map(|file| &file.fields).any(|id| !fields.contains(id));
-        has_dropped || deleted > 0 && (purge || deleted * DELETED_SHARE >= fragment.rows())
+        let has_dead_blobs = fragment.blob_uses().any(|used| wasteful_blobs.contains(&used.file.id()));
+        has_dropped || has_dead_blobs || deleted > 0 && (purge || deleted * DELETED_SHARE >= fragment.rows())
     };
     let mut groups = Vec::new();
     let mut rest = &old.fragments[..];
@@ -88,7 +90,7 @@ fn rewrite(draft: &mut Draft, purge: bool) -> Result<Vec<Merge>> {
     }
     let (total, mut done) = (groups.iter().copied().flatten().map(|fragment| fragment.live_rows()).sum(), 0);
     let merge = |group| {
-        let merge = Merge::write(&old, group, |rows| {
+        let merge = Merge::write(&old, group, &wasteful_blobs, |rows| {
             done += rows;
             old.control.progress("compacting", done, total);
         })?;

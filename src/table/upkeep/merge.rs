@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::base::Result;
+use crate::base::{FileId, Result};
+use crate::table::blobs::BlobSources;
 use crate::table::columns::Columns;
 use crate::table::fragment::MAX_ROWS;
 use crate::table::snapshot::Fragments;
@@ -29,8 +30,13 @@ pub(super) struct Merge {
 
 impl Merge {
     /// Copies the live rows of `inputs`, which are neighbours in `draft` that fit together.
-    /// `on_rows` hears of each batch.
-    pub fn write(draft: &Draft, inputs: &[Arc<Fragment>], mut on_rows: impl FnMut(u64)) -> Result<Self> {
+    /// Blobs stay where they are, except those in `wasteful_blobs`. `on_rows` hears of each batch.
+    pub fn write(
+        draft: &Draft,
+        inputs: &[Arc<Fragment>],
+        wasteful_blobs: &HashSet<FileId>,
+        mut on_rows: impl FnMut(u64),
+    ) -> Result<Self> {
         // A column that no input stores is null in all of them, and need not be stored now either.
         let stored: HashSet<_> =
             inputs.iter().flat_map(|input| input.files()).flat_map(|file| &file.fields).collect();
@@ -38,8 +44,9 @@ impl Merge {
             draft,
             (0..draft.field_ids.len()).filter(|&at| stored.contains(&draft.field_ids[at].0)),
         );
-        let mut writer = FragmentWriter::new(&draft.store, &columns, &draft.control);
-        for read in draft.reread(&columns.paths(), span(inputs), &draft.control)? {
+        let mut writer = FragmentWriter::new(&draft.store, &columns, &draft.control)
+            .copying_blobs(BlobSources::of(inputs).emptying(wasteful_blobs));
+        for read in draft.with_blob_pointers().reread(&columns.paths(), span(inputs), &draft.control)? {
             let (batch, ids) = read?;
             writer.write_with_ids(&batch, &ids)?;
             on_rows(ids.len() as u64);
@@ -57,7 +64,7 @@ impl Merge {
                 same_rows && now.files().iter().all(|file| then.files().contains(file))
             })
         };
-        if !draft.fragments[places.clone()].iter().all(is_input) {
+        if !draft.fragments[places.clone()].iter().all(is_input) || !draft.holds_blobs_of(&self.outputs) {
             return Ok(false);
         }
         let deleted = self.inputs.minus(&draft.fragments, &draft.control)?;

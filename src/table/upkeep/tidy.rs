@@ -38,7 +38,8 @@ impl Tidying {
         }
         let _timer = draft.control.phase("tidy");
         let base = Draft::new(draft.base.clone(), &draft.store, &draft.control);
-        let merge = due(&base.fragments).and_then(|inputs| Merge::write(&base, inputs, |_| ()).ok());
+        let merge = due(&base.fragments)
+            .and_then(|inputs| Merge::write(&base, inputs, &Default::default(), |_| ()).ok());
         Self { merge, segments: indexing::catch_up(&base, false).unwrap_or_default(), version: base.version }
     }
 
