@@ -1,0 +1,89 @@
+//! The BTree index: every row in key order, for points and ranges of any ordered type.
+//!
+//! Beside the list it keeps a few *checkpoints*, bitmaps of all the rows before some rank. The rows
+//! before any rank differ little from the nearest one, and a range is the difference of two such sets,
+//! so a wide range costs little more than a narrow one.
+
+use std::ops::Range;
+
+use arrow_schema::DataType;
+
+use super::Column;
+use super::sorted::{Bitmap, Recipe, SegmentWriter, Sink, add_values, sort_entries};
+use crate::base::{Control, Result};
+use crate::filter::{Mask, Order};
+use crate::io::{FileRef, Store};
+
+/// Checkpoints take this many bits for each row, in all.
+const CHECKPOINT_BITS_PER_ROW: u64 = 16;
+/// Fewer rows than this are quick enough to read from the list.
+const LEAST_ROWS_BETWEEN_CHECKPOINTS: u64 = 256;
+
+pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
+    Order::of(data_type).map(drop)
+}
+
+pub(crate) fn build(column: &dyn Column, store: &Store, control: &Control) -> Result<FileRef> {
+    let segment = SegmentWriter::new(column, store)?;
+    let spacing = (segment.span() / CHECKPOINT_BITS_PER_ROW).max(LEAST_ROWS_BETWEEN_CHECKPOINTS);
+    let so_far = (spacing <= column.rows()).then(|| Mask::none(segment.span() as usize));
+    let mut writer = Writer { segment, rank: 0, so_far, spacing, next_checkpoint: spacing };
+    sort_entries(column, column.data_type(), add_values, &mut writer, store, control)?;
+    writer.segment.finish(writer.rank)
+}
+
+struct Writer {
+    segment: SegmentWriter,
+    rank: u64,
+    /// The rows before `rank`, unless the segment is too small or too sparse for checkpoints.
+    so_far: Option<Mask>,
+    spacing: u64,
+    next_checkpoint: u64,
+}
+
+impl Sink for Writer {
+    #[inline]
+    fn key(&mut self, key: &[u8]) -> Result<()> {
+        self.segment.key(key, self.rank)
+    }
+
+    #[inline]
+    fn row(&mut self, row: u64) -> Result<()> {
+        self.rank += 1;
+        if let Some(so_far) = &mut self.so_far {
+            so_far.set(row as usize);
+            if self.rank == self.next_checkpoint {
+                self.segment.bitmap(0..self.rank, so_far)?;
+                self.next_checkpoint += self.spacing;
+            }
+        }
+        self.segment.list(row)
+    }
+}
+
+/// The rows at `ranks` are those that occur an odd number of times in the recipe.
+pub(super) fn recipe(checkpoints: &[Bitmap], ranks: &[Range<u64>]) -> Recipe {
+    // How many checkpoints there are up to the nearest, and its rank. None is needed for rank 0.
+    let nearest = |rank: u64| {
+        let before = checkpoints.partition_point(|checkpoint| checkpoint.end <= rank);
+        let rank_of = |count: usize| (count, count.checked_sub(1).map_or(0, |last| checkpoints[last].end));
+        let is_later_nearer = checkpoints.get(before).is_some_and(|later| later.end - rank < rank - rank_of(before).1);
+        rank_of(before + usize::from(is_later_nearer))
+    };
+    let mut recipe = Recipe::default();
+    for ranks in ranks {
+        let ends = [ranks.start, ranks.end].map(|rank| (rank, nearest(rank)));
+        let corrections: u64 = ends.iter().map(|(rank, (_, theirs))| rank.abs_diff(*theirs)).sum();
+        // A bitmap takes about as long to read as a row for each four of its words.
+        let bitmap_cost = checkpoints.first().map_or(0, |checkpoint| checkpoint.block.len / 32);
+        if ranks.end - ranks.start <= corrections + 2 * bitmap_cost {
+            recipe.listed.push(ranks.clone());
+            continue;
+        }
+        for (rank, (count, theirs)) in ends {
+            recipe.bitmaps.extend(count.checked_sub(1).map(|last| checkpoints[last].block));
+            recipe.listed.push(rank.min(theirs)..rank.max(theirs));
+        }
+    }
+    recipe
+}
