@@ -13,7 +13,7 @@ pub use base::{CancelToken, ColumnPath, Control, Counter, Error, Profile, Progre
 pub use file::{
     COMPRESSION_KEY, ColumnDescription, FileBatches, FileReader, FileScan, FileTake, FileWriter, PageDescription,
 };
-pub use filter::{Col, Comparison, Filter, Literal, Operand, col};
+pub use filter::{Access, Col, Comparison, Filter, Literal, Operand, col};
 pub use io::{
     CacheStats, Context, ContextBuilder, Entry, LocalStorage, MemoryStorage, ReadFile, ReadRequest, Storage,
     StorageOptions, WriteFile, storage_at,

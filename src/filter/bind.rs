@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use arrow_schema::Schema;
+use arrow_schema::{DataType, Schema};
 
 use super::expression::{Condition, MAX_DEPTH, Node};
 use super::order::{Meaning, Order};
 use super::pattern::Pattern;
 use super::term::item_type;
-use super::{Comparison, Filter, Junction, KeySet, Literal, Operand, Ranges, Term, Test, Tree, col};
-use crate::base::{ColumnPath, Error, ResolvedColumn, Result};
+use super::{Access, Comparison, Filter, Junction, KeySet, Literal, Operand, Ranges, Term, Test, Tree, col};
+use crate::base::{ColumnPath, Error, ROW_ID, Result};
 
 /// A filter that is ready to evaluate.
 pub(crate) type Predicate = Tree<Term>;
@@ -22,14 +22,14 @@ impl Filter {
     }
 
     pub(crate) fn bind(&self, schema: &Schema) -> Result<Predicate> {
-        self.bind_where(true, schema)
+        self.bind_where(true, Access::Cheapest, schema)
     }
 
     /// Every column that it names, with repeats.
     pub fn columns(&self) -> Vec<&ColumnPath> {
         match self.node() {
             Node::Join(_, parts) => parts.iter().flat_map(Filter::columns).collect(),
-            Node::Not(part) => part.columns(),
+            Node::Not(part) | Node::Using(_, part) => part.columns(),
             Node::Leaf(path, Condition::Compare(_, Operand::Column(other))) => vec![path, other],
             Node::Leaf(path, _) => vec![path],
             Node::Unknown | Node::TooDeep => Vec::new(),
@@ -37,21 +37,27 @@ impl Filter {
     }
 
     /// The predicate that passes the rows for which the filter is `wanted`, and so not unknown.
-    fn bind_where(&self, wanted: bool, schema: &Schema) -> Result<Predicate> {
+    fn bind_where(&self, wanted: bool, access: Access, schema: &Schema) -> Result<Predicate> {
         match self.node() {
             Node::Join(junction, parts) => {
-                let parts = parts.iter().map(|part| part.bind_where(wanted, schema));
+                let parts = parts.iter().map(|part| part.bind_where(wanted, access, schema));
                 Ok(merged(junction.when(wanted), parts.collect::<Result<_>>()?))
             }
-            Node::Not(part) => part.bind_where(!wanted, schema),
+            Node::Not(part) => part.bind_where(!wanted, access, schema),
+            Node::Using(access, part) => part.bind_where(wanted, *access, schema),
             Node::Leaf(path, condition) => {
-                let leaf = Leaf { path, column: path.resolve(schema)?, wanted, source: self };
+                let leaf = Leaf { path, data_type: &type_at(path, schema)?, access, wanted, source: self };
                 leaf.bind(condition, schema).map_err(|error| error.at(format_args!("column {path}")))
             }
             Node::Unknown => Ok(Tree::constant(false)),
             Node::TooDeep => Err(too_deep()),
         }
     }
+}
+
+/// The type of the column at `path`, which may be the row ids.
+pub(super) fn type_at(path: &ColumnPath, schema: &Schema) -> Result<DataType> {
+    Ok(if path.names() == [ROW_ID] { DataType::UInt64 } else { path.resolve(schema)?.field.data_type().clone() })
 }
 
 pub(super) fn too_deep() -> Error {
@@ -71,42 +77,34 @@ fn merged(junction: Junction, parts: Vec<Predicate>) -> Predicate {
         Tree::Join(same, parts) if same == junction => parts,
         other => return other,
     };
-    let (mut others, mut by_column) = (Vec::new(), BTreeMap::new());
+    let (mut others, mut by_column) = (Vec::new(), BTreeMap::<_, (Vec<_>, Vec<_>)>::new());
     for part in parts {
-        if let Tree::Leaf(Term { column, test: Test::In(set), source }) = part {
-            let place = (column.column, column.children.clone());
-            by_column.entry(place).or_insert((column, Vec::new())).1.push((set, source));
+        if let Tree::Leaf(Term { column, data_type, access, test: Test::In(set), source }) = part {
+            by_column.entry((column, data_type, access)).or_default().extend([(set, source)]);
         } else {
             others.push(part);
         }
     }
-    let terms = by_column.into_values().map(|(column, parts)| {
-        let (sets, sources): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
-        in_set(column, KeySet::join(junction, sets), Filter::join(junction, sources))
+    let terms = by_column.into_iter().map(|((column, data_type, access), (sets, sources))| {
+        let (set, source) = (KeySet::join(junction, sets), &Filter::join(junction, sources));
+        Leaf { path: &column, data_type: &data_type, access, wanted: true, source }.in_set(set)
     });
     Tree::join(junction, terms.chain(others))
 }
 
-fn in_set(column: ResolvedColumn, set: KeySet, source: Filter) -> Predicate {
-    match set.outline() {
-        (false, 0) => Tree::constant(false),
-        (true, 0) => Tree::Leaf(Term { column, test: Test::IsNotNull, source }),
-        _ => Tree::Leaf(Term { column, test: Test::In(set), source }),
-    }
-}
-
 /// One condition on its way to becoming terms.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Leaf<'a> {
     path: &'a ColumnPath,
-    column: ResolvedColumn,
+    data_type: &'a DataType,
+    access: Access,
     wanted: bool,
     source: &'a Filter,
 }
 
 impl Leaf<'_> {
     fn bind(&self, condition: &Condition, schema: &Schema) -> Result<Predicate> {
-        let data_type = self.column.field.data_type();
+        let data_type = self.data_type;
         let never = Tree::constant(false);
         Ok(match condition {
             Condition::IsNull => self.term(if self.wanted { Test::IsNull } else { Test::IsNotNull }),
@@ -140,7 +138,7 @@ impl Leaf<'_> {
                 let order = Order::of(item_type(data_type)?)?;
                 let has = |label| {
                     let source = &col(self.path).has_any([Literal::clone(label)]);
-                    Ok(Leaf { source, ..self.clone() }.has_any(order.keys_of([label])?))
+                    Ok(Leaf { source, ..*self }.has_any(order.keys_of([label])?))
                 };
                 let parts = labels.iter().filter(|label| **label != Literal::Null).map(has);
                 match parts.collect::<Result<Vec<_>>>()? {
@@ -151,16 +149,19 @@ impl Leaf<'_> {
         })
     }
 
-    fn source(&self) -> Filter {
-        if self.wanted { self.source.clone() } else { !self.source.clone() }
-    }
-
     fn term(&self, test: Test) -> Predicate {
-        Tree::Leaf(Term { column: self.column.clone(), test, source: self.source() })
+        let (column, data_type) = (self.path.clone(), self.data_type.clone());
+        let source = if self.wanted { self.source.clone() } else { !self.source.clone() };
+        Tree::Leaf(Term { column, data_type, access: self.access, test, source })
     }
 
     fn in_set(&self, set: KeySet) -> Predicate {
-        in_set(self.column.clone(), if self.wanted { set } else { set.complement() }, self.source())
+        let set = if self.wanted { set } else { set.complement() };
+        match set.outline() {
+            (false, 0) => Tree::constant(false),
+            (true, 0) => self.term(Test::IsNotNull),
+            _ => self.term(Test::In(set)),
+        }
     }
 
     fn has_any(&self, labels: KeySet) -> Predicate {
@@ -169,7 +170,7 @@ impl Leaf<'_> {
 
     /// A plain start becomes a range of keys, which statistics and indexes can serve.
     fn like(&self, pattern: Pattern) -> Result<Predicate> {
-        let order = Order::of(self.column.field.data_type())?;
+        let order = Order::of(self.data_type)?;
         if order.meaning != Meaning::Text {
             return Err(Error::invalid(format!("LIKE needs text, not {}", order.noun())));
         }
@@ -181,14 +182,13 @@ impl Leaf<'_> {
         }
         let source = &col(self.path).starts_with(&prefix);
         let start = (!prefix.is_empty())
-            .then(|| Leaf { source, ..self.clone() }.in_set(starting_with(prefix.as_bytes())));
+            .then(|| Leaf { source, ..*self }.in_set(starting_with(prefix.as_bytes())));
         let whole = self.term(Test::Like { pattern, negated: !self.wanted });
         Ok(Tree::join(Junction::And.when(self.wanted), start.into_iter().chain([whole])))
     }
 
     fn compare(&self, comparison: Comparison, path: &ColumnPath, schema: &Schema) -> Result<Predicate> {
-        let other = path.resolve(schema)?;
-        let (ours, theirs) = (Order::of(self.column.field.data_type())?, Order::of(other.field.data_type())?);
+        let (ours, theirs) = (Order::of(self.data_type)?, Order::of(&type_at(path, schema)?)?);
         if theirs.meaning == Meaning::Nothing {
             return Ok(Tree::constant(false));
         } else if ours.noun() != theirs.noun() {
@@ -196,7 +196,7 @@ impl Leaf<'_> {
             return Err(Error::invalid(format!("cannot compare {ours} with the {theirs} of column {path}")));
         }
         let comparison = if self.wanted { comparison } else { comparison.negated() };
-        Ok(self.term(Test::Compare { comparison, other }))
+        Ok(self.term(Test::Compare { comparison, other: path.clone() }))
     }
 }
 

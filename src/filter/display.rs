@@ -33,6 +33,7 @@ impl Display for Filter {
                 })
             }
             Node::Not(part) => write!(f, "NOT ({part})"),
+            Node::Using(_, part) => write!(f, "({part})"),
             Node::Leaf(path, condition) => write_leaf(f, Name(path), condition),
             Node::Unknown => f.write_str("NULL"),
             Node::TooDeep => f.write_str("<nested too deeply>"),

@@ -31,6 +31,7 @@ pub(super) enum Node {
     /// With no parts, AND is true and OR is false.
     Join(Junction, Vec<Filter>),
     Not(Filter),
+    Using(Access, Filter),
     Leaf(ColumnPath, Condition),
     /// Neither true nor false for any row: SQL's bare NULL.
     Unknown,
@@ -54,6 +55,17 @@ pub(super) enum Condition {
     StartsWith(Literal),
     HasAny(Vec<Literal>),
     HasAll(Vec<Literal>),
+}
+
+/// How a table finds the rows that pass a filter. The rows are the same either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// By index or by scan, whichever is estimated to be quicker.
+    Cheapest,
+    /// By index wherever one applies.
+    Index,
+    /// By scan alone.
+    Scan,
 }
 
 /// One of the six ways to compare two values.
@@ -238,7 +250,7 @@ impl Filter {
     pub(super) fn new(node: Node) -> Self {
         let below = match &node {
             Node::Join(_, parts) => parts.iter().map(|part| part.depth).max().unwrap_or(0),
-            Node::Not(part) => part.depth,
+            Node::Not(part) | Node::Using(_, part) => part.depth,
             Node::Leaf(..) | Node::Unknown => 0,
             Node::TooDeep => MAX_DEPTH,
         };
@@ -289,6 +301,11 @@ impl Filter {
     /// Passes the rows that pass either.
     pub fn or(self, other: Filter) -> Self {
         Self::any([self, other])
+    }
+
+    /// Overrides the planner's choice between index and scan, to compare the two.
+    pub fn using(self, access: Access) -> Self {
+        Self::new(Node::Using(access, self))
     }
 }
 

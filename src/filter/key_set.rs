@@ -45,7 +45,10 @@ impl KeySet {
     }
 
     /// The intersection or union of sets of one column.
-    pub(super) fn join(junction: Junction, sets: Vec<Self>) -> Self {
+    pub(super) fn join(junction: Junction, mut sets: Vec<Self>) -> Self {
+        if sets.len() == 1 {
+            return sets.remove(0);
+        }
         let needed = if junction == Junction::And { sets.len() } else { 1 };
         let (mut numbers, mut bytes) = (Vec::new(), Vec::new());
         for set in sets {
@@ -67,6 +70,17 @@ impl KeySet {
             Self::Numbers(set) => (set.ranges.starts_in(), set.ranges.edges().len()),
             Self::Bytes(set) => (set.ranges.starts_in(), set.ranges.edges().len()),
         }
+    }
+
+    /// The share of a column that is likely to be in it, knowing nothing of the column.
+    pub(crate) fn guess_share(&self) -> f64 {
+        let (starts_in, edges) = self.outline();
+        let is_one_key = match self {
+            Self::Numbers(set) => matches!(set.ranges.edges(), [start, end] if start.abs_diff(*end) == 1),
+            Self::Bytes(set) => matches!(set.ranges.edges(), [start, end] if start.len() + 1 == end.len()),
+        };
+        let between_edges = if edges % 2 == 1 { 0.5 } else if is_one_key { 0.02 } else { 0.2 };
+        if starts_in { 1.0 - between_edges } else { between_edges }
     }
 
     /// The rows whose key is in the set. Null rows never are.

@@ -1,7 +1,6 @@
 //! Reads the comparison keys out of an Arrow array of any ordered type.
 
 use std::cmp::Ordering;
-use std::iter::zip;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal256Type;
@@ -144,50 +143,5 @@ impl Keys {
             Ok(key) => i256::from_be_bytes(key) ^ i256::MIN,
             Err(_) => i256::from_i128(self.number(row)),
         }
-    }
-}
-
-/// The keys of several columns, row by row, as bytes that are equal exactly when the rows are.
-pub(crate) struct KeyTuples {
-    columns: Vec<Keys>,
-}
-
-impl KeyTuples {
-    /// Tuples are comparable between arrays of the same types.
-    pub(crate) fn of(columns: &[ArrayRef]) -> Result<Self> {
-        Ok(Self { columns: columns.iter().map(|column| Keys::of(column)).collect::<Result<_>>()? })
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.columns.first().map_or(0, Keys::len)
-    }
-
-    /// How the tuple of `row` sorts against that of `other_row` in `other`. Nulls come last.
-    #[inline]
-    pub(crate) fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
-        let mut parts = zip(&self.columns, &other.columns).map(|(ours, theirs)| {
-            match (ours.is_null(row), theirs.is_null(other_row)) {
-                (false, false) => ours.compare(row, theirs, other_row),
-                (is_null, other_is_null) => is_null.cmp(&other_is_null),
-            }
-        });
-        parts.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
-    }
-
-    /// Spells the tuple of `row` in `scratch`. `None` if any part is null, as a null equals nothing.
-    pub(crate) fn get<'a>(&self, row: usize, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        scratch.clear();
-        for keys in &self.columns {
-            if keys.is_null(row) {
-                return None;
-            } else if let Some((lane, _)) = keys.numbers() {
-                scratch.extend_from_slice(&keys.number(row).to_le_bytes()[..lane.width()]);
-            } else {
-                let bytes = keys.bytes(row);
-                scratch.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-                scratch.extend_from_slice(bytes);
-            }
-        }
-        Some(scratch)
     }
 }

@@ -3,15 +3,21 @@
 use std::iter::{successors, zip};
 use std::ops::Range;
 
-use arrow_buffer::{BooleanBuffer, Buffer};
+use arrow_buffer::BooleanBuffer;
 
-use crate::kernel::compare;
+use crate::kernel::{bits, compare};
 
 /// A fixed number of bits, least significant first. Bits past the end are always clear.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Mask {
     words: Vec<u64>,
     len: usize,
+}
+
+/// Those of `bits` that lie in word number `at`, which has at least one.
+#[inline]
+fn part_of_word(at: usize, bits: &Range<usize>) -> u64 {
+    u64::MAX << bits.start.saturating_sub(at * 64) & u64::MAX >> (at * 64 + 64).saturating_sub(bits.end)
 }
 
 impl Mask {
@@ -119,6 +125,34 @@ impl Mask {
         Self::from_words(words, bits.len())
     }
 
+    /// Sets or clears all of `bits`.
+    pub(crate) fn fill(&mut self, bits: Range<usize>, value: bool) {
+        let first = bits.start / 64;
+        for (at, word) in zip(first.., &mut self.words[first..bits.end.div_ceil(64)]) {
+            let part = part_of_word(at, &bits);
+            *word = if value { *word | part } else { *word & !part };
+        }
+    }
+
+    /// `bits` from its first set bit to its last; `None` if it has none.
+    pub(crate) fn trimmed(&self, bits: Range<usize>) -> Option<Range<usize>> {
+        let words = (bits.start / 64..bits.end.div_ceil(64)).map(|at| (at, self.words[at] & part_of_word(at, &bits)));
+        let mut words = words.filter(|&(_, word)| word != 0);
+        let first = words.next()?;
+        let last = words.next_back().unwrap_or(first);
+        Some(first.0 * 64 + first.1.trailing_zeros() as usize..last.0 * 64 + last.1.ilog2() as usize + 1)
+    }
+
+    /// Its bits at the set bits of `selector`, which is as long.
+    pub(crate) fn gather(&self, selector: &Mask) -> Self {
+        Self::from_words(bits::gather(&self.words, &selector.words), selector.count())
+    }
+
+    /// The reverse of [`gather`](Self::gather). Bits that `selector` leaves out are clear.
+    pub(crate) fn spread(&self, selector: &Mask) -> Self {
+        Self { words: bits::spread(&self.words, &selector.words), len: selector.len }
+    }
+
     /// The places of the set bits, ascending.
     pub(crate) fn ones(&self) -> impl Iterator<Item = usize> + '_ {
         let unless_empty = |word: u64| (word != 0).then_some(word);
@@ -139,11 +173,5 @@ impl Mask {
 impl From<&BooleanBuffer> for Mask {
     fn from(bits: &BooleanBuffer) -> Self {
         Self::from_words(bits.bit_chunks().iter_padded().collect(), bits.len())
-    }
-}
-
-impl From<Mask> for BooleanBuffer {
-    fn from(mask: Mask) -> Self {
-        BooleanBuffer::new(Buffer::from_vec(mask.words), 0, mask.len)
     }
 }

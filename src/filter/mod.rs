@@ -19,17 +19,18 @@ mod text;
 #[cfg(feature = "sql")]
 mod text_values;
 mod tree;
+mod tuples;
 mod wire;
 
-pub(crate) use bind::Predicate;
 pub(crate) use expression::Junction;
-pub use expression::{Col, Comparison, Filter, Operand, col};
+pub use expression::{Access, Col, Comparison, Filter, Operand, col};
 pub(crate) use key_set::{KeySet, NumberSet};
-pub(crate) use keys::{KeyTuples, Keys};
+pub(crate) use keys::Keys;
 pub use literal::Literal;
 pub(crate) use mask::Mask;
 pub(crate) use order::{Lane, Order};
 pub(crate) use ranges::Ranges;
 pub(crate) use row_set::RowSet;
 pub(crate) use term::{Lists, Reached, Term, Test, item_type};
-pub(crate) use tree::Tree;
+pub(crate) use tree::{Outlook, Tree, Weighed};
+pub(crate) use tuples::{KeyTable, KeyTuples, describe_key};

@@ -11,12 +11,14 @@ use arrow_schema::DataType;
 use super::keys::{Keys, plain};
 use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
-use super::{Comparison, Filter, KeySet, Literal, Mask};
-use crate::base::{Error, ResolvedColumn, Result};
+use super::{Access, Comparison, Filter, KeySet, Lane, Literal, Mask};
+use crate::base::{ColumnPath, Error, Result};
 
 /// A leaf of a bound filter. Negation is part of the test, so a row passes or it does not.
 pub(crate) struct Term {
-    pub(crate) column: ResolvedColumn,
+    pub(crate) column: ColumnPath,
+    pub(crate) data_type: DataType,
+    pub(crate) access: Access,
     pub(crate) test: Test,
     /// What the caller wrote.
     pub(super) source: Filter,
@@ -38,8 +40,18 @@ pub(crate) enum Test {
     },
     Compare {
         comparison: Comparison,
-        other: ResolvedColumn,
+        other: ColumnPath,
     },
+}
+
+impl Test {
+    /// The keys that it looks for, if it looks for any.
+    pub(crate) fn keys(&self) -> Option<&KeySet> {
+        match self {
+            Self::In(keys) | Self::HasAny { labels: keys, .. } => Some(keys),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Term {
@@ -58,11 +70,11 @@ pub(crate) struct Reached {
 }
 
 impl Reached {
-    /// Follows the struct children at these positions down from `column`.
-    pub(crate) fn new(column: &ArrayRef, children: impl IntoIterator<Item = usize>) -> Self {
-        children.into_iter().fold(Self { values: column.clone(), hidden: None }, |parent, child| Self {
+    /// `column` was read for `path` alone, so each struct on the way has one field.
+    pub(crate) fn new(column: &ArrayRef, path: &ColumnPath) -> Self {
+        (1..path.names().len()).fold(Self { values: column.clone(), hidden: None }, |parent, _| Self {
             hidden: NullBuffer::union(parent.hidden.as_ref(), parent.values.nulls()),
-            values: parent.values.as_struct().column(child).clone(),
+            values: parent.values.as_struct().column(0).clone(),
         })
     }
 
@@ -73,9 +85,20 @@ impl Reached {
 }
 
 impl Term {
-    /// The rows that pass. `read` gives the same rows of any column that the term names.
-    pub(crate) fn evaluate(&self, read: impl Fn(&ResolvedColumn) -> Result<Reached>) -> Result<Mask> {
-        let column = read(&self.column)?;
+    /// The one or two columns that it reads.
+    pub(crate) fn columns(&self) -> impl Iterator<Item = &ColumnPath> {
+        let other = if let Test::Compare { other, .. } = &self.test { Some(other) } else { None };
+        std::iter::once(&self.column).chain(other)
+    }
+
+    /// The lane of the column's keys, or of its items' keys if it holds lists.
+    pub(crate) fn lane(&self) -> Option<Lane> {
+        Order::of(if self.data_type.is_nested() { item_type(&self.data_type).ok()? } else { &self.data_type }).ok()?.lane
+    }
+
+    /// The rows that pass, given the same rows of each of its [`columns`](Self::columns).
+    pub(crate) fn evaluate(&self, columns: &[Reached]) -> Result<Mask> {
+        let column = &columns[0];
         let (values, len) = (&column.values, column.values.len());
         let mut passing = match &self.test {
             Test::IsNull => return Ok(column.present().map_or_else(|| Mask::none(len), Mask::inverted)),
@@ -86,8 +109,8 @@ impl Term {
                 let found = labels.matches(&Keys::of(&lists.items)?);
                 Mask::from_fn(len, |row| lists.bounds[row].clone().any(|item| found.get(item)) != *negated)
             }
-            Test::Compare { comparison, other } => {
-                let other = read(other)?;
+            Test::Compare { comparison, .. } => {
+                let other = &columns[1];
                 let mut passing = compare(values, *comparison, &other.values)?;
                 other.present().inspect(|present| passing.keep(present));
                 passing

@@ -9,6 +9,27 @@ pub(crate) enum Tree<T> {
     Leaf(T),
 }
 
+/// What evaluating part of a filter is expected to do.
+#[derive(Clone, Copy)]
+pub(crate) struct Outlook {
+    /// Nanoseconds for each row tested.
+    pub(crate) cost: f64,
+    /// The share of the rows that pass.
+    pub(crate) share: f64,
+}
+
+impl Outlook {
+    /// The share of the rows that go on to the next part of a join.
+    fn left_open(self, junction: Junction) -> f64 {
+        if junction == Junction::And { self.share } else { 1.0 - self.share }
+    }
+}
+
+/// A leaf whose outlook is known.
+pub(crate) trait Weighed {
+    fn outlook(&self) -> Outlook;
+}
+
 impl<T> Tree<T> {
     pub(crate) fn constant(passes: bool) -> Self {
         Self::Join(if passes { Junction::And } else { Junction::Or }, Vec::new())
@@ -42,6 +63,37 @@ impl<T> Tree<T> {
         }
     }
 
+    pub(crate) fn try_map<U>(self, convert: &impl Fn(T) -> Result<U>) -> Result<Tree<U>> {
+        Ok(match self {
+            Self::Join(junction, parts) => {
+                Tree::Join(junction, parts.into_iter().map(|part| part.try_map(convert)).collect::<Result<_>>()?)
+            }
+            Self::Leaf(leaf) => Tree::Leaf(convert(leaf)?),
+        })
+    }
+}
+
+impl<T: Weighed> Tree<T> {
+    /// Takes the parts to be independent.
+    pub(crate) fn outlook(&self) -> Outlook {
+        let (junction, parts) = match self {
+            Self::Leaf(leaf) => return leaf.outlook(),
+            Self::Join(junction, parts) => (*junction, parts),
+        };
+        let (cost, open) = parts.iter().map(Self::outlook).fold((0.0, 1.0), |(cost, open), part| {
+            (cost + open * part.cost, open * part.left_open(junction))
+        });
+        Outlook { cost, share: if junction == Junction::And { open } else { 1.0 - open } }
+    }
+
+    /// The parts of a join, led by those that settle the most rows for their cost.
+    pub(crate) fn in_order(junction: Junction, parts: &[Self]) -> Vec<&Self> {
+        let worth = |outlook: Outlook| (1.0 - outlook.left_open(junction)) / outlook.cost;
+        let mut parts: Vec<_> = parts.iter().map(|part| (worth(part.outlook()), part)).collect();
+        parts.sort_by(|a, b| b.0.total_cmp(&a.0));
+        parts.into_iter().map(|(_, part)| part).collect()
+    }
+
     /// The `candidates` that pass. `test` gives those of its candidates that pass a leaf, and is
     /// asked only about rows whose fate is still open.
     pub(crate) fn narrow(&self, candidates: Mask, test: &impl Fn(&T, Mask) -> Result<Mask>) -> Result<Mask> {
@@ -49,11 +101,11 @@ impl<T> Tree<T> {
             _ if !candidates.any() => Ok(candidates),
             Self::Leaf(leaf) => test(leaf, candidates),
             Self::Join(Junction::And, parts) => {
-                parts.iter().try_fold(candidates, |left, part| part.narrow(left, test))
+                Self::in_order(Junction::And, parts).into_iter().try_fold(candidates, |left, part| part.narrow(left, test))
             }
             Self::Join(Junction::Or, parts) => {
                 let (mut passed, mut open) = (Mask::none(candidates.len()), candidates);
-                for part in parts {
+                for part in Self::in_order(Junction::Or, parts) {
                     passed.add(&part.narrow(open.clone(), test)?);
                     open.remove(&passed);
                 }

@@ -6,7 +6,7 @@ use arrow_buffer::i256;
 use prost::Message;
 
 use super::Literal;
-use super::expression::{Comparison, Condition, Filter, Junction, Node, Operand};
+use super::expression::{Access, Comparison, Condition, Filter, Junction, Node, Operand};
 use crate::base::{ColumnPath, Error, Result};
 
 #[derive(Message)]
@@ -19,7 +19,7 @@ struct Steps {
 struct Step {
     #[prost(enumeration = "Kind", tag = "1")]
     kind: i32,
-    /// How many parts a join has, or which comparison is made.
+    /// How many parts a join has, or which comparison or access is meant.
     #[prost(uint32, tag = "2")]
     number: u32,
     #[prost(string, repeated, tag = "3")]
@@ -46,6 +46,7 @@ enum Kind {
     StartsWith = 10,
     HasAny = 11,
     HasAll = 12,
+    Using = 13,
 }
 
 impl Filter {
@@ -80,6 +81,11 @@ impl Filter {
             Node::Not(part) => {
                 part.push_steps(steps);
                 Kind::Not
+            }
+            Node::Using(access, part) => {
+                part.push_steps(steps);
+                step.number = *access as u32;
+                Kind::Using
             }
             Node::Leaf(path, condition) => step.describe(path, condition),
             Node::Unknown => Kind::Unknown,
@@ -125,6 +131,10 @@ impl Step {
             Kind::And => return Some(Filter::all(parts()?)),
             Kind::Or => return Some(Filter::any(parts()?)),
             Kind::Not => return Some(!stack.pop()?),
+            Kind::Using => {
+                let access = *[Access::Cheapest, Access::Index, Access::Scan].get(self.number as usize)?;
+                return Some(stack.pop()?.using(access));
+            }
             Kind::Unknown => return Some(Filter::new(Node::Unknown)),
             Kind::TooDeep => return Some(Filter::new(Node::TooDeep)),
             Kind::Compare => {

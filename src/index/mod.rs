@@ -2,9 +2,13 @@
 
 pub(crate) mod full_text;
 pub(crate) mod ivf_pq;
+pub(crate) mod sorted;
 
+mod bitmap;
+mod btree;
 mod column;
 mod kind;
+mod label_list;
 
 pub(crate) use column::{Column, ColumnBatches};
 pub use kind::Index;

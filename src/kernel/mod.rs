@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod arrays;
+pub(crate) mod bits;
 pub(crate) mod compare;
 pub(crate) mod lanes;
 mod level;

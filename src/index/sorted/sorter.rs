@@ -61,7 +61,7 @@ impl<'a> Sorter<'a> {
             }
             *slot = Entry { key: 0, value: self.records.len() as u64 };
             let number = self.lane.map(|lane| stored_key(lane, keys.number(at)));
-            let key = number.as_ref().map_or_else(|| keys.bytes(at), |number| number);
+            let key = number.as_ref().map_or_else(|| keys.bytes(at), |number| &number[..]);
             self.records.extend(row.to_le_bytes());
             self.records.extend((key.len() as u32).to_le_bytes());
             self.records.extend_from_slice(key);

@@ -1,0 +1,75 @@
+//! Reads rows by key.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow_schema::{Field, Schema};
+
+use super::{Snapshot, Table};
+use crate::base::{ColumnPath, Control, Error, Result};
+use crate::filter::describe_key;
+
+/// A read of the rows that hold some keys. Made by [`Table::get`].
+#[derive(Clone)]
+#[must_use = "nothing is read until it is run"]
+pub struct Get {
+    snapshot: Arc<Snapshot>,
+    on: Vec<ColumnPath>,
+    keys: Vec<ArrayRef>,
+    columns: Option<Vec<ColumnPath>>,
+    control: Control,
+}
+
+impl Table {
+    /// Reads one row for each of `keys`, in their order: the row whose column `on` equals the key,
+    /// or a row of nulls. A key that several rows hold is an error. An index on `on` makes this quick.
+    pub fn get(&self, on: impl Into<ColumnPath>, keys: &dyn Array) -> Get {
+        let (snapshot, control) = (self.snapshot().clone(), self.control().clone());
+        Get { snapshot, on: Vec::new(), keys: Vec::new(), columns: None, control }.and(on, keys)
+    }
+}
+
+impl Get {
+    /// Adds a column to the key. `keys` has that part of each key.
+    pub fn and(mut self, on: impl Into<ColumnPath>, keys: &dyn Array) -> Self {
+        self.on.push(on.into());
+        self.keys.push(keys.slice(0, keys.len()));
+        self
+    }
+
+    /// The columns to return. The default is all of them; `"_rowid"` can be selected.
+    pub fn columns(self, columns: impl IntoIterator<Item: Into<ColumnPath>>) -> Self {
+        Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Cancels or profiles the read through `control`.
+    pub fn control(self, control: Control) -> Self {
+        Self { control, ..self }
+    }
+
+    /// The rows as one batch, in which every column is nullable.
+    pub fn run(&self) -> Result<RecordBatch> {
+        let Self { snapshot, on, keys, control, .. } = self;
+        let projection = snapshot.project(self.columns.as_deref())?;
+        let mut ids = vec![None; keys[0].len()];
+        for (position, id) in snapshot.find_keys(on, keys, 0..snapshot.next_row_id, control)? {
+            if ids[position].replace(id).is_some() {
+                let key = describe_key(on, keys, position)?;
+                return Err(Error::invalid(format!("more than one row has {key}; use a filter to read them all")));
+            }
+        }
+        let found = snapshot.take_ids(&projection, &ids.iter().flatten().copied().collect::<Vec<_>>(), control)?;
+        let (mut schema, mut columns, rows) = found.into_parts();
+        if rows < ids.len() {
+            let mut next = 0..;
+            let places: UInt64Array = ids.iter().map(|id| id.and_then(|_| next.next())).collect();
+            columns = arrow_select::take::take_arrays(&columns, &places, None)?;
+        }
+        if schema.fields().iter().any(|field| !field.is_nullable()) {
+            let fields: Vec<_> = schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect();
+            schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(ids.len()));
+        Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+    }
+}

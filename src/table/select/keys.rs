@@ -1,0 +1,51 @@
+//! Finds the rows that hold given keys, for `get`, upserts and unique keys.
+
+use std::iter::zip;
+use std::ops::Range;
+
+use arrow_array::ArrayRef;
+
+use super::{Piece, chosen};
+use crate::base::{ColumnPath, Control, Error, Result};
+use crate::file::Rows;
+use crate::filter::{Filter, KeyTable, KeyTuples, Literal, Mask, Reached, col};
+use crate::table::Snapshot;
+
+impl Snapshot {
+    /// Every pair of a position in `keys` and a live row in `ids` whose `columns` equal that key, in id
+    /// order. There is an array for each column, of any type that compares with it. Nulls equal nothing.
+    pub(crate) fn find_keys(
+        &self,
+        columns: &[ColumnPath],
+        keys: &[ArrayRef],
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<Vec<(usize, u64)>> {
+        if keys.is_empty() || keys.len() != columns.len() || keys.iter().any(|part| part.len() != keys[0].len()) {
+            return Err(Error::invalid("keys need one array for each key column, all of one length"));
+        }
+        let literals = |(path, keys): (_, &ArrayRef)| Literal::from_array(keys).map_err(|error| error.at(path));
+        let literals: Vec<_> = zip(columns, keys).map(literals).collect::<Result<_>>()?;
+        let table = KeyTable::new(&self.schema, columns, &literals)?;
+        // With several columns this also passes mixes of the keys' parts, which the table then rejects.
+        let filter = Filter::all(zip(columns, literals).map(|(path, values)| col(path).is_in(values)));
+        let projections = columns.iter().map(|path| self.project(Some(std::slice::from_ref(path))));
+        let projections: Vec<_> = projections.collect::<Result<_>>()?;
+
+        let pair_up = |piece: &Piece, passing: Mask| {
+            let (row_map, mut pairs, mut scratch) = (piece.fragment.row_map(control)?, Vec::new(), Vec::new());
+            for offsets in chosen(&piece.rows(), &passing).chunks(4096) {
+                let read = |(path, projection): (_, &std::sync::Arc<crate::table::Projection>)| {
+                    Ok(Reached::new(projection.decode(piece.fragment, Rows::At(offsets), control)?.column(0), path))
+                };
+                let found = KeyTuples::of_reached(&zip(columns, &projections).map(read).collect::<Result<Vec<_>>>()?)?;
+                for (row, &offset) in offsets.iter().enumerate() {
+                    let positions = found.get(row, &mut scratch).into_iter().flat_map(|key| table.positions(key));
+                    pairs.extend(positions.map(|position| (position, row_map.id_at(offset))));
+                }
+            }
+            Ok(pairs)
+        };
+        Ok(self.plan_filter(&filter, ids, control)?.map_pieces(control, pair_up)?.concat())
+    }
+}
