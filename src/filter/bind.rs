@@ -57,7 +57,11 @@ impl Filter {
 
 /// The type of the column at `path`, which may be the row ids.
 pub(super) fn type_at(path: &ColumnPath, schema: &Schema) -> Result<DataType> {
-    Ok(if path.names() == [ROW_ID] { DataType::UInt64 } else { path.resolve(schema)?.field.data_type().clone() })
+    Ok(if path.names() == [ROW_ID] {
+        DataType::UInt64
+    } else {
+        path.resolve(schema)?.field.data_type().clone()
+    })
 }
 
 pub(super) fn too_deep() -> Error {
@@ -181,8 +185,8 @@ impl Leaf<'_> {
             return Ok(self.in_set(starting_with(prefix.as_bytes())));
         }
         let source = &col(self.path).starts_with(&prefix);
-        let start = (!prefix.is_empty())
-            .then(|| Leaf { source, ..*self }.in_set(starting_with(prefix.as_bytes())));
+        let start =
+            (!prefix.is_empty()).then(|| Leaf { source, ..*self }.in_set(starting_with(prefix.as_bytes())));
         let whole = self.term(Test::Like { pattern, negated: !self.wanted });
         Ok(Tree::join(Junction::And.when(self.wanted), start.into_iter().chain([whole])))
     }

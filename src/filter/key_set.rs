@@ -79,7 +79,13 @@ impl KeySet {
             Self::Numbers(set) => matches!(set.ranges.edges(), [start, end] if start.abs_diff(*end) == 1),
             Self::Bytes(set) => matches!(set.ranges.edges(), [start, end] if start.len() + 1 == end.len()),
         };
-        let between_edges = if edges % 2 == 1 { 0.5 } else if is_one_key { 0.02 } else { 0.2 };
+        let between_edges = if edges % 2 == 1 {
+            0.5
+        } else if is_one_key {
+            0.02
+        } else {
+            0.2
+        };
         if starts_in { 1.0 - between_edges } else { between_edges }
     }
 

@@ -136,7 +136,8 @@ impl Mask {
 
     /// `bits` from its first set bit to its last; `None` if it has none.
     pub(crate) fn trimmed(&self, bits: Range<usize>) -> Option<Range<usize>> {
-        let words = (bits.start / 64..bits.end.div_ceil(64)).map(|at| (at, self.words[at] & part_of_word(at, &bits)));
+        let words =
+            (bits.start / 64..bits.end.div_ceil(64)).map(|at| (at, self.words[at] & part_of_word(at, &bits)));
         let mut words = words.filter(|&(_, word)| word != 0);
         let first = words.next()?;
         let last = words.next_back().unwrap_or(first);

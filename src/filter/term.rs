@@ -91,9 +91,14 @@ impl Term {
         std::iter::once(&self.column).chain(other)
     }
 
-    /// The lane of the column's keys, or of its items' keys if it holds lists.
+    /// The lane of the keys that it looks for.
     pub(crate) fn lane(&self) -> Option<Lane> {
-        Order::of(if self.data_type.is_nested() { item_type(&self.data_type).ok()? } else { &self.data_type }).ok()?.lane
+        let key_type = match self.test {
+            Test::In(_) => &self.data_type,
+            Test::HasAny { .. } => item_type(&self.data_type).ok()?,
+            _ => return None,
+        };
+        Order::of(key_type).ok()?.lane
     }
 
     /// The rows that pass, given the same rows of each of its [`columns`](Self::columns).

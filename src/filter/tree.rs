@@ -65,9 +65,10 @@ impl<T> Tree<T> {
 
     pub(crate) fn try_map<U>(self, convert: &impl Fn(T) -> Result<U>) -> Result<Tree<U>> {
         Ok(match self {
-            Self::Join(junction, parts) => {
-                Tree::Join(junction, parts.into_iter().map(|part| part.try_map(convert)).collect::<Result<_>>()?)
-            }
+            Self::Join(junction, parts) => Tree::Join(
+                junction,
+                parts.into_iter().map(|part| part.try_map(convert)).collect::<Result<_>>()?,
+            ),
             Self::Leaf(leaf) => Tree::Leaf(convert(leaf)?),
         })
     }
@@ -100,9 +101,9 @@ impl<T: Weighed> Tree<T> {
         match self {
             _ if !candidates.any() => Ok(candidates),
             Self::Leaf(leaf) => test(leaf, candidates),
-            Self::Join(Junction::And, parts) => {
-                Self::in_order(Junction::And, parts).into_iter().try_fold(candidates, |left, part| part.narrow(left, test))
-            }
+            Self::Join(Junction::And, parts) => Self::in_order(Junction::And, parts)
+                .into_iter()
+                .try_fold(candidates, |left, part| part.narrow(left, test)),
             Self::Join(Junction::Or, parts) => {
                 let (mut passed, mut open) = (Mask::none(candidates.len()), candidates);
                 for part in Self::in_order(Junction::Or, parts) {

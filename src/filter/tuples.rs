@@ -90,21 +90,26 @@ pub(crate) struct KeyTable {
 
 impl KeyTable {
     /// `keys` has a list of one length for each column. A key that no value of its column equals is left out.
-    pub(crate) fn new(schema: &Schema, columns: &[ColumnPath], keys: &[Vec<Literal>]) -> Result<Self> {
-        let order = |path: &ColumnPath| Order::of(&super::bind::type_at(path, schema)?).map_err(|error| error.at(path));
+    pub(crate) fn new(schema: &Schema, columns: &[ColumnPath], keys: &[&[Literal]]) -> Result<Self> {
+        let order = |path: &ColumnPath| {
+            Order::of(&super::bind::type_at(path, schema)?).map_err(|error| error.at(path))
+        };
         let orders: Vec<_> = columns.iter().map(order).collect::<Result<_>>()?;
-        let len = keys.first().map_or(0, Vec::len);
+        let len = keys.first().map_or(0, |keys| keys.len());
         let mut table = Self { bounds: vec![0], latest: HashTable::with_capacity(len), ..Self::default() };
         for position in 0..len {
             let mut can_match = true;
             for ((order, keys), path) in zip(&orders, keys).zip(columns) {
                 match (order.place(&keys[position]).map_err(|error| error.at(path))?, order.lane) {
                     (Some(Place::Number(equal)), Some(lane))
-                        if !equal.is_empty() && (lane.limits().0..=lane.limits().1).contains(&equal.start) =>
+                        if !equal.is_empty()
+                            && (lane.limits().0..=lane.limits().1).contains(&equal.start) =>
                     {
                         spell_number(lane, equal.start, &mut table.spelled);
                     }
-                    (Some(Place::Bytes(equal)), _) if !equal.is_empty() => spell_bytes(&equal.start, &mut table.spelled),
+                    (Some(Place::Bytes(equal)), _) if !equal.is_empty() => {
+                        spell_bytes(&equal.start, &mut table.spelled)
+                    }
                     _ => can_match = false,
                 }
             }
@@ -120,12 +125,21 @@ impl KeyTable {
         let key = |position: usize| &self.spelled[self.bounds[position]..self.bounds[position + 1]];
         let hash = |position: &usize| self.hasher.hash_one(key(*position));
         let latest = self.latest.entry(hash(&position), |&other| key(other) == key(position), hash);
-        Some(std::mem::replace(latest.or_insert(position).get_mut(), position)).filter(|&earlier| earlier != position)
+        Some(std::mem::replace(latest.or_insert(position).get_mut(), position))
+            .filter(|&earlier| earlier != position)
+    }
+
+    /// The first position whose key is also at an earlier one.
+    pub(crate) fn first_repeat(&self) -> Option<usize> {
+        self.earlier.iter().position(Option::is_some)
     }
 
     /// The positions whose key is spelled `key`, last first.
     pub(crate) fn positions(&self, key: &[u8]) -> impl Iterator<Item = usize> + use<'_> {
-        let is_same = |&position: &usize| self.spelled[self.bounds[position]..self.bounds[position + 1]] == *key;
-        successors(self.latest.find(self.hasher.hash_one(key), is_same).copied(), |&position| self.earlier[position])
+        let is_same =
+            |&position: &usize| self.spelled[self.bounds[position]..self.bounds[position + 1]] == *key;
+        successors(self.latest.find(self.hasher.hash_one(key), is_same).copied(), |&position| {
+            self.earlier[position]
+        })
     }
 }

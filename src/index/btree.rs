@@ -67,7 +67,8 @@ pub(super) fn recipe(checkpoints: &[Bitmap], ranks: &[Range<u64>]) -> Recipe {
     let nearest = |rank: u64| {
         let before = checkpoints.partition_point(|checkpoint| checkpoint.end <= rank);
         let rank_of = |count: usize| (count, count.checked_sub(1).map_or(0, |last| checkpoints[last].end));
-        let is_later_nearer = checkpoints.get(before).is_some_and(|later| later.end - rank < rank - rank_of(before).1);
+        let is_later_nearer =
+            checkpoints.get(before).is_some_and(|later| later.end - rank < rank - rank_of(before).1);
         rank_of(before + usize::from(is_later_nearer))
     };
     let mut recipe = Recipe::default();

@@ -83,7 +83,8 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(2);
             let words: Vec<u64> = (0..50).map(|_| random.u64(..)).collect();
             let selector: Vec<u64> = (0..50).map(|at| [0, u64::MAX, random.u64(..)][at % 3]).collect();
-            let kept: Vec<u64> = words.iter().zip(&selector).map(|(word, selector)| word & selector).collect();
+            let kept: Vec<u64> =
+                words.iter().zip(&selector).map(|(word, selector)| word & selector).collect();
             assert_eq!(spread(&gather(&words, &selector), &selector), kept);
             assert_eq!(gather(&[0b1010_0110], &[0b1111_0010])[0], 0b1_0101);
         });

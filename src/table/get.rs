@@ -55,10 +55,13 @@ impl Get {
         for (position, id) in snapshot.find_keys(on, keys, 0..snapshot.next_row_id, control)? {
             if ids[position].replace(id).is_some() {
                 let key = describe_key(on, keys, position)?;
-                return Err(Error::invalid(format!("more than one row has {key}; use a filter to read them all")));
+                return Err(Error::invalid(format!(
+                    "more than one row has {key}; use a filter to read them all"
+                )));
             }
         }
-        let found = snapshot.take_ids(&projection, &ids.iter().flatten().copied().collect::<Vec<_>>(), control)?;
+        let found =
+            snapshot.take_ids(&projection, &ids.iter().flatten().copied().collect::<Vec<_>>(), control)?;
         let (mut schema, mut columns, rows) = found.into_parts();
         if rows < ids.len() {
             let mut next = 0..;
@@ -66,7 +69,8 @@ impl Get {
             columns = arrow_select::take::take_arrays(&columns, &places, None)?;
         }
         if schema.fields().iter().any(|field| !field.is_nullable()) {
-            let fields: Vec<_> = schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect();
+            let fields: Vec<_> =
+                schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect();
             schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
         }
         let options = RecordBatchOptions::new().with_row_count(Some(ids.len()));

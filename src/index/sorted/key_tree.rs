@@ -139,7 +139,8 @@ impl<'a> Page<'a> {
     fn read(mut bytes: &'a [u8], height: u32) -> Result<Self> {
         let (bounds, values) = (Numbers::read(&mut bytes)?, Numbers::read(&mut bytes)?);
         let keys = bounds.len().checked_sub(1).ok_or_else(damaged)?;
-        let is_whole = if height == 0 { values.len() == keys + 1 } else { keys > 0 && values.len() == 2 * keys };
+        let is_whole =
+            if height == 0 { values.len() == keys + 1 } else { keys > 0 && values.len() == 2 * keys };
         is_whole.then_some(Self { bounds, values, text: bytes, keys }).ok_or_else(damaged)
     }
 
@@ -151,9 +152,12 @@ impl<'a> Page<'a> {
     /// How many of its keys are less than `key`, given that the first `known` are.
     fn keys_below(&self, key: &[u8], known: usize) -> Result<usize> {
         let shared = self.text(0..self.bounds.get(0))?;
-        let Some(rest) = key.strip_prefix(shared) else { return Ok(if key < shared { 0 } else { self.keys }) };
+        let Some(rest) = key.strip_prefix(shared) else {
+            return Ok(if key < shared { 0 } else { self.keys });
+        };
         // Bytes are compared in line, as keys that share a page differ early.
-        let is_below = |at| self.text(self.bounds.get(at)..self.bounds.get(at + 1)).map(|ours| ours.iter().lt(rest));
+        let is_below =
+            |at| self.text(self.bounds.get(at)..self.bounds.get(at + 1)).map(|ours| ours.iter().lt(rest));
         let (mut low, mut high) = (known, self.keys);
         // The key after an earlier one is most often in the same place or the next.
         let mut near = if known > 0 { 2 } else { 0 };
@@ -168,7 +172,13 @@ impl<'a> Page<'a> {
 
 impl Root {
     /// Appends the rank of each of `keys`, which ascend. Reads each page once.
-    pub(super) fn ranks(&self, keys: &[&[u8]], ranks: &mut Vec<u64>, file: &BlockFile, control: &Control) -> Result<()> {
+    pub(super) fn ranks(
+        &self,
+        keys: &[&[u8]],
+        ranks: &mut Vec<u64>,
+        file: &BlockFile,
+        control: &Control,
+    ) -> Result<()> {
         if self.height > MAX_HEIGHT {
             return Err(damaged());
         }

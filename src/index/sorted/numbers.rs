@@ -50,7 +50,14 @@ impl<'a> Numbers<'a> {
             let mask = u64::MAX.checked_shr(64u32.checked_sub(8 * width as u32)?).unwrap_or(0);
             let stored;
             (stored, *bytes) = rest.split_at_checked(len * width + PADDING)?;
-            Some(Self { len, width, mask, base: u64::from_le_bytes(*base), step: u64::from_le_bytes(*step), stored })
+            Some(Self {
+                len,
+                width,
+                mask,
+                base: u64::from_le_bytes(*base),
+                step: u64::from_le_bytes(*step),
+                stored,
+            })
         };
         read().ok_or_else(damaged)
     }

@@ -81,25 +81,35 @@ fn sort_on_pool(entries: &mut [Entry], context: &Context) {
     let shares = entries.par_chunks(share).zip(scattered.par_chunks_mut(share));
     let shares: Vec<_> = shares.map(|(from, to)| (split.scatter(from, to), &*to)).collect();
     let pieces = |bucket: usize| {
-        shares.iter().map(move |(bounds, entries)| &entries[bounds[bucket] as usize..bounds[bucket + 1] as usize])
+        shares
+            .iter()
+            .map(move |(bounds, entries)| &entries[bounds[bucket] as usize..bounds[bucket + 1] as usize])
     };
     let mut rest = entries;
-    let homes = (0..split.buckets).filter_map(|bucket| rest.split_off_mut(..pieces(bucket).map(<[_]>::len).sum()));
-    homes.collect::<Vec<_>>().into_par_iter().enumerate().for_each_init(Vec::new, |scratch, (bucket, home)| {
-        let mut filled = 0;
-        for piece in pieces(bucket) {
-            home[filled..][..piece.len()].copy_from_slice(piece);
-            filled += piece.len();
-        }
-        if split.shift > 0 {
-            sort_here(home, scratch);
-        }
-    });
+    let homes =
+        (0..split.buckets).filter_map(|bucket| rest.split_off_mut(..pieces(bucket).map(<[_]>::len).sum()));
+    homes.collect::<Vec<_>>().into_par_iter().enumerate().for_each_init(
+        Vec::new,
+        |scratch, (bucket, home)| {
+            let mut filled = 0;
+            for piece in pieces(bucket) {
+                home[filled..][..piece.len()].copy_from_slice(piece);
+                filled += piece.len();
+            }
+            if split.shift > 0 {
+                sort_here(home, scratch);
+            }
+        },
+    );
 }
 
 fn sort_here(entries: &mut [Entry], scratch: &mut Vec<Entry>) {
     if entries.len() > SMALL {
-        let bits = if entries.len() > 4 * PARALLEL { SPLIT_BITS } else { CACHED_BITS.min(entries.len().ilog2() + 1) };
+        let bits = if entries.len() > 4 * PARALLEL {
+            SPLIT_BITS
+        } else {
+            CACHED_BITS.min(entries.len().ilog2() + 1)
+        };
         let Some(split) = Split::new(limits(entries), bits) else { return };
         scratch.clear();
         scratch.extend_from_slice(entries);
@@ -123,12 +133,21 @@ fn sort_here(entries: &mut [Entry], scratch: &mut Vec<Entry>) {
 }
 
 /// Sorts by the bytes that `key_of` gives for each `value`, seven at a time. Overwrites every `key`.
-pub(super) fn sort_bytes<'a>(entries: &mut [Entry], key_of: &(impl Fn(u64) -> &'a [u8] + Sync), context: &Context) {
+pub(super) fn sort_bytes<'a>(
+    entries: &mut [Entry],
+    key_of: &(impl Fn(u64) -> &'a [u8] + Sync),
+    context: &Context,
+) {
     sort_from(0, entries, key_of, context);
 }
 
 /// The keys agree on their first `depth` bytes.
-fn sort_from<'a>(depth: usize, entries: &mut [Entry], key_of: &(impl Fn(u64) -> &'a [u8] + Sync), context: &Context) {
+fn sort_from<'a>(
+    depth: usize,
+    entries: &mut [Entry],
+    key_of: &(impl Fn(u64) -> &'a [u8] + Sync),
+    context: &Context,
+) {
     let rest = |entry: &Entry| &key_of(entry.value)[depth..];
     if entries.len() <= SMALL || depth > MAX_DEPTH {
         return entries.sort_by(|a, b| rest(a).cmp(rest(b)));

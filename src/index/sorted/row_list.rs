@@ -76,7 +76,10 @@ impl RowList {
             }
             pieces.extend((places.start / PAGE_ROWS..places.end.div_ceil(PAGE_ROWS)).map(|page| {
                 let first = page * PAGE_ROWS;
-                (page as usize, places.start.saturating_sub(first) as usize..PAGE_ROWS.min(places.end - first) as usize)
+                (
+                    page as usize,
+                    places.start.saturating_sub(first) as usize..PAGE_ROWS.min(places.end - first) as usize,
+                )
             }));
         }
         if pieces.is_empty() {

@@ -71,7 +71,9 @@ impl Segment {
     /// Whether an index of this kind can answer `test`.
     pub(crate) fn serves(index: &Index, test: &Test) -> bool {
         match test {
-            Test::IsNull | Test::IsNotNull => matches!(index, Index::BTree | Index::Bitmap | Index::LabelList),
+            Test::IsNull | Test::IsNotNull => {
+                matches!(index, Index::BTree | Index::Bitmap | Index::LabelList)
+            }
             Test::In(_) => matches!(index, Index::BTree | Index::Bitmap),
             Test::HasAny { .. } => matches!(index, Index::LabelList),
             Test::Like { .. } | Test::Compare { .. } => false,
@@ -79,7 +81,13 @@ impl Segment {
     }
 
     /// Opens a segment that was built on `rows` rows with ids in `ids`.
-    pub(crate) fn open(index: &Index, store: &Store, file: &FileRef, ids: Range<u64>, rows: u64) -> Result<Self> {
+    pub(crate) fn open(
+        index: &Index,
+        store: &Store,
+        file: &FileRef,
+        ids: Range<u64>,
+        rows: u64,
+    ) -> Result<Self> {
         let file = store.open(file)?;
         let footer = Footer::decode(&file.footer()[..]).map_err(|_| damaged().at(file.name()))?;
         let shape = if matches!(index, Index::BTree) { Shape::Checkpoints } else { Shape::Keys };
@@ -93,7 +101,8 @@ impl Segment {
     pub(crate) fn estimate(&self, test: &Test, lane: Option<Lane>, control: &Control) -> Result<Estimate> {
         let edges = test.keys().map_or(0, |keys| keys.outline().1);
         let every = edges.div_ceil(2 * SAMPLED_STRETCHES).max(1);
-        let (ranks, inverted) = self.ranks(test, lane, every, control).map_err(|error| error.at(self.file.name()))?;
+        let (ranks, inverted) =
+            self.ranks(test, lane, every, control).map_err(|error| error.at(self.file.name()))?;
         let recipe = self.recipe(&ranks);
         let entries = every as f64 * ranks.iter().map(|ranks| ranks.end - ranks.start).sum::<u64>() as f64;
         let rows = entries.min(self.rows as f64);
@@ -117,7 +126,13 @@ impl Segment {
 
     /// The ranks of the entries that decide `test`, ascending, and whether their rows are those that fail.
     /// Looks at one in `every` of the test's stretches of keys.
-    fn ranks(&self, test: &Test, lane: Option<Lane>, every: usize, control: &Control) -> Result<(Vec<Range<u64>>, bool)> {
+    fn ranks(
+        &self,
+        test: &Test,
+        lane: Option<Lane>,
+        every: usize,
+        control: &Control,
+    ) -> Result<(Vec<Range<u64>>, bool)> {
         let Footer { nulls, entries, .. } = self.footer;
         let mut bounds = Vec::new();
         // Rows that fail are the nulls and the keys outside the set, and may be far fewer.
@@ -164,9 +179,14 @@ impl Segment {
                 let (least, greatest) = lane.limits();
                 let stored = |&edge: &i128| (edge <= greatest).then(|| stored_key(lane, edge.max(least)));
                 numbers = sample(set.ranges.edges(), starts_in, every).map(stored).collect();
-                numbers.iter().map(|key| key.as_ref().map_or(PAST_ALL_NUMBERS, |key| &key[16 - lane.width()..])).collect()
+                numbers
+                    .iter()
+                    .map(|key| key.as_ref().map_or(PAST_ALL_NUMBERS, |key| &key[16 - lane.width()..]))
+                    .collect()
             }
-            (KeySet::Bytes(set), _) => sample(set.ranges.edges(), starts_in, every).map(Vec::as_slice).collect(),
+            (KeySet::Bytes(set), _) => {
+                sample(set.ranges.edges(), starts_in, every).map(Vec::as_slice).collect()
+            }
             (KeySet::Numbers(_), None) => unreachable!("keys are numbers only in a lane"),
         };
         self.footer.keys.ranks(&edges, ranks, &self.file, control)
@@ -198,7 +218,12 @@ impl Segment {
         }
     }
 
-    fn read_mask(&self, recipe: &Recipe, combine: impl Fn(u64, u64) -> u64, control: &Control) -> Result<RowSet> {
+    fn read_mask(
+        &self,
+        recipe: &Recipe,
+        combine: impl Fn(u64, u64) -> u64,
+        control: &Control,
+    ) -> Result<RowSet> {
         let span = self.footer.span;
         let mut words = vec![0; span.div_ceil(64) as usize];
         for batch in recipe.bitmaps.chunks(4) {

@@ -28,7 +28,14 @@ pub(in crate::index) struct SegmentWriter {
 impl SegmentWriter {
     pub(in crate::index) fn new(column: &dyn Column, store: &Store) -> Result<Self> {
         let (file, span) = (store.create(FileKind::Index)?, column.ids().end - column.ids().start);
-        Ok(Self { file, tree: TreeWriter::new(), list: RowListWriter::default(), bitmaps: Vec::new(), nulls: None, span })
+        Ok(Self {
+            file,
+            tree: TreeWriter::new(),
+            list: RowListWriter::default(),
+            bitmaps: Vec::new(),
+            nulls: None,
+            span,
+        })
     }
 
     /// How many ids the segment covers. Rows count from its first.

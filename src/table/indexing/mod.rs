@@ -159,7 +159,7 @@ impl Snapshot {
         Ok(self.indexes.iter().filter(move |entry| entry.field == field && entry.children == path.names()[1..]))
     }
 
-    fn indexed_column(&self, entry: &IndexEntry) -> Result<ColumnPath> {
+    pub(super) fn indexed_column(&self, entry: &IndexEntry) -> Result<ColumnPath> {
         let column = self.field_ids.iter().position(|&field| field == entry.field);
         let column =
             column.ok_or_else(|| self.conflict("the indexed column was dropped or replaced meanwhile"))?;

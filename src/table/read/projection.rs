@@ -124,8 +124,13 @@ impl Projection {
 
     /// Reads the rows at some offsets of `fragment`, whether they are alive or not.
     pub(crate) fn read(&self, fragment: &Fragment, rows: Rows<'_>, control: &Control) -> Result<RecordBatch> {
+        control.count(Counter::RowsRead, rows.len() as u64);
+        self.decode(fragment, rows, control)
+    }
+
+    /// [`read`](Self::read) for a filter's own use, which a profile does not count as output.
+    pub(crate) fn decode(&self, fragment: &Fragment, rows: Rows<'_>, control: &Control) -> Result<RecordBatch> {
         let len = rows.len();
-        control.count(Counter::RowsRead, len as u64);
         let mut arrays: Vec<Option<ArrayRef>> = vec![None; self.stored.len()];
         for file in 0..fragment.files().len() {
             let (requests, outputs) = self.requests(fragment, file);
@@ -163,7 +168,7 @@ impl Projection {
     }
 
     /// About how much memory the rows at `offsets` take once read.
-    pub(super) fn decoded_bytes(
+    pub(crate) fn decoded_bytes(
         &self,
         fragment: &Fragment,
         offsets: Range<u64>,

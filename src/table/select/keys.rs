@@ -2,6 +2,7 @@
 
 use std::iter::zip;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 
@@ -9,7 +10,7 @@ use super::{Piece, chosen};
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::file::Rows;
 use crate::filter::{Filter, KeyTable, KeyTuples, Literal, Mask, Reached, col};
-use crate::table::Snapshot;
+use crate::table::{Projection, Snapshot};
 
 impl Snapshot {
     /// Every pair of a position in `keys` and a live row in `ids` whose `columns` equal that key, in id
@@ -21,26 +22,38 @@ impl Snapshot {
         ids: Range<u64>,
         control: &Control,
     ) -> Result<Vec<(usize, u64)>> {
-        if keys.is_empty() || keys.len() != columns.len() || keys.iter().any(|part| part.len() != keys[0].len()) {
+        if keys.is_empty()
+            || keys.len() != columns.len()
+            || keys.iter().any(|part| part.len() != keys[0].len())
+        {
             return Err(Error::invalid("keys need one array for each key column, all of one length"));
         }
-        let literals = |(path, keys): (_, &ArrayRef)| Literal::from_array(keys).map_err(|error| error.at(path));
+        let literals =
+            |(path, keys): (_, &ArrayRef)| Literal::from_array(keys).map_err(|error| error.at(path));
         let literals: Vec<_> = zip(columns, keys).map(literals).collect::<Result<_>>()?;
-        let table = KeyTable::new(&self.schema, columns, &literals)?;
+        let table =
+            KeyTable::new(&self.schema, columns, &literals.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
         // With several columns this also passes mixes of the keys' parts, which the table then rejects.
         let filter = Filter::all(zip(columns, literals).map(|(path, values)| col(path).is_in(values)));
         let projections = columns.iter().map(|path| self.project(Some(std::slice::from_ref(path))));
         let projections: Vec<_> = projections.collect::<Result<_>>()?;
 
         let pair_up = |piece: &Piece, passing: Mask| {
-            let (row_map, mut pairs, mut scratch) = (piece.fragment.row_map(control)?, Vec::new(), Vec::new());
+            let (row_map, mut pairs, mut scratch) =
+                (piece.fragment.row_map(control)?, Vec::new(), Vec::new());
             for offsets in chosen(&piece.rows(), &passing).chunks(4096) {
-                let read = |(path, projection): (_, &std::sync::Arc<crate::table::Projection>)| {
-                    Ok(Reached::new(projection.decode(piece.fragment, Rows::At(offsets), control)?.column(0), path))
+                let read = |(path, projection): (_, &Arc<Projection>)| {
+                    Ok(Reached::new(
+                        projection.decode(piece.fragment, Rows::At(offsets), control)?.column(0),
+                        path,
+                    ))
                 };
-                let found = KeyTuples::of_reached(&zip(columns, &projections).map(read).collect::<Result<Vec<_>>>()?)?;
+                let found = KeyTuples::of_reached(
+                    &zip(columns, &projections).map(read).collect::<Result<Vec<_>>>()?,
+                )?;
                 for (row, &offset) in offsets.iter().enumerate() {
-                    let positions = found.get(row, &mut scratch).into_iter().flat_map(|key| table.positions(key));
+                    let positions =
+                        found.get(row, &mut scratch).into_iter().flat_map(|key| table.positions(key));
                     pairs.extend(positions.map(|position| (position, row_map.id_at(offset))));
                 }
             }

@@ -46,7 +46,8 @@ impl Lookup {
         control: &Control,
     ) -> Result<Option<Self>> {
         let (index, store) = (entry.index.clone(), snapshot.store.clone());
-        let mut lookup = Self { index, parts: Vec::new(), estimate: Estimate::default(), covered: 0, uncovered: 0, store };
+        let mut lookup =
+            Self { index, parts: Vec::new(), estimate: Estimate::default(), covered: 0, uncovered: 0, store };
         for segment in &entry.segments {
             let ids = ids.start.max(segment.ids.start)..ids.end.min(segment.ids.end);
             let covered = if ids.is_empty() { 0 } else { snapshot.fragments.count(ids.clone(), control)? };
@@ -68,7 +69,9 @@ impl Lookup {
     }
 
     fn open<'a>(&self, segment: &'a SegmentEntry) -> Result<&'a Segment> {
-        segment.reader(|| Segment::open(&self.index, &self.store, &segment.file, segment.ids.clone(), segment.rows))
+        segment.reader(|| {
+            Segment::open(&self.index, &self.store, &segment.file, segment.ids.clone(), segment.rows)
+        })
     }
 
     pub(super) fn found<'a>(&self, part: &'a Part, term: &Term, control: &Control) -> Result<&'a Found> {
@@ -79,7 +82,10 @@ impl Lookup {
     }
 
     /// A job for each segment that has not been searched yet.
-    pub(super) fn searches<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = impl Fn(&Control) -> Result<()> + Send + 'a> {
+    pub(super) fn searches<'a>(
+        &'a self,
+        step: &'a Step,
+    ) -> impl Iterator<Item = impl Fn(&Control) -> Result<()> + Send + 'a> {
         let waiting = self.parts.iter().filter(|part| part.found.get().is_none());
         waiting.map(move |part| move |control: &Control| self.found(part, &step.term, control).map(drop))
     }
@@ -115,7 +121,9 @@ impl Lookup {
                     match IdLayout::of(row_map, &offsets) {
                         IdLayout::Contiguous(span) => ids.mask(span),
                         IdLayout::Gapped(span, stored) => ids.mask(span).gather(&stored),
-                        IdLayout::Scattered => Mask::from_fn(end - start, |at| holds(offsets.start + at as u64)),
+                        IdLayout::Scattered => {
+                            Mask::from_fn(end - start, |at| holds(offsets.start + at as u64))
+                        }
                     }
                 }
             };

@@ -50,6 +50,12 @@ impl Piece<'_> {
         self.named.as_deref().map_or_else(|| Rows::Range(self.offsets.clone()), Rows::At)
     }
 
+    /// The ids of its rows whose bits are set.
+    fn ids(&self, mask: &Mask, control: &Control) -> Result<Vec<u64>> {
+        let row_map = self.fragment.row_map(control)?;
+        Ok(chosen(&self.rows(), mask).into_iter().map(|offset| row_map.id_at(offset)).collect())
+    }
+
     fn weight(&self) -> u64 {
         self.rows().len() as u64 * if self.named.is_some() { NAMED_ROW_WEIGHT } else { 1 }
     }
@@ -98,9 +104,14 @@ impl Snapshot {
 
 impl FilterPlan {
     /// The live rows among `offsets` of `fragment` that pass, as ascending file offsets.
-    pub(crate) fn matching(&self, fragment: &Fragment, offsets: Range<u64>, control: &Control) -> Result<Vec<u64>> {
+    pub(crate) fn matching(
+        &self,
+        fragment: &Fragment,
+        offsets: Range<u64>,
+        control: &Control,
+    ) -> Result<Vec<u64>> {
         let rows = Rows::Range(offsets);
-        Ok(chosen(&rows, &self.passing(fragment, &rows, control)?))
+        Ok(chosen(&rows, &self.test(fragment, &rows, control)?))
     }
 
     /// The ids of all live rows that pass, ascending, if indexes show them to be few.
@@ -122,7 +133,7 @@ impl FilterPlan {
             Ok(match layout {
                 Some(IdLayout::Contiguous(ids)) => RowSet::from_mask(ids.start, passing),
                 Some(IdLayout::Gapped(ids, stored)) => RowSet::from_mask(ids.start, passing.spread(&stored)),
-                _ => RowSet::from_sorted(chosen(&piece.rows(), &passing).iter().map(|&at| row_map.id_at(at)).collect()),
+                _ => RowSet::from_sorted(piece.ids(&passing, control)?),
             })
         };
         Ok(RowSet::union(self.map_pieces(control, ids_of)?))
@@ -133,8 +144,29 @@ impl FilterPlan {
         Ok(self.map_pieces(control, |_, passing| Ok(passing.count() as u64))?.iter().sum())
     }
 
+    /// One bit for each of `ids`, which may come in any order, set if its row is alive and passes.
+    pub(crate) fn passing(&self, ids: &[u64], control: &Control) -> Result<Mask> {
+        let mut ascending: Vec<u64> = ids.iter().copied().filter(|id| self.ids.contains(id)).collect();
+        ascending.sort_unstable();
+        ascending.dedup();
+        let (mut pieces, mut passing) = (Vec::new(), Vec::new());
+        self.name(ascending.into_iter(), &mut pieces, control)?;
+        for piece in pieces {
+            passing.extend(piece.ids(&self.test(piece.fragment, &piece.rows(), control)?, control)?);
+        }
+        Ok(Mask::from_fn(ids.len(), |at| passing.binary_search(&ids[at]).is_ok()))
+    }
+
+    /// About how long [`select`](Self::select) would take on one thread.
+    pub(crate) fn select_nanos(&self) -> u64 {
+        let mut nanos = self.rows as f64 * self.tree.outlook().cost;
+        self.tree
+            .for_each(&mut |step| nanos += step.lookup.as_ref().map_or(0.0, |lookup| lookup.estimate.cost));
+        nanos as u64
+    }
+
     /// One bit for each of `rows`, set if it is alive and passes.
-    fn passing(&self, fragment: &Fragment, rows: &Rows<'_>, control: &Control) -> Result<Mask> {
+    fn test(&self, fragment: &Fragment, rows: &Rows<'_>, control: &Control) -> Result<Mask> {
         control.check()?;
         let _timer = control.phase("filter");
         let alive = match rows {
@@ -146,15 +178,21 @@ impl FilterPlan {
     }
 
     /// Gives `finish` the passing rows of each piece, and returns its results in id order.
-    fn map_pieces<R: Send>(&self, control: &Control, finish: impl Fn(&Piece, Mask) -> Result<R> + Sync) -> Result<Vec<R>> {
+    fn map_pieces<R: Send>(
+        &self,
+        control: &Control,
+        finish: impl Fn(&Piece, Mask) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
         let pieces = self.pieces(control)?;
-        let run = |piece: &Piece| finish(piece, self.passing(piece.fragment, &piece.rows(), control)?);
+        let run = |piece: &Piece| finish(piece, self.test(piece.fragment, &piece.rows(), control)?);
         if pieces.iter().map(Piece::weight).sum::<u64>() < PARALLEL_ROWS {
             return pieces.iter().map(run).collect();
         }
         // Left to the pieces, every thread would make the same look-ups at once.
         let mut searches = Vec::new();
-        self.tree.for_each(&mut |step| searches.extend(step.lookup.iter().flat_map(|lookup| lookup.searches(step))));
+        self.tree.for_each(&mut |step| {
+            searches.extend(step.lookup.iter().flat_map(|lookup| lookup.searches(step)))
+        });
         self.context.map(searches, |search| search(control))?;
         self.context.map(&pieces, run)
     }
@@ -200,7 +238,8 @@ impl FilterPlan {
     fn cut<'a>(&'a self, ids: Range<u64>, pieces: &mut Vec<Piece<'a>>, control: &Control) -> Result<()> {
         let even = self.rows.div_ceil(4 * self.context.threads() as u64);
         let size = even.next_multiple_of(PIECE_ROWS.start).clamp(PIECE_ROWS.start, PIECE_ROWS.end);
-        for fragment in self.fragments_from(ids.start).take_while(|fragment| fragment.span().start < ids.end) {
+        for fragment in self.fragments_from(ids.start).take_while(|fragment| fragment.span().start < ids.end)
+        {
             let Range { mut start, end } = fragment.row_map(control)?.offsets_within(ids.clone());
             while start < end {
                 let offsets = start..end.min((start + 1).next_multiple_of(size));
@@ -212,7 +251,12 @@ impl FilterPlan {
     }
 
     /// Adds pieces that hold the live ones among `ids`, which ascend.
-    fn name<'a>(&'a self, ids: impl Iterator<Item = u64>, pieces: &mut Vec<Piece<'a>>, control: &Control) -> Result<()> {
+    fn name<'a>(
+        &'a self,
+        ids: impl Iterator<Item = u64>,
+        pieces: &mut Vec<Piece<'a>>,
+        control: &Control,
+    ) -> Result<()> {
         let mut ids = ids.peekable();
         while let Some(fragment) = ids.peek().and_then(|&id| self.fragments_from(id).next()) {
             let row_map = fragment.row_map(control)?;
@@ -243,7 +287,9 @@ impl fmt::Display for FilterPlan {
                 }
                 Tree::Join(junction, parts) => {
                     f.write_str(if *junction == Junction::And { "all of" } else { "any of" })?;
-                    Tree::in_order(*junction, parts).into_iter().try_for_each(|part| write(f, part, indent + 2))
+                    Tree::in_order(*junction, parts)
+                        .into_iter()
+                        .try_for_each(|part| write(f, part, indent + 2))
                 }
             }
         }

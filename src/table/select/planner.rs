@@ -6,7 +6,7 @@ use std::slice::from_ref;
 use super::FilterPlan;
 use super::lookup::Lookup;
 use super::step::Step;
-use crate::base::{Control, Result};
+use crate::base::{Control, ROW_ID, Result};
 use crate::filter::{Access, Filter, Junction, KeySet, Outlook, Term, Test, Tree};
 use crate::index::sorted::Segment;
 use crate::table::Snapshot;
@@ -21,7 +21,12 @@ const LONE_ROW_COST: f64 = 25.0;
 
 impl Snapshot {
     /// Plans `filter` for the rows with ids in `ids`.
-    pub(crate) fn plan_filter(&self, filter: &Filter, ids: Range<u64>, control: &Control) -> Result<FilterPlan> {
+    pub(crate) fn plan_filter(
+        &self,
+        filter: &Filter,
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<FilterPlan> {
         let _timer = control.phase("plan");
         let rows = self.fragments.count(ids.clone(), control)?;
         let planner = Planner { snapshot: self, ids: ids.clone(), rows, control };
@@ -46,12 +51,14 @@ impl Planner<'_> {
         let projections = term.columns().map(|path| snapshot.project(Some(from_ref(path))));
         let (projections, guess) = (projections.collect::<Result<_>>()?, guess(&term));
         let mut step = Step::new(term, projections, guess);
-        let (name, children) = step.term.column.names().split_first().expect("a bound path has a name");
-        let field = snapshot.schema.fields().find(name).map(|(column, _)| snapshot.field_ids[column]);
-        for entry in snapshot.indexes.iter().filter(|entry| Some(entry.field) == field && entry.children == children) {
+        if step.term.column.names() == [ROW_ID] {
+            return Ok(step);
+        }
+        for entry in snapshot.indexes_on(&step.term.column)?.collect::<Vec<_>>() {
             if step.term.access != Access::Scan
                 && Segment::serves(&entry.index, &step.term.test)
-                && let Some(lookup) = Lookup::new(snapshot, entry, &step.term, (&self.ids, self.rows), control)?
+                && let Some(lookup) =
+                    Lookup::new(snapshot, entry, &step.term, (&self.ids, self.rows), control)?
             {
                 let total = |lookup: &Lookup| lookup.estimate.cost + lookup.uncovered as f64 * guess.cost;
                 if step.lookup.as_ref().is_none_or(|best| total(&lookup) < total(best)) {

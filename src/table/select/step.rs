@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::chosen;
 use super::lookup::Lookup;
-use crate::base::{Control, Counter, Result};
+use crate::base::{ColumnPath, Control, Counter, Result};
 use crate::file::Rows;
 use crate::filter::{Mask, Outlook, Reached, Term, Weighed};
 use crate::layout::nesting::is_overflow;
@@ -60,7 +60,13 @@ impl Step {
     }
 
     /// Those of the `open` rows that pass.
-    pub(super) fn test(&self, fragment: &Fragment, rows: &Rows<'_>, mut open: Mask, control: &Control) -> Result<Mask> {
+    pub(super) fn test(
+        &self,
+        fragment: &Fragment,
+        rows: &Rows<'_>,
+        mut open: Mask,
+        control: &Control,
+    ) -> Result<Mask> {
         let tested = open.count();
         let mut passing = match &self.lookup {
             Some(lookup) => lookup.decide(&self.term, fragment, rows, &mut open, control)?,
@@ -92,11 +98,16 @@ impl Step {
                 let span = offsets.start + places.start as u64..offsets.start + places.end as u64;
                 (Rows::Range(span.clone()), span)
             }
-            Rows::At(offsets) => (Rows::At(&offsets[places.clone()]), offsets[places.start]..offsets[places.end - 1] + 1),
+            Rows::At(offsets) => {
+                (Rows::At(&offsets[places.clone()]), offsets[places.start]..offsets[places.end - 1] + 1)
+            }
         };
         let count = wanted.count();
         let is_sparse = count * SPARSE <= wanted.len() || matches!(part, Rows::At(_));
-        let bytes = self.projections.iter().map(|projection| projection.decoded_bytes(fragment, span.clone(), control));
+        let bytes = self
+            .projections
+            .iter()
+            .map(|projection| projection.decoded_bytes(fragment, span.clone(), control));
         let bytes = bytes.sum::<Result<u64>>()? / ((span.end - span.start) / (SPARSE * count) as u64).max(1);
         if count == 1 || bytes <= DECODED_BYTES {
             let outcome = if is_sparse {
@@ -120,9 +131,11 @@ impl Step {
 
     fn evaluate(&self, fragment: &Fragment, rows: Rows<'_>, control: &Control) -> Result<Mask> {
         control.check()?;
-        let read = |(projection, path): (&Arc<Projection>, &crate::base::ColumnPath)| {
+        let read = |(projection, path): (&Arc<Projection>, &ColumnPath)| {
             Ok(Reached::new(projection.decode(fragment, rows.clone(), control)?.column(0), path))
         };
-        self.term.evaluate(&self.projections.iter().zip(self.term.columns()).map(read).collect::<Result<Vec<_>>>()?)
+        self.term.evaluate(
+            &self.projections.iter().zip(self.term.columns()).map(read).collect::<Result<Vec<_>>>()?,
+        )
     }
 }
