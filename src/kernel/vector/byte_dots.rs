@@ -1,0 +1,260 @@
+//! Distances from a point to centroids, both rounded to bytes.
+
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use super::{LANES, Line, WIDTH_STEP, chunks, chunks_mut, lanes, round};
+use crate::kernel::{Level, level, vectorized};
+
+/// A vector as signed bytes times one step.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scale {
+    pub step: f32,
+    /// The sum of the squares of the rounded values, steps included.
+    pub square: f32,
+    sum: i32,
+}
+
+impl Scale {
+    /// The scale of `bytes`, which must not hold -128.
+    #[inline(always)]
+    pub fn of(bytes: &[i8], step: f32) -> Self {
+        let (mut sums, mut squares) = ([0; LANES], [0; LANES]);
+        for chunk in chunks(bytes) {
+            sums = lanes(|lane| sums[lane] + i32::from(chunk[lane]));
+            squares = lanes(|lane| squares[lane] + i32::from(chunk[lane]) * i32::from(chunk[lane]));
+        }
+        Self { step, square: squares.iter().sum::<i32>() as f32 * step * step, sum: sums.iter().sum() }
+    }
+}
+
+/// Rounds `point` less `origin` to `bytes`. All three are whole chunks of lanes.
+pub(crate) fn quantize(point: &[f32], origin: &[f32], bytes: &mut [i8]) -> Scale {
+    vectorized(
+        #[inline(always)]
+        || {
+            let pairs = chunks(point).iter().zip(chunks(origin));
+            let mut largest = [0; LANES];
+            for (point, origin) in pairs.clone() {
+                largest = lanes(|lane| largest[lane].max((point[lane] - origin[lane]).abs().to_bits()));
+            }
+            let largest = f32::from_bits(largest.into_iter().fold(0, u32::max)).max(1e-30);
+            let inverse = 127.0 / largest;
+            for ((point, origin), bytes) in pairs.zip(chunks_mut(bytes)) {
+                *bytes = lanes(|lane| round((point[lane] - origin[lane]) * inverse) as i8);
+            }
+            Scale::of(bytes, largest / 127.0)
+        },
+    )
+}
+
+/// A line at the start of a cache line.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Aligned(Line);
+
+/// Vectors of bytes, interleaved in blocks of [`LANES`] for measuring one point against all.
+pub(crate) struct Interleaved {
+    width: usize,
+    /// Each byte has 128 added.
+    lines: Vec<Aligned>,
+    /// The steps and then the squares of each block. Unused lanes are infinitely far.
+    scales: Vec<[[f32; LANES]; 2]>,
+}
+
+impl Interleaved {
+    /// `bytes` holds `width` for each of `steps`, none of them -128.
+    pub fn new(width: usize, bytes: &[i8], steps: &[f32]) -> Self {
+        assert!(width.is_multiple_of(WIDTH_STEP) && bytes.len() == width * steps.len());
+        let blocks = steps.len().div_ceil(LANES);
+        let mut lines = vec![Aligned([128; _]); blocks * width / 4];
+        let mut scales = vec![[[0.0; LANES], [f32::INFINITY; LANES]]; blocks];
+        for (at, (row, &step)) in bytes.chunks_exact(width).zip(steps).enumerate() {
+            let (block, lane) = (at / LANES, at % LANES);
+            for (line, four) in lines[block * width / 4..].iter_mut().zip(row.as_chunks::<4>().0) {
+                line.0.as_chunks_mut().0[lane] = four.map(|byte| byte as u8 ^ 128);
+            }
+            scales[block][0][lane] = step;
+            scales[block][1][lane] = vectorized(#[inline(always)] || Scale::of(row, step)).square;
+        }
+        Self { width, lines, scales }
+    }
+
+    /// The number of vectors, rounded up to whole blocks.
+    pub fn padded_len(&self) -> usize {
+        self.scales.len() * LANES
+    }
+
+    /// Sets `bytes` to those of vector `at`, and returns its step.
+    #[inline]
+    pub fn get(&self, at: usize, bytes: &mut [i8]) -> f32 {
+        let (block, lane) = (at / LANES, at % LANES);
+        for (line, four) in self.lines[block * self.width / 4..].iter().zip(bytes.as_chunks_mut::<4>().0) {
+            let stored = u32::from_le_bytes(line.0.as_chunks().0[lane]);
+            *four = (stored ^ 0x8080_8080).to_le_bytes().map(|byte| byte as i8);
+        }
+        self.scales[block][0][lane]
+    }
+
+    /// Sets `out`, of the padded length, to the squared distance from the point to each vector.
+    pub fn distances(&self, point: &[i8], scale: Scale, out: &mut [f32]) {
+        assert!(point.len() == self.width && out.len() == self.padded_len());
+        let out = chunks_mut(out);
+        match level() {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the level's features were detected.
+            Level::Avx512 => unsafe { self.distances_avx512(point, scale, out) },
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the level's features were detected.
+            Level::Avx2 => unsafe { self.distances_avx2(point, scale, out) },
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: NEON is part of AArch64.
+            Level::Neon => self.by_block(scale, out, |block| unsafe { dots_neon(block, point) }),
+            _ => self.by_block(scale, out, |block| dots_scalar(block, point)),
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&self, block: usize, dots: [i32; LANES], scale: Scale) -> [f32; LANES] {
+        let [steps, squares] = &self.scales[block];
+        lanes(|lane| squares[lane] + scale.square - 2.0 * scale.step * steps[lane] * dots[lane] as f32)
+    }
+
+    #[inline(always)]
+    fn by_block(&self, scale: Scale, out: &mut [[f32; LANES]], dots: impl Fn(&[Aligned]) -> [i32; LANES]) {
+        for (at, (block, out)) in self.lines.chunks_exact(self.width / 4).zip(out).enumerate() {
+            *out = self.finish(at, dots(block), scale);
+        }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn distances_avx2(&self, point: &[i8], scale: Scale, out: &mut [[f32; LANES]]) {
+        self.by_block(scale, out, |block| {
+            let mut sums = [_mm256_setzero_si256(); 2];
+            for (line, four) in block.iter().zip(point.as_chunks::<4>().0) {
+                let four = _mm256_set1_epi32(bytemuck::cast(*four));
+                for (sum, half) in sums.iter_mut().zip(bytemuck::cast::<_, [__m256i; 2]>(line.0)) {
+                    // Moving the point's sign to the centroid keeps the pairs within 16 bits.
+                    let signed = _mm256_sign_epi8(_mm256_xor_si256(half, _mm256_set1_epi8(-128)), four);
+                    let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(four), signed);
+                    *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+                }
+            }
+            bytemuck::cast(sums)
+        });
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+    fn distances_avx512(&self, point: &[i8], scale: Scale, out: &mut [[f32; LANES]]) {
+        let mut at = 0;
+        while at < out.len() {
+            at += match out.len() - at {
+                1 => self.blocks_avx512::<1>(at, point, scale, out),
+                2 | 3 => self.blocks_avx512::<2>(at, point, scale, out),
+                _ => self.blocks_avx512::<4>(at, point, scale, out),
+            };
+        }
+    }
+
+    /// Measures `N` blocks from `first`, on eight independent sums to hide their latency.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+    #[inline]
+    fn blocks_avx512<const N: usize>(&self, first: usize, point: &[i8], scale: Scale, out: &mut [[f32; LANES]]) -> usize {
+        let point = point.as_chunks::<4>().0.as_chunks::<8>().0;
+        let lines = self.lines.as_chunks::<8>().0;
+        let blocks: [_; N] = std::array::from_fn(|at| &lines[(first + at) * point.len()..][..point.len()]);
+        let mut sums = [_mm512_setzero_si512(); 8];
+        for (at, fours) in point.iter().enumerate() {
+            for (line, &four) in fours.iter().enumerate() {
+                let four = _mm512_set1_epi32(bytemuck::cast(four));
+                for (number, block) in blocks.iter().enumerate() {
+                    let sum = &mut sums[(line * N + number) % 8];
+                    *sum = _mm512_dpbusd_epi32(*sum, bytemuck::cast(block[at][line].0), four);
+                }
+            }
+        }
+        for number in 0..N {
+            let mut dots = _mm512_set1_epi32(-128 * scale.sum);
+            for part in 0..8 / N {
+                dots = _mm512_add_epi32(dots, sums[part * N + number]);
+            }
+            out[first + number] = self.finish(first + number, bytemuck::cast(dots), scale);
+        }
+        N
+    }
+}
+
+fn dots_scalar(block: &[Aligned], point: &[i8]) -> [i32; LANES] {
+    let mut sums = [0; LANES];
+    for (line, four) in block.iter().zip(point.as_chunks::<4>().0) {
+        let product = |lane: usize, at: usize| (i32::from(line.0[4 * lane + at]) - 128) * i32::from(four[at]);
+        sums = lanes(|lane| sums[lane] + (0..4).map(|at| product(lane, at)).sum::<i32>());
+    }
+    sums
+}
+
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "neon")]
+fn dots_neon(block: &[Aligned], point: &[i8]) -> [i32; LANES] {
+    // Each lane has two sums, one for each pair of its four bytes.
+    let mut sums = [[vdupq_n_s32(0); 2]; 4];
+    for (line, four) in block.iter().zip(point.as_chunks::<4>().0) {
+        let four = vreinterpretq_s8_s32(vdupq_n_s32(bytemuck::cast(*four)));
+        for ([low, high], quarter) in sums.iter_mut().zip(bytemuck::cast::<_, [int8x16_t; 4]>(line.0)) {
+            let signed = veorq_s8(quarter, vdupq_n_s8(-128));
+            *low = vpadalq_s16(*low, vmull_s8(vget_low_s8(signed), vget_low_s8(four)));
+            *high = vpadalq_s16(*high, vmull_high_s8(signed, four));
+        }
+    }
+    bytemuck::cast(sums.map(|[low, high]| vpaddq_s32(low, high)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{distance, seeded};
+    use super::*;
+    use crate::kernel::for_each_level;
+
+    fn measure(point: &[f32], rows: &[f32]) -> Vec<f32> {
+        let (width, origin) = (point.len(), vec![0.0; point.len()]);
+        let mut bytes = vec![0; rows.len()];
+        let pairs = rows.chunks(width).zip(bytes.chunks_mut(width));
+        let steps: Vec<_> = pairs.map(|(row, bytes)| quantize(row, &origin, bytes).step).collect();
+        let vectors = Interleaved::new(width, &bytes, &steps);
+        let (mut rounded, mut out) = (vec![0; width], vec![0.0; vectors.padded_len()]);
+        assert_eq!(vectors.get(steps.len() - 1, &mut rounded), steps[steps.len() - 1]);
+        assert_eq!(rounded, bytes[bytes.len() - width..]);
+        let scale = quantize(point, &origin, &mut rounded);
+        vectors.distances(&rounded, scale, &mut out);
+        out
+    }
+
+    #[test]
+    fn distances_are_near_the_exact_ones_and_the_same_at_every_level() {
+        for (width, count) in [(32, 1), (32, 17), (96, 48), (128, 64), (384, 111)] {
+            let (point, rows, mut exact) = (seeded(1, width), seeded(2, width * count), vec![0.0; count]);
+            distance::l2(&point, &rows, &mut exact);
+            let mut first = None;
+            for_each_level(|level| {
+                let found = measure(&point, &rows);
+                assert!(found.iter().zip(&exact).all(|(a, b)| (a / b - 1.0).abs() < 0.01), "{level:?}");
+                assert!(found[count..].iter().all(|&unused| unused == f32::INFINITY), "{level:?}");
+                assert_eq!(first.get_or_insert_with(|| found.clone()), &found, "{level:?}");
+            });
+        }
+    }
+
+    #[test]
+    fn the_widest_vectors_of_the_largest_bytes_do_not_overflow() {
+        const WIDTH: usize = 1 << 16;
+        for_each_level(|level| {
+            let found = measure(&vec![1.0; WIDTH], &[vec![1.0; WIDTH], vec![-1.0; WIDTH]].concat());
+            assert!(found[0].abs() < 0.1 && (found[1] - 4.0 * WIDTH as f32).abs() < 0.1, "{level:?}");
+        });
+    }
+}

@@ -1,0 +1,356 @@
+//! Scans blocks of codes with look-ups in registers, and keeps the rows that may be near enough.
+//!
+//! A block holds [`LANES`] rows: a line for each four bytes of their codes, then a line of factors.
+
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use super::codes::Tables;
+use super::{LANES, Line, lanes};
+use crate::kernel::{Level, level, prefetch};
+
+/// A row's bias and scale in one word: the top 19 bits of the bias as an `f32`, then the top 13 bits
+/// of the scale, without its sign.
+pub(crate) struct Factors;
+
+impl Factors {
+    const BIAS: u32 = !0 << 13;
+    const SCALE_SHIFT: u32 = 18;
+    /// A lane without a row is infinitely far.
+    pub const UNUSED: u32 = f32::INFINITY.to_bits();
+
+    /// Rounds `scale`, and packs it with what `bias` makes of the rounded value.
+    #[inline]
+    pub fn pack(scale: f32, bias: impl FnOnce(f32) -> f32) -> u32 {
+        let scale = (scale.abs().to_bits() + (1 << (Self::SCALE_SHIFT - 1))) >> Self::SCALE_SHIFT & !Self::BIAS;
+        bias(Self::scale(scale)).to_bits().wrapping_add(1 << 12) & Self::BIAS | scale
+    }
+
+    #[inline(always)]
+    fn bias(word: u32) -> f32 {
+        f32::from_bits(word & Self::BIAS)
+    }
+
+    #[inline(always)]
+    fn scale(word: u32) -> f32 {
+        f32::from_bits((word & !Self::BIAS) << Self::SCALE_SHIFT)
+    }
+}
+
+/// One end of a row's interval: `base + bias + scale * (margin - 2 * dot)`, where `dot` is the
+/// product of the query and the row's code.
+#[derive(Clone, Copy)]
+pub(crate) struct End {
+    pub base: f32,
+    pub margin: f32,
+}
+
+/// The rows that scans have kept, with the ends of their intervals.
+#[derive(Default)]
+pub(crate) struct Kept {
+    pub lower: Vec<f32>,
+    pub upper: Vec<f32>,
+    pub rows: Vec<u32>,
+}
+
+/// One scan of one partition's blocks.
+pub(crate) struct Scan<'a> {
+    pub tables: &'a Tables,
+    pub blocks: &'a [Line],
+    /// For each block, the lanes to consider. Empty for all of them.
+    pub masks: &'a [u16],
+    /// What will be scanned next, to be loaded meanwhile.
+    pub next: &'a [Line],
+    /// The number to give the first row.
+    pub first_row: u32,
+    pub lower: End,
+    pub upper: End,
+    /// A row is kept if its lower end is under this.
+    pub bound: f32,
+}
+
+/// How far ahead of the scan lines are loaded.
+const LINES_AHEAD: usize = 64;
+
+impl Scan<'_> {
+    /// Appends to `kept`.
+    pub fn run(&self, kept: &mut Kept) {
+        match level() {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the level's features were detected.
+            Level::Avx512 => unsafe { self.run_avx512(kept) },
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the level's features were detected.
+            Level::Avx2 => unsafe { self.run_avx2(kept) },
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: NEON is part of AArch64.
+            Level::Neon => self.run_with(kept, |codes, tables| unsafe { sums_neon(codes, tables) }),
+            _ => self.run_with(kept, sums_scalar),
+        }
+    }
+
+    /// Starts loading what a scan of `blocks` does not load ahead for itself.
+    pub fn prepare(blocks: &[Line]) {
+        blocks.iter().take(LINES_AHEAD).for_each(prefetch);
+    }
+
+    /// Calls `keep` with each block's first row, mask and the two ends of its rows' intervals.
+    #[inline(always)]
+    fn for_each_block(
+        &self,
+        sums: impl Fn(&[Line], &[[Line; 2]]) -> [i32; LANES],
+        mut keep: impl FnMut(u32, u16, [f32; LANES], [f32; LANES]),
+    ) {
+        let tables = &self.tables.lines[..];
+        let (stride, zero, weight) = (tables.len() + 1, tables.len() as i32 * 8 * 128, -2.0 * self.tables.step);
+        let blocks_ahead = LINES_AHEAD.div_ceil(stride);
+        let mut next = self.next[..self.next.len().min(blocks_ahead * stride)].chunks(stride);
+        let mask_of = |block: usize| self.masks.get(block).copied().unwrap_or(u16::MAX);
+        for (at, block) in self.blocks.chunks_exact(stride).enumerate() {
+            let ahead = at + blocks_ahead;
+            match self.blocks.get(ahead * stride..(ahead + 1) * stride) {
+                Some(_) if mask_of(ahead) == 0 => {}
+                Some(lines) => lines.iter().for_each(prefetch),
+                None => next.next().into_iter().flatten().for_each(prefetch),
+            }
+            if mask_of(at) == 0 {
+                continue;
+            }
+            let (codes, factors) = block.split_at(tables.len());
+            let sums = sums(codes, tables);
+            let factors = lanes(|lane| u32::from_le_bytes(factors[0].as_chunks().0[lane]));
+            let end = |End { base, margin }| {
+                lanes(|lane| {
+                    let spread = (sums[lane] - zero) as f32 * weight + margin;
+                    base + Factors::bias(factors[lane]) + Factors::scale(factors[lane]) * spread
+                })
+            };
+            keep(self.first_row + (at * LANES) as u32, mask_of(at), end(self.lower), end(self.upper));
+        }
+        next.flatten().for_each(prefetch);
+    }
+
+    #[inline(always)]
+    fn run_with(&self, kept: &mut Kept, sums: impl Fn(&[Line], &[[Line; 2]]) -> [i32; LANES]) {
+        self.for_each_block(
+            sums,
+            #[inline(always)]
+            |first, mask, lower, upper| {
+                let near = (0..LANES).fold(0u32, |near, lane| near | u32::from(lower[lane] < self.bound) << lane);
+                let mut passing = near & u32::from(mask);
+                while passing != 0 {
+                    let lane = passing.trailing_zeros() as usize % LANES;
+                    kept.lower.push(lower[lane]);
+                    kept.upper.push(upper[lane]);
+                    kept.rows.push(first + lane as u32);
+                    passing &= passing - 1;
+                }
+            },
+        );
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,bmi1")]
+    fn run_avx2(&self, kept: &mut Kept) {
+        self.run_with(kept, |codes, tables| sums_avx2(codes, tables));
+    }
+
+    /// Branches on nothing that the codes decide, so loads never wait for a wrong guess.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni,popcnt")]
+    fn run_avx512(&self, kept: &mut Kept) {
+        let mut len = kept.rows.len();
+        assert!(kept.lower.len() == len && kept.upper.len() == len);
+        let room = self.blocks.len() / (self.tables.lines.len() + 1) * LANES;
+        kept.lower.reserve(room);
+        kept.upper.reserve(room);
+        kept.rows.reserve(room);
+        let targets = [kept.lower.as_mut_ptr(), kept.upper.as_mut_ptr(), kept.rows.as_mut_ptr().cast()];
+        self.for_each_block(
+            |codes, tables| sums_avx512(codes, tables),
+            |first, mask, lower, upper| {
+                let rows = lanes(|lane| first + lane as u32);
+                let sources: [__m512; 3] = [bytemuck::cast(lower), bytemuck::cast(upper), bytemuck::cast(rows)];
+                let passing = _mm512_mask_cmplt_ps_mask(mask, sources[0], _mm512_set1_ps(self.bound));
+                for (target, source) in targets.into_iter().zip(sources) {
+                    // SAFETY: there is room for a whole store for every block, and `len` grows by no more.
+                    unsafe { _mm512_storeu_ps(target.add(len), _mm512_mask_compress_ps(source, passing, source)) };
+                }
+                len += passing.count_ones() as usize;
+            },
+        );
+        // SAFETY: the stores above filled each vector up to `len`.
+        unsafe {
+            kept.lower.set_len(len);
+            kept.upper.set_len(len);
+            kept.rows.set_len(len);
+        }
+    }
+}
+
+fn sums_scalar(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
+    let mut sums = [0; LANES];
+    for (line, [low, high]) in codes.iter().zip(tables) {
+        for (at, &code) in line.iter().enumerate() {
+            let (table, code) = (at % 4 * 16, usize::from(code));
+            sums[at / 4] += i32::from(low[table + code % 16]) + i32::from(high[table + code / 16]);
+        }
+    }
+    sums
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni")]
+#[inline]
+fn sums_avx512(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
+    let (nibble, table_starts, ones) = (_mm512_set1_epi8(15), _mm512_set1_epi32(0x3020_1000), _mm512_set1_epi8(1));
+    let mut sums = [_mm512_setzero_si512(); 2];
+    for (&line, tables) in codes.iter().zip(tables) {
+        let line: __m512i = bytemuck::cast(line);
+        for (half, codes) in [line, _mm512_srli_epi16::<4>(line)].into_iter().enumerate() {
+            let places = _mm512_or_si512(_mm512_and_si512(codes, nibble), table_starts);
+            let entries = _mm512_permutexvar_epi8(places, bytemuck::cast(tables[half]));
+            sums[half] = _mm512_dpbusd_epi32(sums[half], entries, ones);
+        }
+    }
+    bytemuck::cast(_mm512_add_epi32(sums[0], sums[1]))
+}
+
+/// Lines whose eight entries a row can sum in 16 bits.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+const LINES_PER_SHORT_SUM: usize = 32;
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn sums_avx2(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
+    let by_byte: __m256i = bytemuck::cast([[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2]);
+    let by_table = _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7);
+    let mut totals = [0; LANES];
+    for (codes, tables) in codes.chunks(LINES_PER_SHORT_SUM).zip(tables.chunks(LINES_PER_SHORT_SUM)) {
+        // Sums of pairs of rows as 16-bit words, and of the odd rows alone.
+        let (mut pairs, mut odd) = (_mm256_setzero_si256(), _mm256_setzero_si256());
+        for (&line, &tables) in codes.iter().zip(tables) {
+            // A look-up serves 16 bytes from one table, so gather each code byte of all the rows.
+            let [a, b]: [__m256i; 2] = bytemuck::cast(line);
+            let a = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(a, by_byte), by_table);
+            let b = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(b, by_byte), by_table);
+            let (first, second) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+            let codes = [first, second, _mm256_srli_epi16::<4>(first), _mm256_srli_epi16::<4>(second)];
+            for (codes, table) in codes.into_iter().zip(bytemuck::cast::<_, [__m256i; 4]>(tables)) {
+                let entries = _mm256_shuffle_epi8(table, _mm256_and_si256(codes, _mm256_set1_epi8(15)));
+                pairs = _mm256_add_epi16(pairs, entries);
+                odd = _mm256_add_epi16(odd, _mm256_srli_epi16::<8>(entries));
+            }
+        }
+        let even = _mm256_sub_epi16(pairs, _mm256_slli_epi16::<8>(odd));
+        let [even, odd] = [even, odd].map(|sums| _mm_add_epi16(_mm256_castsi256_si128(sums), _mm256_extracti128_si256::<1>(sums)));
+        let sums: [u16; LANES] = bytemuck::cast([_mm_unpacklo_epi16(even, odd), _mm_unpackhi_epi16(even, odd)]);
+        totals = lanes(|lane| totals[lane] + i32::from(sums[lane]));
+    }
+    totals
+}
+
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "neon")]
+#[inline]
+fn sums_neon(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
+    let mut totals = [0; LANES];
+    for (codes, tables) in codes.chunks(LINES_PER_SHORT_SUM).zip(tables.chunks(LINES_PER_SHORT_SUM)) {
+        let (mut first, mut second) = (vdupq_n_u16(0), vdupq_n_u16(0));
+        for (line, &tables) in codes.iter().zip(tables) {
+            // SAFETY: a line has the 64 bytes that this reads.
+            let uint8x16x4_t(a, b, c, d) = unsafe { vld4q_u8(line.as_ptr()) };
+            let [low, high]: [[uint8x16_t; 4]; 2] = bytemuck::cast(tables);
+            for (at, codes) in [a, b, c, d].into_iter().enumerate() {
+                let low = vqtbl1q_u8(low[at], vandq_u8(codes, vdupq_n_u8(15)));
+                let high = vqtbl1q_u8(high[at], vshrq_n_u8::<4>(codes));
+                first = vaddq_u16(first, vaddl_u8(vget_low_u8(low), vget_low_u8(high)));
+                second = vaddq_u16(second, vaddl_high_u8(low, high));
+            }
+        }
+        let sums: [u16; LANES] = bytemuck::cast([first, second]);
+        totals = lanes(|lane| totals[lane] + i32::from(sums[lane]));
+    }
+    totals
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::codes::Grid;
+    use super::super::{distance, seeded};
+    use super::*;
+    use crate::kernel::for_each_level;
+
+    const ROWS: usize = 3 * LANES;
+
+    /// Blocks whose estimates are of the distance to each of `rows`, less the query's square.
+    fn blocks_of(grid: Grid, width: usize, rows: &[f32]) -> Vec<Line> {
+        let mut code = vec![0; grid.code_len(width)];
+        let stride = code.len() / 4 + 1;
+        let mut blocks = vec![[0; _]; ROWS / LANES * stride];
+        for (at, row) in rows.chunks(width).enumerate() {
+            let encoded = grid.encode(row, &vec![0.0; width], &mut vec![0; width], &mut code);
+            let factors = Factors::pack(encoded.square / encoded.along_residual, |_| encoded.square);
+            let words = code.as_chunks::<4>().0.iter().copied().chain([factors.to_le_bytes()]);
+            for (line, word) in blocks[at / LANES * stride..].iter_mut().zip(words) {
+                line.as_chunks_mut().0[at % LANES] = word;
+            }
+        }
+        blocks
+    }
+
+    fn scan(tables: &Tables, blocks: &[Line], masks: &[u16], bound: f32) -> Kept {
+        let (lower, upper) = (End { base: 0.0, margin: 0.0 }, End { base: 1.0, margin: 1.0 });
+        let mut kept = Kept::default();
+        Scan { tables, blocks, masks, next: blocks, first_row: 100, lower, upper, bound }.run(&mut kept);
+        kept
+    }
+
+    #[test]
+    fn estimates_are_near_the_true_distances_and_the_same_at_every_level() {
+        for (bits, error) in [(1, 0.76), (2, 0.37), (4, 0.15)] {
+            for width in [32, 96, 128, 1536] {
+                let (grid, query, rows) = (Grid::new(bits).unwrap(), seeded(1, width), seeded(2, ROWS * width));
+                let (mut exact, mut first, square) = ([0.0; ROWS], None, distance::square(&query));
+                distance::l2(&query, &rows, &mut exact);
+                for_each_level(|level| {
+                    let kept = scan(&grid.tables(&query), &blocks_of(grid, width, &rows), &[], f32::INFINITY);
+                    let tolerance = 4.0 * 2.0 * error * square / (width as f32).sqrt();
+                    for (found, exact) in kept.lower.iter().zip(exact) {
+                        assert!((found + square - exact).abs() < tolerance, "{level:?}, {bits} bits, {width} wide");
+                    }
+                    assert!(kept.rows.iter().copied().eq(100..100 + ROWS as u32), "{level:?}");
+                    let ends = (kept.lower, kept.upper);
+                    assert_eq!(first.get_or_insert_with(|| ends.clone()), &ends, "{level:?}");
+                });
+            }
+        }
+    }
+
+    #[test]
+    fn only_rows_in_the_masks_and_under_the_bound_are_kept() {
+        let (grid, masks) = (Grid::new(2).unwrap(), [0x5a5a, 0, 0xffff]);
+        let (tables, blocks) = (grid.tables(&seeded(1, 64)), blocks_of(grid, 64, &seeded(2, ROWS * 64)));
+        for_each_level(|level| {
+            let all = scan(&tables, &blocks, &[], f32::INFINITY).lower;
+            let bound = all.iter().sum::<f32>() / ROWS as f32;
+            let passes = |row: &usize| all[*row] < bound && masks[row / LANES] >> (row % LANES) & 1 == 1;
+            let wanted: Vec<_> = (0..ROWS).filter(passes).map(|row| 100 + row as u32).collect();
+            assert_eq!(scan(&tables, &blocks, &masks, bound).rows, wanted, "{level:?}");
+        });
+    }
+
+    #[test]
+    fn the_largest_entries_do_not_overflow() {
+        let (grid, width) = (Grid::new(4).unwrap(), 4096);
+        let (tables, blocks) = (grid.tables(&vec![1.0; width]), vec![[0xff; _]; grid.code_len(width) / 4]);
+        let blocks = [blocks, vec![bytemuck::cast([Factors::pack(1.0, |_| 0.0).to_le(); LANES])]].concat();
+        for_each_level(|level| {
+            let found = scan(&tables, &blocks, &[], f32::INFINITY).lower;
+            assert!(found.iter().all(|found| (found + 15.0 * width as f32).abs() < 1.0), "{level:?}");
+        });
+    }
+}

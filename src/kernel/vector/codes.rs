@@ -1,0 +1,133 @@
+//! Codes of 1, 2 or 4 bits a value, and the look-up tables that give their dot product with a query.
+//!
+//! Each four bits of a code are one sub-quantiser of a product quantiser. After a random rotation all
+//! values are about normal, so one fixed grid serves as every codebook.
+//! Byte `i` of a code of `n` bytes holds values `i`, `i + n`, `i + 2n` and so on, lowest bits first.
+
+use super::distance::inline_dot;
+use super::{LANES, Line, chunks, chunks_mut, lanes, round, total};
+use crate::kernel::vectorized;
+
+/// The grid that values are rounded to: `2^bits` points, one apart and centred on zero.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Grid {
+    bits: usize,
+}
+
+/// What [`Grid::encode`] measures, with `g` the residual's point on the grid.
+pub(crate) struct Encoded {
+    /// The residual's dot product with itself.
+    pub square: f32,
+    /// The residual's dot product with `g`.
+    pub along_residual: f32,
+    /// The centroid's dot product with `g`.
+    pub along_centroid: f32,
+}
+
+/// A query's dot product with every value of every four bits of a code, in bytes.
+pub(crate) struct Tables {
+    /// For each four code bytes, the tables of their low halves and then of their high halves.
+    pub(super) lines: Vec<[Line; 2]>,
+    /// What one unit of an entry stands for. Zero is stored as 128.
+    pub step: f32,
+}
+
+impl Tables {
+    /// The standard deviation that rounding the entries adds to a dot product.
+    pub fn noise(&self) -> f32 {
+        self.step * (self.lines.len() as f32 * 8.0 / 12.0).sqrt()
+    }
+}
+
+impl Grid {
+    pub fn new(bits: u32) -> Option<Self> {
+        matches!(bits, 1 | 2 | 4).then_some(Self { bits: bits as usize })
+    }
+
+    /// The bytes in the code of `width` values.
+    pub fn code_len(self, width: usize) -> usize {
+        width * self.bits / 8
+    }
+
+    /// The distance between points that best fits normal values, in standard deviations.
+    pub fn spacing(self) -> f32 {
+        match self.bits {
+            1 => 1.596,
+            2 => 0.996,
+            _ => 0.335,
+        }
+    }
+
+    fn last(self) -> i32 {
+        (1 << self.bits) - 1
+    }
+
+    /// Sets `code` to the grid point nearest the direction of `residual`. `spare` has a byte a value.
+    pub fn encode(self, residual: &[f32], centroid: &[f32], spare: &mut [u8], code: &mut [u8]) -> Encoded {
+        assert!(spare.len() == residual.len() && code.len() == self.code_len(residual.len()));
+        vectorized(
+            #[inline(always)]
+            || {
+                let square = inline_dot(residual, residual);
+                let inverse = 1.0 / (self.spacing() * (square / residual.len() as f32).sqrt()).max(1e-30);
+                let (last, middle) = (self.last(), self.last() as f32 / 2.0);
+                let (mut along_residual, mut along_centroid) = ([0.0; LANES], [0.0; LANES]);
+                for ((residual, centroid), spare) in chunks(residual).iter().zip(chunks(centroid)).zip(chunks_mut(spare)) {
+                    let points = lanes(|lane| round(residual[lane] * inverse + middle).max(0).min(last));
+                    let grid = lanes(|lane| points[lane] as f32 - middle);
+                    along_residual = lanes(|lane| along_residual[lane] + grid[lane] * residual[lane]);
+                    along_centroid = lanes(|lane| along_centroid[lane] + grid[lane] * centroid[lane]);
+                    *spare = lanes(|lane| points[lane] as u8);
+                }
+                // No value reaches into the next byte, so four bytes shift as one word.
+                let (points, code) = (spare.as_chunks::<4>().0, code.as_chunks_mut::<4>().0);
+                let words = code.len();
+                for (at, word) in code.iter_mut().enumerate() {
+                    let part = |part: usize| u32::from_le_bytes(points[part * words + at]) << (part * self.bits);
+                    *word = (0..8 / self.bits).fold(0, |word, at| word | part(at)).to_le_bytes();
+                }
+                Encoded { square, along_residual: total(along_residual), along_centroid: total(along_centroid) }
+            },
+        )
+    }
+
+    /// The tables for `query`.
+    pub fn tables(self, query: &[f32]) -> Tables {
+        vectorized(
+            #[inline(always)]
+            || match self.bits {
+                1 => self.tables_of::<4>(query),
+                2 => self.tables_of::<2>(query),
+                _ => self.tables_of::<1>(query),
+            },
+        )
+    }
+
+    /// `N` values share each table.
+    #[inline(always)]
+    fn tables_of<const N: usize>(self, query: &[f32]) -> Tables {
+        let (len, middle) = (self.code_len(query.len()), self.last() as f32 / 2.0);
+        let part = |half: usize, part: usize| &query[(half * N + part) * len..][..len];
+        let halves: [[&[f32]; N]; 2] = std::array::from_fn(|half| std::array::from_fn(|at| part(half, at)));
+        let mut largest = 0;
+        for parts in &halves {
+            for byte in 0..len {
+                largest = largest.max(parts.iter().fold(0.0, |sum, part| sum + part[byte].abs()).to_bits());
+            }
+        }
+        let step = (f32::from_bits(largest) * middle / 127.0).max(1e-30);
+        let grid = |part: usize| lanes(|entry| (((entry as i32 >> (part * 4 / N)) & self.last()) as f32 - middle) / step);
+        let grids: [_; N] = std::array::from_fn(grid);
+        let mut lines = vec![[[0; _]; 2]; len / 4];
+        for byte in 0..len {
+            for (line, parts) in lines[byte / 4].iter_mut().zip(&halves) {
+                let mut entries = [128.0; LANES];
+                for (part, grid) in parts.iter().zip(&grids) {
+                    entries = lanes(|entry| entries[entry] + part[byte] * grid[entry]);
+                }
+                chunks_mut(line)[byte % 4] = lanes(|entry| round(entries[entry]) as u8);
+            }
+        }
+        Tables { lines, step }
+    }
+}

@@ -1,0 +1,131 @@
+//! Exact distances between vectors of `f32`.
+
+use super::{LANES, lanes, total};
+use crate::kernel::multiversion;
+
+#[inline(always)]
+fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    let ((a, a_tail), (b, b_tail)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let tail = a_tail.iter().zip(b_tail).fold(0.0, |sum, (&a, &b)| sum + term(a, b));
+    if a.is_empty() {
+        return tail;
+    }
+    let mut sums = [0.0; LANES];
+    for (a, b) in a.iter().zip(b) {
+        sums = lanes(#[inline(always)] |lane| sums[lane] + term(a[lane], b[lane]));
+    }
+    total(sums) + tail
+}
+
+#[inline(always)]
+pub(super) fn inline_dot(a: &[f32], b: &[f32]) -> f32 {
+    sum_of(a, b, |a, b| a * b)
+}
+
+/// For vectors whose squares overflow or vanish in `f32`.
+#[cold]
+fn wide_cosine(a: &[f32], b: &[f32]) -> f32 {
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+    (dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()) as f32
+}
+
+/// Whether a sum of squares has kept its precision.
+#[inline(always)]
+pub(crate) fn is_safe_square(square: f32) -> bool {
+    (1e-30..1e30).contains(&square)
+}
+
+multiversion! {
+    /// The sum of the squares of `vector`.
+    pub(crate) fn square(vector: &[f32]) -> f32 {
+        inline_dot(vector, vector)
+    }
+
+    /// Sets `out` to the squared distance from `query` to each of `rows`.
+    pub(crate) fn l2(query: &[f32], rows: &[f32], out: &mut [f32]) {
+        for (row, out) in rows.chunks_exact(query.len()).zip(out) {
+            *out = sum_of(query, row, |a, b| (a - b) * (a - b));
+        }
+    }
+
+    /// Sets `out` to one minus the dot product of `query` and each of `rows`.
+    pub(crate) fn dot(query: &[f32], rows: &[f32], out: &mut [f32]) {
+        for (row, out) in rows.chunks_exact(query.len()).zip(out) {
+            *out = 1.0 - inline_dot(query, row);
+        }
+    }
+
+    /// Sets `out` to one minus the cosine between `query` and each of `rows`; NaN for a zero row.
+    pub(crate) fn cosine(query: &[f32], rows: &[f32], out: &mut [f32]) {
+        let query_square = inline_dot(query, query);
+        for (row, out) in rows.chunks_exact(query.len()).zip(out) {
+            let row_square = inline_dot(row, row);
+            let cosine = if is_safe_square(query_square) && is_safe_square(row_square) {
+                inline_dot(query, row) / (f64::from(query_square) * f64::from(row_square)).sqrt() as f32
+            } else {
+                wide_cosine(query, row)
+            };
+            *out = 1.0 - cosine.clamp(-1.0, 1.0);
+        }
+    }
+}
+
+/// Sets `out` to the dot product of each of `queries` with each of `rows`, query by query.
+pub(crate) fn products(queries: &[f32], rows: &[f32], dimension: usize, out: &mut [f32]) {
+    let (query_count, row_count) = (queries.len() / dimension, rows.len() / dimension);
+    assert_eq!(out.len(), query_count * row_count);
+    let (stride, out_stride) = (dimension as isize, row_count as isize);
+    let (queries, rows, out) = (queries.as_ptr(), rows.as_ptr(), out.as_mut_ptr());
+    // SAFETY: the counts and strides describe dense matrices that fit in the three slices.
+    unsafe {
+        matrixmultiply::sgemm(
+            query_count, dimension, row_count, 1.0, queries, stride, 1, rows, 1, stride, 0.0, out, out_stride, 1,
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::seeded;
+    use super::*;
+    use crate::kernel::for_each_level;
+
+    #[test]
+    fn distances_match_wide_arithmetic_and_are_the_same_at_every_level() {
+        for len in 1..=100 {
+            let (query, row) = (seeded(1, len), seeded(2, len));
+            let sum = |term: fn(f64, f64) -> f64| -> f64 {
+                query.iter().zip(&row).map(|(&a, &b)| term(a.into(), b.into())).sum()
+            };
+            let (product, squares) = (sum(|a, b| a * b), sum(|a, _| a * a) * sum(|_, b| b * b));
+            let wanted = [sum(|a, b| (a - b).powi(2)), 1.0 - product, 1.0 - product / squares.sqrt()];
+            let mut first = None;
+            for_each_level(|level| {
+                let found = [l2, dot, cosine].map(|kernel| {
+                    let mut out = [0.0];
+                    kernel(&query, &row, &mut out);
+                    out[0]
+                });
+                for (found, wanted) in found.into_iter().zip(wanted) {
+                    assert!((f64::from(found) - wanted).abs() < 1e-4, "{level:?}, length {len}");
+                }
+                assert_eq!(*first.get_or_insert(found), found, "{level:?}, length {len}");
+            });
+        }
+    }
+
+    #[test]
+    fn cosine_holds_for_tiny_and_huge_rows_and_is_undefined_for_zeros() {
+        let mut out = [0.0; 3];
+        cosine(&[1.0, 0.0], &[1e-30, 0.0, 0.0, 1e30, 0.0, 0.0], &mut out);
+        assert_eq!(out[..2], [0.0, 1.0]);
+        assert!(out[2].is_nan());
+    }
+
+    #[test]
+    fn products_are_laid_out_query_by_query() {
+        let mut out = [0.0; 6];
+        products(&[1.0, 0.0, 0.0, 2.0], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], 2, &mut out);
+        assert_eq!(out, [1.0, 3.0, 5.0, 4.0, 8.0, 12.0]);
+    }
+}

@@ -1,0 +1,70 @@
+//! The inner loops of vector search: distances, rotation, centroids, codes and selection.
+//!
+//! Floats are summed lane by lane without fused multiplies, so every level gives the same bits.
+//! Only [`distance::products`] is exempt.
+
+pub(crate) mod byte_dots;
+pub(crate) mod code_scan;
+pub(crate) mod codes;
+pub(crate) mod distance;
+pub(crate) mod least;
+pub(crate) mod rotation;
+
+/// Rows or centroids that are stored interleaved, and the floats that loops handle at once.
+pub(crate) const LANES: usize = 16;
+
+/// Rotated vectors are padded to a multiple of this many values.
+pub(crate) const WIDTH_STEP: usize = 2 * LANES;
+
+/// Four bytes from each of [`LANES`] rows.
+pub(crate) type Line = [u8; 4 * LANES];
+
+/// Adding this to a float under 2^22 leaves the nearest integer in the low bits. Unlike `round` and
+/// `as`, it vectorises at every level.
+const ROUNDER: f32 = 12_582_912.0;
+
+#[inline(always)]
+fn round(value: f32) -> i32 {
+    ((value + ROUNDER).to_bits() as i32).wrapping_sub(ROUNDER.to_bits() as i32)
+}
+
+#[inline(always)]
+fn chunks<T>(values: &[T]) -> &[[T; LANES]] {
+    values.as_chunks().0
+}
+
+#[inline(always)]
+fn chunks_mut<T>(values: &mut [T]) -> &mut [[T; LANES]] {
+    values.as_chunks_mut().0
+}
+
+#[inline(always)]
+fn lanes<T: Copy + Default>(mut value: impl FnMut(usize) -> T) -> [T; LANES] {
+    let mut all = [T::default(); LANES];
+    for (lane, slot) in all.iter_mut().enumerate() {
+        *slot = value(lane);
+    }
+    all
+}
+
+/// Combines the lanes pairwise.
+#[inline(always)]
+fn reduce<T: Copy>(all: [T; LANES], combine: impl Fn(T, T) -> T) -> T {
+    // Seeing the narrow steps below, the compiler would narrow the loop that made `all` to match.
+    let all = std::hint::black_box(all);
+    let half: [T; 8] = std::array::from_fn(|lane| combine(all[lane], all[lane + 8]));
+    let quarter: [T; 4] = std::array::from_fn(|lane| combine(half[lane], half[lane + 4]));
+    combine(combine(quarter[0], quarter[2]), combine(quarter[1], quarter[3]))
+}
+
+#[inline(always)]
+fn total(all: [f32; LANES]) -> f32 {
+    reduce(all, |a, b| a + b)
+}
+
+/// Seeded values in `-1.0..1.0`.
+#[cfg(test)]
+fn seeded(seed: u64, len: usize) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    (0..len).map(|_| rng.f32() * 2.0 - 1.0).collect()
+}
