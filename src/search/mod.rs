@@ -1,6 +1,5 @@
 //! Searches of a table: their plans and tasks, merging what those find, and fetching the rows.
 
-mod hits;
 mod hybrid;
 mod request;
 mod task;
@@ -8,6 +7,7 @@ mod text;
 mod vector;
 
 pub use hybrid::HybridSearch;
+use crate::index::hits;
 pub use task::{Merged, SearchTask, TaskOutput};
 pub use text::TextSearch;
 pub use vector::{Queries, Search};

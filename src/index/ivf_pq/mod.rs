@@ -1,41 +1,40 @@
-//! The vector index.
+//! The vector index. Rows are partitioned by k-means, and each is stored as a short code of its
+//! offset from its centroid. A search scans the codes of the nearest partitions, and gives each row
+//! an interval for its distance; the caller then measures those that may be among the nearest.
 
+mod build;
+mod calibration;
+mod candidate;
+mod exact;
+mod kmeans;
+mod model;
 mod options;
+mod probe;
+mod ranking;
+mod scan;
+mod segment;
+mod slots;
+mod space;
+mod train;
+mod tree;
+mod vectors;
 
-use arrow_schema::DataType;
-
+pub(crate) use self::build::build;
+pub(crate) use self::calibration::RERANKING_SHARE;
+pub(crate) use self::candidate::{Candidate, Margins, likely_bound, prune, standard_score};
+pub(crate) use self::exact::{Nearest, NearestEach};
+pub(crate) use self::model::Model;
 pub use self::options::{IvfPq, Metric};
-use super::Column;
-use crate::base::{Control, Result};
-use crate::io::{FileRef, Store};
+pub(crate) use self::probe::{Goal, Probe, Until};
+pub(crate) use self::scan::Source;
+pub(crate) use self::segment::Segment;
+pub(crate) use self::train::{needs_retraining, train};
+pub(crate) use self::vectors::{Vectors, check_dimension, check_type, fixed_dimension};
 
-/// Refuses types other than lists of floats or bytes.
-pub(crate) fn check_type(_data_type: &DataType) -> Result<()> {
-    todo!()
+// TUNING
+pub(crate) fn knob(name: &'static str, default: f32) -> f32 {
+    static ALL: std::sync::OnceLock<Vec<(String, f32)>> = std::sync::OnceLock::new();
+    let all = ALL.get_or_init(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect());
+    all.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
 }
-
-/// Writes a model trained on a sample of `column`. `None` if it has too few vectors to be worth indexing.
-pub(crate) fn train(
-    _options: &IvfPq,
-    _column: &dyn Column,
-    _store: &Store,
-    _control: &Control,
-) -> Result<Option<FileRef>> {
-    todo!()
-}
-
-/// Writes a segment over every row of `column`.
-pub(crate) fn build(
-    _model: &FileRef,
-    _column: &dyn Column,
-    _store: &Store,
-    _control: &Control,
-) -> Result<FileRef> {
-    todo!()
-}
-
-/// Whether the rows in `segments`, all built with `model`, have outgrown it or drifted from what it was
-/// trained on. Reads only footers.
-pub(crate) fn needs_retraining(_model: &FileRef, _segments: &[&FileRef], _store: &Store) -> Result<bool> {
-    todo!()
-}
+pub(crate) fn lap(name: &str, t: std::time::Instant) { if knob("SHOW", 0.0) > 0.0 { eprintln!("{name} {:?}", t.elapsed()); } }

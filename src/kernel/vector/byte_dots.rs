@@ -5,6 +5,8 @@ use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use super::registers::cast;
 use super::{LANES, Line, WIDTH_STEP, chunks, chunks_mut, lanes, round};
 use crate::kernel::{Level, level, vectorized};
 
@@ -135,15 +137,15 @@ impl Interleaved {
         self.by_block(scale, out, |block| {
             let mut sums = [_mm256_setzero_si256(); 2];
             for (line, four) in block.iter().zip(point.as_chunks::<4>().0) {
-                let four = _mm256_set1_epi32(bytemuck::cast(*four));
-                for (sum, half) in sums.iter_mut().zip(bytemuck::cast::<_, [__m256i; 2]>(line.0)) {
+                let four = _mm256_set1_epi32(cast(*four));
+                for (sum, half) in sums.iter_mut().zip(cast::<_, [__m256i; 2]>(line.0)) {
                     // Moving the point's sign to the centroid keeps the pairs within 16 bits.
                     let signed = _mm256_sign_epi8(_mm256_xor_si256(half, _mm256_set1_epi8(-128)), four);
                     let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(four), signed);
                     *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
                 }
             }
-            bytemuck::cast(sums)
+            cast(sums)
         });
     }
 
@@ -171,10 +173,10 @@ impl Interleaved {
         let mut sums = [_mm512_setzero_si512(); 8];
         for (at, fours) in point.iter().enumerate() {
             for (line, &four) in fours.iter().enumerate() {
-                let four = _mm512_set1_epi32(bytemuck::cast(four));
+                let four = _mm512_set1_epi32(cast(four));
                 for (number, block) in blocks.iter().enumerate() {
                     let sum = &mut sums[(line * N + number) % 8];
-                    *sum = _mm512_dpbusd_epi32(*sum, bytemuck::cast(block[at][line].0), four);
+                    *sum = _mm512_dpbusd_epi32(*sum, cast(block[at][line].0), four);
                 }
             }
         }
@@ -183,7 +185,7 @@ impl Interleaved {
             for part in 0..8 / N {
                 dots = _mm512_add_epi32(dots, sums[part * N + number]);
             }
-            out[first + number] = self.finish(first + number, bytemuck::cast(dots), scale);
+            out[first + number] = self.finish(first + number, cast(dots), scale);
         }
         N
     }
@@ -204,14 +206,14 @@ fn dots_neon(block: &[Aligned], point: &[i8]) -> [i32; LANES] {
     // Each lane has two sums, one for each pair of its four bytes.
     let mut sums = [[vdupq_n_s32(0); 2]; 4];
     for (line, four) in block.iter().zip(point.as_chunks::<4>().0) {
-        let four = vreinterpretq_s8_s32(vdupq_n_s32(bytemuck::cast(*four)));
-        for ([low, high], quarter) in sums.iter_mut().zip(bytemuck::cast::<_, [int8x16_t; 4]>(line.0)) {
+        let four = vreinterpretq_s8_s32(vdupq_n_s32(cast(*four)));
+        for ([low, high], quarter) in sums.iter_mut().zip(cast::<_, [int8x16_t; 4]>(line.0)) {
             let signed = veorq_s8(quarter, vdupq_n_s8(-128));
             *low = vpadalq_s16(*low, vmull_s8(vget_low_s8(signed), vget_low_s8(four)));
             *high = vpadalq_s16(*high, vmull_high_s8(signed, four));
         }
     }
-    bytemuck::cast(sums.map(|[low, high]| vpaddq_s32(low, high)))
+    cast(sums.map(|[low, high]| vpaddq_s32(low, high)))
 }
 
 #[cfg(test)]

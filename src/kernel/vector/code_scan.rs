@@ -8,6 +8,8 @@ use std::arch::aarch64::*;
 use std::arch::x86_64::*;
 
 use super::codes::Tables;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use super::registers::cast;
 use super::{LANES, Line, lanes};
 use crate::kernel::{Level, level, prefetch};
 
@@ -48,11 +50,16 @@ pub(crate) struct End {
 }
 
 /// The rows that scans have kept, with the ends of their intervals.
-#[derive(Default)]
 pub(crate) struct Kept {
     pub lower: Vec<f32>,
     pub upper: Vec<f32>,
     pub rows: Vec<u32>,
+}
+
+impl Kept {
+    pub fn with_capacity(rows: usize) -> Self {
+        Self { lower: Vec::with_capacity(rows), upper: Vec::with_capacity(rows), rows: Vec::with_capacity(rows) }
+    }
 }
 
 /// One scan of one partition's blocks.
@@ -172,7 +179,7 @@ impl Scan<'_> {
             |codes, tables| sums_avx512(codes, tables),
             |first, mask, lower, upper| {
                 let rows = lanes(|lane| first + lane as u32);
-                let sources: [__m512; 3] = [bytemuck::cast(lower), bytemuck::cast(upper), bytemuck::cast(rows)];
+                let sources: [__m512; 3] = [cast(lower), cast(upper), cast(rows)];
                 let passing = _mm512_mask_cmplt_ps_mask(mask, sources[0], _mm512_set1_ps(self.bound));
                 for (target, source) in targets.into_iter().zip(sources) {
                     // SAFETY: there is room for a whole store for every block, and `len` grows by no more.
@@ -208,14 +215,14 @@ fn sums_avx512(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
     let (nibble, table_starts, ones) = (_mm512_set1_epi8(15), _mm512_set1_epi32(0x3020_1000), _mm512_set1_epi8(1));
     let mut sums = [_mm512_setzero_si512(); 2];
     for (&line, tables) in codes.iter().zip(tables) {
-        let line: __m512i = bytemuck::cast(line);
+        let line: __m512i = cast(line);
         for (half, codes) in [line, _mm512_srli_epi16::<4>(line)].into_iter().enumerate() {
             let places = _mm512_or_si512(_mm512_and_si512(codes, nibble), table_starts);
-            let entries = _mm512_permutexvar_epi8(places, bytemuck::cast(tables[half]));
+            let entries = _mm512_permutexvar_epi8(places, cast(tables[half]));
             sums[half] = _mm512_dpbusd_epi32(sums[half], entries, ones);
         }
     }
-    bytemuck::cast(_mm512_add_epi32(sums[0], sums[1]))
+    cast(_mm512_add_epi32(sums[0], sums[1]))
 }
 
 /// Lines whose eight entries a row can sum in 16 bits.
@@ -226,7 +233,7 @@ const LINES_PER_SHORT_SUM: usize = 32;
 #[target_feature(enable = "avx2")]
 #[inline]
 fn sums_avx2(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
-    let by_byte: __m256i = bytemuck::cast([[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2]);
+    let by_byte: __m256i = cast([[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2]);
     let by_table = _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7);
     let mut totals = [0; LANES];
     for (codes, tables) in codes.chunks(LINES_PER_SHORT_SUM).zip(tables.chunks(LINES_PER_SHORT_SUM)) {
@@ -234,12 +241,12 @@ fn sums_avx2(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
         let (mut pairs, mut odd) = (_mm256_setzero_si256(), _mm256_setzero_si256());
         for (&line, &tables) in codes.iter().zip(tables) {
             // A look-up serves 16 bytes from one table, so gather each code byte of all the rows.
-            let [a, b]: [__m256i; 2] = bytemuck::cast(line);
+            let [a, b]: [__m256i; 2] = cast(line);
             let a = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(a, by_byte), by_table);
             let b = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(b, by_byte), by_table);
             let (first, second) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
             let codes = [first, second, _mm256_srli_epi16::<4>(first), _mm256_srli_epi16::<4>(second)];
-            for (codes, table) in codes.into_iter().zip(bytemuck::cast::<_, [__m256i; 4]>(tables)) {
+            for (codes, table) in codes.into_iter().zip(cast::<_, [__m256i; 4]>(tables)) {
                 let entries = _mm256_shuffle_epi8(table, _mm256_and_si256(codes, _mm256_set1_epi8(15)));
                 pairs = _mm256_add_epi16(pairs, entries);
                 odd = _mm256_add_epi16(odd, _mm256_srli_epi16::<8>(entries));
@@ -247,7 +254,7 @@ fn sums_avx2(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
         }
         let even = _mm256_sub_epi16(pairs, _mm256_slli_epi16::<8>(odd));
         let [even, odd] = [even, odd].map(|sums| _mm_add_epi16(_mm256_castsi256_si128(sums), _mm256_extracti128_si256::<1>(sums)));
-        let sums: [u16; LANES] = bytemuck::cast([_mm_unpacklo_epi16(even, odd), _mm_unpackhi_epi16(even, odd)]);
+        let sums: [u16; LANES] = cast([_mm_unpacklo_epi16(even, odd), _mm_unpackhi_epi16(even, odd)]);
         totals = lanes(|lane| totals[lane] + i32::from(sums[lane]));
     }
     totals
@@ -263,7 +270,7 @@ fn sums_neon(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
         for (line, &tables) in codes.iter().zip(tables) {
             // SAFETY: a line has the 64 bytes that this reads.
             let uint8x16x4_t(a, b, c, d) = unsafe { vld4q_u8(line.as_ptr()) };
-            let [low, high]: [[uint8x16_t; 4]; 2] = bytemuck::cast(tables);
+            let [low, high]: [[uint8x16_t; 4]; 2] = cast(tables);
             for (at, codes) in [a, b, c, d].into_iter().enumerate() {
                 let low = vqtbl1q_u8(low[at], vandq_u8(codes, vdupq_n_u8(15)));
                 let high = vqtbl1q_u8(high[at], vshrq_n_u8::<4>(codes));
@@ -271,7 +278,7 @@ fn sums_neon(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
                 second = vaddq_u16(second, vaddl_high_u8(low, high));
             }
         }
-        let sums: [u16; LANES] = bytemuck::cast([first, second]);
+        let sums: [u16; LANES] = cast([first, second]);
         totals = lanes(|lane| totals[lane] + i32::from(sums[lane]));
     }
     totals
@@ -304,7 +311,7 @@ mod tests {
 
     fn scan(tables: &Tables, blocks: &[Line], masks: &[u16], bound: f32) -> Kept {
         let (lower, upper) = (End { base: 0.0, margin: 0.0 }, End { base: 1.0, margin: 1.0 });
-        let mut kept = Kept::default();
+        let mut kept = Kept::with_capacity(0);
         Scan { tables, blocks, masks, next: blocks, first_row: 100, lower, upper, bound }.run(&mut kept);
         kept
     }

@@ -44,6 +44,10 @@ impl Grid {
         matches!(bits, 1 | 2 | 4).then_some(Self { bits: bits as usize })
     }
 
+    pub fn bits(self) -> u32 {
+        self.bits as u32
+    }
+
     /// The bytes in the code of `width` values.
     pub fn code_len(self, width: usize) -> usize {
         width * self.bits / 8

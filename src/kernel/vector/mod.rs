@@ -8,6 +8,8 @@ pub(crate) mod code_scan;
 pub(crate) mod codes;
 pub(crate) mod distance;
 pub(crate) mod least;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod registers;
 pub(crate) mod rotation;
 
 /// Rows or centroids that are stored interleaved, and the floats that loops handle at once.

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 /// One row that was found.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
-pub(super) struct Hit {
+pub(crate) struct Hit {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(float, tag = "2")]
@@ -13,7 +13,7 @@ pub(super) struct Hit {
 
 /// Which scores are best. Ties go to the lower row id, so no result depends on how work was split.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Best {
+pub(crate) enum Best {
     Lowest,
     Highest,
 }

@@ -1,0 +1,208 @@
+//! Writes a segment: encodes rows as they stream by, gathers them by group, and lays out each list.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use arrow_array::Array;
+use prost::Message;
+
+use super::model::Model;
+use super::segment::{Fit, LINE_LEN, SegmentFooter};
+use super::slots::Slots;
+use super::tree::Buckets;
+use super::vectors::Vectors;
+use crate::base::{Control, Error, Result};
+use crate::index::Column;
+use crate::io::{Context, FileKind, FileRef, Store};
+use crate::kernel::vector::code_scan::Factors;
+use crate::kernel::vector::{LANES, Line};
+
+/// A row waits for its list as a record of words: its code, then its factors, slot and partition.
+type Word = [u8; 4];
+const WORDS_AFTER_CODE: usize = 3;
+
+/// Writes a segment over every row of `column`.
+pub(crate) fn build(model: &FileRef, column: &dyn Column, store: &Store, control: &Control) -> Result<FileRef> {
+    let model = Model::open(store, model, control)?;
+    let mut builder = Builder::new(&model, store, control);
+    let (job_rows, mut done) = (model.tree.points_per_job(), 0);
+    for batch in column.scan() {
+        let (ids, array) = batch?;
+        builder.add(ids.chunks(job_rows).enumerate(), |(job, ids)| {
+            let array = array.slice(job * job_rows, ids.len());
+            let vectors = Vectors::read(&array, model.dimension())?;
+            Ok(encode(&model, &vectors.ids(ids), vectors.values.chunks_exact(model.dimension())))
+        })?;
+        done += ids.len() as u64;
+        control.progress("encoding", done, column.rows());
+    }
+    Ok(builder.finish()?.0)
+}
+
+/// Rows as records whose slots are still to be given.
+pub(super) struct EncodedRows {
+    /// Each row's id and group.
+    rows: Vec<(u64, u32)>,
+    records: Vec<Word>,
+    log_residuals: f64,
+}
+
+/// Encodes the searchable ones of `vectors`, whose ids are `ids`.
+pub(super) fn encode<'a>(model: &Model, ids: &[u64], vectors: impl Iterator<Item = &'a [f32]>) -> EncodedRows {
+    let (width, code_words) = (model.space.width(), model.code_len() / 4);
+    let (mut points, mut centroid) = (vec![0.0; ids.len() * width], vec![0.0; width]);
+    let mut placed = Vec::with_capacity(ids.len());
+    for (&id, vector) in ids.iter().zip(vectors) {
+        let point = &mut points[placed.len() * width..][..width];
+        placed.extend(model.space.place_row(vector, point, &mut centroid).map(|lift| (id, lift)));
+    }
+    points.truncate(placed.len() * width);
+    let assigned = model.tree.assign(&points);
+
+    let mut records = vec![[0; 4]; placed.len() * (code_words + WORDS_AFTER_CODE)];
+    let (mut spare, mut log_residuals) = (vec![0; width], 0.0);
+    let outputs = points.chunks_exact_mut(width).zip(records.chunks_exact_mut(code_words + WORDS_AFTER_CODE));
+    for ((&(_, lift), &(group, partition)), (residual, record)) in placed.iter().zip(&assigned).zip(outputs) {
+        let within = partition - model.tree.starts[group as usize];
+        model.tree.groups[group as usize].get(within as usize, &mut spare, &mut centroid);
+        residual.iter_mut().zip(&centroid).for_each(|(value, centroid)| *value -= centroid);
+        let (code, rest) = record.split_at_mut(code_words);
+        let encoded = model.grid.encode(residual, &centroid, bytemuck::cast_slice_mut(&mut spare), code.as_flattened_mut());
+        // With this scale the code's error is at a right angle to the residual, so estimates are unbiased.
+        let scale = encoded.square / encoded.along_residual.max(f32::MIN_POSITIVE);
+        let extra_lift = lift - model.lifts[partition as usize];
+        let factors = Factors::pack(scale, |scale| encoded.square + 2.0 * scale * encoded.along_centroid - extra_lift);
+        rest.copy_from_slice(&[factors, Slots::UNUSED, partition].map(u32::to_le_bytes));
+        log_residuals += f64::from(encoded.square.max(1e-12).ln());
+    }
+    let rows = placed.iter().zip(assigned).map(|(&(id, _), (group, _))| (id, group)).collect();
+    EncodedRows { rows, records, log_residuals }
+}
+
+/// The records of one group's rows.
+#[derive(Clone, Default)]
+struct Gathered {
+    /// Where the older ones lie in the spill file.
+    spilled: Vec<Range<u64>>,
+    held: Vec<Word>,
+}
+
+/// Takes encoded rows in id order, and writes them as a segment.
+pub(super) struct Builder<'a> {
+    model: &'a Model,
+    store: &'a Store,
+    control: &'a Control,
+    record_words: usize,
+    slots: Slots,
+    groups: Vec<Gathered>,
+    held_bytes: usize,
+    spill: Option<File>,
+    fit: Fit,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(model: &'a Model, store: &'a Store, control: &'a Control) -> Self {
+        Self {
+            model,
+            store,
+            control,
+            record_words: model.code_len() / 4 + WORDS_AFTER_CODE,
+            slots: Slots::default(),
+            groups: vec![Gathered::default(); model.tree.groups.len()],
+            held_bytes: 0,
+            spill: None,
+            fit: Fit::default(),
+        }
+    }
+
+    fn context(&self) -> &'a Context {
+        self.store.context()
+    }
+
+    /// Encodes `jobs` in parallel, and adds their rows.
+    pub fn add<T: Send>(&mut self, jobs: impl Iterator<Item = T>, encode: impl Fn(T) -> Result<EncodedRows> + Sync) -> Result<()> {
+        let control = self.control;
+        for mut encoded in self.context().map(jobs, |job| control.check().and_then(|()| encode(job)))? {
+            for (&(id, group), record) in encoded.rows.iter().zip(encoded.records.chunks_exact_mut(self.record_words)) {
+                record[self.record_words - 2] = self.slots.push(id)?.to_le_bytes();
+                self.groups[group as usize].held.extend_from_slice(record);
+            }
+            self.held_bytes += size_of_val(&encoded.records[..]);
+            self.fit.rows += encoded.rows.len() as u64;
+            self.fit.log_residuals += encoded.log_residuals;
+        }
+        if self.held_bytes > self.context().memory() / 2 { self.spill() } else { Ok(()) }
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let mut file = self.spill.take().map_or_else(|| self.context().spill_file(), Ok)?;
+        let mut end = file.metadata()?.len();
+        for group in self.groups.iter_mut().filter(|group| !group.held.is_empty()) {
+            let (start, held) = (end, std::mem::take(&mut group.held));
+            file.write_all(held.as_flattened())?;
+            end += size_of_val(&held[..]) as u64;
+            group.spilled.push(start..end);
+        }
+        (self.spill, self.held_bytes) = (Some(file), 0);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<(FileRef, Fit)> {
+        let mut writer = self.store.create(FileKind::Index)?;
+        let mut directory = Vec::with_capacity(self.model.partitions());
+        let group_count = self.groups.len();
+        let group_bytes = self.fit.rows as usize * self.record_words * size_of::<Word>() / group_count;
+        let at_once = (self.context().memory() / 8 / group_bytes.max(1)).clamp(1, 4 * self.context().threads());
+        let mut groups = std::mem::take(&mut self.groups).into_iter().enumerate();
+        while groups.len() > 0 {
+            self.control.progress("writing", (group_count - groups.len()) as u64, group_count as u64);
+            let lists = self.context().map(groups.by_ref().take(at_once), |(number, group)| self.lay_out(number, group))?;
+            for (rows, lines) in lists.into_iter().flatten() {
+                let offset = if rows == 0 { 0 } else { writer.block(lines.as_flattened())?.offset };
+                let too_large = |_| Error::invalid("a vector segment is limited to 256 GiB; set segment_rows lower");
+                directory.push([u32::try_from(offset / LINE_LEN).map_err(too_large)?, rows].map(u32::to_le_bytes));
+                self.fit.pairs += f64::from(rows) * (f64::from(rows) - 1.0);
+            }
+        }
+        self.control.progress("writing", group_count as u64, group_count as u64);
+        let directory = writer.block(directory.as_flattened().as_flattened())?;
+        let footer = SegmentFooter { directory, slots: writer.block(&self.slots.to_bytes())?, fit: self.fit };
+        Ok((writer.finish(&footer.encode_to_vec())?, self.fit))
+    }
+
+    /// The rows and the lines of each list of a group.
+    fn lay_out(&self, number: usize, group: Gathered) -> Result<Vec<(u32, Vec<Line>)>> {
+        self.control.check()?;
+        let mut words = group.held;
+        if let Some(file) = &self.spill {
+            for range in group.spilled {
+                let from = words.len();
+                words.resize(from + (range.end - range.start) as usize / size_of::<Word>(), [0; 4]);
+                file.read_exact_at(words[from..].as_flattened_mut(), range.start)?;
+            }
+        }
+        let (tree, record_words) = (&self.model.tree, self.record_words);
+        let within = |record: &[Word]| u32::from_le_bytes(record[record_words - 1]) - tree.starts[number];
+        let partitions: Vec<_> = words.chunks_exact(record_words).map(within).collect();
+        let by_partition = Buckets::new(&partitions, tree.groups[number].len);
+        let block_lines = record_words - 2;
+        let list = |members: &[u32]| {
+            let block_count = members.len().div_ceil(LANES);
+            let mut lines = vec![[0; _]; block_count * (block_lines + 1)];
+            let (blocks, slots) = lines.split_at_mut(block_count * block_lines);
+            for ((members, block), slots) in members.chunks(LANES).zip(blocks.chunks_exact_mut(block_lines)).zip(slots) {
+                block[block_lines - 1].as_chunks_mut().0.fill(Factors::UNUSED.to_le_bytes());
+                slots.as_chunks_mut().0.fill(Slots::UNUSED.to_le_bytes());
+                for (lane, &member) in members.iter().enumerate() {
+                    let record = &words[member as usize * record_words..][..record_words];
+                    block.iter_mut().zip(record).for_each(|(line, &word)| line.as_chunks_mut().0[lane] = word);
+                    slots.as_chunks_mut().0[lane] = record[block_lines];
+                }
+            }
+            (members.len() as u32, lines)
+        };
+        Ok((0..tree.groups[number].len).map(|at| list(by_partition.get(at))).collect())
+    }
+}

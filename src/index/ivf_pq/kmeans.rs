@@ -1,0 +1,134 @@
+//! Trains the tree: k-means for the groups, k-means inside each, and then a few rounds across them.
+
+use super::tree::{Buckets, Centroids, Tree};
+use crate::base::{Control, Result};
+use crate::io::Context;
+use crate::kernel::vector::byte_dots::quantize;
+use crate::kernel::{prefetch, vectorized};
+
+const ROUNDS: usize = 8;
+/// Rounds in which points may move to a partition of another group.
+const JOINT_ROUNDS: usize = 2;
+/// The points that train each group's origin.
+const POINTS_PER_GROUP: usize = 160;
+
+/// Points of one width, in random order.
+#[derive(Clone, Copy)]
+pub(super) struct Points<'a> {
+    pub values: &'a [f32],
+    pub width: usize,
+}
+
+impl<'a> Points<'a> {
+    fn len(self) -> usize {
+        self.values.len() / self.width
+    }
+
+    fn get(self, at: u32) -> &'a [f32] {
+        &self.values[at as usize * self.width..][..self.width]
+    }
+
+    /// The points at `members`, each loaded a little ahead of its use.
+    fn pick(self, members: &[u32]) -> impl Iterator<Item = &'a [f32]> {
+        members.iter().enumerate().map(move |(at, &member)| {
+            if let Some(&ahead) = members.get(at + 4) {
+                self.get(ahead).iter().step_by(16).take(16).for_each(prefetch);
+            }
+            self.get(member)
+        })
+    }
+
+    fn mean(self, members: &[u32]) -> Vec<f32> {
+        let mut mean = vec![0.0; self.width];
+        self.pick(members).for_each(|point| add(&mut mean, point, 1.0 / members.len() as f32));
+        mean
+    }
+}
+
+fn add<T: Copy + Into<f32>>(sums: &mut [f32], values: &[T], weight: f32) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (sums, values) in sums.as_chunks_mut::<16>().0.iter_mut().zip(values.as_chunks::<16>().0) {
+                *sums = std::array::from_fn(|lane| sums[lane] + weight * values[lane].into());
+            }
+        },
+    );
+}
+
+/// Lloyd's algorithm on the points at `members`, of which there are at least `k`.
+fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Result<Centroids> {
+    let (width, origin) = (points.width, points.mean(members));
+    let mut bytes = vec![0; members.len() * width];
+    let pairs = points.pick(members).zip(bytes.chunks_exact_mut(width));
+    let scales: Vec<_> = pairs.map(|(point, bytes)| quantize(point, &origin, bytes)).collect();
+    let steps: Vec<_> = scales[..k].iter().map(|scale| scale.step).collect();
+    let mut centroids = Centroids::from_bytes(origin, &bytes[..k * width], &steps);
+    let mut distances = vec![0.0; centroids.rounded.padded_len()];
+    for round in 1..=ROUNDS {
+        control.check()?;
+        let (mut sums, mut counts) = (vec![0.0; k * width], vec![0; k]);
+        for (point, &scale) in bytes.chunks_exact(width).zip(&scales) {
+            centroids.rounded.distances(point, scale, &mut distances);
+            let nearest = centroids.nearest(&distances);
+            add(&mut sums[nearest * width..][..width], point, scale.step);
+            counts[nearest] += 1;
+        }
+        let mut means = centroids.origin.repeat(k);
+        for (at, mean) in means.chunks_exact_mut(width).enumerate() {
+            // A centroid that has drawn next to no points starts again from a fresh one.
+            if counts[at] == 0 || (round < ROUNDS - 2 && counts[at] * 8 * k < members.len()) {
+                mean.copy_from_slice(points.get(members[(round * k + at) % members.len()]));
+            } else {
+                add(mean, &sums[at * width..][..width], 1.0 / counts[at] as f32);
+            }
+        }
+        centroids = Centroids::new(centroids.origin, &means);
+    }
+    Ok(centroids)
+}
+
+/// A tree of about `partitions` centroids, and the points in each partition.
+pub(super) fn train(points: Points, partitions: usize, context: &Context, control: &Control) -> Result<(Tree, Buckets)> {
+    let progress = |done: usize| control.progress("training", done as u64, JOINT_ROUNDS as u64 + 2);
+    progress(0);
+    let group_count = partitions.isqrt();
+    let first: Vec<_> = (0..points.len().min(group_count * POINTS_PER_GROUP) as u32).collect();
+    let top = Tree::new(vec![cluster(points, &first, group_count, control)?]);
+    let by_group = assign(&top, points, context, control)?;
+    progress(1);
+    let members = (0..group_count).map(|group| by_group.get(group)).filter(|members| !members.is_empty());
+    let mut tree = Tree::new(context.map(members, |members| {
+        let share = (members.len() * partitions + points.len() / 2) / points.len();
+        cluster(points, members, share.clamp(1, members.len()), control)
+    })?);
+    let mut by_partition = Buckets::new(&[], 0);
+    for round in 0..JOINT_ROUNDS {
+        progress(2 + round);
+        by_partition = assign(&tree, points, context, control)?;
+        tree = Tree::new(context.map(0..tree.groups.len(), |group| Ok(recentre(&tree, group, points, &by_partition)))?);
+    }
+    progress(JOINT_ROUNDS + 2);
+    Ok((tree, by_partition))
+}
+
+fn assign(tree: &Tree, points: Points, context: &Context, control: &Control) -> Result<Buckets> {
+    let jobs = points.values.chunks(tree.points_per_job() * points.width);
+    let assigned = context.map(jobs, |points| control.check().map(|()| tree.assign(points)))?;
+    let partitions: Vec<_> = assigned.into_iter().flatten().map(|(_, partition)| partition).collect();
+    Ok(Buckets::new(&partitions, tree.partitions()))
+}
+
+/// Moves each centroid of a group to the mean of its points, and the origin to the mean of those.
+fn recentre(tree: &Tree, group: usize, points: Points, by_partition: &Buckets) -> Centroids {
+    let (old, width) = (&tree.groups[group], points.width);
+    let (mut origin, mut means) = (vec![0.0; width], vec![0.0; old.len * width]);
+    for (at, mean) in means.chunks_exact_mut(width).enumerate() {
+        match by_partition.get(tree.starts[group] as usize + at) {
+            [] => old.get(at, &mut vec![0; width], mean),
+            members => mean.copy_from_slice(&points.mean(members)),
+        }
+        add(&mut origin, mean, 1.0 / old.len as f32);
+    }
+    Centroids::new(origin, &means)
+}

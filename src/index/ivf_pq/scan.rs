@@ -1,0 +1,137 @@
+//! Scans some lists of one segment for one query.
+
+use super::candidate::{Candidate, Margins};
+use super::model::Model;
+use super::ranking::Ranked;
+use super::segment::{List, Segment};
+use crate::base::{Control, Result};
+use crate::kernel::vector::code_scan::{End, Kept, Scan};
+use crate::kernel::vector::codes::Tables;
+use crate::kernel::vector::{LANES, Line, least};
+use crate::kernel::{multiversion, prefetch};
+
+/// A segment, and which of its rows to search.
+pub(crate) struct Source<'a> {
+    pub segment: &'a Segment,
+    /// From [`Segment::mask`]. `None` is every row.
+    pub mask: Option<Vec<u64>>,
+}
+
+/// What one query needs to turn codes into intervals.
+pub(super) struct Estimator {
+    tables: Tables,
+    margins: Margins,
+    /// The variance of a code's error along any one direction, in steps of the grid.
+    code_variance: f32,
+    width: f32,
+}
+
+/// What [`Estimator::scan`] found.
+pub(super) struct Scanned {
+    pub candidates: Vec<Candidate>,
+    /// The rank of each list, and how many of its rows the mask let through.
+    pub passing: Vec<(u32, u32)>,
+}
+
+impl Estimator {
+    pub fn new(model: &Model, point: &[f32], margins: Margins) -> Self {
+        /// Rounding normal values to any of the grids errs by about this.
+        const GRID_ERROR: f32 = 0.32;
+        /// A row's scale is stored with this relative error, which counts along the code's whole length.
+        const SCALE_ERROR: f32 = 0.006;
+        let width = point.len() as f32;
+        let code_variance = GRID_ERROR.powi(2) + width * (SCALE_ERROR / model.grid.spacing()).powi(2);
+        Self { tables: model.grid.tables(point), margins, code_variance, width }
+    }
+
+    /// The lower and upper ends of the intervals of a partition's rows.
+    fn ends(&self, ranked: &Ranked) -> [End; 2] {
+        let for_each_scale = 2.0 * (ranked.distance * self.code_variance + self.tables.noise().powi(2)).sqrt();
+        let rounding = ranked.step.powi(2) / 12.0;
+        let of_centroid = 2.0 * (ranked.distance * rounding).sqrt() + self.width * rounding;
+        [-self.margins.below, self.margins.above]
+            .map(|score| End { base: ranked.key + score * of_centroid, margin: score * for_each_scale })
+    }
+
+    /// The rows of the partitions at `ranks` that may lie within `bound`. With `k`, only those that
+    /// may also be among the nearest `k` of them.
+    pub fn scan(
+        &self,
+        source: &Source,
+        ranks: &[u32],
+        ranked: &[Ranked],
+        (bound, k): (f32, Option<usize>),
+        control: &Control,
+    ) -> Result<Scanned> {
+        control.check()?;
+        let segment = source.segment;
+        let partition = |rank: &u32| ranked[*rank as usize].partition;
+        segment.with_lists(ranks.iter().map(partition), control, |lists| {
+            let mut passing: Vec<_> = ranks.iter().map(|rank| (*rank, segment.rows(partition(rank)))).collect();
+            let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask, &mut passing));
+            let (mut kept, mut first_row) = (Kept::with_capacity(1000), 0);
+            Scan::prepare(lists[0].blocks);
+            for (at, (list, &rank)) in lists.iter().zip(ranks).enumerate() {
+                let [lower, upper] = self.ends(&ranked[rank as usize]);
+                let masks = masks.as_ref().map_or(&[][..], |masks| &masks[first_row as usize / LANES..][..list.slots.len()]);
+                let next = lists.get(at + 1).map_or(&[][..], |next| next.blocks);
+                Scan { tables: &self.tables, blocks: list.blocks, masks, next, first_row, lower, upper, bound }.run(&mut kept);
+                first_row += (list.slots.len() * LANES) as u32;
+            }
+            let bound = k.filter(|k| kept.rows.len() / 4 > *k).map_or(bound, |k| least::bound(&kept.upper, k));
+            Ok(Scanned { candidates: candidates(segment, lists, ranks, &kept, bound)?, passing })
+        })
+    }
+}
+
+/// Looks up the ids of the kept rows that may lie within `bound`.
+fn candidates(segment: &Segment, lists: &[List], ranks: &[u32], kept: &Kept, bound: f32) -> Result<Vec<Candidate>> {
+    let mut near = Vec::with_capacity(kept.rows.len());
+    least::within(&kept.lower, bound, &mut near);
+    // Ids are seldom in the cache, so all are asked for before any is used.
+    let (mut list, mut first_row) = (0, 0);
+    let locate = |&at: &u32| {
+        let row = kept.rows[at as usize] as usize;
+        while row - first_row >= lists[list].slots.len() * LANES {
+            first_row += lists[list].slots.len() * LANES;
+            list += 1;
+        }
+        prefetch(&lists[list].slots[(row - first_row) / LANES]);
+        (at as usize, list, row - first_row)
+    };
+    let places: Vec<_> = near.iter().map(locate).collect();
+    let mut candidates = Vec::with_capacity(places.len());
+    for (at, list, row) in places {
+        let id = segment.id(&lists[list], row)?;
+        candidates.push(Candidate { id, lower: kept.lower[at], upper: kept.upper[at], rank: ranks[list] });
+    }
+    Ok(candidates)
+}
+
+multiversion! {
+    /// For each block of `lists`, the lanes whose slots are set in `mask`. Counts them in `passing`.
+    fn lane_masks(lists: &[List], mask: &[u64], passing: &mut [(u32, u32)]) -> Vec<u16> {
+        let mut masks = Vec::with_capacity(lists.iter().map(|list| list.slots.len()).sum());
+        for (at, (list, (_, passing))) in lists.iter().zip(passing).enumerate() {
+            lists.get(at + 1).iter().flat_map(|next| next.slots.iter().take(32)).for_each(prefetch);
+            *passing = 0;
+            for slots in list.slots {
+                let lanes = lanes_in(slots, mask);
+                *passing += lanes.count_ones();
+                masks.push(lanes);
+            }
+        }
+        masks
+    }
+}
+
+#[inline(always)]
+fn lanes_in(slots: &Line, mask: &[u64]) -> u16 {
+    let mut lanes = 0;
+    for (lane, &slot) in slots.as_chunks().0.iter().enumerate() {
+        let slot = u32::from_le_bytes(slot);
+        let word = mask.get(slot as usize / 64).copied().unwrap_or(0);
+        lanes |= ((word >> (slot % 64)) as u16 & 1) << lane;
+    }
+    lanes
+}

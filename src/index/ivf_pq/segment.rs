@@ -1,0 +1,125 @@
+//! Reads a segment: for each partition, a list of its rows' codes and slots.
+
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::model::Model;
+use super::slots::Slots;
+use crate::base::{Control, Error, Result};
+use crate::filter::RowSet;
+use crate::io::{Block, BlockFile, FileRef, Store};
+use crate::kernel::vector::{LANES, Line};
+
+pub(super) const LINE_LEN: u64 = size_of::<Line>() as u64;
+
+/// How well a model suits some rows.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub(super) struct Fit {
+    #[prost(uint64, tag = "1")]
+    pub rows: u64,
+    /// The sum over rows of the logarithm of the squared distance to their centroid.
+    #[prost(double, tag = "2")]
+    pub log_residuals: f64,
+    /// The ordered pairs of rows that share a partition.
+    #[prost(double, tag = "3")]
+    pub pairs: f64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct SegmentFooter {
+    /// For each partition, the line at which its list starts and its rows.
+    #[prost(message, required, tag = "1")]
+    pub directory: Block,
+    #[prost(message, required, tag = "2")]
+    pub slots: Block,
+    #[prost(message, required, tag = "3")]
+    pub fit: Fit,
+}
+
+impl SegmentFooter {
+    pub fn of(file: &BlockFile) -> Result<Self> {
+        Self::decode(file.footer().clone()).map_err(|error| Error::from(error).at(file.name()))
+    }
+}
+
+/// The rows of one partition.
+#[derive(Clone, Copy, Default)]
+pub(super) struct List<'a> {
+    /// The codes and factors of each [`LANES`] rows.
+    pub blocks: &'a [Line],
+    /// A line for each block.
+    pub slots: &'a [Line],
+}
+
+/// An open segment file.
+pub(crate) struct Segment {
+    pub(crate) model: Arc<Model>,
+    pub(super) file: BlockFile,
+    directory: Vec<[u32; 2]>,
+    /// The lines in a block of codes and factors.
+    block_lines: usize,
+    slots: Slots,
+}
+
+impl Segment {
+    pub(crate) fn open(store: &Store, file: &FileRef, model: Arc<Model>, control: &Control) -> Result<Self> {
+        let file = store.open(file)?;
+        let footer = SegmentFooter::of(&file)?;
+        let blocks = file.blocks(&[footer.directory, footer.slots], control)?;
+        let entries = blocks[0].as_chunks::<4>().0.as_chunks::<2>().0;
+        let directory: Vec<_> = entries.iter().map(|entry| entry.map(u32::from_le_bytes)).collect();
+        let rows: u64 = directory.iter().map(|&[_, rows]| u64::from(rows)).sum();
+        if directory.len() != model.partitions() || rows > file.size() / (model.code_len() as u64 + 8) {
+            return Err(Error::corrupt("the segment does not fit its model").at(file.name()));
+        }
+        let slots = Slots::from_bytes(&blocks[1], rows).map_err(|error| error.at(file.name()))?;
+        Ok(Self { block_lines: model.code_len() / 4 + 1, model, file, directory, slots })
+    }
+
+    /// One bit for each of its slots, set for the ids in `rows`.
+    pub(crate) fn mask(&self, rows: &RowSet) -> Vec<u64> {
+        self.slots.mask(rows)
+    }
+
+    pub(super) fn rows(&self, partition: u32) -> u32 {
+        self.directory[partition as usize][1]
+    }
+
+    /// The id of the row in a list's lane `row`.
+    #[inline]
+    pub(super) fn id(&self, list: &List, row: usize) -> Result<u64> {
+        let slot = u32::from_le_bytes(list.slots[row / LANES].as_chunks().0[row % LANES]);
+        self.slots.id(slot).ok_or_else(|| Error::corrupt("a vector has no row id").at(self.file.name()))
+    }
+
+    /// Reads the lists of `partitions`, none of them empty, in one batch.
+    pub(super) fn with_lists<R>(
+        &self,
+        partitions: impl Iterator<Item = u32>,
+        control: &Control,
+        read: impl FnOnce(&[List]) -> Result<R>,
+    ) -> Result<R> {
+        let block = |partition: u32| {
+            let [line, rows] = self.directory[partition as usize].map(u64::from);
+            Block { offset: line * LINE_LEN, len: rows.div_ceil(LANES as u64) * (self.block_lines as u64 + 1) * LINE_LEN }
+        };
+        if self.file.is_remote() {
+            let cached = self.file.blocks(&partitions.map(block).collect::<Vec<_>>(), control)?;
+            return read(&cached.iter().map(|bytes| self.list(bytes)).collect::<Vec<_>>());
+        }
+        let ranges: Vec<_> = partitions.map(|partition| block(partition).sealed_range()).collect();
+        let fetched = self.file.fetch(&ranges, control)?;
+        let mut lists = Vec::with_capacity(ranges.len());
+        for range in ranges {
+            lists.push(self.list(fetched.unit(range.clone(), range.start)?));
+        }
+        read(&lists)
+    }
+
+    fn list<'a>(&self, bytes: &'a [u8]) -> List<'a> {
+        let lines = bytes.as_chunks().0;
+        let (blocks, slots) = lines.split_at(lines.len() - (lines.len() as u32 / (self.block_lines as u32 + 1)) as usize);
+        List { blocks, slots }
+    }
+}
