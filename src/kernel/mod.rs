@@ -10,6 +10,7 @@ mod level;
 pub(crate) mod packing;
 pub(crate) mod survey;
 pub(crate) mod symbols;
+pub(crate) mod vector;
 
 #[cfg(test)]
 pub(crate) use level::for_each_level;

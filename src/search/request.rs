@@ -1,11 +1,13 @@
 //! What every kind of search is asked, and the last step of each: fetching the rows that were found.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
 use super::hits::Hit;
-use crate::base::{ColumnPath, Control, Result};
+use crate::base::{ColumnPath, Control, Error, Result};
 use crate::filter::Filter;
 use crate::table::{Snapshot, Table};
 
@@ -24,7 +26,7 @@ pub(super) struct Request {
 impl Request {
     pub fn new(table: &Table) -> Self {
         let snapshot = table.snapshot().clone();
-        Self { snapshot, k: 10, filter: None, is_prefilter: true, columns: None, control: Control::default() }
+        Self { snapshot, k: 10, filter: None, is_prefilter: true, columns: None, control: table.control().clone() }
     }
 
     /// The filter that applies before the top k are chosen.
@@ -33,19 +35,61 @@ impl Request {
     }
 
     /// Drops the hits that fail a filter which applies after the top k are chosen.
-    pub fn postfilter(&self, _hits: &mut Vec<Hit>) -> Result<()> {
-        todo!()
+    pub fn postfilter(&self, hits: &mut Vec<Hit>) -> Result<()> {
+        if let Some(filter) = self.filter.as_ref().filter(|_| !self.is_prefilter) {
+            let plan = self.snapshot.plan_filter(filter, 0..self.snapshot.next_row_id, &self.control)?;
+            let passing = plan.passing(&hits.iter().map(|hit| hit.id).collect::<Vec<_>>(), &self.control)?;
+            *hits = passing.ones().map(|at| hits[at]).collect();
+        }
+        Ok(())
     }
 
     /// The output columns of the rows `ids`, followed by `added` columns such as `_score`.
-    pub fn fetch(&self, _ids: &[u64], _added: &[(&'static str, ArrayRef)]) -> Result<RecordBatch> {
-        todo!()
+    pub fn fetch(&self, ids: &[u64], added: &[(&'static str, ArrayRef)]) -> Result<RecordBatch> {
+        let projection = self.snapshot.project(self.columns.as_deref())?;
+        let schema = extended(projection.schema(), added)?;
+        let (_, mut arrays, _) = self.snapshot.take_ids(&projection, ids, &self.control)?.into_parts();
+        arrays.extend(added.iter().map(|(_, array)| array.clone()));
+        Ok(RecordBatch::try_new(schema, arrays)?)
     }
 
     /// The last lines of a plan: the postfilter and the fetch. Fails as running would on unknown columns.
     pub fn explain_output(&self) -> Result<String> {
-        todo!()
+        let mut lines = String::new();
+        if let Some(filter) = self.filter.as_ref().filter(|_| !self.is_prefilter) {
+            filter.check(&self.snapshot.schema)?;
+            lines = format!("postfilter: {filter}\n");
+        }
+        let projection = self.snapshot.project(self.columns.as_deref())?;
+        let names: Vec<_> = projection.schema().fields().iter().map(|field| field.name().as_str()).collect();
+        Ok(format!("{lines}fetch for the top {}: {}", self.k, names.join(", ")))
     }
+}
+
+/// `schema` followed by fields for `added`. A repeated search gets the same allocation, which is
+/// quicker, and lets a binding keep its own form of the schema.
+fn extended(schema: &SchemaRef, added: &[(&'static str, ArrayRef)]) -> Result<SchemaRef> {
+    thread_local! {
+        static LAST: RefCell<Option<(SchemaRef, SchemaRef)>> = const { RefCell::new(None) };
+    }
+    let field = |(name, array): &(&str, ArrayRef)| {
+        if schema.fields().find(name).is_some() {
+            return Err(Error::invalid(format!("the search adds a column {name:?}; leave the table's own out")));
+        }
+        Ok(Arc::new(Field::new(*name, array.data_type().clone(), true)))
+    };
+    LAST.with_borrow_mut(|last| {
+        if let Some((_, whole)) = last.as_ref().filter(|(known, _)| Arc::ptr_eq(known, schema)) {
+            let fields = &whole.fields()[schema.fields().len()..];
+            if fields.iter().map(|field| field.name()).eq(added.iter().map(|(name, _)| name)) {
+                return Ok(whole.clone());
+            }
+        }
+        let fields = schema.fields().iter().cloned().map(Ok).chain(added.iter().map(field));
+        let whole = Arc::new(Schema::new_with_metadata(fields.collect::<Result<Fields>>()?, schema.metadata().clone()));
+        *last = Some((schema.clone(), whole.clone()));
+        Ok(whole)
+    })
 }
 
 /// Gives a builder with a `request` field the methods that set it.

@@ -55,6 +55,12 @@ pub enum Merged {
     Rows(RecordBatch),
 }
 
+/// What comes of merging one round, before any rows are fetched.
+pub(super) enum Round<Hits> {
+    Tasks(Vec<SearchTask>),
+    Hits(Hits),
+}
+
 fn decode<T: Message + Default>(bytes: &[u8], what: &str) -> Result<T> {
     T::decode(bytes).map_err(|error| Error::invalid(format!("these bytes are not {what}: {error}")))
 }
@@ -80,8 +86,8 @@ impl SearchTask {
         let snapshot = table.snapshot();
         self.label.check_version(snapshot)?;
         let body = match self.label.step() {
-            Step::EstimateDistances | Step::Rerank => todo!("{control:?}"),
             Step::CountWords | Step::ScoreText => super::text::run_task(self.body()?, table, control)?,
+            Step::EstimateDistances | Step::Rerank => super::vector::run_task(self.body()?, table, control)?,
         };
         Ok(TaskOutput { label: self.label, body })
     }

@@ -9,8 +9,7 @@ use arrow_array::Array;
 use prost::Message;
 
 use super::model::Model;
-use super::segment::{Fit, LINE_LEN, SegmentFooter};
-use super::slots::Slots;
+use super::segment::{Fit, LINE_LEN, SegmentFooter, UNUSED_SLOT};
 use super::tree::Buckets;
 use super::vectors::Vectors;
 use crate::base::{Control, Error, Result};
@@ -74,7 +73,7 @@ pub(super) fn encode<'a>(model: &Model, ids: &[u64], vectors: impl Iterator<Item
         let scale = encoded.square / encoded.along_residual.max(f32::MIN_POSITIVE);
         let extra_lift = lift - model.lifts[partition as usize];
         let factors = Factors::pack(scale, |scale| encoded.square + 2.0 * scale * encoded.along_centroid - extra_lift);
-        rest.copy_from_slice(&[factors, Slots::UNUSED, partition].map(u32::to_le_bytes));
+        rest.copy_from_slice(&[factors, UNUSED_SLOT, partition].map(u32::to_le_bytes));
         log_residuals += f64::from(encoded.square.max(1e-12).ln());
     }
     let rows = placed.iter().zip(assigned).map(|(&(id, _), (group, _))| (id, group)).collect();
@@ -95,7 +94,8 @@ pub(super) struct Builder<'a> {
     store: &'a Store,
     control: &'a Control,
     record_words: usize,
-    slots: Slots,
+    /// From the first row's id to past the last's.
+    ids: Option<Range<u64>>,
     groups: Vec<Gathered>,
     held_bytes: usize,
     spill: Option<File>,
@@ -109,7 +109,7 @@ impl<'a> Builder<'a> {
             store,
             control,
             record_words: model.code_len() / 4 + WORDS_AFTER_CODE,
-            slots: Slots::default(),
+            ids: None,
             groups: vec![Gathered::default(); model.tree.groups.len()],
             held_bytes: 0,
             spill: None,
@@ -126,7 +126,9 @@ impl<'a> Builder<'a> {
         let control = self.control;
         for mut encoded in self.context().map(jobs, |job| control.check().and_then(|()| encode(job)))? {
             for (&(id, group), record) in encoded.rows.iter().zip(encoded.records.chunks_exact_mut(self.record_words)) {
-                record[self.record_words - 2] = self.slots.push(id)?.to_le_bytes();
+                let ids = self.ids.get_or_insert(id..id);
+                ids.end = id + 1;
+                record[self.record_words - 2] = ((id - ids.start) as u32).to_le_bytes();
                 self.groups[group as usize].held.extend_from_slice(record);
             }
             self.held_bytes += size_of_val(&encoded.records[..]);
@@ -168,7 +170,9 @@ impl<'a> Builder<'a> {
         }
         self.control.progress("writing", group_count as u64, group_count as u64);
         let directory = writer.block(directory.as_flattened().as_flattened())?;
-        let footer = SegmentFooter { directory, slots: writer.block(&self.slots.to_bytes())?, fit: self.fit };
+        let ids = self.ids.unwrap_or_default();
+        let slots = u32::try_from(ids.end - ids.start).map_err(|_| Error::invalid("a segment spans under 2^32 ids"))?;
+        let footer = SegmentFooter { directory, first_id: ids.start, slots, fit: self.fit };
         Ok((writer.finish(&footer.encode_to_vec())?, self.fit))
     }
 
@@ -194,7 +198,7 @@ impl<'a> Builder<'a> {
             let (blocks, slots) = lines.split_at_mut(block_count * block_lines);
             for ((members, block), slots) in members.chunks(LANES).zip(blocks.chunks_exact_mut(block_lines)).zip(slots) {
                 block[block_lines - 1].as_chunks_mut().0.fill(Factors::UNUSED.to_le_bytes());
-                slots.as_chunks_mut().0.fill(Slots::UNUSED.to_le_bytes());
+                slots.as_chunks_mut().0.fill(UNUSED_SLOT.to_le_bytes());
                 for (lane, &member) in members.iter().enumerate() {
                     let record = &words[member as usize * record_words..][..record_words];
                     block.iter_mut().zip(record).for_each(|(line, &word)| line.as_chunks_mut().0[lane] = word);

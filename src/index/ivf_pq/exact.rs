@@ -43,7 +43,6 @@ pub(crate) struct Nearest {
 }
 
 impl Nearest {
-    /// `k` must not be zero.
     pub fn new(k: usize, max_distance: f32) -> Self {
         Self { k, bound: max_distance.min(f32::MAX), hits: Vec::new() }
     }
@@ -60,6 +59,11 @@ impl Nearest {
         }
     }
 
+    /// Considers the rows that `other` has kept.
+    pub fn absorb(&mut self, other: Self) {
+        self.extend(other.hits);
+    }
+
     /// Considers the vectors `rows`, whose ids are `ids`.
     pub fn measure(&mut self, metric: Metric, query: &[f32], ids: &[u64], rows: &[f32]) {
         let mut distances = [0.0; 64];
@@ -72,7 +76,7 @@ impl Nearest {
     /// Drops all but the best k. Returns them, in no order, and the distance that another must beat.
     pub fn tighten(&mut self) -> (&[Hit], f32) {
         Best::Lowest.select(&mut self.hits, self.k);
-        if let Some(worst) = self.hits.get(self.k - 1) {
+        if let Some(worst) = self.hits.last().filter(|_| self.hits.len() == self.k) {
             self.bound = worst.score;
         }
         (&self.hits, self.bound)

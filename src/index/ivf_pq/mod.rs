@@ -13,7 +13,6 @@ mod probe;
 mod ranking;
 mod scan;
 mod segment;
-mod slots;
 mod space;
 mod train;
 mod tree;
@@ -21,7 +20,7 @@ mod vectors;
 
 pub(crate) use self::build::build;
 pub(crate) use self::calibration::RERANKING_SHARE;
-pub(crate) use self::candidate::{Candidate, Margins, likely_bound, prune, standard_score};
+pub(crate) use self::candidate::{Candidate, Margins, prune, standard_score};
 pub(crate) use self::exact::{Nearest, NearestEach};
 pub(crate) use self::model::Model;
 pub use self::options::{IvfPq, Metric};

@@ -9,12 +9,14 @@ use super::calibration::Calibration;
 use super::segment::Fit;
 use super::space::{Space, StoredSpace};
 use super::tree::{Centroids, Tree};
-use crate::base::{Control, Error, Result};
+use crate::base::{Control, Error, FileId, Result};
 use crate::io::{Block, BlockFile, FileKind, FileRef, Store};
 use crate::kernel::vector::codes::Grid;
 
 /// A trained vector index without its rows.
 pub(crate) struct Model {
+    /// Its file, once it has one.
+    pub(crate) id: Option<FileId>,
     pub(super) space: Space,
     pub(super) grid: Grid,
     pub(super) tree: Tree,
@@ -80,7 +82,7 @@ impl Model {
     pub(super) fn new(space: Space, grid: Grid, tree: Tree, lifts: Vec<f32>) -> Self {
         let of_group = |ends: &[u32]| high_end(lifts[ends[0] as usize..ends[1] as usize].iter().copied());
         let group_lifts = tree.starts.windows(2).map(of_group).collect();
-        Self { space, grid, tree, lifts, group_lifts, calibration: Calibration::default() }
+        Self { id: None, space, grid, tree, lifts, group_lifts, calibration: Calibration::default() }
     }
 
     /// Reads a model file, or finds it in the cache.
@@ -90,7 +92,7 @@ impl Model {
             let block = ModelFooter::of(&file)?.model;
             let bytes = file.fetch(&[block.sealed_range()], control)?.block(block)?;
             let model = StoredModel::decode(bytes).map_err(Error::from).and_then(Self::load);
-            Ok((model.map_err(|error| error.at(file.name()))?, block.len as usize))
+            Ok((Self { id: Some(file.id()), ..model.map_err(|error| error.at(file.name()))? }, block.len as usize))
         })
     }
 
@@ -145,6 +147,13 @@ impl Model {
 
     pub(crate) fn partitions(&self) -> usize {
         self.tree.partitions()
+    }
+
+    /// The group of partitions nearest to `query`.
+    pub(crate) fn group_of(&self, query: &[f32]) -> usize {
+        let mut distances = Vec::new();
+        self.tree.top.distances(&self.space.place_query(query).0, &mut vec![0; self.space.width()], &mut distances);
+        self.tree.top.nearest(&distances)
     }
 
     /// The bytes in one row's code.

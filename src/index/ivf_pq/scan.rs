@@ -5,6 +5,7 @@ use super::model::Model;
 use super::ranking::Ranked;
 use super::segment::{List, Segment};
 use crate::base::{Control, Result};
+use crate::filter::Mask;
 use crate::kernel::vector::code_scan::{End, Kept, Scan};
 use crate::kernel::vector::codes::Tables;
 use crate::kernel::vector::{LANES, Line, least};
@@ -14,7 +15,7 @@ use crate::kernel::{multiversion, prefetch};
 pub(crate) struct Source<'a> {
     pub segment: &'a Segment,
     /// From [`Segment::mask`]. `None` is every row.
-    pub mask: Option<Vec<u64>>,
+    pub mask: Option<Mask>,
 }
 
 /// What one query needs to turn codes into intervals.
@@ -68,7 +69,7 @@ impl Estimator {
         let partition = |rank: &u32| ranked[*rank as usize].partition;
         segment.with_lists(ranks.iter().map(partition), control, |lists| {
             let mut passing: Vec<_> = ranks.iter().map(|rank| (*rank, segment.rows(partition(rank)))).collect();
-            let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask, &mut passing));
+            let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask.words(), &mut passing));
             let (mut kept, mut first_row) = (Kept::with_capacity(1000), 0);
             Scan::prepare(lists[0].blocks);
             for (at, (list, &rank)) in lists.iter().zip(ranks).enumerate() {

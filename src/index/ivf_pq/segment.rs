@@ -1,16 +1,19 @@
 //! Reads a segment: for each partition, a list of its rows' codes and slots.
+//! A row's slot is its id less the segment's first.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use prost::Message;
 
 use super::model::Model;
-use super::slots::Slots;
 use crate::base::{Control, Error, Result};
-use crate::filter::RowSet;
+use crate::filter::{Mask, RowSet};
 use crate::io::{Block, BlockFile, FileRef, Store};
 use crate::kernel::vector::{LANES, Line};
 
+/// The slot of a lane without a row.
+pub(super) const UNUSED_SLOT: u32 = u32::MAX;
 pub(super) const LINE_LEN: u64 = size_of::<Line>() as u64;
 
 /// How well a model suits some rows.
@@ -31,9 +34,12 @@ pub(super) struct SegmentFooter {
     /// For each partition, the line at which its list starts and its rows.
     #[prost(message, required, tag = "1")]
     pub directory: Block,
-    #[prost(message, required, tag = "2")]
-    pub slots: Block,
-    #[prost(message, required, tag = "3")]
+    #[prost(uint64, tag = "2")]
+    pub first_id: u64,
+    /// Every slot is under this.
+    #[prost(uint32, tag = "3")]
+    pub slots: u32,
+    #[prost(message, required, tag = "4")]
     pub fit: Fit,
 }
 
@@ -59,27 +65,28 @@ pub(crate) struct Segment {
     directory: Vec<[u32; 2]>,
     /// The lines in a block of codes and factors.
     block_lines: usize,
-    slots: Slots,
+    ids: Range<u64>,
+    rows: u64,
 }
 
 impl Segment {
     pub(crate) fn open(store: &Store, file: &FileRef, model: Arc<Model>, control: &Control) -> Result<Self> {
         let file = store.open(file)?;
         let footer = SegmentFooter::of(&file)?;
-        let blocks = file.blocks(&[footer.directory, footer.slots], control)?;
-        let entries = blocks[0].as_chunks::<4>().0.as_chunks::<2>().0;
+        let directory = file.block(footer.directory, control)?;
+        let entries = directory.as_chunks::<4>().0.as_chunks::<2>().0;
         let directory: Vec<_> = entries.iter().map(|entry| entry.map(u32::from_le_bytes)).collect();
         let rows: u64 = directory.iter().map(|&[_, rows]| u64::from(rows)).sum();
         if directory.len() != model.partitions() || rows > file.size() / (model.code_len() as u64 + 8) {
             return Err(Error::corrupt("the segment does not fit its model").at(file.name()));
         }
-        let slots = Slots::from_bytes(&blocks[1], rows).map_err(|error| error.at(file.name()))?;
-        Ok(Self { block_lines: model.code_len() / 4 + 1, model, file, directory, slots })
+        let ids = footer.first_id..footer.first_id.saturating_add(footer.slots.into());
+        Ok(Self { block_lines: model.code_len() / 4 + 1, model, file, directory, ids, rows })
     }
 
-    /// One bit for each of its slots, set for the ids in `rows`.
-    pub(crate) fn mask(&self, rows: &RowSet) -> Vec<u64> {
-        self.slots.mask(rows)
+    /// One bit for each of its slots, set for the ids in `rows`. `None` if its ids are too sparse for that.
+    pub(crate) fn mask(&self, rows: &RowSet) -> Option<Mask> {
+        RowSet::suits_mask(self.rows, self.ids.end - self.ids.start).then(|| rows.mask(self.ids.clone()))
     }
 
     pub(super) fn rows(&self, partition: u32) -> u32 {
@@ -90,7 +97,8 @@ impl Segment {
     #[inline]
     pub(super) fn id(&self, list: &List, row: usize) -> Result<u64> {
         let slot = u32::from_le_bytes(list.slots[row / LANES].as_chunks().0[row % LANES]);
-        self.slots.id(slot).ok_or_else(|| Error::corrupt("a vector has no row id").at(self.file.name()))
+        let id = self.ids.start.checked_add(slot.into()).filter(|&id| id < self.ids.end);
+        id.ok_or_else(|| Error::corrupt("a vector has no row id").at(self.file.name()))
     }
 
     /// Reads the lists of `partitions`, none of them empty, in one batch.

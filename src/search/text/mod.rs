@@ -10,10 +10,10 @@ use std::sync::Arc;
 use arrow_array::{Float32Array, RecordBatch};
 
 use self::plan::Plan;
-pub(super) use self::tasks::{Round, run_task};
+pub(super) use self::tasks::run_task;
 use super::hits::Hit;
 use super::request::{Request, request_methods};
-use super::task::{Merged, SearchTask, TaskOutput};
+use super::task::{Merged, Round, SearchTask, TaskOutput};
 use crate::base::{ColumnPath, Result};
 use crate::index::full_text::TextMode;
 use crate::table::Table;

@@ -9,7 +9,7 @@ use crate::filter::Filter;
 use crate::index::full_text::Counts;
 use crate::search::hits::{Best, Hit};
 use crate::search::request::Request;
-use crate::search::task::{SearchTask, Step, TaskOutput};
+use crate::search::task::{Round, SearchTask, Step, TaskOutput};
 use crate::table::Table;
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -49,12 +49,6 @@ struct Output {
     /// Of the second.
     #[prost(message, repeated, tag = "2")]
     hits: Vec<Hit>,
-}
-
-/// What comes of merging one round, before any rows are fetched.
-pub(in crate::search) enum Round {
-    Tasks(Vec<SearchTask>),
-    Hits(Vec<Hit>),
 }
 
 pub(super) fn first_round(search: &TextSearch) -> Result<Vec<SearchTask>> {
@@ -106,7 +100,7 @@ pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) 
 }
 
 impl TextSearch {
-    pub(in crate::search) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round> {
+    pub(in crate::search) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round<Vec<Hit>>> {
         let step = TaskOutput::step_of(&self.request.snapshot, outputs)?;
         let bodies = || outputs.iter().map(TaskOutput::body).collect::<Result<Vec<Output>>>();
         match step {

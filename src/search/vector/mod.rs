@@ -1,13 +1,23 @@
 //! Nearest-neighbour search: the builder that users call.
 
+mod column;
+mod exact;
+mod indexed;
+mod plan;
 mod queries;
+mod rerank;
+mod tasks;
 
-use arrow_array::RecordBatch;
+use std::sync::Arc;
 
+use arrow_array::{ArrayRef, Float32Array, RecordBatch, UInt32Array};
+
+use self::plan::Plan;
 pub use self::queries::Queries;
+pub(super) use self::tasks::run_task;
 use super::hits::Hit;
 use super::request::{Request, request_methods};
-use super::task::{Merged, SearchTask, TaskOutput};
+use super::task::{Merged, Round, SearchTask, TaskOutput};
 use crate::base::{ColumnPath, Result};
 use crate::index::ivf_pq::Metric;
 use crate::table::Table;
@@ -75,27 +85,57 @@ impl Search {
     /// The nearest rows, nearest first, with `_distance`. A matrix of queries adds `_query`, and
     /// each query's rows follow those of the one before.
     pub fn run(self) -> Result<RecordBatch> {
-        todo!()
+        self.request.control.plan(|| self.explain().unwrap_or_default());
+        self.output(self.hits()?)
     }
 
     /// The plan, as text.
     pub fn explain(&self) -> Result<String> {
-        todo!()
+        Ok(self.explain_hits()? + &self.request.explain_output()?)
     }
 
     /// The first round of the search, as tasks that can run anywhere. Pass their outputs to
     /// [`merge`](Self::merge).
     pub fn tasks(&self) -> Result<Vec<SearchTask>> {
-        todo!()
+        self.request.explain_output()?;
+        tasks::first_round(self)
     }
 
     /// Turns the outputs of one round of tasks into the next round, or into the result.
-    pub fn merge(&self, _outputs: &[TaskOutput]) -> Result<Merged> {
-        todo!()
+    pub fn merge(&self, outputs: &[TaskOutput]) -> Result<Merged> {
+        match self.merge_hits(outputs)? {
+            Round::Tasks(tasks) => Ok(Merged::Tasks(tasks)),
+            Round::Hits(hits) => self.output(hits).map(Merged::Rows),
+        }
+    }
+
+    /// Like [`merge`](Self::merge), without fetching. There are always two rounds.
+    pub(super) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round<Vec<Vec<Hit>>>> {
+        tasks::merge(self, outputs)
     }
 
     /// Each query's hits, nearest first, before any postfilter.
     pub(super) fn hits(&self) -> Result<Vec<Vec<Hit>>> {
-        todo!()
+        let plan = Plan::new(self, 0..self.request.snapshot.next_row_id)?;
+        plan.estimate(|query, mut nearest, candidates| {
+            plan.rerank(query, candidates, &mut nearest)?;
+            Ok(nearest.finish())
+        })
+    }
+
+    /// The lines of the plan that lead to the hits.
+    pub(super) fn explain_hits(&self) -> Result<String> {
+        Plan::new(self, 0..self.request.snapshot.next_row_id)?.explain()
+    }
+
+    fn output(&self, mut hits: Vec<Vec<Hit>>) -> Result<RecordBatch> {
+        hits.iter_mut().try_for_each(|hits| self.request.postfilter(hits))?;
+        let (ids, distances): (Vec<_>, Vec<_>) = hits.iter().flatten().map(|hit| (hit.id, hit.score)).unzip();
+        let mut added = vec![("_distance", Arc::new(Float32Array::from(distances)) as ArrayRef)];
+        if self.queries.is_matrix {
+            let numbers = (0..).zip(&hits).flat_map(|(number, hits)| std::iter::repeat_n(number, hits.len()));
+            added.push(("_query", Arc::new(UInt32Array::from(numbers.collect::<Vec<u32>>()))));
+        }
+        self.request.fetch(&ids, &added)
     }
 }

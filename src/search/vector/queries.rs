@@ -1,7 +1,7 @@
 //! The vector or vectors that a search looks near.
 
 use crate::base::{Error, Result};
-use crate::index::ivf_pq::Metric;
+use crate::index::ivf_pq::{Metric, check_dimension};
 
 /// One query vector, made with `into` from a slice, array or `Vec` of `f32`, or a matrix of them.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -24,6 +24,11 @@ impl Queries {
         self.dimension as usize
     }
 
+    /// How many there are. Only after [`check`](Self::check).
+    pub(super) fn len(&self) -> usize {
+        self.values.len() / self.dimension()
+    }
+
     /// Only after [`check`](Self::check).
     pub(super) fn iter(&self) -> std::slice::ChunksExact<'_, f32> {
         self.values.chunks_exact(self.dimension())
@@ -32,9 +37,7 @@ impl Queries {
     /// Refuses queries from which no distance is defined.
     pub(super) fn check(&self, metric: Metric) -> Result<()> {
         let (len, dimension) = (self.values.len(), self.dimension());
-        if dimension == 0 {
-            return Err(Error::invalid("the query vector is empty"));
-        }
+        check_dimension(dimension).map_err(|error| error.at("the query"))?;
         if !len.is_multiple_of(dimension) {
             return Err(Error::invalid(format!("{len} values do not divide into queries of {dimension}")));
         }

@@ -47,7 +47,7 @@ impl Snapshot {
 }
 
 /// The values below `depth` structs of one field each, null where any of those is.
-fn innermost(column: &ArrayRef, depth: usize) -> Result<ArrayRef> {
+pub(crate) fn innermost(column: &ArrayRef, depth: usize) -> Result<ArrayRef> {
     (0..depth).try_fold(column.clone(), |parent, _| {
         let child = parent.as_struct().column(0);
         Ok(if parent.null_count() == 0 {

@@ -130,7 +130,7 @@ impl ScanTask {
 impl Snapshot {
     /// Cuts `ids` into the fewest ranges of at most `most_rows` live rows, evenly, each with its count.
     /// None is empty of rows, and none spans 2^32 ids.
-    pub(in crate::table) fn split(
+    pub(crate) fn split(
         &self,
         ids: Range<u64>,
         most_rows: u64,

@@ -1,0 +1,83 @@
+//! Reads a table's stored vectors, in pieces that stay in the processor's cache.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::base::{ColumnPath, Control, Counter, Error, Result};
+use crate::file::Rows;
+use crate::index::ivf_pq::Vectors;
+use crate::table::{Fragment, Projection, Snapshot, innermost};
+
+/// The vectors in one piece. A remote store is quickest with few, large batches.
+const LOCAL_PIECE_BYTES: usize = 256 << 10;
+const REMOTE_PIECE_BYTES: usize = 8 << 20;
+
+/// Takes some row ids and their vectors. Rows without a vector are left out.
+pub(super) trait Visit: FnMut(&[u64], &[f32]) {}
+impl<F: FnMut(&[u64], &[f32])> Visit for F {}
+
+pub(super) struct VectorColumn<'a> {
+    snapshot: &'a Snapshot,
+    path: &'a ColumnPath,
+    projection: Arc<Projection>,
+    dimension: usize,
+    control: &'a Control,
+}
+
+impl<'a> VectorColumn<'a> {
+    pub fn new(snapshot: &'a Snapshot, path: &'a ColumnPath, dimension: usize, control: &'a Control) -> Result<Self> {
+        let projection = snapshot.project(Some(std::slice::from_ref(path)))?;
+        Ok(Self { snapshot, path, projection, dimension, control })
+    }
+
+    /// How many rows to read at a time.
+    pub fn piece_rows(&self) -> usize {
+        let bytes = if self.snapshot.store.storage().is_remote() { REMOTE_PIECE_BYTES } else { LOCAL_PIECE_BYTES };
+        (bytes / size_of::<f32>() / self.dimension).clamp(16, 1 << 14)
+    }
+
+    /// About how long reading and measuring one chosen row takes.
+    pub fn nanos_per_row(&self) -> f32 {
+        40.0 + self.dimension as f32 / 2.0
+    }
+
+    /// Reads the live rows at `offsets` of `fragment`.
+    pub fn read_range(&self, fragment: &Fragment, offsets: Range<u64>, visit: &mut impl Visit) -> Result<()> {
+        let rows = fragment.row_map(self.control)?;
+        if rows.live_count(offsets.clone()) == offsets.end - offsets.start {
+            return self.read(fragment, Rows::Range(offsets.clone()), &rows.ids_at(offsets), visit);
+        }
+        let live = rows.live_offsets(offsets);
+        let ids: Vec<_> = live.iter().map(|&offset| rows.id_at(offset)).collect();
+        self.read(fragment, Rows::At(&live), &ids, visit)
+    }
+
+    /// Reads live rows by id. Each run of ids in one fragment is one read.
+    pub fn read_ids(&self, mut ids: &[u64], visit: &mut impl Visit) -> Result<()> {
+        let fragments = &self.snapshot.fragments;
+        let missing = |id| Error::corrupt(format!("an index names row {id}, which is not in the table; rebuild it"));
+        let mut offsets = Vec::with_capacity(ids.len());
+        while let Some(&first) = ids.first() {
+            let fragment = &fragments[fragments.find(first, self.control)?.ok_or_else(|| missing(first))?.0];
+            let (rows, span) = (fragment.row_map(self.control)?, fragment.span());
+            offsets.clear();
+            for &id in ids.iter().take_while(|id| span.contains(id)) {
+                offsets.push(rows.offset_of(id).ok_or_else(|| missing(id))?);
+            }
+            let (run, rest) = ids.split_at(offsets.len());
+            self.read(fragment, Rows::At(&offsets), run, visit)?;
+            ids = rest;
+        }
+        Ok(())
+    }
+
+    fn read(&self, fragment: &Fragment, rows: Rows, ids: &[u64], visit: &mut impl Visit) -> Result<()> {
+        self.control.check()?;
+        self.control.count(Counter::Reranked, ids.len() as u64);
+        let batch = self.projection.read(fragment, rows, self.control)?;
+        let array = innermost(batch.column(0), self.path.names().len() - 1)?;
+        let vectors = Vectors::read(&array, self.dimension).map_err(|error| error.at(self.path))?;
+        visit(&vectors.ids(ids), &vectors.values);
+        Ok(())
+    }
+}

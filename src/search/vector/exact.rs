@@ -1,0 +1,77 @@
+//! Exact search: measures every eligible row, for all queries in one pass.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use super::plan::Plan;
+use crate::base::{Result, locked};
+use crate::filter::RowSet;
+use crate::index::ivf_pq::{Nearest, NearestEach};
+use crate::table::Fragment;
+
+/// Below about this much work, waking another thread costs more than it saves.
+pub(super) const PARALLEL_NANOS: f32 = 150_000.0;
+
+enum Piece<'a> {
+    Offsets(&'a Fragment, Range<u64>),
+    Ids(Vec<u64>),
+}
+
+impl Plan<'_> {
+    /// Each query's nearest among the live rows with ids in `ranges`.
+    pub fn exact_in(&self, ranges: &[Range<u64>]) -> Result<Vec<Nearest>> {
+        let (fragments, step) = (&self.snapshot().fragments, self.column.piece_rows());
+        let mut stretches = Vec::new();
+        for ids in ranges {
+            for fragment in &fragments[fragments.overlapping(ids.clone())] {
+                stretches.push((&**fragment, fragment.row_map(self.control())?.offsets_within(ids.clone())));
+            }
+        }
+        let rows = stretches.iter().map(|(_, offsets)| offsets.end - offsets.start).sum();
+        let pieces = stretches.into_iter().flat_map(|(fragment, offsets)| {
+            let starts = offsets.clone().step_by(step);
+            starts.map(move |start| Piece::Offsets(fragment, start..offsets.end.min(start + step as u64)))
+        });
+        self.exact(pieces, rows)
+    }
+
+    /// Each query's nearest among `rows`.
+    pub fn exact_among(&self, rows: &RowSet) -> Result<Vec<Nearest>> {
+        let (mut ids, step) = (rows.iter(), self.column.piece_rows());
+        let pieces = std::iter::repeat_with(|| ids.by_ref().take(step).collect::<Vec<_>>());
+        self.exact(pieces.take_while(|ids| !ids.is_empty()).map(Piece::Ids), rows.len())
+    }
+
+    /// About how long the exact search of `rows` chosen rows takes on one thread.
+    pub fn exact_nanos(&self, rows: u64) -> f32 {
+        const VALUES_PER_NANO: f32 = 40.0;
+        rows as f32 * (self.column.nanos_per_row() + self.search.queries.values.len() as f32 / VALUES_PER_NANO)
+    }
+
+    fn exact<'p>(&self, pieces: impl Iterator<Item = Piece<'p>> + Send, rows: u64) -> Result<Vec<Nearest>> {
+        let (queries, context) = (&self.search.queries, self.snapshot().store.context());
+        if rows == 0 {
+            return Ok(vec![self.no_hits(); queries.len()]);
+        }
+        let _timer = self.control().phase("exact search");
+        let pieces = Mutex::new(pieces);
+        let next_piece = || locked(&pieces).next();
+        let work = |_| {
+            let mut nearest = NearestEach::new(self.metric, &queries.values, queries.dimension(), &self.no_hits());
+            let measure = &mut |ids: &[u64], vectors: &[f32]| nearest.measure(ids, vectors);
+            while let Some(piece) = next_piece() {
+                match piece {
+                    Piece::Offsets(fragment, offsets) => self.column.read_range(fragment, offsets, measure)?,
+                    Piece::Ids(ids) => self.column.read_ids(&ids, measure)?,
+                }
+            }
+            Ok(nearest.each)
+        };
+        let workers = ((self.exact_nanos(rows) / PARALLEL_NANOS) as usize).clamp(1, context.threads());
+        let merge = |mut all: Vec<Nearest>, more: Vec<Nearest>| {
+            all.iter_mut().zip(more).for_each(|(all, more)| all.absorb(more));
+            all
+        };
+        Ok(context.map(0..workers, work)?.into_iter().reduce(merge).unwrap_or_default())
+    }
+}
