@@ -16,7 +16,7 @@ use crate::base::{Control, Error, Result};
 use crate::index::Column;
 use crate::io::{Context, FileKind, FileRef, Store};
 use crate::kernel::vector::code_scan::Factors;
-use crate::kernel::vector::{LANES, Line};
+use crate::kernel::vector::{LANES, Line, add_scaled};
 
 /// A row waits for its list as a record of words: its code, then its factors, slot and partition.
 type Word = [u8; 4];
@@ -66,7 +66,7 @@ pub(super) fn encode<'a>(model: &Model, ids: &[u64], vectors: impl Iterator<Item
     for ((&(_, lift), &(group, partition)), (residual, record)) in placed.iter().zip(&assigned).zip(outputs) {
         let within = partition - model.tree.starts[group as usize];
         model.tree.groups[group as usize].get(within as usize, &mut spare, &mut centroid);
-        residual.iter_mut().zip(&centroid).for_each(|(value, centroid)| *value -= centroid);
+        add_scaled(residual, &centroid, -1.0);
         let (code, rest) = record.split_at_mut(code_words);
         let encoded = model.grid.encode(residual, &centroid, bytemuck::cast_slice_mut(&mut spare), code.as_flattened_mut());
         // With this scale the code's error is at a right angle to the residual, so estimates are unbiased.

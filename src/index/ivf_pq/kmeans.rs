@@ -4,7 +4,8 @@ use super::tree::{Buckets, Centroids, Tree};
 use crate::base::{Control, Result};
 use crate::io::Context;
 use crate::kernel::vector::byte_dots::quantize;
-use crate::kernel::{prefetch, vectorized};
+use crate::kernel::prefetch;
+use crate::kernel::vector::add_scaled;
 
 const ROUNDS: usize = 8;
 /// Rounds in which points may move to a partition of another group.
@@ -40,20 +41,9 @@ impl<'a> Points<'a> {
 
     fn mean(self, members: &[u32]) -> Vec<f32> {
         let mut mean = vec![0.0; self.width];
-        self.pick(members).for_each(|point| add(&mut mean, point, 1.0 / members.len() as f32));
+        self.pick(members).for_each(|point| add_scaled(&mut mean, point, 1.0 / members.len() as f32));
         mean
     }
-}
-
-fn add<T: Copy + Into<f32>>(sums: &mut [f32], values: &[T], weight: f32) {
-    vectorized(
-        #[inline(always)]
-        || {
-            for (sums, values) in sums.as_chunks_mut::<16>().0.iter_mut().zip(values.as_chunks::<16>().0) {
-                *sums = std::array::from_fn(|lane| sums[lane] + weight * values[lane].into());
-            }
-        },
-    );
 }
 
 /// Lloyd's algorithm on the points at `members`, of which there are at least `k`.
@@ -71,7 +61,7 @@ fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Resu
         for (point, &scale) in bytes.chunks_exact(width).zip(&scales) {
             centroids.rounded.distances(point, scale, &mut distances);
             let nearest = centroids.nearest(&distances);
-            add(&mut sums[nearest * width..][..width], point, scale.step);
+            add_scaled(&mut sums[nearest * width..][..width], point, scale.step);
             counts[nearest] += 1;
         }
         let mut means = centroids.origin.repeat(k);
@@ -80,7 +70,7 @@ fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Resu
             if counts[at] == 0 || (round < ROUNDS - 2 && counts[at] * 8 * k < members.len()) {
                 mean.copy_from_slice(points.get(members[(round * k + at) % members.len()]));
             } else {
-                add(mean, &sums[at * width..][..width], 1.0 / counts[at] as f32);
+                add_scaled(mean, &sums[at * width..][..width], 1.0 / counts[at] as f32);
             }
         }
         centroids = Centroids::new(centroids.origin, &means);
@@ -92,7 +82,7 @@ fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Resu
 pub(super) fn train(points: Points, partitions: usize, context: &Context, control: &Control) -> Result<(Tree, Buckets)> {
     let progress = |done: usize| control.progress("training", done as u64, JOINT_ROUNDS as u64 + 2);
     progress(0);
-    let group_count = partitions.isqrt();
+    let group_count = (partitions.isqrt() as f32 * super::knob("GROUPS", 1.0)) as usize;
     let first: Vec<_> = (0..points.len().min(group_count * POINTS_PER_GROUP) as u32).collect();
     let top = Tree::new(vec![cluster(points, &first, group_count, control)?]);
     let by_group = assign(&top, points, context, control)?;
@@ -103,7 +93,7 @@ pub(super) fn train(points: Points, partitions: usize, context: &Context, contro
         cluster(points, members, share.clamp(1, members.len()), control)
     })?);
     let mut by_partition = Buckets::new(&[], 0);
-    for round in 0..JOINT_ROUNDS {
+    for round in 0..super::knob("JOINT", JOINT_ROUNDS as f32) as usize {
         progress(2 + round);
         by_partition = assign(&tree, points, context, control)?;
         tree = Tree::new(context.map(0..tree.groups.len(), |group| Ok(recentre(&tree, group, points, &by_partition)))?);
@@ -128,7 +118,7 @@ fn recentre(tree: &Tree, group: usize, points: Points, by_partition: &Buckets) -
             [] => old.get(at, &mut vec![0; width], mean),
             members => mean.copy_from_slice(&points.mean(members)),
         }
-        add(&mut origin, mean, 1.0 / old.len as f32);
+        add_scaled(&mut origin, mean, 1.0 / old.len as f32);
     }
     Centroids::new(origin, &means)
 }

@@ -1,8 +1,7 @@
 //! The centroids of the partitions, in groups, so that a point is measured against few of them.
 
 use crate::kernel::vector::byte_dots::{Interleaved, quantize};
-use crate::kernel::vector::least;
-use crate::kernel::vectorized;
+use crate::kernel::vector::{add_scaled, least};
 
 /// The groups in which a row's partition is looked for.
 const BEAM: usize = 6;
@@ -73,14 +72,8 @@ impl Centroids {
     /// Sets `point` to centroid `at`.
     pub fn get(&self, at: usize, spare: &mut [i8], point: &mut [f32]) {
         let step = self.rounded.get(at, spare);
-        vectorized(
-            #[inline(always)]
-            || {
-                for ((value, origin), &byte) in point.iter_mut().zip(&self.origin).zip(&*spare) {
-                    *value = origin + step * f32::from(byte);
-                }
-            },
-        );
+        point.copy_from_slice(&self.origin);
+        add_scaled(point, spare, step);
     }
 }
 
@@ -117,7 +110,7 @@ impl Tree {
 
     /// The group of each point's partition, and the partition.
     pub fn assign(&self, points: &[f32]) -> Vec<(u32, u32)> {
-        let (width, beam) = (self.width(), BEAM.min(self.groups.len()));
+        let (width, beam) = (self.width(), (super::knob("BEAM", BEAM as f32) as usize).min(self.groups.len()));
         let (mut spare, mut distances) = (vec![0; width], Vec::new());
         let mut near_groups = Vec::with_capacity(points.len() / width * beam);
         for point in points.chunks_exact(width) {

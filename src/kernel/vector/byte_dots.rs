@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use super::registers::cast;
-use super::{LANES, Line, WIDTH_STEP, chunks, chunks_mut, lanes, round};
+use super::{LANES, Line, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round};
 use crate::kernel::{Level, level, vectorized};
 
 /// A vector as signed bytes times one step.
@@ -25,6 +25,7 @@ impl Scale {
     pub fn of(bytes: &[i8], step: f32) -> Self {
         let (mut sums, mut squares) = ([0; LANES], [0; LANES]);
         for chunk in chunks(bytes) {
+keep_loop();
             sums = lanes(|lane| sums[lane] + i32::from(chunk[lane]));
             squares = lanes(|lane| squares[lane] + i32::from(chunk[lane]) * i32::from(chunk[lane]));
         }
@@ -36,15 +37,17 @@ impl Scale {
 pub(crate) fn quantize(point: &[f32], origin: &[f32], bytes: &mut [i8]) -> Scale {
     vectorized(
         #[inline(always)]
-        || {
-            let pairs = chunks(point).iter().zip(chunks(origin));
+        move || {
+            let pairs = chunks(point).zip(chunks(origin));
             let mut largest = [0; LANES];
             for (point, origin) in pairs.clone() {
+keep_loop();
                 largest = lanes(|lane| largest[lane].max((point[lane] - origin[lane]).abs().to_bits()));
             }
             let largest = f32::from_bits(largest.into_iter().fold(0, u32::max)).max(1e-30);
             let inverse = 127.0 / largest;
-            for ((point, origin), bytes) in pairs.zip(chunks_mut(bytes)) {
+            for ((&point, &origin), bytes) in pairs.zip(chunks_mut(bytes)) {
+keep_loop();
                 *bytes = lanes(|lane| round((point[lane] - origin[lane]) * inverse) as i8);
             }
             Scale::of(bytes, largest / 127.0)
@@ -103,7 +106,7 @@ impl Interleaved {
     /// Sets `out`, of the padded length, to the squared distance from the point to each vector.
     pub fn distances(&self, point: &[i8], scale: Scale, out: &mut [f32]) {
         assert!(point.len() == self.width && out.len() == self.padded_len());
-        let out = chunks_mut(out);
+        let out = out.as_chunks_mut().0;
         match level() {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the level's features were detected.
@@ -120,7 +123,7 @@ impl Interleaved {
 
     #[inline(always)]
     fn finish(&self, block: usize, dots: [i32; LANES], scale: Scale) -> [f32; LANES] {
-        let [steps, squares] = &self.scales[block];
+        let [steps, squares] = self.scales[block];
         lanes(|lane| squares[lane] + scale.square - 2.0 * scale.step * steps[lane] * dots[lane] as f32)
     }
 
@@ -169,7 +172,10 @@ impl Interleaved {
     fn blocks_avx512<const N: usize>(&self, first: usize, point: &[i8], scale: Scale, out: &mut [[f32; LANES]]) -> usize {
         let point = point.as_chunks::<4>().0.as_chunks::<8>().0;
         let lines = self.lines.as_chunks::<8>().0;
-        let blocks: [_; N] = std::array::from_fn(|at| &lines[(first + at) * point.len()..][..point.len()]);
+        let mut blocks = [lines; N];
+        for (at, block) in blocks.iter_mut().enumerate() {
+            *block = &lines[(first + at) * point.len()..][..point.len()];
+        }
         let mut sums = [_mm512_setzero_si512(); 8];
         for (at, fours) in point.iter().enumerate() {
             for (line, &four) in fours.iter().enumerate() {

@@ -5,7 +5,7 @@
 //! Byte `i` of a code of `n` bytes holds values `i`, `i + n`, `i + 2n` and so on, lowest bits first.
 
 use super::distance::inline_dot;
-use super::{LANES, Line, chunks, chunks_mut, lanes, round, total};
+use super::{LANES, Line, chunks, chunks_mut, keep_loop, lanes, round, total};
 use crate::kernel::vectorized;
 
 /// The grid that values are rounded to: `2^bits` points, one apart and centred on zero.
@@ -71,12 +71,13 @@ impl Grid {
         assert!(spare.len() == residual.len() && code.len() == self.code_len(residual.len()));
         vectorized(
             #[inline(always)]
-            || {
+            move || {
                 let square = inline_dot(residual, residual);
                 let inverse = 1.0 / (self.spacing() * (square / residual.len() as f32).sqrt()).max(1e-30);
                 let (last, middle) = (self.last(), self.last() as f32 / 2.0);
                 let (mut along_residual, mut along_centroid) = ([0.0; LANES], [0.0; LANES]);
-                for ((residual, centroid), spare) in chunks(residual).iter().zip(chunks(centroid)).zip(chunks_mut(spare)) {
+                for ((&residual, &centroid), spare) in chunks(residual).zip(chunks(centroid)).zip(chunks_mut(spare)) {
+keep_loop();
                     let points = lanes(|lane| round(residual[lane] * inverse + middle).max(0).min(last));
                     let grid = lanes(|lane| points[lane] as f32 - middle);
                     along_residual = lanes(|lane| along_residual[lane] + grid[lane] * residual[lane]);
@@ -125,11 +126,12 @@ impl Grid {
         let mut lines = vec![[[0; _]; 2]; len / 4];
         for byte in 0..len {
             for (line, parts) in lines[byte / 4].iter_mut().zip(&halves) {
+keep_loop();
                 let mut entries = [128.0; LANES];
                 for (part, grid) in parts.iter().zip(&grids) {
                     entries = lanes(|entry| entries[entry] + part[byte] * grid[entry]);
                 }
-                chunks_mut(line)[byte % 4] = lanes(|entry| round(entries[entry]) as u8);
+                line.as_chunks_mut().0[byte % 4] = lanes(|entry| round(entries[entry]) as u8);
             }
         }
         Tables { lines, step }

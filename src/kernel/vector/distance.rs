@@ -1,6 +1,6 @@
 //! Exact distances between vectors of `f32`.
 
-use super::{LANES, lanes, total};
+use super::{LANES, keep_loop, lanes, total};
 use crate::kernel::multiversion;
 
 #[inline(always)]
@@ -12,6 +12,7 @@ fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
     }
     let mut sums = [0.0; LANES];
     for (a, b) in a.iter().zip(b) {
+keep_loop();
         sums = lanes(#[inline(always)] |lane| sums[lane] + term(a[lane], b[lane]));
     }
     total(sums) + tail

@@ -1,6 +1,6 @@
 //! Finding the least of many floats by counting and comparing, without a heap or a sort.
 
-use super::{LANES, chunks, lanes, reduce};
+use super::{LANES, chunks, keep_loop, lanes, reduce};
 use crate::kernel::multiversion;
 
 /// Maps the bits of floats to integers in the same order, and back.
@@ -18,6 +18,7 @@ fn fold<T: Copy + Default>(values: &[f32], start: T, step: impl Fn(T, f32) -> T)
         folded = lanes(|lane| step(start, tail.get(lane).copied().unwrap_or(f32::INFINITY)));
     }
     for chunk in whole {
+keep_loop();
         folded = lanes(#[inline(always)] |lane| step(folded[lane], chunk[lane]));
     }
     folded
@@ -74,6 +75,7 @@ multiversion! {
         let mut positions = lanes(|lane| lane as i32);
         let mut least = [i32::MAX; LANES];
         for chunk in chunks(distances) {
+keep_loop();
             least = lanes(|lane| least[lane].min((chunk[lane].to_bits() as i32).max(0) & !mask | positions[lane]));
             positions = lanes(|lane| positions[lane] + LANES as i32);
         }

@@ -30,14 +30,39 @@ fn round(value: f32) -> i32 {
     ((value + ROUNDER).to_bits() as i32).wrapping_sub(ROUNDER.to_bits() as i32)
 }
 
+/// Keeps the compiler from vectorising the loop around it. A loop over whole chunks of lanes is
+/// already vector code, and vectorising it again, across chunks, takes gathers and is ten times slower.
 #[inline(always)]
-fn chunks<T>(values: &[T]) -> &[[T; LANES]] {
-    values.as_chunks().0
+fn keep_loop() {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: it has no instructions.
+    unsafe {
+        std::arch::asm!("", options(nomem, nostack, preserves_flags));
+    }
+}
+
+/// The whole chunks of `values`, for a loop that works on all lanes at once.
+#[inline(always)]
+fn chunks<T>(values: &[T]) -> std::slice::Iter<'_, [T; LANES]> {
+    values.as_chunks().0.iter()
 }
 
 #[inline(always)]
-fn chunks_mut<T>(values: &mut [T]) -> &mut [[T; LANES]] {
-    values.as_chunks_mut().0
+fn chunks_mut<T>(values: &mut [T]) -> std::slice::IterMut<'_, [T; LANES]> {
+    values.as_chunks_mut().0.iter_mut()
+}
+
+/// Adds `weight` times `values` to `sums`. Both are whole chunks of lanes.
+pub(crate) fn add_scaled<T: Copy + Into<f32>>(sums: &mut [f32], values: &[T], weight: f32) {
+    super::vectorized(
+        #[inline(always)]
+        move || {
+            for (sums, &values) in chunks_mut(sums).zip(chunks(values)) {
+                keep_loop();
+                *sums = lanes(|lane| sums[lane] + weight * values[lane].into());
+            }
+        },
+    );
 }
 
 #[inline(always)]

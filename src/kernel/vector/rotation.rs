@@ -1,6 +1,6 @@
 //! A seeded random rotation in `n log n` steps, which spreads a vector evenly over its values.
 
-use super::{LANES, WIDTH_STEP, chunks, lanes};
+use super::{LANES, WIDTH_STEP, chunks, keep_loop, lanes};
 use crate::kernel::vectorized;
 
 /// Rounds of butterflies with random signs. Unlike a Hadamard transform, they fit any even width.
@@ -37,7 +37,7 @@ impl Rotation {
         assert!(vector.len() == self.width && spare.len() == self.width);
         vectorized(
             #[inline(always)]
-            || {
+            move || {
                 let mut shrink = self.shrink;
                 for signs in self.signs.chunks_exact(self.width) {
                     let (there, back) = signs.split_at(self.width / 2);
@@ -53,8 +53,9 @@ impl Rotation {
 #[inline(always)]
 fn butterflies(from: &[f32], signs: &[f32], factor: f32, to: &mut [f32]) {
     let (first, second) = from.split_at(signs.len());
-    let pairs = chunks(first).iter().zip(chunks(second)).zip(chunks(signs));
-    for (((a, b), signs), to) in pairs.zip(to.as_chunks_mut::<WIDTH_STEP>().0) {
+    let pairs = chunks(first).zip(chunks(second)).zip(chunks(signs));
+    for (((&a, &b), &signs), to) in pairs.zip(to.as_chunks_mut::<WIDTH_STEP>().0) {
+keep_loop();
         let b = lanes(|lane| b[lane] * signs[lane]);
         let sums = lanes(|lane| (a[lane] + b[lane]) * factor);
         let differences = lanes(|lane| (a[lane] - b[lane]) * factor);
