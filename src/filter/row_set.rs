@@ -112,6 +112,16 @@ impl RowSet {
         }
     }
 
+    /// The members that lie in `ids`.
+    pub(crate) fn within(&self, ids: Range<u64>) -> Self {
+        let shared = ids.start.max(self.span().start)..ids.end.min(self.span().end);
+        if self.dense.is_some() && !shared.is_empty() {
+            return Self::from_mask(shared.start, self.mask(shared));
+        }
+        let [from, to] = [ids.start, ids.end].map(|end| self.sparse.partition_point(|&id| id < end));
+        Self::from_sorted(self.sparse[from..to.max(from)].to_vec())
+    }
+
     /// One bit for each id of `ids`, set for the members.
     pub(crate) fn mask(&self, ids: Range<u64>) -> Mask {
         let mut window = Mask::none((ids.end - ids.start) as usize);

@@ -1,6 +1,7 @@
 //! The kinds of index. Each builds immutable segments over a range of row ids, and knows nothing of tables.
 
 pub(crate) mod full_text;
+pub(crate) mod hits;
 pub(crate) mod ivf_pq;
 pub(crate) mod sorted;
 

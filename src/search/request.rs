@@ -26,7 +26,14 @@ pub(super) struct Request {
 impl Request {
     pub fn new(table: &Table) -> Self {
         let snapshot = table.snapshot().clone();
-        Self { snapshot, k: 10, filter: None, is_prefilter: true, columns: None, control: table.control().clone() }
+        Self {
+            snapshot,
+            k: 10,
+            filter: None,
+            is_prefilter: true,
+            columns: None,
+            control: table.control().clone(),
+        }
     }
 
     /// The filter that applies before the top k are chosen.
@@ -74,7 +81,9 @@ fn extended(schema: &SchemaRef, added: &[(&'static str, ArrayRef)]) -> Result<Sc
     }
     let field = |(name, array): &(&str, ArrayRef)| {
         if schema.fields().find(name).is_some() {
-            return Err(Error::invalid(format!("the search adds a column {name:?}; leave the table's own out")));
+            return Err(Error::invalid(format!(
+                "the search adds a column {name:?}; leave the table's own out"
+            )));
         }
         Ok(Arc::new(Field::new(*name, array.data_type().clone(), true)))
     };
@@ -86,7 +95,10 @@ fn extended(schema: &SchemaRef, added: &[(&'static str, ArrayRef)]) -> Result<Sc
             }
         }
         let fields = schema.fields().iter().cloned().map(Ok).chain(added.iter().map(field));
-        let whole = Arc::new(Schema::new_with_metadata(fields.collect::<Result<Fields>>()?, schema.metadata().clone()));
+        let whole = Arc::new(Schema::new_with_metadata(
+            fields.collect::<Result<Fields>>()?,
+            schema.metadata().clone(),
+        ));
         *last = Some((schema.clone(), whole.clone()));
         Ok(whole)
     })

@@ -23,7 +23,12 @@ type Word = [u8; 4];
 const WORDS_AFTER_CODE: usize = 3;
 
 /// Writes a segment over every row of `column`.
-pub(crate) fn build(model: &FileRef, column: &dyn Column, store: &Store, control: &Control) -> Result<FileRef> {
+pub(crate) fn build(
+    model: &FileRef,
+    column: &dyn Column,
+    store: &Store,
+    control: &Control,
+) -> Result<FileRef> {
     let model = Model::open(store, model, control)?;
     let mut builder = Builder::new(&model, store, control);
     let (job_rows, mut done) = (model.tree.points_per_job(), 0);
@@ -49,7 +54,11 @@ pub(super) struct EncodedRows {
 }
 
 /// Encodes the searchable ones of `vectors`, whose ids are `ids`.
-pub(super) fn encode<'a>(model: &Model, ids: &[u64], vectors: impl Iterator<Item = &'a [f32]>) -> EncodedRows {
+pub(super) fn encode<'a>(
+    model: &Model,
+    ids: &[u64],
+    vectors: impl Iterator<Item = &'a [f32]>,
+) -> EncodedRows {
     let (width, code_words) = (model.space.width(), model.code_len() / 4);
     let (mut points, mut centroid) = (vec![0.0; ids.len() * width], vec![0.0; width]);
     let mut placed = Vec::with_capacity(ids.len());
@@ -68,11 +77,17 @@ pub(super) fn encode<'a>(model: &Model, ids: &[u64], vectors: impl Iterator<Item
         model.tree.groups[group as usize].get(within as usize, &mut spare, &mut centroid);
         add_scaled(residual, &centroid, -1.0);
         let (code, rest) = record.split_at_mut(code_words);
-        let encoded = model.grid.encode(residual, &centroid, bytemuck::cast_slice_mut(&mut spare), code.as_flattened_mut());
+        let encoded = model.grid.encode(
+            residual,
+            &centroid,
+            bytemuck::cast_slice_mut(&mut spare),
+            code.as_flattened_mut(),
+        );
         // With this scale the code's error is at a right angle to the residual, so estimates are unbiased.
         let scale = encoded.square / encoded.along_residual.max(f32::MIN_POSITIVE);
         let extra_lift = lift - model.lifts[partition as usize];
-        let factors = Factors::pack(scale, |scale| encoded.square + 2.0 * scale * encoded.along_centroid - extra_lift);
+        let factors =
+            Factors::pack(scale, |scale| encoded.square + 2.0 * scale * encoded.along_centroid - extra_lift);
         rest.copy_from_slice(&[factors, UNUSED_SLOT, partition].map(u32::to_le_bytes));
         log_residuals += f64::from(encoded.square.max(1e-12).ln());
     }
@@ -122,10 +137,16 @@ impl<'a> Builder<'a> {
     }
 
     /// Encodes `jobs` in parallel, and adds their rows.
-    pub fn add<T: Send>(&mut self, jobs: impl Iterator<Item = T>, encode: impl Fn(T) -> Result<EncodedRows> + Sync) -> Result<()> {
+    pub fn add<T: Send>(
+        &mut self,
+        jobs: impl Iterator<Item = T>,
+        encode: impl Fn(T) -> Result<EncodedRows> + Sync,
+    ) -> Result<()> {
         let control = self.control;
         for mut encoded in self.context().map(jobs, |job| control.check().and_then(|()| encode(job)))? {
-            for (&(id, group), record) in encoded.rows.iter().zip(encoded.records.chunks_exact_mut(self.record_words)) {
+            for (&(id, group), record) in
+                encoded.rows.iter().zip(encoded.records.chunks_exact_mut(self.record_words))
+            {
                 let ids = self.ids.get_or_insert(id..id);
                 ids.end = id + 1;
                 record[self.record_words - 2] = ((id - ids.start) as u32).to_le_bytes();
@@ -156,22 +177,28 @@ impl<'a> Builder<'a> {
         let mut directory = Vec::with_capacity(self.model.partitions());
         let group_count = self.groups.len();
         let group_bytes = self.fit.rows as usize * self.record_words * size_of::<Word>() / group_count;
-        let at_once = (self.context().memory() / 8 / group_bytes.max(1)).clamp(1, 4 * self.context().threads());
+        let at_once =
+            (self.context().memory() / 8 / group_bytes.max(1)).clamp(1, 4 * self.context().threads());
         let mut groups = std::mem::take(&mut self.groups).into_iter().enumerate();
         while groups.len() > 0 {
             self.control.progress("writing", (group_count - groups.len()) as u64, group_count as u64);
-            let lists = self.context().map(groups.by_ref().take(at_once), |(number, group)| self.lay_out(number, group))?;
+            let lists = self
+                .context()
+                .map(groups.by_ref().take(at_once), |(number, group)| self.lay_out(number, group))?;
             for (rows, lines) in lists.into_iter().flatten() {
                 let offset = if rows == 0 { 0 } else { writer.block(lines.as_flattened())?.offset };
-                let too_large = |_| Error::invalid("a vector segment is limited to 256 GiB; set segment_rows lower");
-                directory.push([u32::try_from(offset / LINE_LEN).map_err(too_large)?, rows].map(u32::to_le_bytes));
+                let too_large =
+                    |_| Error::invalid("a vector segment is limited to 256 GiB; set segment_rows lower");
+                directory
+                    .push([u32::try_from(offset / LINE_LEN).map_err(too_large)?, rows].map(u32::to_le_bytes));
                 self.fit.pairs += f64::from(rows) * (f64::from(rows) - 1.0);
             }
         }
         self.control.progress("writing", group_count as u64, group_count as u64);
         let directory = writer.block(directory.as_flattened().as_flattened())?;
         let ids = self.ids.unwrap_or_default();
-        let slots = u32::try_from(ids.end - ids.start).map_err(|_| Error::invalid("a segment spans under 2^32 ids"))?;
+        let slots = u32::try_from(ids.end - ids.start)
+            .map_err(|_| Error::invalid("a segment spans under 2^32 ids"))?;
         let footer = SegmentFooter { directory, first_id: ids.start, slots, fit: self.fit };
         Ok((writer.finish(&footer.encode_to_vec())?, self.fit))
     }
@@ -196,12 +223,17 @@ impl<'a> Builder<'a> {
             let block_count = members.len().div_ceil(LANES);
             let mut lines = vec![[0; _]; block_count * (block_lines + 1)];
             let (blocks, slots) = lines.split_at_mut(block_count * block_lines);
-            for ((members, block), slots) in members.chunks(LANES).zip(blocks.chunks_exact_mut(block_lines)).zip(slots) {
+            for ((members, block), slots) in
+                members.chunks(LANES).zip(blocks.chunks_exact_mut(block_lines)).zip(slots)
+            {
                 block[block_lines - 1].as_chunks_mut().0.fill(Factors::UNUSED.to_le_bytes());
                 slots.as_chunks_mut().0.fill(UNUSED_SLOT.to_le_bytes());
                 for (lane, &member) in members.iter().enumerate() {
                     let record = &words[member as usize * record_words..][..record_words];
-                    block.iter_mut().zip(record).for_each(|(line, &word)| line.as_chunks_mut().0[lane] = word);
+                    block
+                        .iter_mut()
+                        .zip(record)
+                        .for_each(|(line, &word)| line.as_chunks_mut().0[lane] = word);
                     slots.as_chunks_mut().0[lane] = record[block_lines];
                 }
             }

@@ -64,7 +64,12 @@ impl Calibration {
 
     /// Searches `segment`, which holds `rows` with ids from zero, for each family of queries, and
     /// keeps the worst result. Neither rows nor queries may have been trained on.
-    pub fn measure(segment: &Segment, rows: &[f32], families: &[Vec<f32>], control: &Control) -> Result<Self> {
+    pub fn measure(
+        segment: &Segment,
+        rows: &[f32],
+        families: &[Vec<f32>],
+        control: &Control,
+    ) -> Result<Self> {
         const QUERIES_PER_JOB: usize = 128;
         let (model, sources) = (&segment.model, [Source { segment, mask: None }]);
         let dimension = model.dimension();
@@ -93,18 +98,34 @@ impl Calibration {
             let trials = count * (KS[at / RUNGS] as f32).sqrt() * 2.0;
             mean + (mean * (1.0 - mean).max(0.0) / trials).sqrt()
         };
-        if crate::index::ivf_pq::knob("SHOW", 0.0) > 0.0 { for k in 0..3 { for f in 0..families.len() { eprintln!("k{k} f{f} {:.3?}", (2..16).map(|r| mean(k*RUNGS+r, f)).collect::<Vec<_>>()); } } }
+        if crate::index::ivf_pq::knob("SHOW", 0.0) > 0.0 {
+            for k in 0..3 {
+                for f in 0..families.len() {
+                    eprintln!(
+                        "k{k} f{f} {:.3?}",
+                        (2..16).map(|r| mean(k * RUNGS + r, f)).collect::<Vec<_>>()
+                    );
+                }
+            }
+        }
         let worst = |at| (0..families.len()).map(|family| mean(at, family)).fold(0.0, f32::max);
         Ok(Self { misses: (0..KS.len() * RUNGS).map(worst).collect() })
     }
 }
 
 /// Walks down the rungs, and adds to each the share of `truth` that has not been found by then.
-fn add_misses(sources: &[Source], query: &[f32], truth: &[Hit], sums: &mut [f32; RUNGS], control: &Control) -> Result<()> {
+fn add_misses(
+    sources: &[Source],
+    query: &[f32],
+    truth: &[Hit],
+    sums: &mut [f32; RUNGS],
+    control: &Control,
+) -> Result<()> {
     let mut wanted: Vec<_> = truth.iter().map(|hit| hit.id).collect();
     wanted.sort_unstable();
     let (k, margins) = (wanted.len().max(1), Margins::for_recall(0.999));
-    let goal = Goal { k, max_distance: f32::INFINITY, margins, share: 1.0, is_sifted: false, is_parallel: false };
+    let goal =
+        Goal { k, max_distance: f32::INFINITY, margins, share: 1.0, is_sifted: false, is_parallel: false };
     let (mut probe, mut missing) = (Probe::new(sources, query, goal, control), wanted.len());
     for (rung, sum) in sums.iter_mut().enumerate() {
         while missing > 0

@@ -123,18 +123,21 @@ impl<'a> NearestEach<'a> {
 
     fn screen(&mut self, ids: &[u64], rows: &[f32], products: &mut [f32]) {
         let (metric, dimension) = (self.metric, self.dimension);
-        let (offsets, factors): (Vec<_>, Vec<_>) = rows.chunks_exact(dimension).map(|row| metric.screen_terms(row)).unzip();
+        let (offsets, factors): (Vec<_>, Vec<_>) =
+            rows.chunks_exact(dimension).map(|row| metric.screen_terms(row)).unzip();
         let mut near = Vec::new();
         let tiles = self.queries.chunks(TILE * dimension).zip(self.screen_terms.chunks(TILE));
         for ((queries, terms), each) in tiles.zip(self.each.chunks_mut(TILE)) {
             let products = &mut products[..each.len() * ids.len()];
             distance::products(queries, rows, dimension, products);
-            let queries = queries.chunks_exact(dimension).zip(terms).zip(products.chunks_exact_mut(ids.len()));
+            let queries =
+                queries.chunks_exact(dimension).zip(terms).zip(products.chunks_exact_mut(ids.len()));
             for (((query, &(offset, factor)), bounds), nearest) in queries.zip(each) {
                 vectorized(
                     #[inline(always)]
                     || {
-                        for ((bound, row_offset), row_factor) in bounds.iter_mut().zip(&offsets).zip(&factors) {
+                        for ((bound, row_offset), row_factor) in bounds.iter_mut().zip(&offsets).zip(&factors)
+                        {
                             *bound = (offset + row_offset - *bound * factor * row_factor).max(f32::MIN);
                         }
                     },

@@ -3,9 +3,9 @@
 use super::tree::{Buckets, Centroids, Tree};
 use crate::base::{Control, Result};
 use crate::io::Context;
-use crate::kernel::vector::byte_dots::quantize;
 use crate::kernel::prefetch;
 use crate::kernel::vector::add_scaled;
+use crate::kernel::vector::byte_dots::quantize;
 
 const ROUNDS: usize = 8;
 /// Rounds in which points may move to a partition of another group.
@@ -79,7 +79,12 @@ fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Resu
 }
 
 /// A tree of about `partitions` centroids, and the points in each partition.
-pub(super) fn train(points: Points, partitions: usize, context: &Context, control: &Control) -> Result<(Tree, Buckets)> {
+pub(super) fn train(
+    points: Points,
+    partitions: usize,
+    context: &Context,
+    control: &Control,
+) -> Result<(Tree, Buckets)> {
     let progress = |done: usize| control.progress("training", done as u64, JOINT_ROUNDS as u64 + 2);
     progress(0);
     let group_count = (partitions.isqrt() as f32 * super::knob("GROUPS", 1.0)) as usize;
@@ -96,7 +101,9 @@ pub(super) fn train(points: Points, partitions: usize, context: &Context, contro
     for round in 0..super::knob("JOINT", JOINT_ROUNDS as f32) as usize {
         progress(2 + round);
         by_partition = assign(&tree, points, context, control)?;
-        tree = Tree::new(context.map(0..tree.groups.len(), |group| Ok(recentre(&tree, group, points, &by_partition)))?);
+        tree = Tree::new(
+            context.map(0..tree.groups.len(), |group| Ok(recentre(&tree, group, points, &by_partition)))?,
+        );
     }
     progress(JOINT_ROUNDS + 2);
     Ok((tree, by_partition))

@@ -33,7 +33,15 @@ pub(crate) use self::vectors::{Vectors, check_dimension, check_type, fixed_dimen
 // TUNING
 pub(crate) fn knob(name: &'static str, default: f32) -> f32 {
     static ALL: std::sync::OnceLock<Vec<(String, f32)>> = std::sync::OnceLock::new();
-    let all = ALL.get_or_init(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect());
+    let all = ALL.get_or_init(|| {
+        std::env::vars()
+            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
+            .collect()
+    });
     all.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
 }
-pub(crate) fn lap(name: &str, t: std::time::Instant) { if knob("SHOW", 0.0) > 0.0 { eprintln!("{name} {:?}", t.elapsed()); } }
+pub(crate) fn lap(name: &str, t: std::time::Instant) {
+    if knob("SHOW", 0.0) > 0.0 {
+        eprintln!("{name} {:?}", t.elapsed());
+    }
+}

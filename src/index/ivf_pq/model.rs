@@ -92,7 +92,10 @@ impl Model {
             let block = ModelFooter::of(&file)?.model;
             let bytes = file.fetch(&[block.sealed_range()], control)?.block(block)?;
             let model = StoredModel::decode(bytes).map_err(Error::from).and_then(Self::load);
-            Ok((Self { id: Some(file.id()), ..model.map_err(|error| error.at(file.name()))? }, block.len as usize))
+            Ok((
+                Self { id: Some(file.id()), ..model.map_err(|error| error.at(file.name()))? },
+                block.len as usize,
+            ))
         })
     }
 
@@ -102,11 +105,16 @@ impl Model {
         let (width, mut groups, mut lifts) = (space.width(), Vec::new(), Vec::new());
         for group in stored.groups {
             let len = group.steps.len();
-            let has_its_parts = (group.origin.len(), group.lifts.len(), group.centroids.len()) == (width, len, len * width);
+            let has_its_parts =
+                (group.origin.len(), group.lifts.len(), group.centroids.len()) == (width, len, len * width);
             if len == 0 || !has_its_parts || group.centroids.contains(&0x80) {
                 return Err(malformed());
             }
-            groups.push(Centroids::from_bytes(group.origin, bytemuck::cast_slice(&group.centroids), &group.steps));
+            groups.push(Centroids::from_bytes(
+                group.origin,
+                bytemuck::cast_slice(&group.centroids),
+                &group.steps,
+            ));
             lifts.extend(group.lifts);
         }
         let grid = Grid::new(stored.bits).filter(|_| !groups.is_empty() && stored.calibration.is_whole());
@@ -152,7 +160,11 @@ impl Model {
     /// The group of partitions nearest to `query`.
     pub(crate) fn group_of(&self, query: &[f32]) -> usize {
         let mut distances = Vec::new();
-        self.tree.top.distances(&self.space.place_query(query).0, &mut vec![0; self.space.width()], &mut distances);
+        self.tree.top.distances(
+            &self.space.place_query(query).0,
+            &mut vec![0; self.space.width()],
+            &mut distances,
+        );
         self.tree.top.nearest(&distances)
     }
 

@@ -74,7 +74,19 @@ impl<'a> Probe<'a> {
         let (point, units) = model.space.place_query(query);
         let estimator = Estimator::new(model, &point, goal.margins);
         let (ranking, passed, candidates) = (Ranking::new(model, point), Vec::with_capacity(128), Vec::new());
-        Self { model, sources, goal, control, units, estimator, ranking, passed, rows: 0.0, candidates, bound: f32::INFINITY }
+        Self {
+            model,
+            sources,
+            goal,
+            control,
+            units,
+            estimator,
+            ranking,
+            passed,
+            rows: 0.0,
+            candidates,
+            bound: f32::INFINITY,
+        }
     }
 
     /// Scans more partitions and returns their candidates, to be passed to [`admit`](Self::admit).
@@ -95,7 +107,8 @@ impl<'a> Probe<'a> {
         let scan = |(source, ranks): (&Source, Vec<u32>)| {
             self.estimator.scan(source, &ranks, &self.ranking.ranked, limits, self.control)
         };
-        let scans = if is_parallel { file.context().map(jobs, scan) } else { jobs.into_iter().map(scan).collect() }?;
+        let scans =
+            if is_parallel { file.context().map(jobs, scan) } else { jobs.into_iter().map(scan).collect() }?;
 
         let mut found = Vec::new();
         self.passed.resize(ranks.end, 0.0);
@@ -125,7 +138,8 @@ impl<'a> Probe<'a> {
     /// The candidates, with their intervals in the units of the metric.
     pub fn finish(mut self) -> Vec<Candidate> {
         for Candidate { lower, upper, .. } in &mut self.candidates {
-            [*lower, *upper] = [*lower, *upper].map(|end| self.units.to_metric(end).clamp(f32::MIN / 2.0, f32::MAX / 2.0));
+            [*lower, *upper] =
+                [*lower, *upper].map(|end| self.units.to_metric(end).clamp(f32::MIN / 2.0, f32::MAX / 2.0));
         }
         self.candidates
     }
@@ -138,11 +152,18 @@ impl<'a> Probe<'a> {
     /// The ranks that the next round scans, and the rows that will then have been scanned.
     fn next_ranks(&mut self, until: Until) -> (Range<usize>, f32) {
         let (from, before) = (self.scanned(), self.rows);
-        let first_k = if self.goal.max_distance < f32::INFINITY { self.goal.k.min(FEWEST_VOTES) } else { self.goal.k };
-        let most = if from == 0 { FIRST_ROWS.max(1.5 * first_k as f32 / self.goal.share) } else { (before * GROWTH).max(1.0) };
+        let first_k =
+            if self.goal.max_distance < f32::INFINITY { self.goal.k.min(FEWEST_VOTES) } else { self.goal.k };
+        let most = if from == 0 {
+            FIRST_ROWS.max(1.5 * first_k as f32 / self.goal.share)
+        } else {
+            (before * GROWTH).max(1.0)
+        };
         let (risk, fewest, limit) = match until {
             Until::Risk(limits) => (self.risk().map(|risk| (limits.of(risk.votes), risk)), 0, usize::MAX),
-            Until::Partitions(count) => (None, count, if self.bound < f32::INFINITY || from == 0 { count } else { usize::MAX }),
+            Until::Partitions(count) => {
+                (None, count, if self.bound < f32::INFINITY || from == 0 { count } else { usize::MAX })
+            }
         };
         let passed = self.passed.last().copied().unwrap_or(0.0);
         let (mut to, mut rows) = (from, before);
@@ -169,14 +190,17 @@ impl<'a> Probe<'a> {
         let ranked = &self.ranking.ranked[..self.scanned()];
         let (first, last) = (ranked[0], ranked[ranked.len() - 1]);
         let to_edge = first.distance + (last.key - first.key).max(0.0);
-        let to_kth = if self.model.metric() == Metric::Dot { to_edge } else { self.bound.max(to_edge / 64.0) };
+        let to_kth =
+            if self.model.metric() == Metric::Dot { to_edge } else { self.bound.max(to_edge / 64.0) };
         let fading = crate::index::ivf_pq::knob("FADE", FADING) / (to_kth * to_edge).sqrt().max(1e-20);
         let mut votes = vec![0u32; ranked.len()];
         for candidate in &self.candidates {
             votes[candidate.rank as usize] += u32::from(candidate.upper <= self.bound);
         }
         let mut risk = Risk { key: last.key, fading, sum: 0.0, votes: 0 };
-        for ((votes, ranked), passed) in votes.into_iter().zip(ranked).zip(&self.passed).filter(|((votes, _), _)| *votes > 0) {
+        for ((votes, ranked), passed) in
+            votes.into_iter().zip(ranked).zip(&self.passed).filter(|((votes, _), _)| *votes > 0)
+        {
             risk.sum += votes as f32 * passed * (fading * (ranked.key - last.key)).min(0.0).exp();
             risk.votes += votes as usize;
         }

@@ -48,7 +48,16 @@ impl<'a> Ranking<'a> {
         let (mut spare, mut group_keys) = (vec![0; point.len()], Vec::new());
         model.tree.top.distances(&point, &mut spare, &mut group_keys);
         lower(&mut group_keys, &model.group_lifts);
-        Self { model, point, spare, group_keys, open_groups: 0, keys: Vec::new(), blocks: Vec::new(), ranked: Vec::new() }
+        Self {
+            model,
+            point,
+            spare,
+            group_keys,
+            open_groups: 0,
+            keys: Vec::new(),
+            blocks: Vec::new(),
+            ranked: Vec::new(),
+        }
     }
 
     /// The partition at `rank`, or `None` past the last.
@@ -62,17 +71,23 @@ impl<'a> Ranking<'a> {
 
     /// A group that opens late may hold a partition nearer than some already ranked. It comes next.
     fn rank_more(&mut self) {
-        let (tree, count) = (&self.model.tree, self.ranked.len().max(crate::index::ivf_pq::knob("STAGE", FIRST_STAGE as f32) as usize));
+        let (tree, count) = (
+            &self.model.tree,
+            self.ranked.len().max(crate::index::ivf_pq::knob("STAGE", FIRST_STAGE as f32) as usize),
+        );
         // The nearest partitions lie in few groups, but in a far greater share of them.
-        let share = crate::index::ivf_pq::knob("OPEN", 2.5) * ((self.ranked.len() + count) as f32 / tree.partitions() as f32).sqrt();
+        let share = crate::index::ivf_pq::knob("OPEN", 2.5)
+            * ((self.ranked.len() + count) as f32 / tree.partitions() as f32).sqrt();
         self.open((share * tree.groups.len() as f32).ceil() as usize);
 
-        let sortable = |at: u32| i64::from(least::flip(self.keys[at as usize].to_bits() as i32)) << 32 | i64::from(at);
+        let sortable =
+            |at: u32| i64::from(least::flip(self.keys[at as usize].to_bits() as i32)) << 32 | i64::from(at);
         let mut order: Vec<_> = least_of(&self.keys, count).into_iter().map(sortable).collect();
         order.sort_unstable();
         self.ranked.extend(order.into_iter().map(|sorted| {
             let at = sorted as u32 as usize;
-            let (key, (first, step)) = (std::mem::replace(&mut self.keys[at], f32::INFINITY), self.blocks[at / LANES]);
+            let (key, (first, step)) =
+                (std::mem::replace(&mut self.keys[at], f32::INFINITY), self.blocks[at / LANES]);
             let partition = (first + (at % LANES) as u32).min(tree.partitions() as u32 - 1);
             Ranked { partition, distance: (key + self.model.lifts[partition as usize]).max(0.0), key, step }
         }));
@@ -94,7 +109,10 @@ impl<'a> Ranking<'a> {
             let (partitions, from) = (tree.starts[number]..tree.starts[number + 1], self.keys.len());
             let step = tree.groups[number].distances(&self.point, &mut self.spare, &mut self.keys);
             if self.model.group_lifts[number] != 0.0 {
-                lower(&mut self.keys[from..], &self.model.lifts[partitions.start as usize..partitions.end as usize]);
+                lower(
+                    &mut self.keys[from..],
+                    &self.model.lifts[partitions.start as usize..partitions.end as usize],
+                );
             }
             self.blocks.extend(partitions.step_by(LANES).map(|first| (first, step)));
             self.group_keys[number] = f32::INFINITY;

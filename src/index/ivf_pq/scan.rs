@@ -47,7 +47,8 @@ impl Estimator {
 
     /// The lower and upper ends of the intervals of a partition's rows.
     fn ends(&self, ranked: &Ranked) -> [End; 2] {
-        let for_each_scale = 2.0 * (ranked.distance * self.code_variance + self.tables.noise().powi(2)).sqrt();
+        let for_each_scale =
+            2.0 * (ranked.distance * self.code_variance + self.tables.noise().powi(2)).sqrt();
         let rounding = ranked.step.powi(2) / 12.0;
         let of_centroid = 2.0 * (ranked.distance * rounding).sqrt() + self.width * rounding;
         [-self.margins.below, self.margins.above]
@@ -68,25 +69,45 @@ impl Estimator {
         let segment = source.segment;
         let partition = |rank: &u32| ranked[*rank as usize].partition;
         segment.with_lists(ranks.iter().map(partition), control, |lists| {
-            let mut passing: Vec<_> = ranks.iter().map(|rank| (*rank, segment.rows(partition(rank)))).collect();
+            let mut passing: Vec<_> =
+                ranks.iter().map(|rank| (*rank, segment.rows(partition(rank)))).collect();
             let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask.words(), &mut passing));
             let (mut kept, mut first_row) = (Kept::with_capacity(1000), 0);
             Scan::prepare(lists[0].blocks);
             for (at, (list, &rank)) in lists.iter().zip(ranks).enumerate() {
                 let [lower, upper] = self.ends(&ranked[rank as usize]);
-                let masks = masks.as_ref().map_or(&[][..], |masks| &masks[first_row as usize / LANES..][..list.slots.len()]);
+                let masks = masks
+                    .as_ref()
+                    .map_or(&[][..], |masks| &masks[first_row as usize / LANES..][..list.slots.len()]);
                 let next = lists.get(at + 1).map_or(&[][..], |next| next.blocks);
-                Scan { tables: &self.tables, blocks: list.blocks, masks, next, first_row, lower, upper, bound }.run(&mut kept);
+                Scan {
+                    tables: &self.tables,
+                    blocks: list.blocks,
+                    masks,
+                    next,
+                    first_row,
+                    lower,
+                    upper,
+                    bound,
+                }
+                .run(&mut kept);
                 first_row += (list.slots.len() * LANES) as u32;
             }
-            let bound = k.filter(|k| kept.rows.len() / 4 > *k).map_or(bound, |k| least::bound(&kept.upper, k));
+            let bound =
+                k.filter(|k| kept.rows.len() / 4 > *k).map_or(bound, |k| least::bound(&kept.upper, k));
             Ok(Scanned { candidates: candidates(segment, lists, ranks, &kept, bound)?, passing })
         })
     }
 }
 
 /// Looks up the ids of the kept rows that may lie within `bound`.
-fn candidates(segment: &Segment, lists: &[List], ranks: &[u32], kept: &Kept, bound: f32) -> Result<Vec<Candidate>> {
+fn candidates(
+    segment: &Segment,
+    lists: &[List],
+    ranks: &[u32],
+    kept: &Kept,
+    bound: f32,
+) -> Result<Vec<Candidate>> {
     let mut near = Vec::with_capacity(kept.rows.len());
     least::within(&kept.lower, bound, &mut near);
     // Ids are seldom in the cache, so all are asked for before any is used.

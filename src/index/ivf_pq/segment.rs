@@ -110,7 +110,10 @@ impl Segment {
     ) -> Result<R> {
         let block = |partition: u32| {
             let [line, rows] = self.directory[partition as usize].map(u64::from);
-            Block { offset: line * LINE_LEN, len: rows.div_ceil(LANES as u64) * (self.block_lines as u64 + 1) * LINE_LEN }
+            Block {
+                offset: line * LINE_LEN,
+                len: rows.div_ceil(LANES as u64) * (self.block_lines as u64 + 1) * LINE_LEN,
+            }
         };
         if self.file.is_remote() {
             let cached = self.file.blocks(&partitions.map(block).collect::<Vec<_>>(), control)?;
@@ -127,7 +130,8 @@ impl Segment {
 
     fn list<'a>(&self, bytes: &'a [u8]) -> List<'a> {
         let lines = bytes.as_chunks().0;
-        let (blocks, slots) = lines.split_at(lines.len() - (lines.len() as u32 / (self.block_lines as u32 + 1)) as usize);
+        let (blocks, slots) =
+            lines.split_at(lines.len() - (lines.len() as u32 / (self.block_lines as u32 + 1)) as usize);
         List { blocks, slots }
     }
 }

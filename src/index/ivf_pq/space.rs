@@ -87,9 +87,12 @@ impl Space {
             vector.iter().map(|&value| (f64::from(value) * scale) as f32).collect()
         };
         let vectors: Vec<_> = vectors.iter().map(scaled).collect();
-        let middle = |at: usize| median(vectors.iter().map(|vector| vector[at].into()), |_| true).unwrap_or(0.0) as f32;
+        let middle = |at: usize| {
+            median(vectors.iter().map(|vector| vector[at].into()), |_| true).unwrap_or(0.0) as f32
+        };
         let centre: Vec<_> = (0..dimension).map(middle).collect();
-        let radius = |vector: &Vec<f32>| length(&vector.iter().zip(&centre).map(|(a, b)| a - b).collect::<Vec<_>>());
+        let radius =
+            |vector: &Vec<f32>| length(&vector.iter().zip(&centre).map(|(a, b)| a - b).collect::<Vec<_>>());
         let is_usable = |length: &f64| (1e-36..1e36).contains(length);
         let gain = median(vectors.iter().map(radius), is_usable).unwrap_or(1.0).recip() as f32;
         let length = median(vectors.iter().map(|vector| length(vector)), is_usable).unwrap_or(1.0) as f32;
@@ -100,9 +103,12 @@ impl Space {
 
     pub fn load(stored: StoredSpace) -> Result<Self> {
         let width = stored.centre.len().next_multiple_of(WIDTH_STEP);
-        let is_whole = check_dimension(stored.centre.len()).is_ok() && stored.rotation.len() == Rotation::seed_len(width);
+        let is_whole = check_dimension(stored.centre.len()).is_ok()
+            && stored.rotation.len() == Rotation::seed_len(width);
         match Metric::try_from(stored.metric) {
-            Ok(metric) if is_whole => Ok(Self { metric, rotation: Rotation::new(width, &stored.rotation), stored }),
+            Ok(metric) if is_whole => {
+                Ok(Self { metric, rotation: Rotation::new(width, &stored.rotation), stored })
+            }
             _ => Err(Error::corrupt("a vector model's metric or rotation is malformed")),
         }
     }

@@ -29,7 +29,8 @@ const TRIAL_QUERIES: usize = 768;
 
 /// Balances the centroids that a query measures against the codes that it scans.
 fn default_partitions(rows: u64) -> usize {
-    ((rows / super::knob("PER", 128.0) as u64).min(super::knob("SQRT", 8.0) as u64 * rows.isqrt()) as usize).clamp(1, MAX_PARTITIONS as usize)
+    ((rows / super::knob("PER", 128.0) as u64).min(super::knob("SQRT", 8.0) as u64 * rows.isqrt()) as usize)
+        .clamp(1, MAX_PARTITIONS as usize)
 }
 
 /// An estimate's error falls with the length of the code, so narrow vectors get more bits a value.
@@ -42,18 +43,25 @@ fn default_bits(width: usize) -> u32 {
 }
 
 /// Writes a model trained on a sample of `column`. `None` if it has too few vectors to be worth indexing.
-pub(crate) fn train(options: &IvfPq, column: &dyn Column, store: &Store, control: &Control) -> Result<Option<FileRef>> {
+pub(crate) fn train(
+    options: &IvfPq,
+    column: &dyn Column,
+    store: &Store,
+    control: &Control,
+) -> Result<Option<FileRef>> {
     options.check()?;
     if column.rows() < FEWEST_VECTORS as u64 {
         return Ok(None);
     }
     let t0 = std::time::Instant::now();
     let (metric, context) = (options.metric(), store.context());
-    let partitions = |rows: u64| options.partition_count.map_or(default_partitions(rows), |count| count as usize);
+    let partitions =
+        |rows: u64| options.partition_count.map_or(default_partitions(rows), |count| count as usize);
     let sample = column.sample(sample_size(column, partitions(column.rows()), context)?)?;
     let Some(dimension) = first_dimension(&sample)? else { return Ok(None) };
     let values = Vectors::read(&sample, dimension)?.values;
-    let mut vectors: Vec<_> = values.chunks_exact(dimension).filter(|vector| is_searchable(metric, vector)).collect();
+    let mut vectors: Vec<_> =
+        values.chunks_exact(dimension).filter(|vector| is_searchable(metric, vector)).collect();
     if vectors.len() < FEWEST_VECTORS {
         return Ok(None);
     }
@@ -80,12 +88,21 @@ fn sample_size(column: &dyn Column, partitions: usize, context: &Context) -> Res
         Some(dimension) => dimension,
         None => first_dimension(&column.sample(FEWEST_VECTORS)?)?.unwrap_or(1024),
     };
-    let affordable = context.memory() * 3 / 4 / (2 * size_of::<f32>() * dimension.next_multiple_of(WIDTH_STEP));
-    let wanted = (partitions * super::knob("SAMPLED", SAMPLED_PER_PARTITION as f32) as usize).max(32 * FEWEST_VECTORS);
+    let affordable =
+        context.memory() * 3 / 4 / (2 * size_of::<f32>() * dimension.next_multiple_of(WIDTH_STEP));
+    let wanted =
+        (partitions * super::knob("SAMPLED", SAMPLED_PER_PARTITION as f32) as usize).max(32 * FEWEST_VECTORS);
     Ok(wanted.min(affordable).max(2 * FEWEST_VECTORS).min(column.rows() as usize))
 }
 
-fn fit(space: Space, grid: Grid, vectors: &[&[f32]], partitions: usize, context: &Context, control: &Control) -> Result<Model> {
+fn fit(
+    space: Space,
+    grid: Grid,
+    vectors: &[&[f32]],
+    partitions: usize,
+    context: &Context,
+    control: &Control,
+) -> Result<Model> {
     const JOB_ROWS: usize = 1024;
     /// Rows this many times the typical square from the centre would drag centroids after them.
     const WILD: f32 = 1e6;
@@ -95,7 +112,11 @@ fn fit(space: Space, grid: Grid, vectors: &[&[f32]], partitions: usize, context:
     let lifts = context.map(jobs, |(vectors, points)| {
         let mut spare = vec![0.0; width];
         let place = |(at, point): (usize, &mut [f32])| {
-            vectors.get(at + 4).iter().flat_map(|ahead| ahead.iter().step_by(16).take(32)).for_each(crate::kernel::prefetch);
+            vectors
+                .get(at + 4)
+                .iter()
+                .flat_map(|ahead| ahead.iter().step_by(16).take(32))
+                .for_each(crate::kernel::prefetch);
             let lift = space.place_row(vectors[at], point, &mut spare);
             lift.filter(|_| distance::square(point) < WILD).unwrap_or_else(|| {
                 point.fill(0.0);
@@ -117,16 +138,26 @@ fn fit(space: Space, grid: Grid, vectors: &[&[f32]], partitions: usize, context:
 }
 
 /// Indexes `rows` in memory and searches them, for `queries` and for points between pairs of them.
-fn calibrate(model: Model, rows: &[&[f32]], queries: &[&[f32]], context: &Context, control: &Control) -> Result<(Model, Fit)> {
+fn calibrate(
+    model: Model,
+    rows: &[&[f32]],
+    queries: &[&[f32]],
+    context: &Context,
+    control: &Control,
+) -> Result<(Model, Fit)> {
     control.progress("calibrating", 0, 1);
-    let (store, quiet) = (Store::new(Arc::new(MemoryStorage::new()), context.clone()), control.without_progress());
+    let (store, quiet) =
+        (Store::new(Arc::new(MemoryStorage::new()), context.clone()), control.without_progress());
     let ids: Vec<_> = (0..rows.len() as u64).collect();
     let (mut builder, job_rows) = (Builder::new(&model, &store, &quiet), model.tree.points_per_job());
-    builder.add(ids.chunks(job_rows).zip(rows.chunks(job_rows)), |(ids, rows)| Ok(encode(&model, ids, rows.iter().copied())))?;
+    builder.add(ids.chunks(job_rows).zip(rows.chunks(job_rows)), |(ids, rows)| {
+        Ok(encode(&model, ids, rows.iter().copied()))
+    })?;
     let (file, fit) = builder.finish()?;
     let segment = Segment::open(&store, &file, Arc::new(model), &quiet)?;
 
-    let midpoint = |[a, b]: &[&[f32]; 2]| a.iter().zip(*b).map(|(a, b)| a * 0.5 + b * 0.5).collect::<Vec<_>>();
+    let midpoint =
+        |[a, b]: &[&[f32]; 2]| a.iter().zip(*b).map(|(a, b)| a * 0.5 + b * 0.5).collect::<Vec<_>>();
     let midpoints: Vec<_> = queries.as_chunks().0.iter().flat_map(midpoint).collect();
     let calibration = Calibration::measure(&segment, &rows.concat(), &[queries.concat(), midpoints], &quiet)?;
     control.progress("calibrating", 1, 1);

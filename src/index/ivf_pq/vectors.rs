@@ -33,7 +33,9 @@ pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
 
 pub(crate) fn check_dimension(dimension: usize) -> Result<()> {
     if !(1..=MAX_DIMENSION).contains(&dimension) {
-        return Err(Error::invalid(format!("vectors have from 1 to {MAX_DIMENSION} values, not {dimension}")));
+        return Err(Error::invalid(format!(
+            "vectors have from 1 to {MAX_DIMENSION} values, not {dimension}"
+        )));
     }
     Ok(())
 }
@@ -103,7 +105,9 @@ impl<'a> Vectors<'a> {
                 continue;
             }
             if len != dimension {
-                return Err(Error::invalid(format!("a row's vector has {len} values, but {dimension} were expected")));
+                return Err(Error::invalid(format!(
+                    "a row's vector has {len} values, but {dimension} were expected"
+                )));
             }
             rows.push(row);
             match runs.last_mut() {
@@ -135,7 +139,9 @@ fn floats(items: &ArrayRef, range: Range<usize>) -> Cow<'_, [f32]> {
     }
     match items.data_type() {
         DataType::Float16 => items.as_primitive::<Float16Type>().values()[range].to_f32_vec().into(),
-        DataType::Float64 => widen(&items.as_primitive::<Float64Type>().values()[range], |value| value as f32),
+        DataType::Float64 => {
+            widen(&items.as_primitive::<Float64Type>().values()[range], |value| value as f32)
+        }
         DataType::Int8 => widen(&items.as_primitive::<Int8Type>().values()[range], f32::from),
         DataType::UInt8 => widen(&items.as_primitive::<UInt8Type>().values()[range], f32::from),
         _ => items.as_primitive::<Float32Type>().values()[range].into(),

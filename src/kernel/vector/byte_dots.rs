@@ -25,7 +25,7 @@ impl Scale {
     pub fn of(bytes: &[i8], step: f32) -> Self {
         let (mut sums, mut squares) = ([0; LANES], [0; LANES]);
         for chunk in chunks(bytes) {
-keep_loop();
+            keep_loop();
             sums = lanes(|lane| sums[lane] + i32::from(chunk[lane]));
             squares = lanes(|lane| squares[lane] + i32::from(chunk[lane]) * i32::from(chunk[lane]));
         }
@@ -41,13 +41,13 @@ pub(crate) fn quantize(point: &[f32], origin: &[f32], bytes: &mut [i8]) -> Scale
             let pairs = chunks(point).zip(chunks(origin));
             let mut largest = [0; LANES];
             for (point, origin) in pairs.clone() {
-keep_loop();
+                keep_loop();
                 largest = lanes(|lane| largest[lane].max((point[lane] - origin[lane]).abs().to_bits()));
             }
             let largest = f32::from_bits(largest.into_iter().fold(0, u32::max)).max(1e-30);
             let inverse = 127.0 / largest;
             for ((&point, &origin), bytes) in pairs.zip(chunks_mut(bytes)) {
-keep_loop();
+                keep_loop();
                 *bytes = lanes(|lane| round((point[lane] - origin[lane]) * inverse) as i8);
             }
             Scale::of(bytes, largest / 127.0)
@@ -82,7 +82,11 @@ impl Interleaved {
                 line.0.as_chunks_mut().0[lane] = four.map(|byte| byte as u8 ^ 128);
             }
             scales[block][0][lane] = step;
-            scales[block][1][lane] = vectorized(#[inline(always)] || Scale::of(row, step)).square;
+            scales[block][1][lane] = vectorized(
+                #[inline(always)]
+                || Scale::of(row, step),
+            )
+            .square;
         }
         Self { width, lines, scales }
     }
@@ -169,7 +173,13 @@ impl Interleaved {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
     #[inline]
-    fn blocks_avx512<const N: usize>(&self, first: usize, point: &[i8], scale: Scale, out: &mut [[f32; LANES]]) -> usize {
+    fn blocks_avx512<const N: usize>(
+        &self,
+        first: usize,
+        point: &[i8],
+        scale: Scale,
+        out: &mut [[f32; LANES]],
+    ) -> usize {
         let point = point.as_chunks::<4>().0.as_chunks::<8>().0;
         let lines = self.lines.as_chunks::<8>().0;
         let mut blocks = [lines; N];

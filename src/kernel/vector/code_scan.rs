@@ -26,7 +26,8 @@ impl Factors {
     /// Rounds `scale`, and packs it with what `bias` makes of the rounded value.
     #[inline]
     pub fn pack(scale: f32, bias: impl FnOnce(f32) -> f32) -> u32 {
-        let scale = (scale.abs().to_bits() + (1 << (Self::SCALE_SHIFT - 1))) >> Self::SCALE_SHIFT & !Self::BIAS;
+        let scale =
+            (scale.abs().to_bits() + (1 << (Self::SCALE_SHIFT - 1))) >> Self::SCALE_SHIFT & !Self::BIAS;
         bias(Self::scale(scale)).to_bits().wrapping_add(1 << 12) & Self::BIAS | scale
     }
 
@@ -58,7 +59,11 @@ pub(crate) struct Kept {
 
 impl Kept {
     pub fn with_capacity(rows: usize) -> Self {
-        Self { lower: Vec::with_capacity(rows), upper: Vec::with_capacity(rows), rows: Vec::with_capacity(rows) }
+        Self {
+            lower: Vec::with_capacity(rows),
+            upper: Vec::with_capacity(rows),
+            rows: Vec::with_capacity(rows),
+        }
     }
 }
 
@@ -111,7 +116,8 @@ impl Scan<'_> {
         mut keep: impl FnMut(u32, u16, [f32; LANES], [f32; LANES]),
     ) {
         let tables = &self.tables.lines[..];
-        let (stride, zero, weight) = (tables.len() + 1, tables.len() as i32 * 8 * 128, -2.0 * self.tables.step);
+        let (stride, zero, weight) =
+            (tables.len() + 1, tables.len() as i32 * 8 * 128, -2.0 * self.tables.step);
         let blocks_ahead = LINES_AHEAD.div_ceil(stride);
         let mut next = self.next[..self.next.len().min(blocks_ahead * stride)].chunks(stride);
         let mask_of = |block: usize| self.masks.get(block).copied().unwrap_or(u16::MAX);
@@ -145,7 +151,8 @@ impl Scan<'_> {
             sums,
             #[inline(always)]
             |first, mask, lower, upper| {
-                let near = (0..LANES).fold(0u32, |near, lane| near | u32::from(lower[lane] < self.bound) << lane);
+                let near =
+                    (0..LANES).fold(0u32, |near, lane| near | u32::from(lower[lane] < self.bound) << lane);
                 let mut passing = near & u32::from(mask);
                 while passing != 0 {
                     let lane = passing.trailing_zeros() as usize % LANES;
@@ -183,7 +190,9 @@ impl Scan<'_> {
                 let passing = _mm512_mask_cmplt_ps_mask(mask, sources[0], _mm512_set1_ps(self.bound));
                 for (target, source) in targets.into_iter().zip(sources) {
                     // SAFETY: there is room for a whole store for every block, and `len` grows by no more.
-                    unsafe { _mm512_storeu_ps(target.add(len), _mm512_mask_compress_ps(source, passing, source)) };
+                    unsafe {
+                        _mm512_storeu_ps(target.add(len), _mm512_mask_compress_ps(source, passing, source))
+                    };
                 }
                 len += passing.count_ones() as usize;
             },
@@ -212,7 +221,8 @@ fn sums_scalar(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni")]
 #[inline]
 fn sums_avx512(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
-    let (nibble, table_starts, ones) = (_mm512_set1_epi8(15), _mm512_set1_epi32(0x3020_1000), _mm512_set1_epi8(1));
+    let (nibble, table_starts, ones) =
+        (_mm512_set1_epi8(15), _mm512_set1_epi32(0x3020_1000), _mm512_set1_epi8(1));
     let mut sums = [_mm512_setzero_si512(); 2];
     for (&line, tables) in codes.iter().zip(tables) {
         let line: __m512i = cast(line);
@@ -253,7 +263,8 @@ fn sums_avx2(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
             }
         }
         let even = _mm256_sub_epi16(pairs, _mm256_slli_epi16::<8>(odd));
-        let [even, odd] = [even, odd].map(|sums| _mm_add_epi16(_mm256_castsi256_si128(sums), _mm256_extracti128_si256::<1>(sums)));
+        let [even, odd] = [even, odd]
+            .map(|sums| _mm_add_epi16(_mm256_castsi256_si128(sums), _mm256_extracti128_si256::<1>(sums)));
         let sums: [u16; LANES] = cast([_mm_unpacklo_epi16(even, odd), _mm_unpackhi_epi16(even, odd)]);
         totals = lanes(|lane| totals[lane] + i32::from(sums[lane]));
     }
@@ -320,14 +331,18 @@ mod tests {
     fn estimates_are_near_the_true_distances_and_the_same_at_every_level() {
         for (bits, error) in [(1, 0.76), (2, 0.37), (4, 0.15)] {
             for width in [32, 96, 128, 1536] {
-                let (grid, query, rows) = (Grid::new(bits).unwrap(), seeded(1, width), seeded(2, ROWS * width));
+                let (grid, query, rows) =
+                    (Grid::new(bits).unwrap(), seeded(1, width), seeded(2, ROWS * width));
                 let (mut exact, mut first, square) = ([0.0; ROWS], None, distance::square(&query));
                 distance::l2(&query, &rows, &mut exact);
                 for_each_level(|level| {
                     let kept = scan(&grid.tables(&query), &blocks_of(grid, width, &rows), &[], f32::INFINITY);
                     let tolerance = 4.0 * 2.0 * error * square / (width as f32).sqrt();
                     for (found, exact) in kept.lower.iter().zip(exact) {
-                        assert!((found + square - exact).abs() < tolerance, "{level:?}, {bits} bits, {width} wide");
+                        assert!(
+                            (found + square - exact).abs() < tolerance,
+                            "{level:?}, {bits} bits, {width} wide"
+                        );
                     }
                     assert!(kept.rows.iter().copied().eq(100..100 + ROWS as u32), "{level:?}");
                     let ends = (kept.lower, kept.upper);

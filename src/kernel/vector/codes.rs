@@ -76,8 +76,10 @@ impl Grid {
                 let inverse = 1.0 / (self.spacing() * (square / residual.len() as f32).sqrt()).max(1e-30);
                 let (last, middle) = (self.last(), self.last() as f32 / 2.0);
                 let (mut along_residual, mut along_centroid) = ([0.0; LANES], [0.0; LANES]);
-                for ((&residual, &centroid), spare) in chunks(residual).zip(chunks(centroid)).zip(chunks_mut(spare)) {
-keep_loop();
+                for ((&residual, &centroid), spare) in
+                    chunks(residual).zip(chunks(centroid)).zip(chunks_mut(spare))
+                {
+                    keep_loop();
                     let points = lanes(|lane| round(residual[lane] * inverse + middle).max(0).min(last));
                     let grid = lanes(|lane| points[lane] as f32 - middle);
                     along_residual = lanes(|lane| along_residual[lane] + grid[lane] * residual[lane]);
@@ -88,10 +90,15 @@ keep_loop();
                 let (points, code) = (spare.as_chunks::<4>().0, code.as_chunks_mut::<4>().0);
                 let words = code.len();
                 for (at, word) in code.iter_mut().enumerate() {
-                    let part = |part: usize| u32::from_le_bytes(points[part * words + at]) << (part * self.bits);
+                    let part =
+                        |part: usize| u32::from_le_bytes(points[part * words + at]) << (part * self.bits);
                     *word = (0..8 / self.bits).fold(0, |word, at| word | part(at)).to_le_bytes();
                 }
-                Encoded { square, along_residual: total(along_residual), along_centroid: total(along_centroid) }
+                Encoded {
+                    square,
+                    along_residual: total(along_residual),
+                    along_centroid: total(along_centroid),
+                }
             },
         )
     }
@@ -121,12 +128,14 @@ keep_loop();
             }
         }
         let step = (f32::from_bits(largest) * middle / 127.0).max(1e-30);
-        let grid = |part: usize| lanes(|entry| (((entry as i32 >> (part * 4 / N)) & self.last()) as f32 - middle) / step);
+        let grid = |part: usize| {
+            lanes(|entry| (((entry as i32 >> (part * 4 / N)) & self.last()) as f32 - middle) / step)
+        };
         let grids: [_; N] = std::array::from_fn(grid);
         let mut lines = vec![[[0; _]; 2]; len / 4];
         for byte in 0..len {
             for (line, parts) in lines[byte / 4].iter_mut().zip(&halves) {
-keep_loop();
+                keep_loop();
                 let mut entries = [128.0; LANES];
                 for (part, grid) in parts.iter().zip(&grids) {
                     entries = lanes(|entry| entries[entry] + part[byte] * grid[entry]);

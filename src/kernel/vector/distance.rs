@@ -12,8 +12,11 @@ fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
     }
     let mut sums = [0.0; LANES];
     for (a, b) in a.iter().zip(b) {
-keep_loop();
-        sums = lanes(#[inline(always)] |lane| sums[lane] + term(a[lane], b[lane]));
+        keep_loop();
+        sums = lanes(
+            #[inline(always)]
+            |lane| sums[lane] + term(a[lane], b[lane]),
+        );
     }
     total(sums) + tail
 }
@@ -80,7 +83,20 @@ pub(crate) fn products(queries: &[f32], rows: &[f32], dimension: usize, out: &mu
     // SAFETY: the counts and strides describe dense matrices that fit in the three slices.
     unsafe {
         matrixmultiply::sgemm(
-            query_count, dimension, row_count, 1.0, queries, stride, 1, rows, 1, stride, 0.0, out, out_stride, 1,
+            query_count,
+            dimension,
+            row_count,
+            1.0,
+            queries,
+            stride,
+            1,
+            rows,
+            1,
+            stride,
+            0.0,
+            out,
+            out_stride,
+            1,
         );
     }
 }

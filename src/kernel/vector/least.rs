@@ -18,8 +18,11 @@ fn fold<T: Copy + Default>(values: &[f32], start: T, step: impl Fn(T, f32) -> T)
         folded = lanes(|lane| step(start, tail.get(lane).copied().unwrap_or(f32::INFINITY)));
     }
     for chunk in whole {
-keep_loop();
-        folded = lanes(#[inline(always)] |lane| step(folded[lane], chunk[lane]));
+        keep_loop();
+        folded = lanes(
+            #[inline(always)]
+            |lane| step(folded[lane], chunk[lane]),
+        );
     }
     folded
 }

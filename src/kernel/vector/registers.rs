@@ -14,7 +14,12 @@ macro_rules! plain {
 
 plain!(u8, i8, u16, u32, i32, f32);
 #[cfg(target_arch = "x86_64")]
-plain!(std::arch::x86_64::__m128i, std::arch::x86_64::__m256i, std::arch::x86_64::__m512i, std::arch::x86_64::__m512);
+plain!(
+    std::arch::x86_64::__m128i,
+    std::arch::x86_64::__m256i,
+    std::arch::x86_64::__m512i,
+    std::arch::x86_64::__m512
+);
 #[cfg(target_arch = "aarch64")]
 plain!(
     std::arch::aarch64::int8x16_t,

@@ -55,7 +55,7 @@ fn butterflies(from: &[f32], signs: &[f32], factor: f32, to: &mut [f32]) {
     let (first, second) = from.split_at(signs.len());
     let pairs = chunks(first).zip(chunks(second)).zip(chunks(signs));
     for (((&a, &b), &signs), to) in pairs.zip(to.as_chunks_mut::<WIDTH_STEP>().0) {
-keep_loop();
+        keep_loop();
         let b = lanes(|lane| b[lane] * signs[lane]);
         let sums = lanes(|lane| (a[lane] + b[lane]) * factor);
         let differences = lanes(|lane| (a[lane] - b[lane]) * factor);

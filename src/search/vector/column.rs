@@ -25,14 +25,20 @@ pub(super) struct VectorColumn<'a> {
 }
 
 impl<'a> VectorColumn<'a> {
-    pub fn new(snapshot: &'a Snapshot, path: &'a ColumnPath, dimension: usize, control: &'a Control) -> Result<Self> {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        path: &'a ColumnPath,
+        dimension: usize,
+        control: &'a Control,
+    ) -> Result<Self> {
         let projection = snapshot.project(Some(std::slice::from_ref(path)))?;
         Ok(Self { snapshot, path, projection, dimension, control })
     }
 
     /// How many rows to read at a time.
     pub fn piece_rows(&self) -> usize {
-        let bytes = if self.snapshot.store.storage().is_remote() { REMOTE_PIECE_BYTES } else { LOCAL_PIECE_BYTES };
+        let bytes =
+            if self.snapshot.store.storage().is_remote() { REMOTE_PIECE_BYTES } else { LOCAL_PIECE_BYTES };
         (bytes / size_of::<f32>() / self.dimension).clamp(16, 1 << 14)
     }
 
@@ -55,7 +61,8 @@ impl<'a> VectorColumn<'a> {
     /// Reads live rows by id. Each run of ids in one fragment is one read.
     pub fn read_ids(&self, mut ids: &[u64], visit: &mut impl Visit) -> Result<()> {
         let fragments = &self.snapshot.fragments;
-        let missing = |id| Error::corrupt(format!("an index names row {id}, which is not in the table; rebuild it"));
+        let missing =
+            |id| Error::corrupt(format!("an index names row {id}, which is not in the table; rebuild it"));
         let mut offsets = Vec::with_capacity(ids.len());
         while let Some(&first) = ids.first() {
             let fragment = &fragments[fragments.find(first, self.control)?.ok_or_else(|| missing(first))?.0];

@@ -45,7 +45,8 @@ impl Plan<'_> {
     /// About how long the exact search of `rows` chosen rows takes on one thread.
     pub fn exact_nanos(&self, rows: u64) -> f32 {
         const VALUES_PER_NANO: f32 = 40.0;
-        rows as f32 * (self.column.nanos_per_row() + self.search.queries.values.len() as f32 / VALUES_PER_NANO)
+        rows as f32
+            * (self.column.nanos_per_row() + self.search.queries.values.len() as f32 / VALUES_PER_NANO)
     }
 
     fn exact<'p>(&self, pieces: impl Iterator<Item = Piece<'p>> + Send, rows: u64) -> Result<Vec<Nearest>> {
@@ -57,11 +58,14 @@ impl Plan<'_> {
         let pieces = Mutex::new(pieces);
         let next_piece = || locked(&pieces).next();
         let work = |_| {
-            let mut nearest = NearestEach::new(self.metric, &queries.values, queries.dimension(), &self.no_hits());
+            let mut nearest =
+                NearestEach::new(self.metric, &queries.values, queries.dimension(), &self.no_hits());
             let measure = &mut |ids: &[u64], vectors: &[f32]| nearest.measure(ids, vectors);
             while let Some(piece) = next_piece() {
                 match piece {
-                    Piece::Offsets(fragment, offsets) => self.column.read_range(fragment, offsets, measure)?,
+                    Piece::Offsets(fragment, offsets) => {
+                        self.column.read_range(fragment, offsets, measure)?
+                    }
                     Piece::Ids(ids) => self.column.read_ids(&ids, measure)?,
                 }
             }

@@ -65,7 +65,8 @@ impl<'a> IndexedRows<'a> {
         const CODE_BYTES_PER_NANO: f32 = 20.0;
         let k = (self.plan.search.request.k as u64).min(eligible) as f32;
         // A search for a few rows within a distance may name any k.
-        let k = if self.plan.search.max_distance < f32::INFINITY { k.min(eligible as f32 / 100.0) } else { k };
+        let k =
+            if self.plan.search.max_distance < f32::INFINITY { k.min(eligible as f32 / 100.0) } else { k };
         let scanned = self.rows as f32 * (k / eligible.max(1) as f32).powf(0.4);
         let code_len = self.segments.first().map_or(0, |segment| segment.model.code_len()) as f32;
         let share = (8.0 * eligible as f32 / self.rows as f32).min(1.0);
@@ -75,7 +76,8 @@ impl<'a> IndexedRows<'a> {
     /// Whether the index finds the nearest of `eligible` rows sooner than measuring them all.
     pub fn beats_exact(&self, eligible: u64) -> bool {
         let search = self.plan.search;
-        let is_quicker = || self.nanos(eligible) * (search.queries.len() as f32) < self.plan.exact_nanos(eligible);
+        let is_quicker =
+            || self.nanos(eligible) * (search.queries.len() as f32) < self.plan.exact_nanos(eligible);
         !self.segments.is_empty() && eligible > 0 && (search.probes.is_some() || is_quicker())
     }
 
@@ -113,7 +115,8 @@ impl<'a> IndexedRows<'a> {
             Eligible::Among(rows, count) => (Some(rows), count),
             _ => (None, self.live_rows),
         };
-        let source = |&segment: &&'a Segment| Source { segment, mask: rows.and_then(|rows| segment.mask(rows)) };
+        let source =
+            |&segment: &&'a Segment| Source { segment, mask: rows.and_then(|rows| segment.mask(rows)) };
         let sources: Vec<_> = self.segments.iter().map(source).collect();
         let is_sifted = match eligible {
             Eligible::Live => self.live_rows < self.rows,
@@ -130,11 +133,17 @@ impl<'a> IndexedRows<'a> {
         };
         // Segments that share a model are walked as one.
         let by_model = sources.chunk_by(|a, b| a.segment.model.id == b.segment.model.id);
-        let walks: Vec<_> = by_model.map(|sources| (sources, self.until(&sources[0].segment.model, count))).collect();
+        let walks: Vec<_> =
+            by_model.map(|sources| (sources, self.until(&sources[0].segment.model, count))).collect();
         let one = |(query, nearest)| {
             let mut candidates = Vec::new();
             for &(sources, until) in &walks {
-                let Some(mut found) = self.walk(Probe::new(sources, query, goal, self.plan.control()), until, is_sifted.then_some(eligible))? else {
+                let Some(mut found) = self.walk(
+                    Probe::new(sources, query, goal, self.plan.control()),
+                    until,
+                    is_sifted.then_some(eligible),
+                )?
+                else {
                     return Ok(None);
                 };
                 found.append(&mut candidates);
@@ -163,7 +172,12 @@ impl<'a> IndexedRows<'a> {
     }
 
     /// Walks to the end, keeping the candidates that `sieve` allows. `None` if testing was given up.
-    fn walk(&self, mut probe: Probe, until: Until, sieve: Option<Eligible>) -> Result<Option<Vec<Candidate>>> {
+    fn walk(
+        &self,
+        mut probe: Probe,
+        until: Until,
+        sieve: Option<Eligible>,
+    ) -> Result<Option<Vec<Candidate>>> {
         let (snapshot, control) = (self.plan.snapshot(), self.plan.control());
         let _timer = control.phase("index");
         let (mut tested, mut passed) = (0.0, 0.0);
@@ -172,7 +186,8 @@ impl<'a> IndexedRows<'a> {
                 None => {}
                 Some(Eligible::Among(rows, _)) => found.retain(|candidate| rows.contains(candidate.id)),
                 Some(Eligible::Live) => {
-                    let live = |row: &Candidate| snapshot.fragments.find(row.id, control).map(|at| at.map(|_| *row));
+                    let live =
+                        |row: &Candidate| snapshot.fragments.find(row.id, control).map(|at| at.map(|_| *row));
                     found = found.iter().filter_map(|row| live(row).transpose()).collect::<Result<_>>()?;
                 }
                 Some(Eligible::Tested(filter, most)) => {
@@ -180,7 +195,8 @@ impl<'a> IndexedRows<'a> {
                     if tested > 2.0 * most {
                         return Ok(None);
                     }
-                    let passing = filter.passing(&found.iter().map(|candidate| candidate.id).collect::<Vec<_>>(), control)?;
+                    let passing = filter
+                        .passing(&found.iter().map(|candidate| candidate.id).collect::<Vec<_>>(), control)?;
                     found = passing.ones().map(|at| found[at]).collect();
                     passed += found.len() as f32;
                     if self.tests_needed((passed + 0.25) / tested) > most + tested {

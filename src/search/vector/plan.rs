@@ -43,7 +43,9 @@ impl Search {
     pub(super) fn check_dimension(&self, dimension: usize) -> Result<()> {
         let (column, found) = (&self.column, self.queries.dimension());
         if found != dimension {
-            return Err(Error::invalid(format!("the query has {found} values, but vectors in {column} have {dimension}")));
+            return Err(Error::invalid(format!(
+                "the query has {found} values, but vectors in {column} have {dimension}"
+            )));
         }
         Ok(())
     }
@@ -54,7 +56,8 @@ impl<'a> Plan<'a> {
         let (snapshot, control) = (&*search.request.snapshot, &search.request.control);
         let found = search.column.resolve(&snapshot.schema)?;
         check_type(found.field.data_type()).map_err(|error| error.at(&search.column))?;
-        fixed_dimension(found.field.data_type()).map_or(Ok(()), |dimension| search.check_dimension(dimension))?;
+        fixed_dimension(found.field.data_type())
+            .map_or(Ok(()), |dimension| search.check_dimension(dimension))?;
         search.check_settings()?;
         let index = snapshot.indexes_on(&search.column)?.find_map(|entry| match &entry.index {
             Index::IvfPq(options) => Some((entry, options.metric())),
@@ -70,7 +73,8 @@ impl<'a> Plan<'a> {
             Some((entry, _)) => Ok(entry),
         };
         let within = |entry: &'a IndexEntry| {
-            let rest = &entry.segments[entry.segments.partition_point(|segment| segment.ids.start < ids.start)..];
+            let rest =
+                &entry.segments[entry.segments.partition_point(|segment| segment.ids.start < ids.start)..];
             &rest[..rest.partition_point(|segment| segment.ids.end <= ids.end)]
         };
         Ok(Self {
@@ -105,7 +109,11 @@ impl<'a> Plan<'a> {
     }
 
     fn plan_filter(&self, ids: Range<u64>) -> Result<Option<FilterPlan>> {
-        self.search.request.prefilter().map(|filter| self.snapshot().plan_filter(filter, ids, self.control())).transpose()
+        self.search
+            .request
+            .prefilter()
+            .map(|filter| self.snapshot().plan_filter(filter, ids, self.control()))
+            .transpose()
     }
 
     fn select(&self, filter: &FilterPlan) -> Result<RowSet> {
@@ -115,9 +123,17 @@ impl<'a> Plan<'a> {
 
     /// Calls `finish` for each query, in parallel, with the rows that were measured exactly and the
     /// candidates from the index.
-    pub fn estimate<R: Send>(&self, finish: impl Fn(&[f32], Nearest, Vec<Candidate>) -> Result<R> + Sync) -> Result<Vec<R>> {
+    pub fn estimate<R: Send>(
+        &self,
+        finish: impl Fn(&[f32], Nearest, Vec<Candidate>) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
         let without_index = |nearest: Vec<Nearest>| {
-            self.search.queries.iter().zip(nearest).map(|(query, nearest)| finish(query, nearest, Vec::new())).collect()
+            self.search
+                .queries
+                .iter()
+                .zip(nearest)
+                .map(|(query, nearest)| finish(query, nearest, Vec::new()))
+                .collect()
         };
         let filter = self.plan_filter(self.ids.clone())?;
         if self.search.request.k == 0 || self.search.queries.len() == 0 {
@@ -128,12 +144,15 @@ impl<'a> Plan<'a> {
             if !index.beats_exact(index.live_rows) {
                 return without_index(self.exact_in(std::slice::from_ref(&self.ids))?);
             }
-            return Ok(index.search(Eligible::Live, self.exact_in(&self.uncovered)?, &finish)?.unwrap_or_default());
+            return Ok(index
+                .search(Eligible::Live, self.exact_in(&self.uncovered)?, &finish)?
+                .unwrap_or_default());
         };
         if let Some(tests) = index.affordable_tests(&filter) {
             let mut passing = Vec::new();
             for ids in &self.uncovered {
-                passing.extend(self.plan_filter(ids.clone())?.map(|filter| self.select(&filter)).transpose()?);
+                passing
+                    .extend(self.plan_filter(ids.clone())?.map(|filter| self.select(&filter)).transpose()?);
             }
             let nearest = self.exact_among(&RowSet::union(passing))?;
             if let Some(found) = index.search(Eligible::Tested(&filter, tests), nearest, &finish)? {
@@ -146,7 +165,9 @@ impl<'a> Plan<'a> {
         if !index.beats_exact(indexed) {
             return without_index(self.exact_among(&passing)?);
         }
-        Ok(index.search(Eligible::Among(&passing, indexed), self.exact_among(&uncovered)?, &finish)?.unwrap_or_default())
+        Ok(index
+            .search(Eligible::Among(&passing, indexed), self.exact_among(&uncovered)?, &finish)?
+            .unwrap_or_default())
     }
 
     /// The plan as lines of text.
@@ -154,20 +175,29 @@ impl<'a> Plan<'a> {
         let (Search { column, queries, recall, .. }, snapshot) = (self.search, self.snapshot());
         let mut text = String::new();
         let mut line = |line: std::fmt::Arguments| writeln!(text, "{line}").expect("a string has room");
-        let (version, k, metric, count) = (snapshot.version, self.search.request.k, self.metric, queries.len());
+        let (version, k, metric, count) =
+            (snapshot.version, self.search.request.k, self.metric, queries.len());
         let noun = if count == 1 { "query" } else { "queries" };
-        line(format_args!("search {column} in version {version}: the {k} nearest by {metric}, for {count} {noun}"));
+        line(format_args!(
+            "search {column} in version {version}: the {k} nearest by {metric}, for {count} {noun}"
+        ));
         let (index, filter) = (IndexedRows::open(self)?, self.plan_filter(self.ids.clone())?);
         let rows = snapshot.fragments.count(self.ids.clone(), self.control())?;
         let uses_index = index.beats_exact(index.live_rows);
         if uses_index {
-            let (indexed, segments, partitions) = (index.live_rows, self.segments().len(), index.partitions());
-            line(format_args!("ivf_pq: {indexed} rows in {segments} segments, {partitions} partitions, recall {recall}"));
+            let (indexed, segments, partitions) =
+                (index.live_rows, self.segments().len(), index.partitions());
+            line(format_args!(
+                "ivf_pq: {indexed} rows in {segments} segments, {partitions} partitions, recall {recall}"
+            ));
             if rows > indexed {
                 line(format_args!("exact: {} rows that are not indexed yet", rows - indexed));
             }
         } else {
-            line(format_args!("exact: {rows} rows, as {}", self.segments.err().unwrap_or("the index would be slower")));
+            line(format_args!(
+                "exact: {rows} rows, as {}",
+                self.segments.err().unwrap_or("the index would be slower")
+            ));
         }
         if let Some(filter) = filter {
             if uses_index && index.affordable_tests(&filter).is_some() {

@@ -25,7 +25,8 @@ impl Plan<'_> {
         if let Some(factor) = self.search.refine {
             return self.measure(query, self.take_best(&mut waiting, k.saturating_mul(factor)), nearest);
         }
-        let deviation = waiting.iter().map(|candidate| margins.deviation(candidate)).sum::<f32>() / waiting.len() as f32;
+        let deviation =
+            waiting.iter().map(|candidate| margins.deviation(candidate)).sum::<f32>() / waiting.len() as f32;
         let mut count = k.saturating_add(k.isqrt() + 2);
         for read in 1..=MOST_READS {
             let best = self.take_best(&mut waiting, if read == MOST_READS { usize::MAX } else { count });
@@ -77,7 +78,8 @@ impl Plan<'_> {
 /// How likely the average one of `hits` is to be ruled out wrongly, compared with one right at `bound`.
 fn share_at_risk(hits: &[Hit], bound: f32, deviation: f32) -> f32 {
     let sample = hits.iter().step_by(hits.len() / 256 + 1);
-    let risks = sample.clone().map(|hit| (2.0 * (hit.score - bound) / deviation.max(f32::MIN_POSITIVE)).exp());
+    let risks =
+        sample.clone().map(|hit| (2.0 * (hit.score - bound) / deviation.max(f32::MIN_POSITIVE)).exp());
     let share = risks.sum::<f32>() / sample.len() as f32;
     // With no hits, or none near a greatest distance, the rows at risk are not known.
     if share > 0.0 { share.max(0.02) } else { 1.0 }

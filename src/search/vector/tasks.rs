@@ -97,7 +97,11 @@ pub(super) fn first_round(search: &Search) -> Result<Vec<SearchTask>> {
     search.request.prefilter().map_or(Ok(()), |filter| filter.check(&snapshot.schema))?;
     let mut ranges: Vec<_> = plan.segments().iter().map(|segment| segment.ids.clone()).collect();
     for ids in &plan.uncovered {
-        let parts = snapshot.split(ids.clone(), EXACT_TASK_VALUES / search.queries.dimension() as u64, plan.control())?;
+        let parts = snapshot.split(
+            ids.clone(),
+            EXACT_TASK_VALUES / search.queries.dimension() as u64,
+            plan.control(),
+        )?;
         ranges.extend(parts.into_iter().map(|(ids, _)| ids));
     }
     if ranges.is_empty() {
@@ -113,12 +117,15 @@ pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) 
     let plan = Plan::new(&search, task.first_id..task.end_id.max(task.first_id))?;
     let queries = match task.found {
         None => plan.estimate(|_, nearest, candidates| Ok(Found { hits: nearest.finish(), candidates }))?,
-        Some(found) => plan.snapshot().store.context().map(search.queries.iter().zip(found.queries), |(query, found)| {
-            let mut nearest = plan.no_hits();
-            nearest.extend(found.hits);
-            plan.rerank(query, found.candidates, &mut nearest)?;
-            Ok(Found { hits: nearest.finish(), candidates: Vec::new() })
-        })?,
+        Some(found) => plan.snapshot().store.context().map(
+            search.queries.iter().zip(found.queries),
+            |(query, found)| {
+                let mut nearest = plan.no_hits();
+                nearest.extend(found.hits);
+                plan.rerank(query, found.candidates, &mut nearest)?;
+                Ok(Found { hits: nearest.finish(), candidates: Vec::new() })
+            },
+        )?,
     };
     Ok(Output { queries }.encode_to_vec())
 }
@@ -139,7 +146,8 @@ pub(super) fn merge(search: &Search, outputs: &[TaskOutput]) -> Result<Round<Vec
         let hits = outputs.iter_mut().flat_map(|output| std::mem::take(&mut output.queries[query].hits));
         let hits = Best::Lowest.top(hits.collect(), k);
         let candidates = outputs.iter().flat_map(|output| &output.queries[query].candidates);
-        let uppers: Vec<_> = candidates.map(|candidate| candidate.upper).chain(hits.iter().map(|hit| hit.score)).collect();
+        let uppers: Vec<_> =
+            candidates.map(|candidate| candidate.upper).chain(hits.iter().map(|hit| hit.score)).collect();
         let bound = least::bound(&uppers, k);
         outputs.iter_mut().for_each(|output| prune(&mut output.queries[query].candidates, bound));
         hits
