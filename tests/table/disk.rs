@@ -1,0 +1,242 @@
+//! A simulated disk that fails on request, loses power, and lets a rival commit at a chosen moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use bytes::Bytes;
+use pilum::{Entry, Error, MemoryStorage, ReadFile, Result, Storage, WriteFile};
+
+/// How the chosen operation fails.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// It has no effect.
+    Once,
+    /// It takes effect, though not durably, and still reports an error.
+    AfterEffect,
+    /// Neither it nor any later one has an effect.
+    ForGood,
+}
+
+type Files = BTreeMap<String, Bytes>;
+type Publish = Box<dyn FnOnce(&str, &[u8]) -> Result<()> + Send>;
+
+#[derive(Default)]
+struct State {
+    /// Each operation so far, and its path.
+    log: Vec<(&'static str, String)>,
+    fault: Option<(usize, Fault)>,
+    /// What a power cut is sure to leave. A file that was never finished is empty.
+    durable: Files,
+    /// While cuts are being recorded: what the disk could hold after a cut before each operation.
+    cuts: Option<(Vec<Files>, fastrand::Rng)>,
+    on_publish: Option<Publish>,
+    is_remote: bool,
+}
+
+pub struct Disk {
+    /// What running programs see.
+    pub visible: MemoryStorage,
+    state: Mutex<State>,
+    this: Weak<Self>,
+}
+
+impl Disk {
+    pub fn new() -> Arc<Self> {
+        Self::holding(Files::new())
+    }
+
+    fn holding(durable: Files) -> Arc<Self> {
+        let visible = MemoryStorage::new();
+        durable.iter().for_each(|(path, bytes)| visible.replace(path, bytes).unwrap());
+        let state = Mutex::new(State { durable, ..State::default() });
+        Arc::new_cyclic(|this| Self { visible, state, this: this.clone() })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// An independent disk with the same files.
+    pub fn copy(&self) -> Arc<Self> {
+        Self::holding(self.files())
+    }
+
+    pub fn files(&self) -> Files {
+        ["", "files", "jobs", "versions"].into_iter().flat_map(|dir| self.files_in(dir)).collect()
+    }
+
+    pub fn files_in(&self, dir: &str) -> Files {
+        let names = self.visible.list(dir, usize::MAX).unwrap().into_iter().map(|entry| entry.name);
+        let paths = names.map(|name| if dir.is_empty() { name } else { format!("{dir}/{name}") });
+        paths.filter_map(|path| Some((path.clone(), self.visible.read(&path).ok()?))).collect()
+    }
+
+    pub fn act_remote(&self) {
+        self.state().is_remote = true;
+    }
+
+    /// The operations since the last call.
+    pub fn take_log(&self) -> Vec<(&'static str, String)> {
+        std::mem::take(&mut self.state().log)
+    }
+
+    /// Makes the operation with this number, counting from now, fail.
+    pub fn fail(&self, number: usize, fault: Fault) {
+        self.take_log();
+        self.state().fault = Some((number, fault));
+    }
+
+    /// Ends the fault, and returns the operation that it struck.
+    pub fn heal(&self) -> Option<&'static str> {
+        let mut state = self.state();
+        let (number, _) = state.fault.take()?;
+        state.log.get(number).map(|(operation, _)| *operation)
+    }
+
+    /// Runs `work`, and returns the disks that a power cut at each of its operations could leave.
+    pub fn cuts_during(&self, work: impl FnOnce()) -> Vec<Arc<Self>> {
+        self.state().cuts = Some((Vec::new(), fastrand::Rng::with_seed(1)));
+        work();
+        let cuts = self.state().cuts.take().unwrap().0;
+        cuts.into_iter().map(Self::holding).collect()
+    }
+
+    /// The disk after a power cut that loses all it can.
+    pub fn after_cut(&self) -> Arc<Self> {
+        Self::holding(self.state().durable.clone())
+    }
+
+    /// Has `publish` handle the next root that is put.
+    pub fn on_publish(&self, publish: impl FnOnce(&str, &[u8]) -> Result<()> + Send + 'static) {
+        self.state().on_publish = Some(Box::new(publish));
+    }
+
+    /// Runs `rival` at the last moment before the next root is put.
+    pub fn race(&self, rival: impl FnOnce() + Send + 'static) {
+        let disk = self.this.clone();
+        self.on_publish(move |path, bytes| {
+            rival();
+            disk.upgrade().unwrap().put_if_absent(path, bytes)
+        });
+    }
+
+    /// Whether the rival never got to run. It will not now.
+    pub fn cancel_race(&self) -> bool {
+        self.state().on_publish.take().is_some()
+    }
+
+    /// Runs one operation: `effect` is what programs see, and `settle` what then becomes durable.
+    fn operate<T>(
+        &self,
+        name: &'static str,
+        path: &str,
+        effect: impl FnOnce() -> Result<T>,
+        settle: impl FnOnce(&mut Files),
+    ) -> Result<T> {
+        let mut state = self.state();
+        let State { log, fault, durable, cuts, .. } = &mut *state;
+        if let Some((cuts, rng)) = cuts.as_mut().filter(|_| !matches!(name, "open" | "read" | "exists" | "list")) {
+            // What was not synced may be lost in full, or in any part.
+            let (visible, mut mixed) = (self.files(), Files::new());
+            for path in visible.keys().chain(durable.keys()).collect::<BTreeSet<_>>() {
+                mixed.extend((if rng.bool() { &visible } else { &*durable }).get(path).map(|bytes| (path.clone(), bytes.clone())));
+            }
+            cuts.extend([durable.clone(), mixed]);
+        }
+        let number = log.len();
+        log.push((name, path.into()));
+        let failure = Err(Error::Io(format!("{path}: no space left on the simulated disk")));
+        match *fault {
+            Some((at, Fault::Once)) if number == at => failure,
+            Some((at, Fault::AfterEffect)) if number == at => effect().and(failure),
+            Some((at, Fault::ForGood)) if number >= at => failure,
+            _ => effect().inspect(|_| settle(durable)),
+        }
+    }
+}
+
+impl fmt::Debug for Disk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("disk")
+    }
+}
+
+impl Storage for Disk {
+    fn location(&self) -> String {
+        "disk".into()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.state().is_remote
+    }
+
+    fn open(&self, path: &str, len: Option<u64>) -> Result<Box<dyn ReadFile>> {
+        self.operate("open", path, || self.visible.open(path, len), |_| ())
+    }
+
+    fn read(&self, path: &str) -> Result<Bytes> {
+        self.operate("read", path, || self.visible.read(path), |_| ())
+    }
+
+    fn exists(&self, path: &str) -> Result<bool> {
+        self.operate("exists", path, || self.visible.exists(path), |_| ())
+    }
+
+    fn create(&self, path: &str) -> Result<Box<dyn WriteFile>> {
+        self.operate("create", path, || self.visible.put_if_absent(path, &[]), |_| ())?;
+        Ok(Box::new(Writer { disk: self.this.upgrade().unwrap(), path: path.into(), bytes: Vec::new() }))
+    }
+
+    fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        let publish = self.state().on_publish.take_if(|_| path.starts_with("versions/"));
+        if let Some(publish) = publish {
+            return publish(path, bytes);
+        }
+        let settle = |durable: &mut Files| _ = durable.insert(path.into(), Bytes::copy_from_slice(bytes));
+        self.operate("put", path, || self.visible.put_if_absent(path, bytes), settle)
+    }
+
+    fn replace(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        let settle = |durable: &mut Files| _ = durable.insert(path.into(), Bytes::copy_from_slice(bytes));
+        self.operate("replace", path, || self.visible.replace(path, bytes), settle)
+    }
+
+    fn sync_dir(&self, dir: &str) -> Result<()> {
+        let settle = |durable: &mut Files| {
+            durable.retain(|path, _| path.rsplit_once('/').map_or("", |(parent, _)| parent) != dir);
+            durable.extend(self.files_in(dir));
+        };
+        self.operate("sync_dir", dir, || Ok(()), settle)
+    }
+
+    fn list(&self, dir: &str, limit: usize) -> Result<Vec<Entry>> {
+        self.operate("list", dir, || self.visible.list(dir, limit), |_| ())
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        self.operate("delete", path, || self.visible.delete(path), |_| ())
+    }
+}
+
+struct Writer {
+    disk: Arc<Disk>,
+    path: String,
+    bytes: Vec<u8>,
+}
+
+impl WriteFile for Writer {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bytes.extend_from_slice(bytes);
+        self.disk.operate("write", &self.path, || Ok(()), |_| ())
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        let Self { disk, path, bytes } = *self;
+        // A file that was deleted while it was open stays deleted.
+        let effect = || if disk.visible.exists(&path)? { disk.visible.replace(&path, &bytes) } else { Ok(()) };
+        disk.operate("finish", &path, effect, |durable| {
+            durable.entry(path.clone()).and_modify(|old| *old = Bytes::copy_from_slice(&bytes));
+        })
+    }
+}

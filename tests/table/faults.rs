@@ -1,0 +1,229 @@
+//! Every kind of commit, with each of its operations failing in turn, and with the power cut at each.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use arrow_array::{RecordBatch, RecordBatchIterator};
+use arrow_schema::{ArrowError, DataType};
+use pilum::{CancelToken, Control, Error, Index, Result, Storage, Table, col};
+
+use crate::common::{batch, ints};
+use crate::disk::{Disk, Fault};
+use crate::{assert_fails, column, contents, derived, everything, new_table, rows};
+
+type Change = fn(&mut Table) -> Result<()>;
+
+const CHANGES: [(&str, Change); 17] = [
+    ("append that tidies", |table| table.append(rows(5000..5200, 1)).map(drop)),
+    ("overwrite", |table| table.overwrite(rows(0..5, 1)).map(drop)),
+    ("small delete", |table| table.delete(col("key").eq(7)).map(drop)),
+    ("scattered delete", |table| table.delete(col("key").is_in((0..1600).step_by(2))).map(drop)),
+    ("update", |table| table.update().set("value", 9).filter(col("key").lt(300)).run().map(drop)),
+    ("upsert", |table| table.upsert(rows([1, 2, 9000], 5), ["key"]).run().map(drop)),
+    ("add a column", |table| table.add_columns(derived("twice", "key", |key| key * 2))),
+    ("resumable column", |table| table.add_columns(derived("twice", "key", |key| key * 2).resume("job"))),
+    ("cast", |table| table.cast_column("key", DataType::Int32)),
+    ("drop a column", |table| table.drop_columns(["value"])),
+    ("sort", |table| table.sort([pilum::SortKey::descending("key")])),
+    ("index", |table| table.create_index("value", Index::Bitmap)),
+    ("purge", |table| table.purge().map(drop)),
+    ("restore", |table| table.restore(2)),
+    ("tag", |table| table.tag("second", 2)),
+    ("cleanup", |table| table.cleanup(Duration::ZERO).map(drop)),
+    ("transaction", |table| {
+        table.transaction(|table| {
+            table.append(rows(7000..7010, 3))?;
+            table.delete(col("key").is_in([4, 7004]))?;
+            table.rename_column("value", "amount")
+        })
+    }),
+];
+
+/// A table with an index, a tag, deletions, replaced files, and enough small fragments to be tidied.
+fn seasoned() -> Arc<Disk> {
+    let (disk, mut table) = new_table(900);
+    table.create_index("key", Index::BTree).unwrap();
+    table.tag("first", 1).unwrap();
+    table.update().set("value", 1).filter(col("key").lt(600)).run().unwrap();
+    for start in (1000..3400).step_by(400) {
+        table.append(rows(start..start + 400, 2)).unwrap();
+    }
+    table.add_columns(derived("value", "value", |value| value + 1).replace(true)).unwrap();
+    disk
+}
+
+/// All that users can see of the latest version, once every version has been found whole.
+fn state(disk: &Arc<Disk>) -> (RecordBatch, BTreeMap<String, u64>, usize) {
+    let table = Table::open(disk.clone()).unwrap();
+    table.verify_history().unwrap();
+    assert_eq!(table.checkout("first").unwrap().len(), 900);
+    (everything(&table), table.tags().unwrap(), table.indexes().unwrap().len())
+}
+
+#[test]
+fn a_failed_operation_leaves_the_change_whole_or_absent() {
+    let start = seasoned();
+    let before = state(&start);
+    for (name, change) in CHANGES {
+        let finished = start.copy();
+        change(&mut Table::open(finished.clone()).unwrap()).unwrap();
+        let after = state(&finished);
+        for fault in [Fault::Once, Fault::AfterEffect, Fault::ForGood] {
+            for number in 0.. {
+                let disk = start.copy();
+                let mut table = Table::open(disk.clone()).unwrap();
+                disk.fail(number, fault);
+                let result = change(&mut table);
+                let Some(struck) = disk.heal() else {
+                    assert!(number > 3 && result.is_ok(), "{name}");
+                    break;
+                };
+                let case = format!("{name}: {fault:?} at {struck} {number}: {result:?}");
+                match result {
+                    Ok(()) => assert!(state(&disk.after_cut()) == after, "{case}"),
+                    Err(Error::CommitUnknown(_)) => assert!([&before, &after].contains(&&state(&disk)), "{case}"),
+                    Err(Error::Io(_)) => {
+                        assert!(state(&disk) == before, "{case}");
+                        let leaves_files = fault == Fault::ForGood || ["cleanup", "resumable column"].contains(&name);
+                        assert!(leaves_files || disk.files() == start.files(), "files remain: {case}");
+                        change(&mut table).unwrap();
+                        assert!(everything(&table) == after.0, "the retry differs: {case}");
+                    }
+                    Err(_) => panic!("{case}"),
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_power_cut_keeps_what_was_acknowledged_and_tears_nothing() {
+    let start = seasoned();
+    let before = state(&start);
+    for (name, change) in CHANGES {
+        let disk = start.copy();
+        let cuts = disk.cuts_during(|| change(&mut Table::open(disk.clone()).unwrap()).unwrap());
+        let after = state(&disk);
+        assert!(!cuts.is_empty() && state(&disk.after_cut()) == after, "{name} was acknowledged and lost");
+        for (number, cut) in cuts.into_iter().enumerate() {
+            let survived = state(&cut);
+            assert!(survived == before || survived == after, "{name}, cut {number}");
+            Table::open(cut.clone()).unwrap().cleanup(Duration::ZERO).unwrap();
+            assert!(state(&cut) == survived, "{name}, cut {number}, after cleanup");
+        }
+    }
+}
+
+#[test]
+fn a_creation_that_is_cut_short_leaves_no_table_and_can_be_repeated() {
+    let disk = Disk::new();
+    let cuts = disk.cuts_during(|| drop(Table::create(disk.clone(), rows(0..3, 0)).unwrap()));
+    for cut in cuts {
+        assert_fails!(Table::open(cut.clone()), NotFound, "no table");
+        assert_eq!(Table::create(cut, rows(0..4, 0)).unwrap().len(), 4);
+    }
+    assert_eq!(column(&Table::open(disk.after_cut()).unwrap(), "key"), [0, 1, 2]);
+}
+
+#[test]
+fn a_commit_that_lands_and_reports_an_error_is_recognised() {
+    for error in [Error::Io("timed out".into()), Error::AlreadyExists("found by a retry".into())] {
+        let (disk, mut table) = new_table(2);
+        disk.act_remote();
+        let land_and_fail = || {
+            let (visible, error) = (disk.visible.clone(), error.clone());
+            disk.on_publish(move |path, bytes| visible.put_if_absent(path, bytes).and(Err(error)));
+        };
+        land_and_fail();
+        table.append(rows([2], 0)).unwrap();
+        land_and_fail();
+        assert_eq!(table.compact().unwrap().fragments_added, 1);
+        let table = Table::open(disk).unwrap();
+        assert_eq!((table.version(), column(&table, "key")), (3, vec![0, 1, 2]));
+    }
+}
+
+#[test]
+fn a_commit_that_lands_late_is_unknown_and_keeps_its_files() {
+    let (disk, mut table) = new_table(2);
+    disk.act_remote();
+    let delayed = Arc::new(Mutex::new(None));
+    let slot = delayed.clone();
+    disk.on_publish(move |path, bytes| {
+        *slot.lock().unwrap() = Some((path.to_owned(), bytes.to_vec()));
+        Err(Error::Io("timed out".into()))
+    });
+    assert_fails!(table.append(rows([2], 0)), CommitUnknown, "version 2");
+    assert_eq!(Table::open(disk.clone()).unwrap().len(), 2);
+
+    let (path, bytes) = delayed.lock().unwrap().take().unwrap();
+    disk.put_if_absent(&path, &bytes).unwrap();
+    assert_eq!(column(&Table::open(disk).unwrap(), "key"), [0, 1, 2]);
+}
+
+#[test]
+fn a_failing_source_or_a_cancelled_write_changes_nothing() {
+    let (disk, mut table) = new_table(3);
+    let (files, good) = (disk.files(), batch([("key", ints([9])), ("value", ints([9]))]));
+    let failing = || {
+        let batches = [Ok(good.clone()), Err(ArrowError::CsvError("line 2 is torn".into()))];
+        RecordBatchIterator::new(batches, good.schema())
+    };
+    assert_fails!(table.append(failing()), InvalidInput, "line 2 is torn");
+    assert_fails!(table.overwrite(failing()), InvalidInput, "line 2 is torn");
+    assert_fails!(table.upsert(failing(), ["key"]).run(), InvalidInput, "line 2 is torn");
+
+    let token = CancelToken::new();
+    let control = Control::new().cancel_token(token.clone()).on_progress(move |_| token.cancel());
+    assert!(matches!(table.clone().with_control(control).append(rows(0..9, 0)), Err(Error::Cancelled)));
+    assert_eq!(disk.files(), files);
+}
+
+#[test]
+fn a_damaged_newest_root_names_a_repair_that_works() {
+    for damage in [|_: &[u8]| Vec::new(), |bytes: &[u8]| [&bytes[..40], &[!bytes[40]], &bytes[41..]].concat()] {
+        let (disk, mut table) = new_table(2);
+        table.append(rows([2], 0)).unwrap();
+        table.append(rows([3], 0)).unwrap();
+        let (path, bytes) = disk.files_in("versions").pop_first().unwrap();
+        disk.replace(&path, &damage(&bytes)).unwrap();
+        assert_fails!(Table::open(disk.clone()), Corrupt, "`repair`");
+        assert_fails!(table.append(rows([4], 0)), Corrupt, &path);
+
+        let mut table = Table::at(disk.clone()).repair().unwrap();
+        assert_eq!((table.version(), column(&table, "key")), (4, vec![0, 1, 2]));
+        table.append(rows([5], 0)).unwrap();
+        assert!(table.take_ids(&[3]).run().is_err(), "the lost row's id was used again");
+        table.compact().unwrap();
+        table.verify_history().unwrap();
+        table.cleanup(Duration::ZERO).unwrap();
+        assert_eq!(column(&Table::open(disk).unwrap(), "key"), [0, 1, 2, 5]);
+    }
+}
+
+#[test]
+fn verify_finds_any_flipped_or_missing_file_and_repair_steps_back_past_it() {
+    let start = seasoned();
+    Table::open(start.clone()).unwrap().verify_history().unwrap();
+    let mut rng = fastrand::Rng::with_seed(2);
+    for (path, bytes) in start.files() {
+        let disk = start.copy();
+        let table = Table::open(disk.clone()).unwrap();
+        let mut flipped = bytes.to_vec();
+        flipped[rng.usize(..bytes.len())] ^= 1 << rng.u8(..8);
+        disk.replace(&path, &flipped).unwrap();
+        assert_fails!(table.verify_history(), Corrupt, &path);
+        disk.delete(&path).unwrap();
+        assert!(table.verify().is_err() || table.verify_history().is_err(), "{path}");
+    }
+
+    let (disk, mut table) = new_table(2);
+    let old = disk.files_in("files");
+    table.append(rows([2], 0)).unwrap();
+    assert_eq!(Table::at(disk.clone()).repair().unwrap().version(), 2);
+    disk.delete(disk.files_in("files").keys().find(|path| !old.contains_key(*path)).unwrap()).unwrap();
+    assert_eq!(contents(&Table::at(disk.clone()).repair().unwrap()), [(0, 0), (1, 0)]);
+    disk.delete(old.keys().next().unwrap()).unwrap();
+    assert_fails!(Table::at(disk).repair(), Corrupt, "no version is whole");
+}

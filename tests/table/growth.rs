@@ -1,0 +1,80 @@
+//! What commits and opens cost, in bytes and requests, as a table's history grows.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use pilum::{Table, WriteMode, col};
+
+use crate::common::{ints, stream};
+use crate::disk::Disk;
+use crate::{column, everything, new_table, rows};
+
+fn bytes_in(disk: &Disk) -> usize {
+    disk.files().values().map(|bytes| bytes.len()).sum()
+}
+
+/// The names of the requests that `work` makes.
+fn requests<T>(disk: &Disk, work: impl FnOnce() -> T) -> Vec<&'static str> {
+    disk.take_log();
+    work();
+    disk.take_log().into_iter().map(|(name, _)| name).collect()
+}
+
+#[test]
+fn five_thousand_appends_grow_the_table_in_line_with_their_number() {
+    let storage = Arc::new(pilum::MemoryStorage::new());
+    let size = || {
+        let entries = ["files", "versions"].map(|dir| pilum::Storage::list(&*storage, dir, usize::MAX).unwrap());
+        entries.iter().flatten().map(|entry| entry.len).sum::<u64>()
+    };
+    let mut table = Table::create(storage.clone(), rows([0], 0)).unwrap();
+    let mut sizes = Vec::new();
+    for key in 1..=5000 {
+        table.append(rows([key], 0)).unwrap();
+        assert!(table.id_ranges().len() < 40);
+        sizes.extend((key % 1000 == 0).then(size));
+    }
+    assert!(sizes[4] - sizes[3] < sizes[0] * 3 / 2, "{sizes:?}");
+    assert!(column(&Table::open(storage).unwrap(), "key").into_iter().eq(0..=5000));
+}
+
+#[test]
+fn a_commit_to_a_table_of_many_fragments_writes_little() {
+    let disk = Disk::new();
+    let options = Table::at(disk.clone()).mode(WriteMode::Append);
+    let staged = (0..600).map(|part| options.stage(rows([part * 2, part * 2 + 1], 0)).unwrap()).collect();
+    let mut table = options.commit(staged).unwrap();
+    let (start, mut expected) = (bytes_in(&disk), (0..1200).collect::<Vec<_>>());
+    let whole_manifest = start - disk.files().iter().filter(|(path, _)| path.ends_with(".pilum")).map(|(_, bytes)| bytes.len()).sum::<usize>();
+    for key in (0..1200).filter(|key| key % 8 < 3) {
+        table.delete(col("_rowid").eq(key)).unwrap();
+        expected.retain(|&other| other != key);
+    }
+    let per_commit = (bytes_in(&disk) - start) / 450;
+    assert!(per_commit < whole_manifest / 4, "{per_commit} bytes a commit, of {whole_manifest}");
+    assert_eq!(column(&Table::open(disk.clone()).unwrap(), "key"), expected);
+    table.cleanup(std::time::Duration::ZERO).unwrap();
+    assert_eq!(column(&Table::open(disk).unwrap(), "key"), expected);
+}
+
+#[test]
+fn opening_a_remote_table_takes_one_listing_its_root_and_its_parts() {
+    let (disk, mut table) = new_table(1);
+    (1..40).for_each(|key| _ = table.append(rows([key], 0)).unwrap());
+    disk.act_remote();
+    assert_eq!(requests(&disk, || Table::open(disk.clone()).unwrap()), ["list", "read"]);
+
+    let wide = RecordBatch::try_from_iter((0..1000).map(|at| (format!("column {at}"), ints([at])))).unwrap();
+    table.overwrite(stream(&wide)).unwrap();
+    assert_eq!(requests(&disk, || Table::open(disk.clone()).unwrap()), ["list", "read", "open"]);
+    table.append(stream(&wide.slice(0, 1))).unwrap();
+    assert_eq!(everything(&Table::open(disk).unwrap()).slice(1, 1), wide);
+}
+
+#[test]
+fn a_local_commit_lists_nothing_and_syncs_only_what_it_must() {
+    let (disk, mut table) = new_table(10);
+    let writes = |names: Vec<&'static str>| names.into_iter().filter(|name| !["open", "read", "exists"].contains(name)).collect::<Vec<_>>();
+    assert_eq!(writes(requests(&disk, || table.append(rows([10], 0)).unwrap())), ["create", "write", "finish", "sync_dir", "put"]);
+    assert_eq!(writes(requests(&disk, || table.delete(col("key").eq(3)).unwrap())), ["put"]);
+}
