@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::{BlockFile, BlockWriter, Context, FileKind, FileRef, ReadRequest, Storage};
-use crate::base::{Control, FileId, Result, locked};
+use crate::base::{Control, Error, FileId, Result, locked};
 
 /// The one folder of immutable files, so that one sync covers all that a commit adds.
 pub(crate) const FILES_DIR: &str = "files";
@@ -104,7 +104,10 @@ impl Store {
     }
 
     pub fn open(&self, file: &FileRef) -> Result<BlockFile> {
-        BlockFile::open(&*self.storage, &file.path(), Some(file), &self.context)
+        BlockFile::open(&*self.storage, &file.path(), Some(file), &self.context).map_err(|error| match error {
+            Error::NotFound(cause) => Error::not_found(format!("{cause}; its version may have been cleaned up")),
+            other => other,
+        })
     }
 
     /// Makes the names of all finished files durable.
