@@ -206,7 +206,7 @@ fn convert_values(array: &ArrayRef, to: &DataType, leeway: Leeway) -> Result<Arr
         _ if leeway >= Leeway::Rounding && from.is_floating() && to.is_floating() => {
             !overflowed(array, &converted)?
         }
-        _ => cast(&converted, from).is_ok_and(|back| back == *array),
+        _ => cast(&converted, from).is_ok_and(|back| &back == array),
     };
     if intact { Ok(converted) } else { Err(refused(array, to, "a value would change")) }
 }

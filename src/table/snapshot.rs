@@ -53,10 +53,16 @@ impl Snapshot {
         self.root().table.into()
     }
 
-    /// The newest version that created, overwrote or restored the table. Work that was begun on an
-    /// earlier version must not be committed.
-    pub(crate) fn replaced_at(&self) -> u64 {
-        self.root().replaced_at
+    /// Fails unless files that were written for `version` of `table` can be committed after this one.
+    /// Version 0 stands for no table, and suits any.
+    pub(super) fn check_origin(&self, table: Uuid, version: u64) -> Result<()> {
+        if version > 0 && table != self.root().table {
+            return Err(self.conflict("the files were staged for another table"));
+        }
+        if version > 0 && self.root().replaced_at > version {
+            return Err(self.conflict("the table was overwritten or restored after the files were staged"));
+        }
+        Ok(())
     }
 
     /// A view for reading other fragments in the same store, with no indexes.

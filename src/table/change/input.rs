@@ -7,8 +7,10 @@ use arrow_schema::{Field, Schema, SchemaRef};
 use arrow_select::interleave::interleave_record_batch;
 
 use crate::base::{ColumnPath, Control, Result};
+use crate::layout::nesting::overflow;
 use crate::table::columns::Columns;
 use crate::table::convert::{batch_of, conform};
+use crate::table::read::descend;
 use crate::table::writer::{FragmentWriter, batch_bytes};
 use crate::table::{Draft, Snapshot};
 
@@ -154,7 +156,7 @@ impl Input {
                     (at, batches[at].num_rows() - (ends[at] - row) as usize)
                 };
                 let picks: Vec<_> = rows.iter().map(pick).collect();
-                Ok(interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &picks)?)
+                Ok(interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &picks).map_err(overflow)?)
             }
             Place::Files(files) => {
                 renamed(files.reread_ids(&Columns::all(files).paths(), rows, control)?, &self.schema)
@@ -170,5 +172,9 @@ fn renamed(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 
 /// The column or struct field of `batch` at each path. A field is null wherever its struct is.
 pub(super) fn values_at(batch: &RecordBatch, paths: &[ColumnPath]) -> Result<Vec<ArrayRef>> {
-    paths.iter().map(|path| path.resolve(batch.schema_ref())?.values(batch)).collect()
+    let values = |path: &ColumnPath| {
+        let found = path.resolve(batch.schema_ref())?;
+        descend(batch.column(found.column), found.children)
+    };
+    paths.iter().map(values).collect()
 }

@@ -60,19 +60,11 @@ impl Staged {
 
     /// Fails if `table` is not what the files were written for.
     pub(super) fn check_origin(&self, table: &Snapshot) -> Result<()> {
-        if self.version > 0 && self.table != table.root().table {
-            return Err(table.conflict("the files were staged for another table"));
-        }
-        if self.version > 0 && table.replaced_at() > self.version {
-            return Err(table.conflict("the table was overwritten or restored after the files were staged"));
-        }
-        Ok(())
+        table.check_origin(self.table, self.version)
     }
 
-    /// Has the commit of `draft` make sure that the files are still there.
     pub(super) fn adopt(&self, draft: &mut Draft) -> Result<()> {
-        draft.adopted_from = Some(draft.adopted_from.map_or(self.version, |from| from.min(self.version)));
-        self.check_origin(&draft.base)
+        draft.adopt(self.table, self.version)
     }
 
     /// Tells these rows from all others. `None` if there are none.

@@ -9,7 +9,7 @@ use crate::base::{Control, FieldId, Result};
 use crate::io::Store;
 use crate::table::attachment::Attachment;
 use crate::table::fragment::Deletions;
-use crate::table::manifest::{Layer, Root};
+use crate::table::manifest::{Layer, Root, Uuid};
 use crate::table::{Fragment, SegmentEntry, Snapshot, unique};
 
 /// A version that is not published yet. Derefs to its current state, whose store notes each file
@@ -69,6 +69,13 @@ impl Draft {
                 entry.add_segment(segment.clone());
             }
         }
+    }
+
+    /// Notes that it uses files which were written elsewhere, for `version` of `table`. Fails if that
+    /// no longer stands, and has the commit make sure that the files are still there.
+    pub(in crate::table) fn adopt(&mut self, table: Uuid, version: u64) -> Result<()> {
+        self.adopted_from = Some(self.adopted_from.map_or(version, |from| from.min(version)));
+        self.base.check_origin(table, version)
     }
 
     /// Takes `count` unused field ids.

@@ -46,17 +46,20 @@ impl Snapshot {
     }
 }
 
-/// The values below `depth` structs of one field each, null where any of those is.
-pub(crate) fn innermost(column: &ArrayRef, depth: usize) -> Result<ArrayRef> {
-    (0..depth).try_fold(column.clone(), |parent, _| {
-        let child = parent.as_struct().column(0);
-        Ok(if parent.null_count() == 0 {
-            child.clone()
-        } else {
-            let hidden = arrow_array::BooleanArray::new(!parent.nulls().expect("it has nulls").inner(), None);
-            arrow_select::nullif::nullif(child, &hidden)?
+/// The values reached through the struct fields at `children`, null where any of those structs is.
+pub(in crate::table) fn descend(column: &ArrayRef, children: impl IntoIterator<Item = usize>) -> Result<ArrayRef> {
+    children.into_iter().try_fold(column.clone(), |parent, child| {
+        let child = parent.as_struct().column(child);
+        Ok(match parent.nulls().filter(|nulls| nulls.null_count() > 0) {
+            Some(nulls) => arrow_select::nullif::nullif(child, &arrow_array::BooleanArray::new(!nulls.inner(), None))?,
+            None => child.clone(),
         })
     })
+}
+
+/// The values below `depth` structs of one field each.
+pub(crate) fn innermost(column: &ArrayRef, depth: usize) -> Result<ArrayRef> {
+    descend(column, std::iter::repeat_n(0, depth))
 }
 
 impl Column for TableColumn {
