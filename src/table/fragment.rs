@@ -232,7 +232,7 @@ impl Fragment {
     /// The ids of its live rows.
     pub(super) fn live_ids(&self, control: &Control) -> Result<RoaringTreemap> {
         let mut ids = RoaringTreemap::new();
-        self.row_map(control)?.for_each_live_run(0..self.rows(), |run| drop(ids.insert_range(run)));
+        self.row_map(control)?.for_each_live_run(0..self.rows(), |run| _ = ids.insert_range(run));
         Ok(ids)
     }
 

@@ -185,7 +185,7 @@ impl Fragments {
                 for theirs in &other.list[other.overlapping(fragment.span())] {
                     let map = theirs.row_map(control)?;
                     map.for_each_live_run(map.offsets_within(fragment.span()), |run| {
-                        drop(live.remove_range(run))
+                        _ = live.remove_range(run)
                     });
                 }
                 ids |= live;

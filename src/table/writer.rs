@@ -161,7 +161,7 @@ impl FragmentWriter {
             }
             match ids {
                 Some(ids) => add_runs(&mut open.ids, &ids[slice], open.first_id),
-                None => drop(open.ids.insert_range(open.rows..open.rows + len)),
+                None => _ = open.ids.insert_range(open.rows..open.rows + len),
             }
             open.rows += len;
             self.rows += u64::from(len);

@@ -67,7 +67,10 @@ fn impossible_schemas_are_refused() {
 
 #[test]
 fn columns_go_by_name_and_nullable_ones_may_be_left_out() {
-    let schema = Schema::new(vec![Field::new("key", DataType::Int64, false), Field::new("value", DataType::Int64, true)]);
+    let schema = Schema::new(vec![
+        Field::new("key", DataType::Int64, false),
+        Field::new("value", DataType::Int64, true),
+    ]);
     let first = RecordBatch::try_new(Arc::new(schema), vec![ints([0]), ints([10])]).unwrap();
     let mut table = table_of(&first);
     table.append(stream(&batch([("value", ints([11])), ("key", ints([1]))]))).unwrap();
@@ -76,9 +79,18 @@ fn columns_go_by_name_and_nullable_ones_may_be_left_out() {
     assert_eq!(everything(&table).columns(), expected);
 
     assert_fails!(table.append(stream(&batch([("value", ints([1]))]))), InvalidInput, "\"key\" is missing");
-    assert_fails!(table.append(stream(&batch([("key", ints([1])), ("valeu", ints([1]))]))), InvalidInput, "\"value\"?");
-    assert_fails!(table.append(stream(&batch([("key", new_null_array(&DataType::Int64, 1))]))), InvalidInput, "not nullable");
-    let unlike_its_schema = RecordBatchIterator::new([Ok(batch([("key", ints([1])), ("x", ints([1]))]))], first.schema());
+    assert_fails!(
+        table.append(stream(&batch([("key", ints([1])), ("valeu", ints([1]))]))),
+        InvalidInput,
+        "\"value\"?"
+    );
+    assert_fails!(
+        table.append(stream(&batch([("key", new_null_array(&DataType::Int64, 1))]))),
+        InvalidInput,
+        "not nullable"
+    );
+    let unlike_its_schema =
+        RecordBatchIterator::new([Ok(batch([("key", ints([1])), ("x", ints([1]))]))], first.schema());
     assert_fails!(table.append(unlike_its_schema), InvalidInput, "lacks the column");
     table.compact().unwrap();
     assert_eq!(everything(&table).columns(), expected);
@@ -94,7 +106,8 @@ fn equivalent_types_are_converted() {
         arc(words.iter().copied().collect::<DictionaryArray<Int8Type>>()),
         arc(words.iter().copied().collect::<RunArray<Int32Type>>()),
     ];
-    let numbers = [arc(UInt8Array::from(vec![0, 200])), ints([0, 200]), arc(Float32Array::from(vec![0.0, 200.0]))];
+    let numbers =
+        [arc(UInt8Array::from(vec![0, 200])), ints([0, 200]), arc(Float32Array::from(vec![0.0, 200.0]))];
     let instants = [
         arc(TimestampSecondArray::from(vec![-3, 5]).with_timezone("+01:00")),
         arc(TimestampMillisecondArray::from(vec![-3000, 5000]).with_timezone("+00:00")),
@@ -118,7 +131,10 @@ fn equivalent_types_are_converted() {
     let maps = [arc(narrow.finish()), arc(wide.finish())];
     let structs = [
         arc(StructArray::from(batch([("a", ints([1])), ("b", arc(StringArray::from(vec!["x"])))]))),
-        arc(StructArray::from(batch([("b", arc(LargeStringArray::from(vec!["x"]))), ("a", arc(Int8Array::from(vec![1])))]))),
+        arc(StructArray::from(batch([
+            ("b", arc(LargeStringArray::from(vec!["x"]))),
+            ("a", arc(Int8Array::from(vec![1]))),
+        ]))),
     ];
     for equals in [&texts[..], &numbers, &instants, &lists, &maps, &structs] {
         for (like, given) in equals.iter().flat_map(|like| equals.iter().map(move |given| (like, given))) {
@@ -157,7 +173,10 @@ fn embeddings_are_taken_as_lists_of_any_floats() {
         arc(ListArray::from_iter_primitive::<Float64Type, _, _>(rows))
     };
     let given = lists(&[Some(&[9.0]), Some(&[0.1, -0.7]), None]).slice(1, 2);
-    let singles = arc(FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>([Some([Some(0.1), Some(-0.7)]), None], 2));
+    let singles = arc(FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(
+        [Some([Some(0.1), Some(-0.7)]), None],
+        2,
+    ));
     let halves = [Some([0.1, -0.7].map(|value| Some(f16::from_f64(value)))), None];
     let halves = arc(FixedSizeListArray::from_iter_primitive::<Float16Type, _, _>(halves, 2));
     for vectors in [&singles, &halves] {
@@ -170,5 +189,9 @@ fn embeddings_are_taken_as_lists_of_any_floats() {
 #[test]
 fn an_append_cannot_declare_a_key() {
     let (disk, _) = new_table(1);
-    assert_fails!(Table::at(disk).mode(WriteMode::Append).unique("key").write(rows([1], 0)), InvalidInput, "unique");
+    assert_fails!(
+        Table::at(disk).mode(WriteMode::Append).unique("key").write(rows([1], 0)),
+        InvalidInput,
+        "unique"
+    );
 }

@@ -53,9 +53,16 @@ fn updates_convert_their_values_and_check_them() {
 fn upserts_match_on_several_columns_and_keep_what_they_leave_out() {
     let names = texts(&[Some("a"), Some("b"), Some("a")]);
     let notes = texts(&[Some("first"), Some("second"), Some("third")]);
-    let mut table = table_of(&batch([("day", ints([1, 1, 2])), ("name", names), ("count", ints([0; 3])), ("note", notes)]));
-    let input = batch([("count", ints([5, 6])), ("name", texts(&[Some("b"), Some("a")])), ("day", ints([2, 1]))]);
-    let counts = table.upsert(stream(&input), ["day", "name"]).delete_missing(col("day").eq(1)).run().unwrap();
+    let mut table = table_of(&batch([
+        ("day", ints([1, 1, 2])),
+        ("name", names),
+        ("count", ints([0; 3])),
+        ("note", notes),
+    ]));
+    let input =
+        batch([("count", ints([5, 6])), ("name", texts(&[Some("b"), Some("a")])), ("day", ints([2, 1]))]);
+    let counts =
+        table.upsert(stream(&input), ["day", "name"]).delete_missing(col("day").eq(1)).run().unwrap();
     assert_eq!(counts, Upserted { inserted: 1, updated: 1, deleted: 1 });
     let all = everything(&table);
     assert_eq!((ints_of(&all, "day"), ints_of(&all, "count")), (vec![2, 2, 1], vec![0, 5, 6]));
@@ -75,17 +82,26 @@ fn an_upsert_updates_every_row_with_its_key_or_ignores_them() {
 fn upserts_refuse_keys_that_are_null_repeated_or_absent() {
     let (disk, mut table) = new_table(2);
     let files = disk.files();
-    assert_fails!(table.upsert(rows([7, 8, 7], 0), ["key"]).run(), InvalidInput, "rows 0 and 2 of the input have a duplicate key");
+    assert_fails!(
+        table.upsert(rows([7, 8, 7], 0), ["key"]).run(),
+        InvalidInput,
+        "rows 0 and 2 of the input have a duplicate key"
+    );
     let null_key = batch([("key", Arc::new(Int64Array::from(vec![Some(1), None])))]);
     assert_fails!(table.upsert(stream(&null_key), ["key"]).run(), InvalidInput, "null key");
     assert_fails!(table.upsert(stream(&null_key), ["value"]).run(), InvalidInput, "lacks the key");
     assert_fails!(table.upsert(rows([1], 0), [""; 0]).run(), InvalidInput, "at least one key");
     assert_eq!(disk.files(), files);
 
-    let required = Schema::new(["key", "value"].map(|name| Field::new(name, DataType::Int64, false)).to_vec());
+    let required =
+        Schema::new(["key", "value"].map(|name| Field::new(name, DataType::Int64, false)).to_vec());
     let mut table = table_of(&RecordBatch::try_new(Arc::new(required), vec![ints([1]), ints([1])]).unwrap());
     table.upsert(stream(&batch([("key", ints([1]))])), ["key"]).run().unwrap();
-    assert_fails!(table.upsert(stream(&batch([("key", ints([2]))])), ["key"]).run(), InvalidInput, "not nullable");
+    assert_fails!(
+        table.upsert(stream(&batch([("key", ints([2]))])), ["key"]).run(),
+        InvalidInput,
+        "not nullable"
+    );
 }
 
 #[test]
@@ -96,15 +112,21 @@ fn an_upsert_larger_than_the_memory_budget_streams() {
     let mut table = with_little_memory(disk.clone());
     table.create_index("key", Index::BTree).unwrap();
     let input = |last: i64| {
-        let keys = |part: i64| (part * 5000..part * 5000 + 4999).chain([if part == 9 { last } else { part * 5000 + 4999 }]);
-        let parts: Vec<_> = (2..10).map(|part| batch([("key", ints(keys(part))), ("value", ints([-1; 5000]))])).collect();
+        let keys = |part: i64| {
+            (part * 5000..part * 5000 + 4999).chain([if part == 9 { last } else { part * 5000 + 4999 }])
+        };
+        let parts: Vec<_> =
+            (2..10).map(|part| batch([("key", ints(keys(part))), ("value", ints([-1; 5000]))])).collect();
         RecordBatchIterator::new(parts.clone().into_iter().map(Ok), parts[0].schema())
     };
     assert_fails!(table.upsert(input(10_000), ["key"]).run(), InvalidInput, "rows 0 and 39999");
     let counts = table.upsert(input(49_999), ["key"]).run().unwrap();
     assert_eq!(counts, Upserted { inserted: 10_000, updated: 30_000, deleted: 0 });
-    assert!(contents(&table).into_iter().eq((0..50_000).map(|key| (key, if key < 10_000 { key } else { -1 }))));
-    let kept: ArrayRef = Arc::new((0..50_000).map(|key| (key < 40_000).then_some(key)).collect::<Int64Array>());
+    assert!(
+        contents(&table).into_iter().eq((0..50_000).map(|key| (key, if key < 10_000 { key } else { -1 })))
+    );
+    let kept: ArrayRef =
+        Arc::new((0..50_000).map(|key| (key < 40_000).then_some(key)).collect::<Int64Array>());
     assert_eq!(&everything(&table)["kept"], &kept);
     assert_eq!(table.cleanup_dry_run(std::time::Duration::ZERO).unwrap().files, 0, "spilled input remains");
 }
@@ -126,8 +148,15 @@ fn sorts_are_stable_in_memory_and_beyond_it() {
 
 #[test]
 fn sorts_put_nulls_last_and_nan_after_numbers() {
-    let names = texts(&[None, Some("same prefix b"), Some("same prefix a"), Some("same prefix b"), Some("same prefix b")]);
-    let floats = Arc::new(Float64Array::from(vec![Some(0.0), Some(-f64::NAN), Some(0.0), None, Some(f64::INFINITY)]));
+    let names = texts(&[
+        None,
+        Some("same prefix b"),
+        Some("same prefix a"),
+        Some("same prefix b"),
+        Some("same prefix b"),
+    ]);
+    let floats =
+        Arc::new(Float64Array::from(vec![Some(0.0), Some(-f64::NAN), Some(0.0), None, Some(f64::INFINITY)]));
     let mut table = table_of(&batch([("row", ints(0..5)), ("name", names), ("x", floats)]));
     table.sort(["name", "x"]).unwrap();
     assert_eq!(column(&table, "row"), [2, 4, 1, 3, 0]);

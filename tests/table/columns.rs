@@ -1,7 +1,7 @@
 //! Schema changes.
 
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use arrow_array::{Array, ArrayRef, Int32Array, RecordBatch, StringArray, StructArray};
@@ -17,7 +17,8 @@ fn null_ints(name: &str) -> NewColumns {
 }
 
 fn indexed(table: &Table) -> Vec<(String, u64)> {
-    let mut indexes: Vec<_> = table.indexes().unwrap().iter().map(|info| (info.column.to_string(), info.indexed_rows)).collect();
+    let mut indexes: Vec<_> =
+        table.indexes().unwrap().iter().map(|info| (info.column.to_string(), info.indexed_rows)).collect();
     indexes.sort();
     indexes
 }
@@ -36,7 +37,10 @@ fn columns_are_added_without_touching_the_old_files() {
         Ok(RecordBatch::try_from_iter([("square", ints(ints_of(rows, "key").iter().map(|key| key * key)))])?)
     };
     table.add_columns(NewColumns::computed(required).batch_size(2)).unwrap();
-    let labels = batch([("label", Arc::new(StringArray::from(vec!["x", "y", "z"]))), ("key", Arc::new(Int32Array::from(vec![7, 99, 1])))]);
+    let labels = batch([
+        ("label", Arc::new(StringArray::from(vec!["x", "y", "z"]))),
+        ("key", Arc::new(Int32Array::from(vec![7, 99, 1]))),
+    ]);
     table.add_columns(NewColumns::joined(stream(&labels), ["key"])).unwrap();
 
     let all = everything(&Table::open(disk.clone()).unwrap());
@@ -55,11 +59,27 @@ fn bad_new_columns_change_nothing() {
     let files = disk.files();
     assert_fails!(table.add_columns(null_ints("key")), AlreadyExists, "\"key\"");
     assert_fails!(table.add_columns(derived("value", "key", |key| key)), AlreadyExists, "\"value\"");
-    assert_fails!(table.add_columns(NewColumns::nulls(vec![Field::new("x", DataType::Int8, false)])), InvalidInput, "nullable");
-    assert_fails!(table.add_columns(NewColumns::computed(|_| Ok(batch([("x", ints([1]))])))), InvalidInput, "1 rows for 3");
+    assert_fails!(
+        table.add_columns(NewColumns::nulls(vec![Field::new("x", DataType::Int8, false)])),
+        InvalidInput,
+        "nullable"
+    );
+    assert_fails!(
+        table.add_columns(NewColumns::computed(|_| Ok(batch([("x", ints([1]))])))),
+        InvalidInput,
+        "1 rows for 3"
+    );
     let repeated = batch([("key", ints([1, 1])), ("x", ints([1, 2]))]);
-    assert_fails!(table.add_columns(NewColumns::joined(stream(&repeated), ["key"])), InvalidInput, "duplicate key");
-    assert_fails!(table.cast_column("key", DataType::Struct(vec![Field::new("a", DataType::Int8, true)].into())), InvalidInput, "cannot store");
+    assert_fails!(
+        table.add_columns(NewColumns::joined(stream(&repeated), ["key"])),
+        InvalidInput,
+        "duplicate key"
+    );
+    assert_fails!(
+        table.cast_column("key", DataType::Struct(vec![Field::new("a", DataType::Int8, true)].into())),
+        InvalidInput,
+        "cannot store"
+    );
     assert_fails!(table.drop_columns(["key", "value"]), InvalidInput, "at least one column");
     assert_fails!(table.rename_column("key", "value"), AlreadyExists, "\"value\"");
     assert_fails!(table.rename_column("key", "_rowid"), InvalidInput, "reserved");
@@ -96,7 +116,8 @@ fn a_long_computation_resumes_where_it_stopped() {
     assert!(disk.files_in("jobs").is_empty());
 
     let (disk, mut table) = new_table(100);
-    let cuts = disk.cuts_during(|| table.add_columns(counting(&computed, -1).checkpoint_every(Duration::ZERO)).unwrap());
+    let cuts = disk
+        .cuts_during(|| table.add_columns(counting(&computed, -1).checkpoint_every(Duration::ZERO)).unwrap());
     let recomputed = cuts.into_iter().step_by(2).map(|cut| {
         let (mut table, computed) = (Table::open(cut).unwrap(), Arc::default());
         table.add_columns(counting(&computed, -1).replace(true)).unwrap();
@@ -168,7 +189,10 @@ fn metadata_is_set_and_removed() {
     table.set_metadata(None, [("draft", None::<&str>)]).unwrap();
     table.set_metadata(Some("key"), [("unit", Some("m"))]).unwrap();
     let schema = everything(&Table::open(disk).unwrap()).schema();
-    assert_eq!((schema.metadata(), schema.field(0).metadata()), (&[("owner", "maps")].into(), &[("unit", "m")].into()));
+    assert_eq!(
+        (schema.metadata(), schema.field(0).metadata()),
+        (&[("owner", "maps")].into(), &[("unit", "m")].into())
+    );
 }
 
 #[test]
@@ -177,7 +201,9 @@ fn names_are_literal_in_every_verb() {
     let rows = |shift: i64| {
         let column = |at: i64| ints([at * 10 + shift, at * 10 + 5]);
         let nested = Arc::new(StructArray::from(batch([("b", column(5))])));
-        batch(std::array::from_fn::<_, 6, _>(|at| (names[at], if at == 5 { nested.clone() } else { column(at as i64) })))
+        batch(std::array::from_fn::<_, 6, _>(|at| {
+            (names[at], if at == 5 { nested.clone() } else { column(at as i64) })
+        }))
     };
     for (at, name) in (0..).zip(names) {
         let path = if name == "a" { ColumnPath::from(["a", "b"]) } else { name.into() };

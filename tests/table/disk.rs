@@ -136,11 +136,17 @@ impl Disk {
     ) -> Result<T> {
         let mut state = self.state();
         let State { log, fault, durable, cuts, .. } = &mut *state;
-        if let Some((cuts, rng)) = cuts.as_mut().filter(|_| !matches!(name, "open" | "read" | "exists" | "list")) {
+        if let Some((cuts, rng)) =
+            cuts.as_mut().filter(|_| !matches!(name, "open" | "read" | "exists" | "list"))
+        {
             // What was not synced may be lost in full, or in any part.
             let (visible, mut mixed) = (self.files(), Files::new());
             for path in visible.keys().chain(durable.keys()).collect::<BTreeSet<_>>() {
-                mixed.extend((if rng.bool() { &visible } else { &*durable }).get(path).map(|bytes| (path.clone(), bytes.clone())));
+                mixed.extend(
+                    (if rng.bool() { &visible } else { &*durable })
+                        .get(path)
+                        .map(|bytes| (path.clone(), bytes.clone())),
+                );
             }
             cuts.extend([durable.clone(), mixed]);
         }
@@ -234,7 +240,8 @@ impl WriteFile for Writer {
     fn finish(self: Box<Self>) -> Result<()> {
         let Self { disk, path, bytes } = *self;
         // A file that was deleted while it was open stays deleted.
-        let effect = || if disk.visible.exists(&path)? { disk.visible.replace(&path, &bytes) } else { Ok(()) };
+        let effect =
+            || if disk.visible.exists(&path)? { disk.visible.replace(&path, &bytes) } else { Ok(()) };
         disk.operate("finish", &path, effect, |durable| {
             durable.entry(path.clone()).and_modify(|old| *old = Bytes::copy_from_slice(&bytes));
         })

@@ -82,10 +82,13 @@ fn a_failed_operation_leaves_the_change_whole_or_absent() {
                 let case = format!("{name}: {fault:?} at {struck} {number}: {result:?}");
                 match result {
                     Ok(()) => assert!(state(&disk.after_cut()) == after, "{case}"),
-                    Err(Error::CommitUnknown(_)) => assert!([&before, &after].contains(&&state(&disk)), "{case}"),
+                    Err(Error::CommitUnknown(_)) => {
+                        assert!([&before, &after].contains(&&state(&disk)), "{case}")
+                    }
                     Err(Error::Io(_)) => {
                         assert!(state(&disk) == before, "{case}");
-                        let leaves_files = fault == Fault::ForGood || ["cleanup", "resumable column"].contains(&name);
+                        let leaves_files =
+                            fault == Fault::ForGood || ["cleanup", "resumable column"].contains(&name);
                         assert!(leaves_files || disk.files() == start.files(), "files remain: {case}");
                         change(&mut table).unwrap();
                         assert!(everything(&table) == after.0, "the retry differs: {case}");
@@ -182,7 +185,8 @@ fn a_failing_source_or_a_cancelled_write_changes_nothing() {
 
 #[test]
 fn a_damaged_newest_root_names_a_repair_that_works() {
-    for damage in [|_: &[u8]| Vec::new(), |bytes: &[u8]| [&bytes[..40], &[!bytes[40]], &bytes[41..]].concat()] {
+    for damage in [|_: &[u8]| Vec::new(), |bytes: &[u8]| [&bytes[..40], &[!bytes[40]], &bytes[41..]].concat()]
+    {
         let (disk, mut table) = new_table(2);
         table.append(rows([2], 0)).unwrap();
         table.append(rows([3], 0)).unwrap();

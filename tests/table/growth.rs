@@ -24,7 +24,8 @@ fn requests<T>(disk: &Disk, work: impl FnOnce() -> T) -> Vec<&'static str> {
 fn five_thousand_appends_grow_the_table_in_line_with_their_number() {
     let storage = Arc::new(pilum::MemoryStorage::new());
     let size = || {
-        let entries = ["files", "versions"].map(|dir| pilum::Storage::list(&*storage, dir, usize::MAX).unwrap());
+        let entries =
+            ["files", "versions"].map(|dir| pilum::Storage::list(&*storage, dir, usize::MAX).unwrap());
         entries.iter().flatten().map(|entry| entry.len).sum::<u64>()
     };
     let mut table = Table::create(storage.clone(), rows([0], 0)).unwrap();
@@ -45,7 +46,13 @@ fn a_commit_to_a_table_of_many_fragments_writes_little() {
     let staged = (0..600).map(|part| options.stage(rows([part * 2, part * 2 + 1], 0)).unwrap()).collect();
     let mut table = options.commit(staged).unwrap();
     let (start, mut expected) = (bytes_in(&disk), (0..1200).collect::<Vec<_>>());
-    let whole_manifest = start - disk.files().iter().filter(|(path, _)| path.ends_with(".pilum")).map(|(_, bytes)| bytes.len()).sum::<usize>();
+    let whole_manifest = start
+        - disk
+            .files()
+            .iter()
+            .filter(|(path, _)| path.ends_with(".pilum"))
+            .map(|(_, bytes)| bytes.len())
+            .sum::<usize>();
     for key in (0..1200).filter(|key| key % 8 < 3) {
         table.delete(col("_rowid").eq(key)).unwrap();
         expected.retain(|&other| other != key);
@@ -74,7 +81,12 @@ fn opening_a_remote_table_takes_one_listing_its_root_and_its_parts() {
 #[test]
 fn a_local_commit_lists_nothing_and_syncs_only_what_it_must() {
     let (disk, mut table) = new_table(10);
-    let writes = |names: Vec<&'static str>| names.into_iter().filter(|name| !["open", "read", "exists"].contains(name)).collect::<Vec<_>>();
-    assert_eq!(writes(requests(&disk, || table.append(rows([10], 0)).unwrap())), ["create", "write", "finish", "sync_dir", "put"]);
+    let writes = |names: Vec<&'static str>| {
+        names.into_iter().filter(|name| !["open", "read", "exists"].contains(name)).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        writes(requests(&disk, || table.append(rows([10], 0)).unwrap())),
+        ["create", "write", "finish", "sync_dir", "put"]
+    );
     assert_eq!(writes(requests(&disk, || table.delete(col("key").eq(3)).unwrap())), ["put"]);
 }

@@ -14,11 +14,17 @@ fn versions_open_by_number_tag_and_time() {
     table.delete(col("key").eq(0)).unwrap();
     table.tag("v/1.0 é", 2).unwrap();
     let history = table.checkout(1).unwrap().versions().unwrap();
-    let summary: Vec<_> = history.iter().map(|info| (info.version, &*info.operation, info.rows, info.tags.len())).collect();
+    let summary: Vec<_> =
+        history.iter().map(|info| (info.version, &*info.operation, info.rows, info.tags.len())).collect();
     assert_eq!(summary, [(1, "create", 1, 0), (2, "append", 2, 1), (3, "delete", 1, 0), (4, "tag", 1, 0)]);
 
     let open = |version: pilum::VersionRef| Table::at(disk.clone()).version(version).open();
-    for version in [2.into(), "v/1.0 é".into(), history[1].time.into(), (history[2].time - Duration::from_micros(1)).into()] {
+    for version in [
+        2.into(),
+        "v/1.0 é".into(),
+        history[1].time.into(),
+        (history[2].time - Duration::from_micros(1)).into(),
+    ] {
         assert_eq!(column(&open(version).unwrap(), "key"), [0, 1]);
     }
     assert_eq!(open((SystemTime::now() + Duration::from_secs(60)).into()).unwrap().version(), 4);

@@ -29,7 +29,10 @@ fn rows(keys: impl IntoIterator<Item = i64>, value: i64) -> impl RecordBatchRead
 }
 
 fn pairs(rows: &[(i64, i64)]) -> impl RecordBatchReader + Send + use<> {
-    stream(&batch([("key", ints(rows.iter().map(|row| row.0))), ("value", ints(rows.iter().map(|row| row.1)))]))
+    stream(&batch([
+        ("key", ints(rows.iter().map(|row| row.0))),
+        ("value", ints(rows.iter().map(|row| row.1))),
+    ]))
 }
 
 fn everything(table: &Table) -> RecordBatch {
@@ -55,7 +58,8 @@ fn new_table(count: i64) -> (Arc<Disk>, Table) {
 
 /// The column `name`, computed from the column `source`.
 fn derived(name: &'static str, source: &'static str, function: fn(i64) -> i64) -> NewColumns {
-    let compute = move |rows: &RecordBatch| Ok(batch([(name, ints(ints_of(rows, source).into_iter().map(function)))]));
+    let compute =
+        move |rows: &RecordBatch| Ok(batch([(name, ints(ints_of(rows, source).into_iter().map(function)))]));
     NewColumns::computed(compute).reads([source])
 }
 

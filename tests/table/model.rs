@@ -59,7 +59,9 @@ impl Action {
         let version = *rng.choice(model.versions.keys()).unwrap();
         match rng.u8(..40) {
             0 => Self::Overwrite((0..rng.i64(0..KEYS)).map(|key| (key, 0)).collect()),
-            1..5 => Self::Transaction((0..3).map(|_| if rng.u8(..8) == 0 { Self::Increment } else { Self::on_rows(rng) }).collect()),
+            1..5 => Self::Transaction(
+                (0..3).map(|_| if rng.u8(..8) == 0 { Self::Increment } else { Self::on_rows(rng) }).collect(),
+            ),
             5..7 => Self::Increment,
             7 => Self::Sort,
             8..11 => Self::Compact { purge: rng.bool() },
@@ -77,12 +79,21 @@ impl Action {
             Self::Append(rows) => table.append(pairs(rows)).map(drop),
             Self::Overwrite(rows) => table.overwrite(pairs(rows)).map(drop),
             Self::Delete(keys) => table.delete(within(keys)).map(drop),
-            Self::Update(keys, value) => table.update().set("value", *value).filter(within(keys)).run().map(drop),
+            Self::Update(keys, value) => {
+                table.update().set("value", *value).filter(within(keys)).run().map(drop)
+            }
             Self::Upsert { rows, when_matched, delete_missing } => {
                 let missing = delete_missing.as_ref().map_or(false.into(), within);
-                table.upsert(pairs(rows), ["key"]).when_matched(*when_matched).delete_missing(missing).run().map(drop)
+                table
+                    .upsert(pairs(rows), ["key"])
+                    .when_matched(*when_matched)
+                    .delete_missing(missing)
+                    .run()
+                    .map(drop)
             }
-            Self::Transaction(actions) => table.transaction(|table| actions.iter().try_for_each(|action| action.run(table))),
+            Self::Transaction(actions) => {
+                table.transaction(|table| actions.iter().try_for_each(|action| action.run(table)))
+            }
             Self::Increment => table.add_columns(derived("value", "value", |value| value + 1).replace(true)),
             Self::Sort => table.sort(["key"]),
             Self::Compact { purge: true } => table.purge().map(drop),
@@ -102,8 +113,10 @@ impl Action {
             Transaction(actions) => actions.iter().any(|action| matches!(action, Increment)),
             other => matches!(other, Increment),
         };
-        matches!((self, rival), (_, Overwrite(_) | Restore(_) | Cleanup) | (Transaction(_), _) | (Untag(_), Untag(_)))
-            || replaces_a_column && matches!(self, Append(_) | Index)
+        matches!(
+            (self, rival),
+            (_, Overwrite(_) | Restore(_) | Cleanup) | (Transaction(_), _) | (Untag(_), Untag(_))
+        ) || replaces_a_column && matches!(self, Append(_) | Index)
     }
 }
 
@@ -133,12 +146,15 @@ impl Model {
             Action::Overwrite(new) => rows.clone_from(new),
             Action::Delete(keys) => rows.retain(|row| !keys.contains(&row.0)),
             Action::Update(keys, value) => {
-                let updated: Rows = rows.extract_if(.., |row| keys.contains(&row.0)).map(|row| (row.0, *value)).collect();
+                let updated: Rows =
+                    rows.extract_if(.., |row| keys.contains(&row.0)).map(|row| (row.0, *value)).collect();
                 rows.extend(updated);
             }
             Action::Upsert { rows: new, when_matched, delete_missing } => {
                 let is_given = |key: i64| new.iter().any(|row| row.0 == key);
-                rows.retain(|row| is_given(row.0) || !delete_missing.as_ref().is_some_and(|keys| keys.contains(&row.0)));
+                rows.retain(|row| {
+                    is_given(row.0) || !delete_missing.as_ref().is_some_and(|keys| keys.contains(&row.0))
+                });
                 for &row in new {
                     let matched = rows.iter().filter(|old| old.0 == row.0).count();
                     if matched == 0 || *when_matched == WhenMatched::Update {
@@ -179,7 +195,8 @@ fn run_history(seed: u64, steps: usize) {
         let races = rng.bool();
         let case = format!("seed {seed}, step {step}: {action:?}, racing {:?}", races.then_some(&rival));
         if races {
-            let (rival, mut writer, model) = (rival.clone(), rng.choice(&writers).unwrap().clone(), model.clone());
+            let (rival, mut writer, model) =
+                (rival.clone(), rng.choice(&writers).unwrap().clone(), model.clone());
             disk.race(move || {
                 rival.run(&mut writer).unwrap();
                 model.lock().unwrap().record(&rival, writer.version());
@@ -192,8 +209,15 @@ fn run_history(seed: u64, steps: usize) {
         let before = model.latest().0;
         match result {
             Ok(()) => model.record(&action, table.version()),
-            Err(Error::Conflict(_) | Error::NotFound(_)) if raced && action.may_lose_to(&rival) => table.refresh().unwrap(),
+            Err(Error::Conflict(_) | Error::NotFound(_)) if raced && action.may_lose_to(&rival) => {
+                table.refresh().unwrap()
+            }
             Err(error) => panic!("{case}: {error:?}"),
+        }
+        if raced && matches!(action, Action::Cleanup) {
+            // It may have kept the versions that the rival superseded while it ran.
+            action.run(table).unwrap();
+            model.record(&action, table.version());
         }
         let (version, expected) = model.latest();
         assert_eq!(table.version(), version, "{case}");
@@ -210,7 +234,9 @@ fn run_history(seed: u64, steps: usize) {
         let count = expected.iter().filter(|row| row.0 == probe).count() as u64;
         assert_eq!(table.count(col("key").eq(probe)).unwrap(), count, "{case}");
         let with_ids = table.scan().columns(["key", "_rowid"]).to_batch().unwrap();
-        let ids = arrow_array::cast::as_primitive_array::<arrow_array::types::UInt64Type>(&with_ids["_rowid"]).values();
+        let ids =
+            arrow_array::cast::as_primitive_array::<arrow_array::types::UInt64Type>(&with_ids["_rowid"])
+                .values();
         assert!(ids.is_sorted_by(|a, b| a < b), "{case}");
         for (&id, key) in ids.iter().zip(ints_of(&with_ids, "key")) {
             assert_eq!(*keys_by_id.entry(id).or_insert(key), key, "{case}: row id {id} was used again");

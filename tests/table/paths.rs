@@ -15,7 +15,8 @@ fn names_are_taken_literally_and_urls_are_decoded() {
         table.overwrite(rows([key], 0)).unwrap();
         assert_eq!(table.cleanup(Duration::ZERO).unwrap().files, 1);
     }
-    let mut found: Vec<_> = std::fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    let mut found: Vec<_> =
+        std::fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     found.sort();
     assert_eq!(found, names);
     for (key, name) in (0..).zip(names) {

@@ -214,5 +214,8 @@ fn slow_changes_get_through_a_stream_of_appends() {
     let mut keys = column(&table, "key");
     keys.sort_unstable();
     assert!(keys.into_iter().eq(0..2000 + appended as i64));
-    assert_eq!(table.count(col("key").lt(2000).and(col("value").eq(1)).and(col("copy").is_not_null())).unwrap(), 2000);
+    assert_eq!(
+        table.count(col("key").lt(2000).and(col("value").eq(1)).and(col("copy").is_not_null())).unwrap(),
+        2000
+    );
 }

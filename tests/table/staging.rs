@@ -11,9 +11,12 @@ use crate::{assert_fails, column, derived, new_table, rows};
 fn staged_rows_become_one_version_in_every_mode() {
     let disk = Disk::new();
     let mut expected = Vec::new();
-    for (version, mode) in (1..).zip([WriteMode::Create, WriteMode::Append, WriteMode::Overwrite, WriteMode::Append]) {
+    for (version, mode) in
+        (1..).zip([WriteMode::Create, WriteMode::Append, WriteMode::Overwrite, WriteMode::Append])
+    {
         let (options, start) = (Table::at(disk.clone()).mode(mode), version * 100);
-        let sent = [start..start + 3, 0..0, start + 3..start + 5].map(|keys| options.stage(rows(keys, 0)).unwrap().to_bytes());
+        let sent = [start..start + 3, 0..0, start + 3..start + 5]
+            .map(|keys| options.stage(rows(keys, 0)).unwrap().to_bytes());
         let staged: Vec<_> = sent.iter().map(|bytes| StagedRows::from_bytes(bytes).unwrap()).collect();
         assert_eq!(staged.iter().map(StagedRows::rows).sum::<u64>(), 5);
         options.commit(staged).unwrap();
@@ -59,7 +62,8 @@ fn staged_columns_are_used_and_only_newer_rows_are_computed_again() {
     let (disk, mut table) = new_table(10);
     table.append(rows(10..20, 0)).unwrap();
     let stage = |ids| {
-        let staged = Table::open(disk.clone()).unwrap().stage_columns(derived("by", "key", |key| key + 100), ids);
+        let staged =
+            Table::open(disk.clone()).unwrap().stage_columns(derived("by", "key", |key| key + 100), ids);
         StagedColumns::from_bytes(&staged.unwrap().to_bytes()).unwrap()
     };
     assert_eq!(table.id_ranges(), [0..10, 10..20]);
@@ -70,5 +74,9 @@ fn staged_columns_are_used_and_only_newer_rows_are_computed_again() {
     assert!(column(&table, "by").into_iter().eq((101..120).filter(|&by| by != 114).chain([-1])));
 
     table.add_columns(NewColumns::constants([("key", 0_i64)]).replace(true)).unwrap();
-    assert_fails!(table.add_columns(derived("by", "key", |_| -1).replace(true).staged(staged)), Conflict, "other columns");
+    assert_fails!(
+        table.add_columns(derived("by", "key", |_| -1).replace(true).staged(staged)),
+        Conflict,
+        "other columns"
+    );
 }

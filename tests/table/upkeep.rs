@@ -15,7 +15,8 @@ const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Values that no encoding can shorten or disguise.
 fn noise(seed: u64, count: usize, len: usize) -> (Vec<Vec<u8>>, ArrayRef) {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let values: Vec<_> = (0..count).map(|_| (0..len / 8).flat_map(|_| rng.u64(..).to_le_bytes()).collect()).collect();
+    let values: Vec<_> =
+        (0..count).map(|_| (0..len / 8).flat_map(|_| rng.u64(..).to_le_bytes()).collect()).collect();
     let array = Arc::new(BinaryArray::from_iter_values(&values));
     (values, array)
 }
@@ -23,12 +24,16 @@ fn noise(seed: u64, count: usize, len: usize) -> (Vec<Vec<u8>>, ArrayRef) {
 #[test]
 fn compaction_leaves_a_large_file_alone_for_a_few_new_rows() {
     let disk = Disk::new();
-    let mut table = Table::create(disk.clone(), stream(&batch([("bytes", noise(1, 20, 1 << 20).1)]))).unwrap();
+    let mut table =
+        Table::create(disk.clone(), stream(&batch([("bytes", noise(1, 20, 1 << 20).1)]))).unwrap();
     for seed in 0..2 {
         table.append(stream(&batch([("bytes", noise(seed, 5, 1000).1)]))).unwrap();
     }
     let compacted = table.compact().unwrap();
-    assert_eq!((compacted.fragments_removed, compacted.fragments_added, compacted.rows_rewritten), (2, 1, 10));
+    assert_eq!(
+        (compacted.fragments_removed, compacted.fragments_added, compacted.rows_rewritten),
+        (2, 1, 10)
+    );
     let version = table.version();
     table.compact().unwrap();
     assert_eq!((table.version(), table.id_ranges()), (version, vec![0..20, 20..30]));
@@ -38,10 +43,17 @@ fn compaction_leaves_a_large_file_alone_for_a_few_new_rows() {
 fn a_purge_and_a_cleanup_erase_deleted_rows_and_dropped_columns() {
     let ((secrets, secret), (notes, note)) = (noise(1, 50, 400), noise(2, 50, 400));
     let disk = Disk::new();
-    let mut table = Table::create(disk.clone(), stream(&batch([("key", ints(0..50)), ("secret", secret), ("note", note)]))).unwrap();
+    let mut table = Table::create(
+        disk.clone(),
+        stream(&batch([("key", ints(0..50)), ("secret", secret), ("note", note)])),
+    )
+    .unwrap();
     table.create_index("secret", Index::BTree).unwrap();
     let copies = |value: &[u8]| {
-        disk.files().values().filter(|bytes| bytes.windows(32).any(|window| window == &value[200..232])).count()
+        disk.files()
+            .values()
+            .filter(|bytes| bytes.windows(32).any(|window| window == &value[200..232]))
+            .count()
     };
     table.delete(col("key").eq(7)).unwrap();
     assert_eq!(table.compact().unwrap().rows_rewritten, 0);
@@ -74,7 +86,10 @@ fn cleanup_keeps_tagged_versions_and_leaves_no_file_of_the_others() {
     assert_eq!((planned.versions, planned.files, disk.files()), (3, 2, files));
     assert_eq!(table.cleanup(Duration::ZERO).unwrap(), planned);
     assert_eq!(disk.files_in("files"), needed);
-    assert_eq!((column(&table.checkout("first").unwrap(), "key"), column(&table, "key")), (vec![0, 1, 2], vec![12]));
+    assert_eq!(
+        (column(&table.checkout("first").unwrap(), "key"), column(&table, "key")),
+        (vec![0, 1, 2], vec![12])
+    );
     assert_fails!(table.checkout(3), NotFound, "expired");
     assert_fails!(table.restore(3), NotFound, "expired");
     assert_fails!(table.tag("late", 4), NotFound, "expired");
@@ -109,7 +124,9 @@ fn a_scan_of_a_cleaned_version_finishes_or_fails_but_never_ends_early() {
         table.cleanup(older_than).unwrap();
         match scan.map(|batch| Ok(batch?.num_rows())).sum::<pilum::Result<usize>>() {
             Ok(rest) => assert_eq!(first + rest, 70),
-            Err(Error::NotFound(message)) if older_than.is_zero() => assert!(message.contains("cleaned up"), "{message}"),
+            Err(Error::NotFound(message)) if older_than.is_zero() => {
+                assert!(message.contains("cleaned up"), "{message}")
+            }
             Err(error) => panic!("{error:?}"),
         }
     }

@@ -207,7 +207,7 @@ impl Pieces {
             (fragment.row_map(control)?.offsets_within(ids.clone()).start, Instant::now());
         for read in draft.reread(&self.reads, ids, control)? {
             let (batch, ids) = read?;
-            for (start, ids) in (0..).step_by(self.batch_rows).zip(ids.chunks(self.batch_rows)) {
+            for (start, ids) in (0..ids.len()).step_by(self.batch_rows).zip(ids.chunks(self.batch_rows)) {
                 control.check()?;
                 let values = self.checked(draft, compute(&batch.slice(start, ids.len()), ids)?, ids.len())?;
                 let mut writer = match open.take() {
