@@ -10,6 +10,7 @@ mod layout;
 mod file;
 mod index;
 mod table;
+mod search;
 
 pub use base::{CancelToken, ColumnPath, Control, Counter, Error, Profile, Progress, Result};
 pub use file::{
@@ -25,6 +26,7 @@ pub use io::{
 };
 pub use kernel::simd_level;
 pub use layout::blob::{BLOB_KEY, BlobReader};
+pub use search::{HybridSearch, Merged, Queries, Search, SearchTask, TaskOutput, TextSearch};
 pub use table::{
     Batches, BuiltSegment, Changes, Cleaned, Compacted, Get, IndexBuild, IndexInfo, IndexOptions, IndexTask, Location,
     NewColumns, Scan, ScanTask, SortKey, StagedColumns, StagedRows, Table, TableOptions, Take, Transaction, Update,

@@ -34,6 +34,7 @@ use arrow_schema::SchemaRef;
 pub use self::change::{
     NewColumns, SortKey, StagedColumns, StagedRows, Update, Upsert, Upserted, Value, WhenMatched, WriteMode,
 };
+pub(crate) use self::read::innermost;
 pub(crate) use self::commit::Draft;
 use self::commit::Pending;
 pub use self::commit::Transaction;

@@ -210,9 +210,9 @@ impl<'a> Plan<'a> {
             .transpose()?;
         let _timer = control.phase("rank");
         let scope = Scope { ids, filter: filter.as_ref() };
-        let scorer =
-            |(target, counts): (&'a Target<'a>, _)| Scorer::new(&target.query, counts, target.weight);
-        let scorers: Vec<_> = self.targets.iter().zip(counts).map(scorer).collect();
+        let targets = self.targets.iter().zip(counts);
+        let scorers: Vec<_> =
+            targets.map(|(target, counts)| Scorer::new(&target.query, counts, target.weight)).collect();
         if let ([parts], [scorer]) = (&parts[..], &scorers[..]) {
             return self.rank_one_column(parts, scorer, &scope);
         }
