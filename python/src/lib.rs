@@ -1,1 +1,68 @@
-//! x
+//! `pilum._pilum`, the native half of the Python package.
+//!
+//! It converts arguments and results, and nothing else. The public signatures and their documentation are
+//! in `python/pilum`, which calls these functions with positional arguments.
+
+// The Arrow C interfaces and the signal handler need it.
+#![allow(unsafe_code)]
+// The functions take the arguments of Python's signatures.
+#![allow(clippy::too_many_arguments)]
+
+mod arguments;
+mod blob;
+mod call;
+mod change;
+mod columns;
+mod context;
+mod error;
+mod export;
+mod filter;
+mod handle;
+mod history;
+mod import;
+mod index;
+mod interrupt;
+mod open;
+mod profile;
+mod progress;
+mod scan;
+mod search;
+mod take;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+// The locks that hold handles and schemas rely on the GIL to be safe across a fork.
+#[pyo3::pymodule(gil_used = true)]
+mod _pilum {
+    #[pymodule_export]
+    use crate::blob::{BlobReader, append_blobs, open_blob};
+    #[pymodule_export]
+    use crate::change::{Transaction, append, compact, delete, optimize, sort, update, upsert};
+    #[pymodule_export]
+    use crate::columns::{NewColumns, cast_column, drop_columns, id_ranges, rename_column, set_metadata};
+    #[pymodule_export]
+    use crate::context::Context;
+    #[pymodule_export]
+    use crate::filter::{Column, Filter, check_filter, col};
+    #[pymodule_export]
+    use crate::handle::Handle;
+    #[pymodule_export]
+    use crate::history::{changes, checkout, cleanup, refresh, restore, tag, tags, untag, verify, versions};
+    #[pymodule_export]
+    use crate::index::{IndexBuild, IndexOptions, create_index, drop_index, indexes, run_index_task};
+    #[pymodule_export]
+    use crate::open::Place;
+    #[pymodule_export]
+    use crate::profile::Profile;
+    #[pymodule_export]
+    use crate::scan::{Batches, Scan, scan, scan_task};
+    #[pymodule_export]
+    use crate::search::{Search, hybrid_search, run_search_task, text_search, vector_search};
+    #[pymodule_export]
+    use crate::take::{get, take, take_ids};
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,66 @@
+"""A columnar file format and versioned table library for data that is scanned, sampled and searched.
+
+Start with `write` or `open`. The modules `duckdb`, `polars`, `datafusion` and `torch` connect a table to
+those libraries, and `distributed` spreads work over processes.
+"""
+
+import importlib
+from types import ModuleType
+
+from pilum._blob import Blob
+from pilum._errors import (
+    AlreadyExists,
+    CommitUnknown,
+    Conflict,
+    Corrupt,
+    Error,
+    InvalidInput,
+    Io,
+    NotFound,
+    Unsupported,
+)
+from pilum._pilum import Column, Context, Filter, Profile, __version__, col
+from pilum._results import Changes, Cleaned, Compacted, IndexInfo, Upserted, Verified, VersionInfo
+from pilum._table import Table, exists, open, repair, write
+from pilum._view import View
+
+__all__ = [
+    "AlreadyExists",
+    "Blob",
+    "Changes",
+    "Cleaned",
+    "Column",
+    "CommitUnknown",
+    "Compacted",
+    "Conflict",
+    "Context",
+    "Corrupt",
+    "Error",
+    "Filter",
+    "IndexInfo",
+    "InvalidInput",
+    "Io",
+    "NotFound",
+    "Profile",
+    "Table",
+    "Unsupported",
+    "Upserted",
+    "Verified",
+    "VersionInfo",
+    "View",
+    "__version__",
+    "col",
+    "exists",
+    "open",
+    "repair",
+    "write",
+]
+
+_SUBMODULES = ("datafusion", "distributed", "duckdb", "polars", "torch")
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports a submodule on first use, as most need a library that is slow to import or absent."""
+    if name in _SUBMODULES:
+        return importlib.import_module(f"pilum.{name}")
+    raise AttributeError(f"module 'pilum' has no attribute {name!r}")

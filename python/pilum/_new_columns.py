@@ -1,0 +1,49 @@
+"""Reads the forms in which `add_columns` takes its columns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from pilum._data import to_batch, to_cells, to_schema, to_stream
+from pilum._errors import InvalidInput
+from pilum._pilum import NewColumns
+from pilum._view import Columns
+
+
+def new_columns(
+    source: Any,
+    reads: Columns,
+    on: Columns,
+    schema: pa.Schema | None,
+    batch_size: int | None,
+    resume: str | None,
+) -> NewColumns:
+    """The columns that a function, rows to join, constants or fields describe."""
+    if callable(source):
+        if on is not None:
+            raise InvalidInput("`on` joins rows, and does not go with a function")
+        schema = None if schema is None else to_schema(schema)
+        return NewColumns.computed(
+            lambda rows: to_batch(source(rows), schema), reads, schema, batch_size, resume
+        )
+    if any(setting is not None for setting in (reads, batch_size, resume)):
+        raise InvalidInput("`reads`, `batch_size` and `resume` go with a function")
+    if on is not None:
+        return NewColumns.joined(to_stream(source, schema), on)
+    if schema is not None:
+        raise InvalidInput("`schema` goes with a function or with rows to join")
+    if isinstance(source, Mapping) and not all(isinstance(kind, pa.DataType) for kind in source.values()):
+        # Repeating a list in every row is never what its writer meant.
+        if any(
+            hasattr(value, "__len__") and not isinstance(value, str | bytes | dict | pa.Scalar)
+            for value in source.values()
+        ):
+            raise InvalidInput(_NEEDS_A_KEY)
+        return NewColumns.constants(to_cells(source, None))
+    if hasattr(source, "__arrow_c_stream__"):
+        raise InvalidInput(_NEEDS_A_KEY)
+    return NewColumns.nulls(to_schema([source] if isinstance(source, pa.Field) else source))
+
+
+_NEEDS_A_KEY = "values for each row need a key to join them by: include a key column or _rowid, and pass `on`"

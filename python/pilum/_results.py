@@ -1,0 +1,73 @@
+"""What the verbs return, besides rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from pilum._view import View
+
+
+class Upserted(NamedTuple):
+    """The rows that an upsert changed."""
+
+    inserted: int
+    updated: int
+    deleted: int
+
+
+class Compacted(NamedTuple):
+    """What a compaction rewrote."""
+
+    fragments_removed: int
+    fragments_added: int
+    rows_rewritten: int
+
+
+class Cleaned(NamedTuple):
+    """The versions that a cleanup expired, and the files that it deleted."""
+
+    versions: int
+    files: int
+    bytes: int
+
+
+class Verified(NamedTuple):
+    """What a verification read and found whole."""
+
+    versions: int
+    files: int
+    bytes: int
+
+
+class Changes(NamedTuple):
+    """The rows by which two versions differ. An updated row is in both."""
+
+    added: View
+    removed: View
+
+
+class VersionInfo(NamedTuple):
+    """One line of a table's history. `time` is in UTC, and `operation` is the call that made it."""
+
+    version: int
+    time: datetime
+    operation: str
+    message: str | None
+    rows: int
+    tags: list[str]
+
+
+class IndexInfo(NamedTuple):
+    """One index. `column` is a name, or the names down to a struct's field. Reads scan its unindexed rows."""
+
+    column: str | tuple[str, ...]
+    kind: str
+    settings: str
+    unique: bool
+    segments: int
+    indexed_rows: int
+    unindexed_rows: int
+    bytes: int

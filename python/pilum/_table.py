@@ -1,0 +1,367 @@
+"""Opening and writing tables, and changing them."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import IO, TYPE_CHECKING, Any, Literal, TypeAlias
+
+from pilum import _pilum
+from pilum._blob import opened
+from pilum._errors import InvalidInput
+from pilum._pilum import Column, Context, Filter
+from pilum._results import Changes, Cleaned, Compacted, IndexInfo, Upserted, Verified, VersionInfo
+from pilum._view import Columns, Name, View, Where
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from pilum._data import Data
+
+Path: TypeAlias = str | os.PathLike[str]
+Version: TypeAlias = int | str | datetime
+"""A version's number, a tag, or the time at which it was the latest."""
+StorageOptions: TypeAlias = Mapping[str, str] | None
+WriteMode: TypeAlias = Literal["create", "append", "overwrite"]
+IndexKind: TypeAlias = Literal["ivf_pq", "btree", "bitmap", "label_list", "full_text"]
+SortKey: TypeAlias = Name | tuple[Name, Literal["ascending", "descending"]]
+
+
+class Access:
+    """How tables are reached: the object store's settings, and the threads, memory and cache."""
+
+    def __init__(self, storage_options: StorageOptions, context: Context | None) -> None:
+        self.storage_options = None if storage_options is None else dict(storage_options)
+        self.context = context
+
+    def to(self, path: Path) -> _pilum.Place:
+        return _pilum.Place(path, self.storage_options, self.context)
+
+    def open(self, path: Path, version: Version | None) -> Table:
+        return Table(self.to(path).open(version), self)
+
+
+def open(
+    path: Path,
+    version: Version | None = None,
+    *,
+    storage_options: StorageOptions = None,
+    context: Context | None = None,
+) -> Table:
+    """Opens a table.
+
+    Args:
+        path: A folder, or a `file://` or `s3://` URL.
+        version: A number, a tag or a datetime; the latest by default.
+        storage_options: Settings for an object store, under the keys of Rust's `object_store`.
+        context: Threads, a memory budget and a cache, in place of those that the process shares.
+    """
+    return Access(storage_options, context).open(path, version)
+
+
+def write(
+    data: Data,
+    path: Path,
+    mode: WriteMode = "create",
+    schema: pa.Schema | None = None,
+    blobs: str | Iterable[str] = (),
+    unique: Columns = None,
+    *,
+    storage_options: StorageOptions = None,
+    context: Context | None = None,
+) -> Table:
+    """Writes `data` as one version, and returns the table there. Streams are never held whole.
+
+    Args:
+        data: Any Arrow stream or dataset, a pandas or Polars frame, a dict of columns, or an iterable of
+            batches or of rows as dicts. A schema alone makes an empty table.
+        mode: If the table exists: "create" fails, "append" adds the rows, and "overwrite" replaces its
+            rows, columns and indexes.
+        schema: Casts the data to this, matching columns by name.
+        blobs: Binary columns whose values are large, and may be read in part with `open_blob`.
+        unique: A column, or several, each of which never repeats a value.
+    """
+    from pilum._data import to_stream
+
+    access = Access(storage_options, context)
+    place = access.to(path).writing(mode, names_in(blobs), unique)
+    return Table(place.write(to_stream(data, schema)), access)
+
+
+def exists(path: Path, *, storage_options: StorageOptions = None) -> bool:
+    """Whether there is a table at `path`."""
+    return Access(storage_options, None).to(path).exists()
+
+
+def repair(path: Path, *, storage_options: StorageOptions = None, context: Context | None = None) -> Table:
+    """Makes the newest version that is whole the latest again, and opens it."""
+    access = Access(storage_options, context)
+    return Table(access.to(path).repair(), access)
+
+
+class Table(View):
+    """A handle on one version of a table. Get one from `pilum.open` or `pilum.write`.
+
+    Reads see the handle's version. Changes apply to the latest version, whoever wrote it, and move the
+    handle to their own; each is atomic and durable. Threads may share a handle, it works after `fork`, and
+    it pickles as its path, version and options.
+    """
+
+    def __init__(self, handle: _pilum.Handle, access: Access) -> None:
+        self._handle, self._access = handle, access
+
+    @property
+    def version(self) -> int:
+        """The version that this handle reads. A table's first is 1."""
+        return self._handle.version
+
+    @property
+    def path(self) -> str:
+        """The table's folder or URL."""
+        return self._handle.location
+
+    def append(self, data: Data) -> int:
+        """Adds rows, in any form that `pilum.write` takes, and returns how many.
+
+        Columns go by name, and nullable ones may be left out. Values are converted to the table's types
+        if none changes by it; the floats of vectors may be rounded.
+        """
+        return _pilum.append(self._handle, self._stream(data))
+
+    def append_blobs(self, data: Data, column: str, files: Iterable[Path | IO[bytes] | None]) -> int:
+        """Adds rows whose values in the blob column `column` stream from `files`, and may be of any size.
+
+        `data` has the other columns, and `files` a path, a binary file or None for each of its rows.
+        """
+        from pilum._data import to_batch
+
+        with contextlib.closing(opened(files)) as sources:
+            return _pilum.append_blobs(self._handle, to_batch(data, self.schema), column, sources)
+
+    def delete(self, filter: str | Filter | Column) -> int:
+        """Deletes the rows that pass `filter`, and returns how many."""
+        return _pilum.delete(self._handle, filter)
+
+    def update(self, values: Mapping[str, Any], filter: Where = None) -> int:
+        """Sets columns to `values` in the rows that pass `filter`, and returns how many.
+
+        Those rows get new ids, and move to the end.
+        """
+        from pilum._data import to_cells
+
+        return _pilum.update(self._handle, to_cells(values, self.schema), filter)
+
+    def upsert(
+        self,
+        rows: Data,
+        on: Name | Iterable[Name] = "key",
+        when_matched: Literal["update", "ignore"] = "update",
+        delete_missing: Where = None,
+    ) -> Upserted:
+        """Inserts the rows whose keys are new, and updates or ignores the others.
+
+        Columns that `rows` leaves out keep their values. A key in `rows` must not be null or come twice.
+
+        Args:
+            on: The key: one column, or several.
+            delete_missing: Also deletes the rows that pass this filter and whose keys are not in `rows`.
+        """
+        return Upserted(*_pilum.upsert(self._handle, self._stream(rows), on, when_matched, delete_missing))
+
+    def add_columns(
+        self,
+        fields_or_function: Callable[[pa.RecordBatch], Data] | Any,
+        reads: Columns = None,
+        replace: bool = False,
+        *,
+        on: Columns = None,
+        schema: pa.Schema | None = None,
+        batch_size: int | None = None,
+        resume: str | None = None,
+    ) -> None:
+        """Adds columns, and rewrites no other.
+
+        Args:
+            fields_or_function: A function from each batch to its new columns, as a dict, batch or frame;
+                or a field, fields or a schema, for columns of nulls; or a dict of types or of constants;
+                or, with `on`, rows to join.
+            reads: The columns that the function gets; all by default.
+            replace: Whether a new column may take the place of one with its name.
+            on: The key by which to join. Rows with no match get nulls.
+            schema: The types of the function's columns; by default those of its first result.
+            batch_size: The most rows that the function gets at a time.
+            resume: A name under which the function's work is saved as it goes, so that after a failure
+                the same call computes only the rest.
+        """
+        from pilum._new_columns import new_columns
+
+        new_columns(fields_or_function, reads, on, schema, batch_size, resume).add(self._handle, replace, [])
+
+    def drop_columns(self, names: str | Iterable[str]) -> None:
+        """Removes columns and their indexes. No data is rewritten."""
+        _pilum.drop_columns(self._handle, names_in(names))
+
+    def rename_column(self, old: str, new: str) -> None:
+        """Renames a column. Its data and indexes follow it."""
+        _pilum.rename_column(self._handle, old, new)
+
+    def cast_column(self, name: str, type: pa.DataType | str) -> None:
+        """Converts a column to another type, rewriting it alone. Fails if a value does not fit."""
+        from pilum._data import to_schema
+
+        _pilum.cast_column(self._handle, to_schema({name: type}))
+
+    def set_metadata(self, values: Mapping[str, str | None], column: str | None = None) -> None:
+        """Sets keys in the metadata of the table, or of `column`. None removes a key."""
+        _pilum.set_metadata(self._handle, list(values.items()), column)
+
+    @contextlib.contextmanager
+    def transaction(self, message: str | None = None) -> Iterator[Table]:
+        """Gives a table whose changes become one version when the block ends, or none if it raises.
+
+        Its reads see its own changes. Having read, it raises `Conflict` if another writer got in first.
+        """
+        transaction = _pilum.Transaction(self._handle, message)
+        try:
+            yield _Pending(transaction.handle, self._access)
+            transaction.commit(self._handle)
+        finally:
+            transaction.close()
+
+    def refresh(self) -> None:
+        """Moves to the latest version, to see what other writers have committed."""
+        _pilum.refresh(self._handle)
+
+    def checkout(self, version: Version) -> Table:
+        """A handle on another version."""
+        return Table(_pilum.checkout(self._handle, version), self._access)
+
+    def versions(self) -> list[VersionInfo]:
+        """Every version that has not expired, oldest first."""
+        return [VersionInfo(*fields) for fields in _pilum.versions(self._handle)]
+
+    def restore(self, version: Version) -> None:
+        """Commits a new version with the rows, columns and indexes of an old one. Nothing is copied."""
+        _pilum.restore(self._handle, version)
+
+    def changes(self, since: Version) -> Changes:
+        """The rows that were added and removed between the version `since` and this one."""
+        return Changes(*map(View, _pilum.changes(self._handle, since)))
+
+    def copy_to(self, path: Path, *, storage_options: StorageOptions = None) -> Table:
+        """Copies this version, with its indexes and row ids, as version 1 of a new table.
+
+        `storage_options` are those of the destination; by default this table's.
+        """
+        access = self._access if storage_options is None else Access(storage_options, self._access.context)
+        return Table(access.to(path).copy(self._handle), access)
+
+    def tag(self, name: str, version: Version | None = None) -> None:
+        """Names a version, by default this one, and keeps it from expiring. This is itself a commit."""
+        _pilum.tag(self._handle, name, self.version if version is None else version)
+
+    def tags(self) -> dict[str, int]:
+        """Each tag and its version."""
+        return _pilum.tags(self._handle)
+
+    def untag(self, name: str) -> None:
+        """Removes a tag. Its version stays until a cleanup expires it."""
+        _pilum.untag(self._handle, name)
+
+    def compact(self, purge: bool = False) -> Compacted:
+        """Merges small fragments, and rewrites those with many deleted rows. Row ids and order stay.
+
+        With `purge`, it rewrites all that holds a deleted row, so that a `cleanup` then erases its bytes.
+        """
+        return Compacted(*_pilum.compact(self._handle, purge))
+
+    def sort(self, by: SortKey | Iterable[SortKey]) -> None:
+        """Rewrites the rows in order, under new ids, so that filters on the first keys skip more.
+
+        A key is a column, or a column and "descending". Nulls come last.
+        """
+        _pilum.sort(self._handle, _sort_keys(by))
+
+    def optimize(self) -> None:
+        """Compacts the table, and brings every index up to date."""
+        _pilum.optimize(self._handle)
+
+    def cleanup(self, older_than: timedelta = timedelta(days=7), *, dry_run: bool = False) -> Cleaned:
+        """Expires the untagged versions that were superseded over `older_than` ago, and deletes their files.
+
+        Readers of those versions, and writes that began longer ago than that, may fail.
+        """
+        if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+            raise InvalidInput(f"older_than must be a timedelta, and not negative: got {older_than!r}")
+        return Cleaned(*_pilum.cleanup(self._handle, older_than, dry_run))
+
+    def verify(self, history: bool = False) -> Verified:
+        """Reads this version afresh, or with `history` all of them, and raises `Corrupt` on any damage."""
+        return Verified(*_pilum.verify(self._handle, history))
+
+    def create_index(self, column: Name, kind: IndexKind, **settings: Any) -> None:
+        """Builds an index, in place of any of that kind on `column`. Later rows are found at once.
+
+        Args:
+            kind: "ivf_pq" for vectors, "btree" for equality and ranges, "bitmap" for few distinct values,
+                "label_list" for `has_any` and `has_all`, or "full_text".
+            settings: For any kind, `segment_rows`. For "ivf_pq", `metric` ("l2", "cosine" or "dot"),
+                `partitions` and `bits`. For "btree", `unique`. For "full_text", `stem` (a language),
+                `stop_words` ("english" or a list), `fold_accents` and `positions`.
+        """
+        _pilum.create_index(self._handle, column, _pilum.IndexOptions(kind, settings))
+
+    def indexes(self) -> list[IndexInfo]:
+        """The indexes of this version."""
+        return [
+            IndexInfo(names[0] if len(names) == 1 else tuple(names), *rest)
+            for names, *rest in _pilum.indexes(self._handle)
+        ]
+
+    def drop_index(self, column: Name, kind: IndexKind | None = None) -> None:
+        """Drops the indexes on `column`, or the one of that `kind`."""
+        _pilum.drop_index(self._handle, column, kind)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._access.open, (self.path, self.version)
+
+    def _title(self) -> str:
+        return f"pilum.Table {self.path!r}, version {self.version}: {len(self):,} rows"
+
+    def _stream(self, data: Data) -> Any:
+        from pilum._data import to_stream
+
+        return to_stream(data, like=self.schema)
+
+
+class _Pending(Table):
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InvalidInput("an open transaction cannot be pickled: its changes exist in this process alone")
+
+    def _title(self) -> str:
+        return f"pilum.Table {self.path!r}, in a transaction: {len(self):,} rows"
+
+
+Source: TypeAlias = View | Path
+
+
+def pinned(table: Source) -> View:
+    """A handle of its own on `table`, a view or a path, at the version that it has now."""
+    return copy.copy(table) if isinstance(table, View) else open(table)
+
+
+def names_in(names: str | Iterable[str]) -> list[str]:
+    """One name or several, as a list."""
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _sort_keys(by: Any) -> list[tuple[Name, bool]]:
+    def is_directed(key: Any) -> bool:
+        is_pair = isinstance(key, tuple) and len(key) == 2
+        return is_pair and isinstance(key[1], str) and key[1] in ("ascending", "descending")
+
+    keys = [by] if isinstance(by, str | Column) or is_directed(by) else by
+    return [(key[0], key[1] == "descending") if is_directed(key) else (key, False) for key in keys]

@@ -1,0 +1,270 @@
+"""Reading and searching rows at one version."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+
+from pilum import _pilum
+from pilum._blob import Blob
+from pilum._errors import InvalidInput
+from pilum._pilum import Column, Filter, Profile
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+Name: TypeAlias = str | Column
+"""A column's name, taken literally, or `col("a", "b")` for a field of a struct."""
+Columns: TypeAlias = Name | Iterable[Name] | None
+Where: TypeAlias = str | Filter | Column | None
+Metric: TypeAlias = Literal["l2", "cosine", "dot"]
+TextMode: TypeAlias = Literal["any", "all", "phrase"]
+TextColumns: TypeAlias = Name | Iterable[Name] | Mapping[str, float]
+Planned: TypeAlias = Literal["scan", "search", "search_text", "search_hybrid"]
+
+
+class View:
+    """Rows that can be read and searched: a `Table`, or one side of its `changes`.
+
+    In every read, `columns` defaults to all and may name `"_rowid"`, and `filter` is text, such as
+    `"vehicle = 'sedan' AND device < 400"`, or is built from `pilum.col`.
+    """
+
+    def __init__(self, handle: _pilum.Handle) -> None:
+        self._handle = handle
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns."""
+        return self._handle.schema
+
+    def __len__(self) -> int:
+        return self._handle.rows
+
+    def count(self, filter: Where = None) -> int:
+        """How many rows pass `filter`."""
+        return _pilum.scan(self._handle, None, filter, None, 0, None).count()
+
+    def to_arrow(
+        self, columns: Columns = None, filter: Where = None, limit: int | None = None, offset: int = 0
+    ) -> pa.Table:
+        """Reads the rows that pass `filter`, in order. `offset` and `limit` count rows that pass."""
+        return _pilum.scan(self._handle, columns, filter, limit, offset, None).run()
+
+    def to_pandas(
+        self, columns: Columns = None, filter: Where = None, limit: int | None = None, offset: int = 0
+    ) -> pd.DataFrame:
+        """`to_arrow`, as a pandas frame."""
+        return self.to_arrow(columns, filter, limit, offset).to_pandas()
+
+    def to_polars(
+        self, columns: Columns = None, filter: Where = None, limit: int | None = None, offset: int = 0
+    ) -> pl.DataFrame:
+        """`to_arrow`, as a Polars frame. `pilum.polars.scan` makes a lazy one."""
+        import polars as pl
+
+        return pl.DataFrame(self.to_arrow(columns, filter, limit, offset))
+
+    def scan(
+        self,
+        columns: Columns = None,
+        filter: Where = None,
+        limit: int | None = None,
+        offset: int = 0,
+        batch_size: int | None = None,
+    ) -> pa.RecordBatchReader:
+        """`to_arrow`, as a stream. Batches vary in size unless `batch_size` gives their rows."""
+        return self._finish_scan(_pilum.scan(self._handle, columns, filter, limit, offset, batch_size))
+
+    def take(self, positions: Any, columns: Columns = None) -> pa.Table:
+        """Reads the rows at `positions`, a list or an array, in that order. Repeats are allowed.
+
+        A position counts rows in scan order, from 0.
+        """
+        return _pilum.take(self._handle, positions, columns)
+
+    def take_ids(self, row_ids: Any, columns: Columns = None) -> pa.Table:
+        """Reads the rows with these values of `"_rowid"`. An id lasts until its row is updated or deleted."""
+        return _pilum.take_ids(self._handle, row_ids, columns)
+
+    def get(self, keys: Any, on: Name | Iterable[Name] = "key", columns: Columns = None) -> pa.Table:
+        """Reads a row for each of `keys`, in their order: the one with that key, or a row of nulls.
+
+        An index on the key makes this quick. A key that several rows hold is an error.
+
+        Args:
+            keys: A list or an array. For a key of several columns: tuples, or a table of those columns.
+            on: The key: one column, or several.
+        """
+        from pilum._data import to_keys
+
+        return _pilum.get(self._handle, to_keys(keys, on), columns)
+
+    def open_blob(self, column: str, row_id: int) -> Blob | None:
+        """Opens one value of a blob column as a file, which reads only what is asked. None if it is null."""
+        reader = _pilum.open_blob(self._handle, column, row_id)
+        return None if reader is None else Blob(reader)
+
+    def search(
+        self,
+        column: Name,
+        query: Any,
+        k: int = 10,
+        recall: float = 0.95,
+        metric: Metric | None = None,
+        max_distance: float | None = None,
+        filter: Where = None,
+        columns: Columns = None,
+        *,
+        prefilter: bool = True,
+        probes: int | None = None,
+        refine: int | None = None,
+    ) -> pa.Table:
+        """Finds the `k` nearest rows, nearest first, with `_distance`: squared L2, 1 - cosine or 1 - dot.
+
+        Args:
+            query: A vector, or a matrix of them, which adds `_query`, counting from 0.
+            recall: The mean share of the true nearest rows to find. With 1, or no index, it is exact.
+            metric: The index's by default, else "l2".
+            max_distance: Leaves out rows that are farther.
+            prefilter: If false, `filter` applies after the top k are chosen, so fewer rows may return.
+            probes: For experts: the partitions to scan, whatever the recall.
+            refine: For experts: re-rank at most this many times k candidates.
+        """
+        request = (k, filter, prefilter, columns)
+        return self._finish_search(
+            _pilum.vector_search(
+                self._handle, request, column, query, recall, metric, max_distance, probes, refine
+            )
+        )
+
+    def search_text(
+        self,
+        column: TextColumns,
+        words: str,
+        k: int = 10,
+        mode: TextMode = "any",
+        filter: Where = None,
+        columns: Columns = None,
+        *,
+        prefilter: bool = True,
+    ) -> pa.Table:
+        """Finds the `k` rows that best match `words`, best first, with their BM25 `_score`.
+
+        Args:
+            column: A column, several, or a dict of columns and their weights.
+            words: Plain text: no character is syntax.
+            mode: Whether a row must hold "any" of the words, "all" of them, or the "phrase".
+            prefilter: If false, `filter` applies after the top k are chosen.
+        """
+        request = (k, filter, prefilter, columns)
+        return self._finish_search(_pilum.text_search(self._handle, request, _weighted(column), words, mode))
+
+    def search_hybrid(
+        self,
+        vector: tuple[Name, Any],
+        text: tuple[TextColumns, str],
+        weights: tuple[float, float] = (1, 1),
+        k: int = 10,
+        filter: Where = None,
+        columns: Columns = None,
+        *,
+        recall: float = 0.95,
+        metric: Metric | None = None,
+        mode: TextMode = "any",
+        prefilter: bool = True,
+        candidates: int | None = None,
+    ) -> pa.Table:
+        """Fuses the rankings of a `search` and a `search_text`, each given as a column and its query.
+
+        `_score` is the sum of weight / (60 + rank). `_distance` and `_text_score` are those of each
+        search, or null where its ranking, of `candidates` rows, lacks the row.
+        """
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in (vector, text)):
+            raise InvalidInput("pass vector=(column, query) and text=(column, words)")
+        by_vector = self._plan("search", *vector, recall=recall, metric=metric)
+        by_text = self._plan("search_text", *text, mode=mode)
+        request = (k, filter, prefilter, columns)
+        return self._finish_search(
+            _pilum.hybrid_search(self._handle, request, by_vector, by_text, weights, candidates)
+        )
+
+    def explain(self, verb: Planned = "scan", /, *args: Any, **kwargs: Any) -> str:
+        """The plan that the method `verb` would follow with these arguments, without running it.
+
+        For example, `explain(filter="id < 9")` or `explain("search", "embedding", query, k=100)`.
+        """
+        return str(self._plan(verb, *args, **kwargs).explain())
+
+    @contextlib.contextmanager
+    def profile(self) -> Iterator[Profile]:
+        """Collects the plan, the time in each phase, and the reads of the calls inside the block.
+
+        That includes queries on an engine's scan of this table, if the scan is made inside the block.
+        """
+        profile = Profile()
+        outer = self._handle.swap_profile(profile)
+        try:
+            yield profile
+        finally:
+            self._handle.swap_profile(outer)
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Every row, for any library that reads Arrow. The engines' modules read less."""
+        if requested_schema is not None:
+            return self.scan().__arrow_c_stream__(requested_schema)
+        return _pilum.scan(self._handle, None, None, None, 0, None).stream()
+
+    def __copy__(self) -> Self:
+        """Another handle on this version, which stays there when this one moves."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _handle=self._handle.copy())
+        return twin
+
+    def __repr__(self) -> str:
+        from pilum._display import as_text
+
+        return as_text(self, self._title())
+
+    def _repr_html_(self) -> str:
+        from pilum._display import as_html
+
+        return as_html(self, self._title())
+
+    def _title(self) -> str:
+        return f"pilum.View: {len(self):,} rows"
+
+    _finish_search: Any = staticmethod(_pilum.Search.run)
+
+    @staticmethod
+    def _finish_scan(scan: _pilum.Scan) -> Any:
+        import pyarrow as pa
+
+        # Through Python's iterator, unlike the C stream, errors keep their class.
+        return pa.RecordBatchReader.from_batches(scan.schema, scan)
+
+    def _plan(self, verb: Planned, /, *args: Any, **kwargs: Any) -> Any:
+        """The native scan or search that the method `verb` would run."""
+        if verb not in ("scan", "search", "search_text", "search_hybrid"):
+            raise InvalidInput(f"expected 'scan', 'search', 'search_text' or 'search_hybrid', not {verb!r}")
+        return getattr(_Planner(self._handle), verb)(*args, **kwargs)
+
+
+class _Planner(View):
+    @staticmethod
+    def _finish_scan(scan: _pilum.Scan) -> Any:
+        return scan
+
+    _finish_search = _finish_scan
+
+
+def _weighted(column: TextColumns) -> list[tuple[Name, float]]:
+    if isinstance(column, str | Column):
+        return [(column, 1.0)]
+    return list(column.items()) if isinstance(column, Mapping) else [(name, 1.0) for name in column]

@@ -1,0 +1,154 @@
+"""Lets a lazy Polars query read a table with its columns, filters and limits pushed down."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from pilum._errors import Error
+from pilum._pilum import Column, Filter, check_filter, col
+from pilum._pushdown import COMPARISONS, MIRRORED, NotPushed, all_of, any_of, value_type
+from pilum._table import Source, pinned
+from pilum._view import View
+
+__all__ = ["scan"]
+
+_SIGNS = {"Eq": "=", "NotEq": "!=", "Lt": "<", "LtEq": "<=", "Gt": ">", "GtEq": ">="}
+_BOUNDS = {"Both": (">=", "<="), "Left": (">=", "<"), "Right": (">", "<="), "None": (">", "<")}
+
+
+def scan(table: Source) -> pl.LazyFrame:
+    """A lazy frame over a table.
+
+    Args:
+        table: A table or its path. Queries read the version that it has now.
+    """
+    source = _Source(pinned(table))
+    return register_io_source(source.read, schema=source.schema, is_pure=True, explain_name="pilum")
+
+
+class _Source:
+    """pilum drops the rows that it knows to fail, and Polars tests the rest with the whole predicate."""
+
+    def __init__(self, table: View) -> None:
+        self._table = table
+        self.schema = pl.DataFrame(table.schema.empty_table()).schema
+
+    def read(
+        self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        # A limit counts rows before the predicate.
+        pushed = None if predicate is None or limit is not None else self._narrowing(predicate)
+        for batch in self._table.scan(columns, pushed, limit):
+            frame = pl.DataFrame(batch) if batch.num_columns else pl.DataFrame(height=len(batch))
+            yield frame if predicate is None else frame.filter(predicate)
+
+    def _narrowing(self, predicate: pl.Expr) -> Filter | None:
+        try:
+            return self._superset(predicate, json.loads(predicate.meta.serialize(format="json")), False)
+        except (pl.exceptions.PolarsError, RecursionError):
+            return None
+
+    def _superset(self, expr: pl.Expr, node: Any, negated: bool) -> Filter | None:
+        """A filter that passes every row where `expr` is true, or false if `negated`; None for all rows.
+
+        `node`, the JSON of `expr`, tells its kind. Values come from `expr`, as JSON loses some.
+        """
+        match node:
+            case {"BinaryExpr": {"op": "And" | "Or" as op, "left": left, "right": right}}:
+                join = all_of if (op == "And") != negated else any_of
+                sides = zip(_inputs(expr), (left, right), strict=True)
+                return join([self._superset(*side, negated) for side in sides])
+            case {"Function": {"function": {"Boolean": "Not"}, "input": [operand]}}:
+                return self._superset(_inputs(expr)[0], operand, not negated)
+        try:
+            test = self._test(expr, node)
+            check_filter(self._table._handle, test)
+        except (NotPushed, Error):
+            return None
+        return ~test if negated else test
+
+    def _test(self, expr: pl.Expr, node: Any) -> Filter:
+        """The filter that is true, false and null exactly where `expr` is."""
+        match node:
+            case {"BinaryExpr": {"op": op, "left": column, "right": {"Literal": _}}} if op in _SIGNS:
+                return self._compare(column, _SIGNS[op], _inputs(expr)[1])
+            case {"BinaryExpr": {"op": op, "left": {"Literal": _}, "right": column}} if op in _SIGNS:
+                return self._compare(column, MIRRORED[_SIGNS[op]], _inputs(expr)[0])
+            case {"Function": {"function": {"Boolean": "IsNull" | "IsNotNull" as name}, "input": [column]}}:
+                is_null = self._column(column)[0].is_null()
+                return is_null if name == "IsNull" else ~is_null
+            case {"Function": {"function": function, "input": [column, {"Literal": _}, *rest]}} if all(
+                "Literal" in other for other in rest
+            ):
+                return self._call(function, column, _inputs(expr)[1:])
+        return self._compare(node, "=", pl.lit(True))
+
+    def _call(self, function: Any, node: Any, literals: list[pl.Expr]) -> Filter:
+        match function:
+            case {"Boolean": {"IsBetween": {"closed": closed}}}:
+                above, below = _BOUNDS[closed]
+                return self._compare(node, above, literals[0]) & self._compare(node, below, literals[1])
+            case {"Boolean": {"IsIn": {"nulls_equal": False}}}:
+                column, dtype = self._column(node)
+                members = _constant(literals[0])[0]
+                _check_comparable(dtype, members.dtype)
+                # In Polars a null member makes no answer unknown, but a null row is unknown even in no set.
+                if not (members := members.drop_nulls()).is_empty():
+                    return column.isin(members.to_arrow())
+            case {"StringExpr": "StartsWith"}:
+                return self._column(node)[0].starts_with(_constant(literals[0]).item())
+        raise NotPushed
+
+    def _compare(self, node: Any, sign: str, literal: pl.Expr) -> Filter:
+        column, dtype = self._column(node)
+        constant = _constant(literal)
+        _check_comparable(dtype, constant.dtype)
+        # An enum is ordered by its categories, not its text.
+        if dtype == pl.Enum and sign not in ("=", "!="):
+            raise NotPushed
+        compared: Filter = COMPARISONS[sign](column, constant.to_arrow()[0])
+        return compared
+
+    def _column(self, node: Any) -> tuple[Column, pl.DataType]:
+        path, dtype = self._path(node)
+        value_type(self._table.schema, path)
+        return col(*path), dtype
+
+    def _path(self, node: Any) -> tuple[list[str], Any]:
+        match node:
+            case {"Column": name}:
+                return [name], self.schema[name]
+            case {"Function": {"function": {"StructExpr": {"FieldByName": name}}, "input": [parent]}}:
+                path, dtype = self._path(parent)
+                return [*path, name], dtype.to_schema()[name]
+            case {"Cast": {"expr": inner, "dtype": {"Literal": {"Decimal": [precision, scale]}}}}:
+                path, dtype = self._path(inner)
+                if dtype == pl.Decimal and 0 <= scale - dtype.scale <= precision - dtype.precision:
+                    return path, dtype
+        raise NotPushed
+
+
+def _inputs(expr: pl.Expr) -> list[pl.Expr]:
+    return expr.meta.pop()[::-1]
+
+
+def _constant(literal: pl.Expr) -> pl.Series:
+    values = pl.select(literal).to_series()
+    if len(values) != 1 or values.has_nulls():
+        raise NotPushed
+    return values
+
+
+def _check_comparable(column: pl.DataType, constant: pl.DataType) -> None:
+    """Refuses a pair that Polars would cast, and perhaps round, before comparing."""
+    texts = (pl.String, pl.Categorical, pl.Enum)
+    if not (
+        column == constant
+        or (column.is_integer() and constant.is_integer())
+        or (column.is_decimal() and constant.is_decimal())
+        or (column in texts and constant in texts)
+    ):
+        raise NotPushed

@@ -1,0 +1,187 @@
+"""PyTorch datasets that read each batch with one take.
+
+A batch is a dict of columns. Numbers, booleans, times and vectors are tensors, a struct is a dict, and
+anything else is a list of Python values.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.distributed
+from torch.utils.data import Dataset, IterableDataset, default_collate, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from pilum._errors import InvalidInput
+from pilum._shuffle import Permutation
+from pilum._table import Source, pinned
+from pilum._tensors import Batch, to_batch
+from pilum._view import Columns, Where
+
+__all__ = ["MapDataset", "ShuffledDataset"]
+
+Transform: TypeAlias = Callable[[Batch], Batch]
+
+# The shuffle is worked out for about this many rows at a time.
+_ROWS_PER_DRAW = 1 << 15
+
+
+class _Rows:
+    """The rows of one version that pass a filter, numbered from 0."""
+
+    def __init__(self, table: Source, columns: Columns, filter: Where, transform: Transform | None) -> None:
+        self._table, self._columns, self._transform = pinned(table), columns, transform
+        self._ids = None if filter is None else self._table.to_arrow(["_rowid"], filter)[0].to_numpy()
+        # A wrong column fails here, not in a worker.
+        self._table.take([], columns)
+
+    def __len__(self) -> int:
+        return len(self._table if self._ids is None else self._ids)
+
+    def read(self, numbers: Sequence[int] | np.ndarray) -> Batch:
+        rows: pa.Table
+        if self._ids is None:
+            rows = self._table.take(numbers, self._columns)
+        else:
+            rows = self._table.take_ids(self._ids[numbers], self._columns)
+        batch = to_batch(rows)
+        return batch if self._transform is None else self._transform(batch)
+
+
+class MapDataset(Dataset[dict[str, Any]]):
+    """A map-style dataset, for any sampler. A `DataLoader` reads each of its batches with one take.
+
+    Args:
+        table: A table or its path. The dataset keeps to the version that it has now.
+        columns: The columns to read; all by default.
+        filter: Only the rows that pass are in the dataset.
+        transform: Turns each batch, a dict of columns, into another, in the loader's workers.
+    """
+
+    def __init__(
+        self, table: Source, columns: Columns = None, filter: Where = None, transform: Transform | None = None
+    ) -> None:
+        self._rows = _Rows(table, columns, filter, transform)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        # The range counts from the end, and raises the IndexError that ends a `for` loop.
+        return _row_of(self._rows.read([range(len(self))[index]]), 0)
+
+    def __getitems__(self, indices: list[int]) -> Sequence[dict[str, Any]]:
+        return _Samples(self._rows.read(indices), len(indices))
+
+
+class _Sample(dict[str, Any]):
+    """A row of `_Samples`. PyTorch picks a collate function by the type of a batch's first row."""
+
+
+class _Samples(Sequence[dict[str, Any]]):
+    """A batch that a custom `collate_fn` sees as rows, and that the default one takes whole."""
+
+    def __init__(self, batch: Batch, count: int) -> None:
+        self.batch, self._rows = batch, range(count)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[row] for row in self._rows[index]]
+        return _Sample(_row_of(self.batch, self._rows[index]))
+
+
+def _row_of(batch: Batch, row: int) -> dict[str, Any]:
+    return {
+        name: _row_of(cells, row) if isinstance(cells, dict) else cells[row] for name, cells in batch.items()
+    }
+
+
+def _collate(samples: Sequence[_Sample], *, collate_fn_map: Any = None) -> Any:
+    return samples.batch if isinstance(samples, _Samples) else default_collate([dict(row) for row in samples])
+
+
+default_collate_fn_map[_Sample] = _collate
+
+
+class ShuffledDataset(IterableDataset[Batch]):
+    """Whole batches in a shuffled order. Give the `DataLoader` `batch_size=None`.
+
+    The shuffle is over all rows, with no buffer. It depends on the seed and the epoch alone, so the
+    batches and their order are the same for any number of workers.
+
+    Args:
+        table: A table or its path. The dataset keeps to the version that it has now.
+        batch_size: The rows in a batch.
+        columns: The columns to read; all by default.
+        filter: Only the rows that pass are in the dataset.
+        transform: Turns each batch, a dict of columns, into another, in the loader's workers.
+        seed: The same on every rank.
+        rank: This process's shard; by default its rank in `torch.distributed`.
+        world_size: The number of shards. They are equal, so each epoch leaves out up to
+            `world_size - 1` rows, chosen at random.
+        drop_last: Leave out a last batch that is short.
+    """
+
+    def __init__(
+        self,
+        table: Source,
+        batch_size: int,
+        columns: Columns = None,
+        filter: Where = None,
+        transform: Transform | None = None,
+        *,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        if (rank is None) != (world_size is None):
+            raise InvalidInput("give both rank and world_size, or neither")
+        if rank is None or world_size is None:
+            group = torch.distributed
+            is_joined = group.is_available() and group.is_initialized()
+            rank, world_size = (group.get_rank(), group.get_world_size()) if is_joined else (0, 1)
+        if not 0 <= rank < world_size:
+            raise InvalidInput(f"rank {rank} is not one of {world_size} shards, which count from 0")
+        if batch_size < 1:
+            raise InvalidInput(f"batch_size must be at least 1, not {batch_size}")
+        self._rows = _Rows(table, columns, filter, transform)
+        self._batch_size, self._seed, self._rank, self._world_size = batch_size, seed, rank, world_size
+        self._shard_rows = len(self._rows) // world_size
+        if drop_last:
+            self._shard_rows -= self._shard_rows % batch_size
+        # In shared memory, so that `set_epoch` reaches persistent workers.
+        self._start = torch.zeros(2, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch of this shard."""
+        return -(-self._shard_rows // self._batch_size)
+
+    def set_epoch(self, epoch: int, skip: int = 0) -> None:
+        """Chooses the order of the next pass. To resume, `skip` the batches done: they are not read."""
+        if not 0 <= skip <= len(self):
+            raise InvalidInput(f"cannot skip {skip} batches of an epoch that has {len(self)}")
+        self._start[0], self._start[1] = epoch, skip
+
+    def __iter__(self) -> Iterator[Batch]:
+        epoch, skip = self._start.tolist()
+        order = Permutation(len(self._rows), self._seed, epoch)
+        worker = get_worker_info()
+        # A loader asks its workers in turn, so dealing the batches out in turn keeps their order.
+        batches = (
+            range(skip, len(self))
+            if worker is None
+            else range(skip + worker.id, len(self), worker.num_workers)
+        )
+        size = self._batch_size
+        per_draw = max(1, _ROWS_PER_DRAW // size)
+        for first in range(0, len(batches), per_draw):
+            slots = (np.array(batches[first : first + per_draw])[:, None] * size + np.arange(size)).ravel()
+            numbers = order.at(slots[slots < self._shard_rows] * self._world_size + self._rank)
+            for start in range(0, len(numbers), size):
+                yield self._rows.read(numbers[start : start + size])

@@ -1,0 +1,115 @@
+//! Changing and rearranging rows, alone or in a transaction.
+
+use std::sync::{Mutex, PoisonError};
+
+use pilum::{SortKey, Table, WhenMatched};
+use pyo3::prelude::*;
+
+use crate::arguments::{Given, Named, Path, Paths};
+use crate::error::invalid;
+use crate::filter::Where;
+use crate::handle::Handle;
+use crate::import::{Stream, Values};
+
+#[pyfunction]
+pub(crate) fn append(py: Python<'_>, table: &Handle, data: Stream) -> PyResult<u64> {
+    data.feed(py, |data| table.change(py, |table| table.append(data)))
+}
+
+#[pyfunction]
+pub(crate) fn delete(py: Python<'_>, table: &Handle, filter: Where) -> PyResult<u64> {
+    table.change(py, |table| table.delete(filter.0))
+}
+
+#[pyfunction]
+pub(crate) fn update(
+    py: Python<'_>,
+    table: &Handle,
+    values: Vec<(String, Values)>,
+    filter: Option<Where>,
+) -> PyResult<u64> {
+    table.change(py, |table| {
+        let update = values.into_iter().fold(table.update(), |update, (name, cell)| update.set(name, cell.0));
+        update.given(filter, |update, filter| update.filter(filter.0)).run()
+    })
+}
+
+/// The rows inserted, updated and deleted.
+#[pyfunction]
+pub(crate) fn upsert(
+    py: Python<'_>,
+    table: &Handle,
+    data: Stream,
+    on: Paths,
+    when_matched: Named<WhenMatched>,
+    delete_missing: Option<Where>,
+) -> PyResult<(u64, u64, u64)> {
+    let counts = data.feed(py, |data| {
+        table.change(py, |table| {
+            let upsert = table.upsert(data, on.0).when_matched(when_matched.0);
+            upsert.given(delete_missing, |upsert, filter| upsert.delete_missing(filter.0)).run()
+        })
+    })?;
+    Ok((counts.inserted, counts.updated, counts.deleted))
+}
+
+/// Each key is a column, and whether it descends.
+#[pyfunction]
+pub(crate) fn sort(py: Python<'_>, table: &Handle, by: Vec<(Path, bool)>) -> PyResult<()> {
+    let key =
+        |(Path(column), descends)| if descends { SortKey::descending(column) } else { SortKey::from(column) };
+    table.change(py, |table| table.sort(by.into_iter().map(key)))
+}
+
+/// The fragments removed and added, and the rows rewritten.
+#[pyfunction]
+pub(crate) fn compact(py: Python<'_>, table: &Handle, purge: bool) -> PyResult<(u64, u64, u64)> {
+    let counts = table.change(py, if purge { Table::purge } else { Table::compact })?;
+    Ok((counts.fragments_removed, counts.fragments_added, counts.rows_rewritten))
+}
+
+#[pyfunction]
+pub(crate) fn optimize(py: Python<'_>, table: &Handle) -> PyResult<()> {
+    table.change(py, Table::optimize)
+}
+
+/// An open transaction, whose changes go through `handle`.
+#[pyclass(frozen, module = "pilum._pilum")]
+pub(crate) struct Transaction {
+    open: Mutex<Option<pilum::Transaction>>,
+    #[pyo3(get)]
+    handle: Py<Handle>,
+}
+
+impl Transaction {
+    fn take(&self) -> Option<pilum::Transaction> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+#[pymethods]
+impl Transaction {
+    #[new]
+    fn begin(py: Python<'_>, table: &Handle, message: Option<String>) -> PyResult<Self> {
+        let mut open = table.read(py, |table, _| table.begin())?;
+        if let Some(message) = message {
+            open.set_message(message);
+        }
+        Ok(Self { handle: Py::new(py, Handle::from(Table::clone(&open)))?, open: Mutex::new(Some(open)) })
+    }
+
+    /// Publishes the changes, and moves `table` to their version.
+    fn commit(&self, py: Python<'_>, table: &Handle) -> PyResult<()> {
+        let open = self.take().ok_or_else(|| invalid("the transaction has ended"))?;
+        table.change(py, |table| {
+            *table = open.commit()?;
+            Ok(())
+        })
+    }
+
+    /// Discards the changes, unless they are committed.
+    fn close(&self, py: Python<'_>) {
+        let open = self.take();
+        py.detach(|| drop(open));
+    }
+}

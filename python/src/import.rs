@@ -1,0 +1,102 @@
+//! Arrow data from Python, through the Arrow C data interface, with no copy.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, RecordBatchReader, make_array};
+use arrow_schema::{ArrowError, Schema, SchemaRef};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyIterator, PyList};
+
+use crate::arguments::argument;
+use crate::error::{OrRaise, Raised, expected, invalid};
+
+fn schema_in<'a>(capsule: &'a Bound<'_, PyCapsule>) -> PyResult<&'a FFI_ArrowSchema> {
+    let pointer = capsule.pointer_checked(Some(c"arrow_schema"))?;
+    // SAFETY: by the Arrow PyCapsule interface, a capsule of that name owns an `ArrowSchema`.
+    Ok(unsafe { pointer.cast().as_ref() })
+}
+
+/// The schema of anything with `__arrow_c_schema__`.
+pub(crate) fn schema(exporter: &Bound<'_, PyAny>) -> PyResult<SchemaRef> {
+    let capsule = exporter.call_method0(intern!(exporter.py(), "__arrow_c_schema__"))?.cast_into()?;
+    Schema::try_from(schema_in(&capsule)?).map(Arc::new).or_raise()
+}
+
+/// The array of anything with `__arrow_c_array__`.
+pub(crate) fn array(exporter: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
+    let (schema, array): (Bound<PyCapsule>, Bound<PyCapsule>) =
+        exporter.call_method0(intern!(exporter.py(), "__arrow_c_array__"))?.extract()?;
+    let pointer = array.pointer_checked(Some(c"arrow_array"))?;
+    // SAFETY: by the Arrow PyCapsule interface, this capsule owns an `ArrowArray` that the schema beside it
+    // describes. `from_raw` leaves a released one behind.
+    let data = unsafe { from_ffi(FFI_ArrowArray::from_raw(pointer.cast().as_ptr()), schema_in(&schema)?) };
+    data.map(make_array).or_raise()
+}
+
+/// A batch that has `schema`.
+fn batch(exporter: &Bound<'_, PyAny>, schema: &SchemaRef) -> PyResult<RecordBatch> {
+    let array = array(exporter)?;
+    let rows = array.as_struct_opt().ok_or_else(|| expected("a record batch", exporter))?;
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len())).with_match_field_names(false);
+    RecordBatch::try_new_with_options(schema.clone(), rows.columns().to_vec(), &options).map_err(invalid)
+}
+
+/// A `pyarrow.RecordBatch`, with its own schema.
+pub(crate) fn lone_batch(exporter: &Bound<'_, PyAny>) -> PyResult<RecordBatch> {
+    batch(exporter, &schema(&exporter.getattr(intern!(exporter.py(), "schema"))?)?)
+}
+
+/// The rows of a `Stream` from `pilum._data`: a schema, and a list or an iterator of batches.
+pub(crate) struct Stream {
+    schema: SchemaRef,
+    ready: std::vec::IntoIter<RecordBatch>,
+    rest: Option<Py<PyIterator>>,
+    pub raised: Raised,
+}
+
+impl Stream {
+    /// Gives the rows to `consumer`. If the iterator raises, that is what the caller gets.
+    pub fn feed<T>(self, py: Python<'_>, consumer: impl FnOnce(Self) -> PyResult<T>) -> PyResult<T> {
+        self.raised.clone().restore(py, consumer(self))
+    }
+}
+
+impl FromPyObject<'_, '_> for Stream {
+    type Error = PyErr;
+
+    fn extract(stream: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let (exporter, batches): (Bound<PyAny>, Bound<PyAny>) = stream.extract()?;
+        let schema = schema(&exporter)?;
+        // A list is taken now, so that the write never waits for the GIL.
+        let (ready, rest) = match batches.cast::<PyList>() {
+            Ok(list) => (list.iter().map(|item| batch(&item, &schema)).collect::<PyResult<_>>()?, None),
+            Err(_) => (Vec::new(), Some(batches.try_iter()?.unbind())),
+        };
+        Ok(Self { schema, ready: ready.into_iter(), rest, raised: Raised::default() })
+    }
+}
+
+impl Iterator for Stream {
+    type Item = Result<RecordBatch, ArrowError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Some(rest) = &self.rest else { return self.ready.next().map(Ok) };
+        let next =
+            |py: Python<'_>| rest.bind(py).clone().next().map(|item| batch(&item?, &self.schema)).transpose();
+        self.raised.catch(next).map_err(ArrowError::from).transpose()
+    }
+}
+
+impl RecordBatchReader for Stream {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
+
+/// An array as an argument.
+pub(crate) struct Values(pub ArrayRef);
+
+argument!(Values, |value| array(&value).map(Self));

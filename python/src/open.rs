@@ -1,0 +1,87 @@
+//! Opening, writing, copying and repairing the table at a location.
+
+use std::path::PathBuf;
+
+use pilum::{Control, StagedRows, StorageOptions, Table, TableOptions, WriteMode};
+use pyo3::prelude::*;
+
+use crate::arguments::{Given, Named, Paths, Version};
+use crate::call;
+use crate::context::Context;
+use crate::error::{OrRaise, expected};
+use crate::handle::Handle;
+use crate::import::Stream;
+
+/// A location, with the settings for reaching it and for a new table there.
+#[pyclass(frozen, module = "pilum._pilum")]
+pub(crate) struct Place(TableOptions);
+
+impl Place {
+    fn run<T: Send>(
+        &self,
+        py: Python<'_>,
+        job: impl FnOnce(TableOptions) -> pilum::Result<T> + Send,
+    ) -> PyResult<T> {
+        call::run(py, Control::new(), |control| job(self.0.clone().control(control)))
+    }
+}
+
+#[pymethods]
+impl Place {
+    #[new]
+    fn new(
+        path: &Bound<'_, PyAny>,
+        storage_options: Option<StorageOptions>,
+        context: Option<&Context>,
+    ) -> PyResult<Self> {
+        let path: PathBuf = path.extract().map_err(|_| expected("a path or a URL", path))?;
+        let options = Table::at(path)
+            .given(storage_options, TableOptions::storage_options)
+            .given(context, |options, context| options.context(context.inner.clone()));
+        Ok(Self(options))
+    }
+
+    fn writing(&self, mode: Named<WriteMode>, blobs: Vec<String>, unique: Option<Paths>) -> Self {
+        let unique = unique.into_iter().flat_map(|paths| paths.0);
+        Self(unique.fold(self.0.clone().mode(mode.0).blobs(blobs), TableOptions::unique))
+    }
+
+    fn exists(&self, py: Python<'_>) -> PyResult<bool> {
+        call::run_briefly(py, || self.0.exists())
+    }
+
+    fn open(&self, py: Python<'_>, version: Option<Version>) -> PyResult<Handle> {
+        let options = self.0.clone().given(version, |options, version| options.version(version.0));
+        call::run_briefly(py, || options.open()).map(Handle::from)
+    }
+
+    fn write(&self, py: Python<'_>, data: Stream) -> PyResult<Handle> {
+        data.feed(py, |data| self.run(py, |options| options.write(data))).map(Handle::from)
+    }
+
+    fn stage(&self, py: Python<'_>, data: Stream) -> PyResult<Vec<u8>> {
+        data.feed(py, |data| self.run(py, |options| Ok(options.stage(data)?.to_bytes())))
+    }
+
+    fn commit(&self, py: Python<'_>, staged: Vec<Vec<u8>>) -> PyResult<Handle> {
+        let staged = staged
+            .iter()
+            .map(|bytes| StagedRows::from_bytes(bytes))
+            .collect::<pilum::Result<_>>()
+            .or_raise()?;
+        self.run(py, |options| options.commit(staged)).map(Handle::from)
+    }
+
+    fn copy(&self, py: Python<'_>, table: &Handle) -> PyResult<Handle> {
+        let destination = self.0.clone();
+        table
+            .read(py, |table, control| {
+                table.with_control(control.clone()).copy_to(destination.control(control))
+            })
+            .map(Handle::from)
+    }
+
+    fn repair(&self, py: Python<'_>) -> PyResult<Handle> {
+        self.run(py, TableOptions::repair).map(Handle::from)
+    }
+}

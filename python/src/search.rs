@@ -1,0 +1,143 @@
+//! Vector, full-text and hybrid searches: run here, explained, or split into tasks.
+
+use pilum::{Control, HybridSearch, Merged, Metric, SearchTask, TaskOutput, TextMode, TextSearch};
+use pyo3::prelude::*;
+
+use crate::arguments::{Count, Given, Named, Path, Paths, Vectors};
+use crate::error::{OrRaise, invalid};
+use crate::filter::Where;
+use crate::handle::Handle;
+use crate::{call, export};
+
+/// A search that has not started, and the control of its table's profile.
+#[pyclass(frozen, module = "pilum._pilum")]
+pub(crate) struct Search(Kind, Control);
+
+enum Kind {
+    Vector(pilum::Search),
+    Text(TextSearch),
+    Hybrid(Box<HybridSearch>),
+}
+
+/// Runs `$job` on a copy of the builder, whichever its type.
+macro_rules! finish {
+    ($this:expr, $py:expr, |$search:ident| $job:expr) => {
+        call::run($py, $this.1.clone(), |control| match &$this.0 {
+            Kind::Vector(search) => finish!(search, control => $search, $job),
+            Kind::Text(search) => finish!(search, control => $search, $job),
+            Kind::Hybrid(search) => finish!(search, control => $search, $job),
+        })
+    };
+    ($builder:ident, $control:ident => $search:ident, $job:expr) => {{
+        let $search = $builder.clone().control($control);
+        $job
+    }};
+}
+
+/// `k`, `filter`, `prefilter` and `columns`, which every search takes.
+type Request = (Count<usize>, Option<Where>, bool, Option<Paths>);
+
+macro_rules! requested {
+    ($search:expr, $request:expr) => {{
+        let (k, filter, prefilter, columns) = $request;
+        $search
+            .k(k.0)
+            .prefilter(prefilter)
+            .given(filter, |search, filter| search.filter(filter.0))
+            .given(columns, |search, columns| search.columns(columns.0))
+    }};
+}
+
+#[pyfunction]
+pub(crate) fn vector_search(
+    table: &Handle,
+    request: Request,
+    column: Path,
+    query: Vectors,
+    recall: f32,
+    metric: Option<Named<Metric>>,
+    max_distance: Option<f32>,
+    probes: Option<Count<usize>>,
+    refine: Option<Count<usize>>,
+) -> Search {
+    let (table, control) = table.parts();
+    let search = requested!(table.search(column.0, query.0), request)
+        .recall(recall)
+        .given(metric, |search, metric| search.metric(metric.0))
+        .given(max_distance, pilum::Search::max_distance)
+        .given(probes, |search, probes| search.probes(probes.0))
+        .given(refine, |search, factor| search.refine(factor.0));
+    Search(Kind::Vector(search), control)
+}
+
+#[pyfunction]
+pub(crate) fn text_search(
+    table: &Handle,
+    request: Request,
+    columns: Vec<(Path, f32)>,
+    words: String,
+    mode: Named<TextMode>,
+) -> PyResult<Search> {
+    let (table, control) = table.parts();
+    let mut columns = columns.into_iter();
+    let (first, weight) = columns.next().ok_or_else(|| invalid("name at least one column to search"))?;
+    let search = requested!(table.search_text(first.0, words), request).mode(mode.0).weight(weight);
+    Ok(Search(
+        Kind::Text(columns.fold(search, |search, (column, weight)| search.also_in(column.0, weight))),
+        control,
+    ))
+}
+
+#[pyfunction]
+pub(crate) fn hybrid_search(
+    table: &Handle,
+    request: Request,
+    vector: &Search,
+    text: &Search,
+    weights: [f32; 2],
+    candidates: Option<Count<usize>>,
+) -> PyResult<Search> {
+    let (Kind::Vector(vector), Kind::Text(text)) = (&vector.0, &text.0) else {
+        return Err(invalid("a hybrid search joins a vector search and a text search"));
+    };
+    let (table, control) = table.parts();
+    let search = requested!(table.search_hybrid(vector.clone(), text.clone()), request)
+        .weights(weights[0], weights[1])
+        .given(candidates, |search, candidates| search.candidates(candidates.0));
+    Ok(Search(Kind::Hybrid(Box::new(search)), control))
+}
+
+#[pymethods]
+impl Search {
+    fn run<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        export::rows(py, finish!(self, py, |search| search.run())?)
+    }
+
+    fn explain(&self, py: Python<'_>) -> PyResult<String> {
+        finish!(self, py, |search| search.explain())
+    }
+
+    fn tasks(&self, py: Python<'_>) -> PyResult<Vec<Vec<u8>>> {
+        Ok(finish!(self, py, |search| search.tasks())?.iter().map(SearchTask::to_bytes).collect())
+    }
+
+    /// A list of the next round's tasks, or the result.
+    fn merge<'py>(&self, py: Python<'py>, outputs: Vec<Vec<u8>>) -> PyResult<Bound<'py, PyAny>> {
+        let outputs: Vec<_> = outputs
+            .iter()
+            .map(|bytes| TaskOutput::from_bytes(bytes))
+            .collect::<pilum::Result<_>>()
+            .or_raise()?;
+        match finish!(self, py, |search| search.merge(&outputs))? {
+            Merged::Tasks(tasks) => {
+                tasks.iter().map(SearchTask::to_bytes).collect::<Vec<_>>().into_pyobject(py)
+            }
+            Merged::Rows(rows) => export::rows(py, rows),
+        }
+    }
+}
+
+#[pyfunction]
+pub(crate) fn run_search_task(py: Python<'_>, table: &Handle, task: &[u8]) -> PyResult<Vec<u8>> {
+    table.read(py, |table, control| Ok(SearchTask::from_bytes(task)?.run(&table, &control)?.to_bytes()))
+}
