@@ -1,0 +1,34 @@
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import pilum
+
+
+@pytest.fixture
+def write(tmp_path):
+    """`pilum.write` to a new folder."""
+    numbers = itertools.count()
+    return lambda data, **options: pilum.write(data, tmp_path / f"table-{next(numbers)}", **options)
+
+
+@pytest.fixture
+def scenes():
+    rng, count = np.random.default_rng(7), 3000
+    words = np.array(["rain", "fog", "night", "bridge", "tunnel", "cyclist", "truck", "crossing"])
+    return pa.table(
+        {
+            "id": np.arange(count),
+            "device": rng.integers(0, 1000, count, np.int32),
+            "vehicle": rng.choice(["sedan", "van", "bus"], count).tolist(),
+            "note": [" ".join(rng.choice(words, rng.integers(1, 6))) for _ in range(count)],
+            "embedding": pa.FixedSizeListArray.from_arrays(rng.random(count * 16, np.float32), 16),
+        }
+    )
+
+
+@pytest.fixture
+def table(write, scenes):
+    return write(scenes)
