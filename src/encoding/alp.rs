@@ -141,6 +141,22 @@ impl Alp {
         }
     }
 
+    /// The integers that can be digits, and not exceptions.
+    pub fn digits(&self) -> std::ops::Range<i64> {
+        const LIMIT: i64 = (1 << 50) + 1;
+        -LIMIT..self.first_exception.clamp(-LIMIT, LIMIT)
+    }
+
+    /// The bits of the float of `width` bytes that `digits` stand for.
+    pub fn bits_of(&self, digits: i64, width: usize) -> u64 {
+        for_width!(width, N => to_float::<N, true>(digits as u64, power_of_ten(self.exponent)), 4; 8)
+    }
+
+    /// The integer that stands for the first exception, and the bits of each.
+    pub fn exceptions(&self) -> (i64, &[u64]) {
+        (self.first_exception, &self.exceptions)
+    }
+
     /// The memory that the exceptions hold.
     pub fn memory(&self) -> usize {
         size_of_val(&self.exceptions[..])

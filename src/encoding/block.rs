@@ -51,6 +51,13 @@ impl<'a> Block<'a> {
         Ok(Block { len, runs, stored, slope, anchors, packed: Packed::read(cursor, stored)? })
     }
 
+    /// Its frame, if it has no runs, trend or patches.
+    #[inline(always)]
+    pub fn only_packed(&self) -> Option<&Packed<'a>> {
+        let is_plain = self.runs.is_none() && self.slope == 0 && self.anchors.is_none();
+        (is_plain && self.packed.patches == 0).then_some(&self.packed)
+    }
+
     /// Whether `count` calls of [`Block::get`] cost less than one of [`Block::decode`].
     #[inline]
     pub fn is_few(&self, count: usize) -> bool {

@@ -18,13 +18,18 @@ pub(crate) fn of_float(value: f64) -> i128 {
     ordered(value.to_bits() as i64, i64::MAX).into()
 }
 
+/// The float whose key this is.
+pub(crate) fn to_float(key: i128) -> f64 {
+    f64::from_bits(key.unsigned_abs() as u64).copysign(key as f64)
+}
+
 /// The key of a string or of opaque bytes, which is their first 16.
 pub(crate) fn of_bytes(bytes: &[u8]) -> i128 {
     of_prefix(prefix(bytes, 0..bytes.len()).swap_bytes())
 }
 
 /// The key of a 256-bit decimal.
-pub(crate) fn of_wide(value: i256) -> i128 {
+fn of_wide(value: i256) -> i128 {
     value.to_i128().unwrap_or(if value.is_negative() { i128::MIN } else { i128::MAX })
 }
 

@@ -11,12 +11,14 @@ mod projection;
 mod reader;
 mod scan;
 mod schema;
+mod sift;
 mod writer;
 mod zones;
 
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use sift::Survey;
 pub use describe::{ColumnDescription, PageDescription};
 pub(crate) use plan::Rows;
 pub(crate) use projection::ColumnRequest;

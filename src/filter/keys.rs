@@ -72,6 +72,21 @@ impl Keys {
         Ok(Self { values, nulls: array.logical_nulls(), len })
     }
 
+    /// Values of `width` bytes with no nulls, which are numbers if there is a `lane`.
+    pub(crate) fn of_fixed(lane: Option<Lane>, width: usize, data: Buffer) -> Self {
+        let len = data.len() / width;
+        let values = match lane {
+            Some(lane) => Values::Numbers(lane, data),
+            None => Values::Fixed(width, data),
+        };
+        Self { values, nulls: None, len }
+    }
+
+    /// The strings between `bounds`, with no nulls.
+    pub(crate) fn of_strings(bounds: ScalarBuffer<i64>, data: Buffer) -> Self {
+        Self { len: bounds.len() - 1, values: Values::Long(bounds, data), nulls: None }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
     }

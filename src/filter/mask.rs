@@ -92,6 +92,11 @@ impl Mask {
         self.combine(other, |ours, theirs| ours & theirs);
     }
 
+    pub(crate) fn kept(mut self, other: &Mask) -> Self {
+        self.keep(other);
+        self
+    }
+
     pub(crate) fn remove(&mut self, other: &Mask) {
         self.combine(other, |ours, theirs| ours & !theirs);
     }
@@ -116,6 +121,16 @@ impl Mask {
         self.clear_padding();
     }
 
+    /// As [`insert`](Self::insert), for only the `bits` of `words`, which all fit.
+    #[inline]
+    pub(crate) fn insert_bits(&mut self, at: usize, words: &[u64], bits: Range<usize>) {
+        if (at | bits.start | bits.end).is_multiple_of(64) {
+            zip(&mut self.words[at / 64..], &words[bits.start / 64..bits.end / 64]).for_each(|(word, new)| *word |= new);
+        } else {
+            self.insert(at, Self::from_words(words.to_vec(), bits.end).slice(bits).words());
+        }
+    }
+
     pub(crate) fn slice(&self, bits: Range<usize>) -> Self {
         let (source, shift) = (&self.words[bits.start / 64..bits.end.div_ceil(64)], bits.start % 64);
         let mut words: Vec<u64> = source.iter().map(|word| word >> shift).collect();
@@ -132,6 +147,12 @@ impl Mask {
             let part = part_of_word(at, &bits);
             *word = if value { *word | part } else { *word & !part };
         }
+    }
+
+    /// Whether any of `bits` is set.
+    #[inline]
+    pub(crate) fn any_of(&self, bits: Range<usize>) -> bool {
+        (bits.start / 64..bits.end.div_ceil(64)).any(|at| self.words[at] & part_of_word(at, &bits) != 0)
     }
 
     /// `bits` from its first set bit to its last; `None` if it has none.

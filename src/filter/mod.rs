@@ -28,7 +28,7 @@ pub(crate) use key_set::{KeySet, NumberSet};
 pub(crate) use keys::Keys;
 pub use literal::Literal;
 pub(crate) use mask::Mask;
-pub(crate) use order::{Lane, Order};
+pub(crate) use order::{Lane, Order, is_ordered, value_type};
 pub(crate) use ranges::Ranges;
 pub(crate) use row_set::RowSet;
 pub(crate) use term::{Lists, Reached, Term, Test, item_type};

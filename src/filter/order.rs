@@ -89,6 +89,17 @@ impl Lane {
         }
     }
 
+    /// The float in this lane that is nearest to `value`, and its key.
+    #[inline]
+    pub(crate) fn nearest_float(self, value: f64) -> (f64, i128) {
+        let (nearest, bits) = match self.width() {
+            2 => (half::f16::from_f64(value).to_f64(), half::f16::from_f64(value).to_bits().into()),
+            4 => (f64::from(value as f32), (value as f32).to_bits().into()),
+            _ => (value, value.to_bits()),
+        };
+        (nearest, self.key(bits))
+    }
+
     /// Calls `visit` with the first bits and the span of each run of bit patterns whose keys are
     /// `keys`, which lie within the lane's limits.
     #[inline]
@@ -127,6 +138,11 @@ pub(crate) fn value_type(data_type: &DataType) -> &DataType {
         DataType::RunEndEncoded(_, values) => value_type(values.data_type()),
         plain => plain,
     }
+}
+
+/// Whether values of this type can be compared.
+pub(crate) fn is_ordered(data_type: &DataType) -> bool {
+    !data_type.is_nested() && Order::of(data_type).is_ok()
 }
 
 impl Order {

@@ -163,11 +163,6 @@ fn decimal(value: i128) -> Literal {
 }
 
 fn place_float(lane: Lane, literal: &Literal) -> Option<Place> {
-    let round = |value: f64| match lane.width() {
-        2 => (half::f16::from_f64(value).to_f64(), half::f16::from_f64(value).to_bits().into()),
-        4 => (f64::from(value as f32), (value as f32).to_bits().into()),
-        _ => (value, value.to_bits()),
-    };
     // The nearest double, and the side of it on which the literal lies.
     let (value, side) = match *literal {
         Literal::Float(value) => (value, Ordering::Equal),
@@ -175,13 +170,12 @@ fn place_float(lane: Lane, literal: &Literal) -> Option<Place> {
         // No float equals 0.1, so a decimal stands for the column's nearest value, as it did when written.
         Literal::Decimal { digits, scale } => {
             let value: f64 = format!("{digits}e{}", -i64::from(scale)).parse().ok()?;
-            let nearest = round(value).0;
+            let nearest = lane.nearest_float(value).0;
             if nearest.is_finite() { (nearest, Ordering::Equal) } else { (nearest, 0f64.total_cmp(&nearest)) }
         }
         _ => return None,
     };
-    let (nearest, bits) = round(value);
-    let key = lane.key(bits);
+    let (nearest, key) = lane.nearest_float(value);
     Some(Place::Number(match value.partial_cmp(&nearest).unwrap_or(Ordering::Equal).then(side) {
         Ordering::Less => key..key,
         Ordering::Equal => key..key + 1,

@@ -73,28 +73,19 @@ impl<K: Ord> Ranges<K> {
     }
 
     #[inline]
-    fn edges_up_to<Q: Ord + ?Sized>(&self, key: &Q) -> usize
-    where
-        K: Borrow<Q>,
-    {
-        self.edges.partition_point(|edge| edge.borrow() <= key)
-    }
-
-    #[inline]
     pub(crate) fn contains<Q: Ord + ?Sized>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
     {
-        (self.edges_up_to(key) % 2 == 1) != self.starts_in
+        (self.edges.partition_point(|edge| edge.borrow() <= key) % 2 == 1) != self.starts_in
     }
 
     /// Whether the keys from `least` to `greatest` are all in or all out; `None` if they are mixed.
+    /// Both are on the scale of `measure`, which must keep the order of keys.
     #[inline]
-    pub(crate) fn verdict(&self, least: &K, greatest: &K) -> Option<bool> {
-        let passed = self.edges_up_to(least);
-        self.edges
-            .get(passed)
-            .is_none_or(|next| next > greatest)
-            .then_some((passed % 2 == 1) != self.starts_in)
+    pub(crate) fn verdict(&self, least: i128, greatest: i128, measure: impl Fn(&K) -> i128) -> Option<bool> {
+        let passed = self.edges.partition_point(|edge| measure(edge) <= least);
+        let is_uniform = self.edges.get(passed).is_none_or(|next| measure(next) > greatest);
+        is_uniform.then_some((passed % 2 == 1) != self.starts_in)
     }
 }

@@ -45,6 +45,18 @@ pub(crate) enum Test {
 }
 
 impl Test {
+    /// The values that pass a test which looks at one value alone. The bits of nulls are arbitrary.
+    pub(crate) fn matches(&self, keys: &Keys) -> Mask {
+        let mut scratch = Vec::new();
+        match self {
+            Self::Like { pattern, negated } => {
+                Mask::from_fn(keys.len(), |row| pattern.matches(keys.bytes(row), &mut scratch) != *negated)
+            }
+            Self::In(set) => set.matches(keys),
+            _ => unreachable!("the other tests look at nulls, lists or two columns"),
+        }
+    }
+
     /// The keys that it looks for, if it looks for any.
     pub(crate) fn keys(&self) -> Option<&KeySet> {
         match self {
@@ -133,14 +145,7 @@ impl Term {
             let (passing, codes) = (self.test_values(dictionary.values())?, dictionary.normalized_keys());
             return Ok(Mask::from_fn(codes.len(), |row| passing.get(codes[row])));
         }
-        let (keys, mut scratch) = (Keys::of(values)?, Vec::new());
-        Ok(match &self.test {
-            Test::Like { pattern, negated } => {
-                Mask::from_fn(keys.len(), |row| pattern.matches(keys.bytes(row), &mut scratch) != *negated)
-            }
-            Test::In(set) => set.matches(&keys),
-            _ => Mask::none(keys.len()),
-        })
+        Ok(self.test.matches(&Keys::of(values)?))
     }
 }
 

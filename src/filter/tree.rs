@@ -63,6 +63,13 @@ impl<T> Tree<T> {
         }
     }
 
+    pub(crate) fn try_for_each_mut(&mut self, visit: &impl Fn(&mut T) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Join(_, parts) => parts.iter_mut().try_for_each(|part| part.try_for_each_mut(visit)),
+            Self::Leaf(leaf) => visit(leaf),
+        }
+    }
+
     pub(crate) fn try_map<U>(self, convert: &impl Fn(T) -> Result<U>) -> Result<Tree<U>> {
         Ok(match self {
             Self::Join(junction, parts) => Tree::Join(

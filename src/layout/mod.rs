@@ -10,6 +10,7 @@ mod mini_block;
 pub(crate) mod nesting;
 pub(crate) mod page;
 pub(crate) mod page_writer;
+pub(crate) mod sifting;
 mod sparse;
 pub(crate) mod unit;
 pub(crate) mod visit;

@@ -217,6 +217,11 @@ impl Page {
         matches!(self.layout, Layout::Indexed(_))
     }
 
+    /// Whether a visit names a run of bare rows, which have no nulls, and not one unit.
+    pub fn is_strided(&self) -> bool {
+        matches!(self.layout, Layout::Fixed(_))
+    }
+
     /// Points visits that named the repetition index at their rows.
     pub fn resolve(&self, visits: &mut [Visit], fetched: &Fetched) -> Result<()> {
         let Layout::Indexed(index) = &self.layout else { return Ok(()) };

@@ -123,14 +123,18 @@ impl UnitFormat {
         workspace: &mut Workspace,
     ) -> Result<()> {
         let Workspace { decompressor, spans, scratch } = workspace;
-        let unit =
-            decompressor.read(self.compression, unit, self.most_items.saturating_mul(2) + (64 << 10))?;
+        let unit = self.decompressed(unit, decompressor)?;
         match *wanted {
             Wanted::Picks { rows: picks, first } if self.is_flat => {
                 self.pick(unit, rows, picks, first, sink, scratch)
             }
             _ => self.decode_wanted(unit, rows, wanted, sink, spans, scratch),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn decompressed<'a>(&self, unit: &'a [u8], decompressor: &'a mut Decompressor) -> Result<&'a [u8]> {
+        decompressor.read(self.compression, unit, self.most_items.saturating_mul(2) + (64 << 10))
     }
 
     /// Finishes the integers that picks have gathered, many at a time.

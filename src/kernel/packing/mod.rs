@@ -5,9 +5,11 @@
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod within;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub(crate) use self::within::mark_packed;
 use super::{Level, level, multiversion};
 
 /// The greatest width below 64. Up to it, a value lies within eight bytes wherever it starts.

@@ -11,7 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow_select::concat::concat_batches;
 
 use crate::base::{ColumnPath, Control, Counter, FieldId, ROW_ID, Result};
-use crate::file::{ColumnRequest, Rows};
+use crate::file::{ColumnRequest, FileReader, Rows};
 use crate::layout::nesting::{Children, overflow};
 use crate::table::{Fragment, Snapshot};
 
@@ -120,6 +120,12 @@ impl Projection {
         let mut both = (Vec::with_capacity(self.stored.len()), Vec::with_capacity(self.stored.len()));
         both.extend(held);
         both
+    }
+
+    /// The file and the request for its first stored column. `None` if the fragment does not store that.
+    pub(crate) fn source<'a>(&self, fragment: &'a Fragment) -> Result<Option<(&'a FileReader, ColumnRequest)>> {
+        let Some((field, request)) = self.stored.first() else { return Ok(None) };
+        Ok(fragment.column(*field)?.map(|(reader, column)| (reader, request.at(column))))
     }
 
     /// Reads the rows at some offsets of `fragment`, whether they are alive or not.

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 use std::slice::from_ref;
+use std::sync::Arc;
 
 use super::FilterPlan;
 use super::lookup::Lookup;
 use super::step::Step;
 use crate::base::{Control, ROW_ID, Result};
+use crate::file::Survey;
 use crate::filter::{Access, Filter, Junction, KeySet, Outlook, Term, Test, Tree};
 use crate::index::sorted::Segment;
-use crate::table::Snapshot;
+use crate::table::{Fragment, Snapshot};
 
 // Costs are in nanoseconds.
 /// A look-up this quick is taken without weighing the scan.
@@ -18,6 +20,15 @@ const NEGLIGIBLE_COST: f64 = 10_000.0;
 const MASK_COST: f64 = 0.01;
 /// Reading one row's value by itself.
 const LONE_ROW_COST: f64 = 25.0;
+/// Testing one encoded value, and decoding one.
+const SIFT_COST: f64 = 0.04;
+const DECODE_COST: f64 = 0.5;
+/// Reading a stored byte from memory, and from an object store.
+const BYTE_COST: f64 = 0.1;
+const REMOTE_BYTE_COST: f64 = 2.0;
+
+/// The most fragments whose metadata is read to make a choice.
+const SURVEYED_FRAGMENTS: usize = 8;
 
 impl Snapshot {
     /// Plans `filter` for the rows with ids in `ids`.
@@ -31,10 +42,21 @@ impl Snapshot {
         let rows = self.fragments.count(ids.clone(), control)?;
         let planner = Planner { snapshot: self, ids: ids.clone(), rows, control };
         let mut tree = filter.bind(&self.schema)?.try_map(&|term| planner.step(term))?;
-        planner.choose(&mut tree, 1.0)?;
         let fragments = self.fragments[self.fragments.overlapping(ids.clone())].to_vec();
+        let mut is_in_doubt = false;
+        tree.for_each(&mut |step| is_in_doubt |= is_worth_weighing(step));
+        if is_in_doubt {
+            tree.try_for_each_mut(&|step| planner.survey(step, &fragments))?;
+        }
+        planner.choose(&mut tree, 1.0);
         Ok(FilterPlan { tree, ids, fragments, rows, context: self.store.context().clone() })
     }
+}
+
+/// Whether the step has a look-up that a scan might beat.
+fn is_worth_weighing(step: &Step) -> bool {
+    let is_costly = |lookup: &Lookup| lookup.estimate.cost > NEGLIGIBLE_COST;
+    step.term.access == Access::Cheapest && step.lookup.as_ref().is_some_and(is_costly)
 }
 
 struct Planner<'a> {
@@ -70,36 +92,60 @@ impl Planner<'_> {
         Ok(step)
     }
 
+    /// Sharpens the step's guess with the statistics and encodings of a few of `fragments`.
+    fn survey(&self, step: &mut Step, fragments: &[Arc<Fragment>]) -> Result<()> {
+        let byte_cost = if self.snapshot.store.storage().is_remote() { REMOTE_BYTE_COST } else { BYTE_COST };
+        let (mut rows, mut cost, mut passing) = (0.0, 0.0, 0.0);
+        for fragment in fragments.iter().step_by(fragments.len().div_ceil(SURVEYED_FRAGMENTS)) {
+            if let Some((reader, request)) = step.projections[0].source(fragment)?
+                && let Some(survey) = reader.survey(&request, &step.term, self.control)?
+            {
+                rows += fragment.rows() as f64;
+                cost += survey.open as f64 * (test_cost(&step.term, &survey) + survey.row_bytes * byte_cost);
+                passing += survey.passing as f64 + survey.open as f64 * step.guess.share;
+            }
+        }
+        if rows > 0.0 {
+            step.guess.cost = MASK_COST + cost / rows;
+            step.guess.share = step.lookup.as_ref().map_or(passing / rows, Lookup::share);
+        }
+        Ok(())
+    }
+
     /// Drops each look-up that would cost more than scanning the `open` share of the rows that reach it.
-    fn choose(&self, tree: &mut Tree<Step>, mut open: f64) -> Result<()> {
+    fn choose(&self, tree: &mut Tree<Step>, mut open: f64) {
         let (junction, parts) = match tree {
             Tree::Leaf(step) => return self.choose_for(step, open),
             Tree::Join(junction, parts) => (*junction, parts),
         };
         parts.sort_by(|a, b| a.outlook().share.total_cmp(&b.outlook().share));
         for part in parts {
-            self.choose(part, open)?;
+            self.choose(part, open);
             if junction == Junction::And {
                 open *= part.outlook().share;
             }
         }
-        Ok(())
     }
 
-    fn choose_for(&self, step: &mut Step, open: f64) -> Result<()> {
-        let Some(lookup) = &step.lookup else { return Ok(()) };
+    fn choose_for(&self, step: &mut Step, open: f64) {
+        let Some(lookup) = &step.lookup else { return };
         let threads = self.snapshot.store.context().threads();
-        let index_cost = lookup.estimate.cost / threads.min(lookup.parts.len()) as f64;
-        if step.term.access == Access::Cheapest && index_cost > NEGLIGIBLE_COST {
-            let per_row = step.guess.cost.min(open * LONE_ROW_COST);
-            if lookup.covered as f64 * per_row / (threads as f64) < index_cost {
-                step.lookup = None;
-                return Ok(());
-            }
+        let by_index = lookup.estimate.cost / threads.min(lookup.parts.len()) as f64;
+        let by_scan = lookup.covered as f64 * step.guess.cost.min(open * LONE_ROW_COST) / threads as f64;
+        if is_worth_weighing(step) && by_scan < by_index {
+            step.lookup = None;
+        } else {
+            step.guess.cost = MASK_COST + step.guess.cost * lookup.uncovered as f64 / self.rows as f64;
         }
-        let uncovered = lookup.uncovered as f64 / self.rows as f64;
-        step.guess.cost = MASK_COST + uncovered * step.guess.cost;
-        Ok(())
+    }
+}
+
+/// The cost of testing one row of a file, apart from reading its bytes.
+fn test_cost(term: &Term, survey: &Survey) -> f64 {
+    match &term.test {
+        Test::In(KeySet::Numbers(numbers)) if !numbers.is_simple() => guess(term).cost,
+        _ if survey.is_sifted => SIFT_COST,
+        _ => guess(term).cost + DECODE_COST,
     }
 }
 

@@ -72,7 +72,12 @@ impl Step {
             Some(lookup) => lookup.decide(&self.term, fragment, rows, &mut open, control)?,
             None => Mask::none(open.len()),
         };
-        // SIFT
+        if let Rows::Range(offsets) = rows
+            && open.any()
+            && let Some((reader, request)) = self.projections[0].source(fragment)?
+        {
+            reader.sift((&request, &self.term), offsets.clone(), (&mut open, &mut passing), control)?;
+        }
         if open.any() {
             self.decode(fragment, rows, 0..open.len(), &open, &mut passing, control)?;
         }

@@ -1,0 +1,13 @@
+//! Filters and scalar indexes: the same rows on every path.
+
+mod cases;
+#[path = "../common/mod.rs"]
+mod common;
+mod errors;
+mod indexes;
+mod keys;
+mod model;
+mod paths;
+mod random;
+#[cfg(feature = "sql")]
+mod text;
