@@ -48,7 +48,9 @@ impl<'a> Sieve<'a> {
             Mapping::Scaled { .. } if matches!(lane, Lane::Float(_)) => None,
             Mapping::Scaled { origin: 0, factor: 1 } if !set.is_simple() => Some(Self::Keys(set, widened)),
             _ if !set.is_simple() => None,
-            Mapping::Scaled { origin, factor: factor @ 1.. } => Some(Self::of_scaled(set, widened, origin, factor)),
+            Mapping::Scaled { origin, factor: factor @ 1.. } => {
+                Some(Self::of_scaled(set, widened, origin, factor))
+            }
             Mapping::Alp(ref alp) => Some(Self::of_alp(set, lane, alp)),
             Mapping::Scaled { .. } | Mapping::FloatBits { .. } => None,
         }
@@ -77,12 +79,18 @@ impl<'a> Sieve<'a> {
             let (mut low, mut high) = (digits.start, digits.end);
             while low < high {
                 let middle = low + (high - low) / 2;
-                if lane.key(alp.bits_of(middle, lane.width())) < key { low = middle + 1 } else { high = middle }
+                if lane.key(alp.bits_of(middle, lane.width())) < key {
+                    low = middle + 1
+                } else {
+                    high = middle
+                }
             }
             low
         };
         let (least, greatest) = lane.limits();
-        let ranges = set.within(least, greatest).map(|keys| first_from(*keys.start())..=first_from(keys.end() + 1) - 1);
+        let ranges = set
+            .within(least, greatest)
+            .map(|keys| first_from(*keys.start())..=first_from(keys.end() + 1) - 1);
         let passing = Mask::from_fn(exceptions.len(), |at| set.ranges.contains(&lane.key(exceptions[at])));
         Self::Translated {
             ranges: ranges.filter(|digits| !digits.is_empty()).collect(),
@@ -94,7 +102,8 @@ impl<'a> Sieve<'a> {
         let passing = match dictionary.values() {
             Values::Fixed { width, data } => test.matches(&Keys::of_fixed(lane, width, data)),
             Values::Bytes { offsets, data } => {
-                let bounds: ScalarBuffer<i64> = (0..=dictionary.len()).map(|at| offsets.get(at) as i64).collect();
+                let bounds: ScalarBuffer<i64> =
+                    (0..=dictionary.len()).map(|at| offsets.get(at) as i64).collect();
                 test.matches(&Keys::of_strings(bounds, data))
             }
             Values::Null | Values::Bits(_) => Mask::none(0),
@@ -133,7 +142,9 @@ impl<'a> Sieve<'a> {
         if let Some((first, passing)) = listed {
             let place = |integer: u64| integer.wrapping_sub(*first as u64);
             match *passing.words() {
-                [word] => mark_where(integers, marks, |integer| (place(integer) < 64) & (word >> (place(integer) % 64) & 1 == 1)),
+                [word] => mark_where(integers, marks, |integer| {
+                    (place(integer) < 64) & (word >> (place(integer) % 64) & 1 == 1)
+                }),
                 _ => mark_where(integers, marks, |integer| passing.get(place(integer) as usize)),
             }
         }
@@ -151,7 +162,8 @@ fn mark_in_frame(ranges: &[RangeInclusive<i64>], block: &Block, len: usize, mark
         if (first, last) == (least, greatest) {
             marks.fill(u64::MAX);
         } else if first <= last {
-            mark_packed(packed.lows, width, len, (first.abs_diff(least), last.abs_diff(first)), marks).then_some(())?;
+            mark_packed(packed.lows, width, len, (first.abs_diff(least), last.abs_diff(first)), marks)
+                .then_some(())?;
         }
     }
     Some(())

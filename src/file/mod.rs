@@ -18,13 +18,13 @@ mod zones;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use sift::Survey;
 pub use describe::{ColumnDescription, PageDescription};
 pub(crate) use plan::Rows;
 pub(crate) use projection::ColumnRequest;
 pub use reader::FileReader;
 pub use scan::{FileBatches, FileScan, FileTake};
 pub(crate) use schema::{decode_schema, encode_schema};
+pub(crate) use sift::Survey;
 pub use writer::{COMPRESSION_KEY, FileWriter};
 pub(crate) use zones::Zone;
 

@@ -37,7 +37,9 @@ pub(crate) struct Survey {
 fn suits(request: &ColumnRequest, term: &Term) -> bool {
     let is_plain = is_ordered(&term.data_type) && !term.data_type.is_null();
     let is_suited = match term.test {
-        Test::IsNull | Test::IsNotNull => is_plain || (term.data_type.is_nested() && item_type(&term.data_type).is_ok()),
+        Test::IsNull | Test::IsNotNull => {
+            is_plain || (term.data_type.is_nested() && item_type(&term.data_type).is_ok())
+        }
         // The widest decimals are stored as numbers, but their keys are bytes.
         Test::In(_) | Test::Like { .. } => !matches!(value_type(&term.data_type), DataType::Decimal256(..)),
         Test::HasAny { .. } | Test::Compare { .. } => false,
@@ -58,8 +60,11 @@ fn verdict(zone: &Zone, test: &Test, lane: Option<Lane>) -> Option<bool> {
             if zone.min > zone.max {
                 Some(of_nan)
             } else {
-                let [least, greatest] = [zone.min, zone.max].map(|key| lane.nearest_float(zone_key::to_float(key)).1);
-                set.ranges.verdict(least, greatest, |edge| *edge).filter(|&passes| zone.nans == 0 || passes == of_nan)
+                let [least, greatest] =
+                    [zone.min, zone.max].map(|key| lane.nearest_float(zone_key::to_float(key)).1);
+                set.ranges
+                    .verdict(least, greatest, |edge| *edge)
+                    .filter(|&passes| zone.nans == 0 || passes == of_nan)
             }
         }
         (Test::In(KeySet::Numbers(set)), _) => set.ranges.verdict(zone.min, zone.max, |edge| *edge),
@@ -104,7 +109,8 @@ impl FileReader {
         if let Some(bits) = open.trimmed(0..open.len()).filter(|bits| left * SPARSE > bits.len()) {
             let wanted = Rows::Range(rows.start + bits.start as u64..rows.start + bits.end as u64);
             let plan = Plan::new(self, from_ref(request), wanted, control);
-            let sifted = plan.and_then(|plan| sift_units(plan, term, bits.start, (open, &mut found), control));
+            let sifted =
+                plan.and_then(|plan| sift_units(plan, term, bits.start, (open, &mut found), control));
             sifted.map_err(|error| self.located(error))?;
             control.count(Counter::RowsFiltered, (left - open.count()) as u64);
         }
@@ -113,11 +119,17 @@ impl FileReader {
     }
 
     /// `None` if every row would have to be decoded, and its metadata says nothing of what that takes.
-    pub(crate) fn survey(&self, request: &ColumnRequest, term: &Term, control: &Control) -> Result<Option<Survey>> {
+    pub(crate) fn survey(
+        &self,
+        request: &ColumnRequest,
+        term: &Term,
+        control: &Control,
+    ) -> Result<Option<Survey>> {
         if !suits(request, term) || self.rows() == 0 {
             return Ok(None);
         }
-        let plan = Plan::new(self, from_ref(request), Rows::Range(0..1), control).map_err(|error| self.located(error))?;
+        let plan = Plan::new(self, from_ref(request), Rows::Range(0..1), control)
+            .map_err(|error| self.located(error))?;
         let page = &plan.pages[0];
         let mut survey = Survey {
             passing: 0,

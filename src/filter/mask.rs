@@ -125,7 +125,8 @@ impl Mask {
     #[inline]
     pub(crate) fn insert_bits(&mut self, at: usize, words: &[u64], bits: Range<usize>) {
         if (at | bits.start | bits.end).is_multiple_of(64) {
-            zip(&mut self.words[at / 64..], &words[bits.start / 64..bits.end / 64]).for_each(|(word, new)| *word |= new);
+            zip(&mut self.words[at / 64..], &words[bits.start / 64..bits.end / 64])
+                .for_each(|(word, new)| *word |= new);
         } else {
             self.insert(at, Self::from_words(words.to_vec(), bits.end).slice(bits).words());
         }

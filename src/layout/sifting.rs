@@ -58,7 +58,9 @@ impl<'a> Sifter<'a> {
     ) -> Result<()> {
         let Workspace { decompressor, scratch, .. } = workspace;
         let (unit, rows) = page.unit(visit, fetched)?;
-        let (Wanted::Run(run), 1..=BLOCK) = (&visit.wanted, rows) else { return Err(malformed("unit of rows")) };
+        let (Wanted::Run(run), 1..=BLOCK) = (&visit.wanted, rows) else {
+            return Err(malformed("unit of rows"));
+        };
         let cursor = &mut Cursor::new(page.format.decompressed(unit, decompressor)?);
         let mut nulls: Marks = [0; _];
         for _ in 0..self.null_layers {

@@ -133,7 +133,11 @@ impl UnitFormat {
     }
 
     #[inline(always)]
-    pub(super) fn decompressed<'a>(&self, unit: &'a [u8], decompressor: &'a mut Decompressor) -> Result<&'a [u8]> {
+    pub(super) fn decompressed<'a>(
+        &self,
+        unit: &'a [u8],
+        decompressor: &'a mut Decompressor,
+    ) -> Result<&'a [u8]> {
         decompressor.read(self.compression, unit, self.most_items.saturating_mul(2) + (64 << 10))
     }
 

@@ -214,7 +214,7 @@ fn a_field_of_a_null_struct_is_null() {
 #[test]
 fn row_ids_and_columns_added_later_can_be_filtered() {
     let mut table = table_of(&numbered(ints([5, 6, 7])));
-    table.add_columns(pilum::NewColumns::nulls([Field::new("y", DataType::Utf8, true)])).unwrap();
+    table.add_columns(pilum::NewColumns::nulls(vec![Field::new("y", DataType::Utf8, true)])).unwrap();
     assert_eq!(rows_of(&table, &col("_rowid").is_in([0, 2, 99])), [0, 2]);
     assert_eq!(rows_of(&table, &col("y").is_null()), [0, 1, 2]);
     assert!(rows_of(&table, &Filter::any([col("y").eq("a"), col("y").ne("a")])).is_empty());

@@ -13,8 +13,8 @@ mod sorter;
 mod spill;
 mod writer;
 
+pub(super) use self::segment::Recipe;
 pub(crate) use self::segment::{Estimate, Found, Segment};
-pub(super) use self::segment::{Recipe, Shape};
 pub(super) use self::sorter::Sorter;
 pub(super) use self::writer::{SegmentWriter, add_values, sort_entries};
 use crate::base::{Error, Result};

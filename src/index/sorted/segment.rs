@@ -22,7 +22,7 @@ const WORD_COST: f64 = 0.35;
 
 /// Which bitmaps a segment holds.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::index) enum Shape {
+enum Shape {
     /// Each is of all the entries before some rank, and the list has every entry.
     Checkpoints,
     /// Each is of one key, whose entries the list leaves out.

@@ -4,7 +4,13 @@
 /// must fit the width. Bits past `len` may be set too. Returns false, having done nothing, if this
 /// processor has no quicker way than to unpack.
 #[inline]
-pub(crate) fn mark_packed(bytes: &[u8], width: u32, len: usize, (low, span): (u64, u64), marks: &mut [u64]) -> bool {
+pub(crate) fn mark_packed(
+    bytes: &[u8],
+    width: u32,
+    len: usize,
+    (low, span): (u64, u64),
+    marks: &mut [u64],
+) -> bool {
     #[cfg(target_arch = "x86_64")]
     if super::level() == super::Level::Avx512 && matches!(width, 1..=30 | 32) {
         let marks = &mut marks[..len.div_ceil(64)];
@@ -49,8 +55,16 @@ mod avx512 {
 
     /// Tests 64 values for each of `marks`, in lanes of `LANE` bytes. Bytes past the end count as zeros.
     #[target_feature(enable = "avx512f,avx512bw,avx512vbmi")]
-    pub(super) fn mark<const LANE: usize>(mut bytes: &[u8], width: usize, low: u64, span: u64, marks: &mut [u64]) {
-        let [spread, shifts]: [__m512i; 2] = SHUFFLES[width].map(bytemuck::cast);
+    pub(super) fn mark<const LANE: usize>(
+        mut bytes: &[u8],
+        width: usize,
+        low: u64,
+        span: u64,
+        marks: &mut [u64],
+    ) {
+        // SAFETY: the array is as long as a vector.
+        let load = |bytes: &[u8; 64]| unsafe { _mm512_loadu_si512(bytes.as_ptr().cast()) };
+        let (spread, shifts) = (load(&SHUFFLES[width][0]), load(&SHUFFLES[width][1]));
         let [kept, low, span] = [(1 << width) - 1, low, span].map(|value: u64| match LANE {
             1 => _mm512_set1_epi8(value as i8),
             2 => _mm512_set1_epi16(value as i16),
@@ -59,7 +73,7 @@ mod avx512 {
         for mark in marks {
             for part in 0..LANE {
                 let packed = match bytes.first_chunk::<64>() {
-                    Some(whole) => bytemuck::cast(*whole),
+                    Some(whole) => load(whole),
                     // SAFETY: the mask keeps the load within `bytes`.
                     None => unsafe { _mm512_maskz_loadu_epi8((1 << bytes.len()) - 1, bytes.as_ptr().cast()) },
                 };
@@ -91,7 +105,8 @@ mod tests {
             let high = random.u64(low..=mask(width));
             pack(&values, 0, width, &mut bytes);
             if mark_packed(&bytes, width, len, (low, high - low), &mut marks) {
-                let is_right = |at: usize| (marks[at / 64] >> (at % 64) & 1 == 1) == (low..=high).contains(&values[at]);
+                let is_right =
+                    |at: usize| (marks[at / 64] >> (at % 64) & 1 == 1) == (low..=high).contains(&values[at]);
                 assert!((0..len).all(is_right), "{len} values of {width} bits");
             } else {
                 assert_eq!(marks, [0; 4]);

@@ -123,7 +123,10 @@ impl Projection {
     }
 
     /// The file and the request for its first stored column. `None` if the fragment does not store that.
-    pub(crate) fn source<'a>(&self, fragment: &'a Fragment) -> Result<Option<(&'a FileReader, ColumnRequest)>> {
+    pub(crate) fn source<'a>(
+        &self,
+        fragment: &'a Fragment,
+    ) -> Result<Option<(&'a FileReader, ColumnRequest)>> {
         let Some((field, request)) = self.stored.first() else { return Ok(None) };
         Ok(fragment.column(*field)?.map(|(reader, column)| (reader, request.at(column))))
     }
@@ -135,7 +138,12 @@ impl Projection {
     }
 
     /// [`read`](Self::read) for a filter's own use, which a profile does not count as output.
-    pub(crate) fn decode(&self, fragment: &Fragment, rows: Rows<'_>, control: &Control) -> Result<RecordBatch> {
+    pub(crate) fn decode(
+        &self,
+        fragment: &Fragment,
+        rows: Rows<'_>,
+        control: &Control,
+    ) -> Result<RecordBatch> {
         let len = rows.len();
         let mut arrays: Vec<Option<ArrayRef>> = vec![None; self.stored.len()];
         for file in 0..fragment.files().len() {
