@@ -52,7 +52,7 @@ fn long_chains_are_flat_and_deep_nests_are_refused() {
 
     let nest = |depth| {
         let deeper = |nest, level| {
-            if level % 2 == 0 { nest | col("name").eq("b") } else { nest & col("time").is_not_null() }
+            if level % 2 == 0 { nest | col("name").eq("b") } else { nest & col("name").eq("a") }
         };
         (1..depth).fold(col("device").eq(1), deeper)
     };
