@@ -139,14 +139,7 @@ impl Builder<'_> {
                 self.control.check()?;
                 let (ids, texts) = &**batch;
                 let rows = rows.clone().map(|row| (row, (ids[row] - self.ids.start) as u32));
-                tokens.read(
-                    analyzer,
-                    texts,
-                    rows,
-                    true,
-                    #[inline(always)]
-                    |term| Some(vocabulary.number(term)),
-                );
+                tokens.read_all(analyzer, texts, rows, vocabulary);
             }
             Ok(())
         };

@@ -57,6 +57,11 @@ impl<'a> Documents<'a> {
         self.rows.get(document as usize)
     }
 
+    #[inline(always)]
+    pub fn prefetch_row(self, document: u32) {
+        self.rows.prefetch(document as usize);
+    }
+
     /// The length of `document`, in words.
     pub fn length(self, document: u32) -> u32 {
         self.lengths.get(self.ends.partition_point(|end| end <= document))

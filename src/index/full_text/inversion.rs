@@ -2,8 +2,9 @@
 
 use super::analyzer::Analyzer;
 use super::documents;
+use super::stored::prefetch_at;
 use super::texts::Texts;
-use super::vocabulary::Term;
+use super::vocabulary::{Prepared, Term, Vocabulary};
 use crate::io::{Context, Output};
 use crate::kernel::vectorized;
 
@@ -53,15 +54,69 @@ pub(super) struct Tokens {
 }
 
 impl Tokens {
-    /// Adds `rows` of `texts`, each with its id less the part's first. `number` names the terms to keep.
-    /// A row with none of them is counted, but is a document only if `keep_empty`.
-    pub fn read(
+    /// Adds `rows` of `texts`, each with its id less the part's first, numbering terms by `vocabulary`.
+    pub fn read_all(
+        &mut self,
+        analyzer: &mut Analyzer,
+        texts: &Texts,
+        rows: impl Iterator<Item = (usize, u32)>,
+        vocabulary: &mut Vocabulary,
+    ) {
+        /// A rare term's slot is not in the cache, so terms wait for their numbers in batches of this size.
+        const WAITING: usize = 64;
+        let mut waiting = Vec::with_capacity(WAITING);
+        self.read(
+            analyzer,
+            texts,
+            rows,
+            true,
+            #[inline(always)]
+            |tokens, term, position| {
+                let term = match vocabulary.prepare(term) {
+                    Some(prepared) => {
+                        waiting.push((tokens.len(), prepared));
+                        0
+                    }
+                    None => vocabulary.number(term),
+                };
+                tokens.push(Token { term, position });
+                if waiting.len() == WAITING {
+                    number_waiting(&mut waiting, tokens, vocabulary);
+                }
+            },
+        );
+        number_waiting(&mut waiting, &mut self.tokens, vocabulary);
+    }
+
+    /// Likewise, but keeps only the terms in `wanted`. A row without any is counted, but is no document.
+    pub fn read_some(
+        &mut self,
+        analyzer: &mut Analyzer,
+        texts: &Texts,
+        rows: impl Iterator<Item = (usize, u32)>,
+        wanted: &Vocabulary,
+    ) {
+        self.read(
+            analyzer,
+            texts,
+            rows,
+            false,
+            #[inline(always)]
+            |tokens, term, position| {
+                if let Some(term) = wanted.find(term) {
+                    tokens.push(Token { term, position });
+                }
+            },
+        );
+    }
+
+    fn read(
         &mut self,
         analyzer: &mut Analyzer,
         texts: &Texts,
         rows: impl Iterator<Item = (usize, u32)>,
         keep_empty: bool,
-        mut number: impl FnMut(Term<'_>) -> Option<u32>,
+        mut add: impl FnMut(&mut Vec<Token>, Term<'_>, u32),
     ) {
         vectorized(
             #[inline(always)]
@@ -72,11 +127,7 @@ impl Tokens {
                     let length = analyzer.analyze(
                         strings,
                         #[inline(always)]
-                        |term, position| {
-                            if let Some(term) = number(term) {
-                                self.tokens.push(Token { term, position });
-                            }
-                        },
+                        |term, position| add(&mut self.tokens, term, position),
                     );
                     self.documents += 1;
                     self.words += u64::from(length);
@@ -111,8 +162,8 @@ impl Tokens {
         let slots = &mut occurrences[..];
         for (at, row) in self.rows.iter().enumerate() {
             // Rows are no longer in the order in which their tokens lie.
-            if let Some(token) = self.rows.get(at + 8).and_then(|later| self.tokens.get(later.tokens.start)) {
-                crate::kernel::prefetch(token);
+            if let Some(later) = self.rows.get(at + 8) {
+                later.tokens.clone().step_by(8).take(8).for_each(|token| prefetch_at(&self.tokens, token));
             }
             for token in &self.tokens[row.tokens.clone()] {
                 let end = &mut ends[token.term as usize];
@@ -122,6 +173,15 @@ impl Tokens {
         }
         Inverted { ends, occurrences }
     }
+}
+
+/// Sets the terms of the tokens at the places in `waiting`.
+#[inline(never)]
+fn number_waiting(waiting: &mut Vec<(usize, Prepared)>, tokens: &mut [Token], vocabulary: &mut Vocabulary) {
+    for (place, term) in waiting.iter() {
+        tokens[*place].term = vocabulary.number_later(term);
+    }
+    waiting.clear();
 }
 
 /// Numbers the sorted rows of all `threads` as one part's documents, and encodes those.

@@ -6,11 +6,13 @@
 
 mod analyzer;
 mod build;
+mod candidates;
 mod dictionary;
 mod documents;
 mod inversion;
 mod options;
 mod part;
+mod phrase;
 mod positions;
 mod postings;
 mod query;

@@ -62,13 +62,20 @@ impl Dead {
     }
 
     fn count_in(&self, postings: &Postings<'_>) -> usize {
-        if self.documents.len() < postings.len() / 4 {
-            return vectorized(
-                #[inline(always)]
-                || self.documents.iter().filter(|&&dead| postings.find(dead).0).count(),
-            );
-        }
-        postings.iter().filter(|&(document, _)| self.contains(document)).count()
+        let mut count = 0;
+        vectorized(
+            #[inline(always)]
+            || {
+                if postings.is_dense() || self.documents.len() < postings.holders() / 4 {
+                    for &document in &self.documents {
+                        count += usize::from(postings.frequency_in(document) > 0);
+                    }
+                } else {
+                    postings.for_each(|document, _| count += usize::from(self.contains(document)));
+                }
+            },
+        );
+        count
     }
 }
 
@@ -115,14 +122,14 @@ impl Part<'_> {
         /// Below this, counting again is as quick as asking the cache.
         const WORTH_CACHING: usize = 128;
         let Some(dead) = &self.dead else {
-            let holders = self.lists.iter().map(|list| Postings::new(&list.postings).len() as u64);
+            let holders = self.lists.iter().map(|list| Postings::new(&list.postings).holders() as u64);
             counts.add(self.rows, self.words, holders);
             return Ok(());
         };
         let holders = |list: &List| {
             let postings = Postings::new(&list.postings);
-            let live = || postings.len().saturating_sub(dead.count_in(&postings)) as u64;
-            match list.offset.filter(|_| postings.len().min(dead.documents.len()) >= WORTH_CACHING) {
+            let live = || postings.holders().saturating_sub(dead.count_in(&postings)) as u64;
+            match list.offset.filter(|_| postings.holders().min(dead.documents.len()) >= WORTH_CACHING) {
                 Some(offset) => {
                     self.cached((offset, dead.key), control, || Ok((live(), 0))).map(|live| *live)
                 }
@@ -137,7 +144,7 @@ impl Part<'_> {
 
     /// How many postings the query's terms have here, which bounds the work of ranking them.
     pub fn postings(&self) -> usize {
-        self.lists.iter().map(|list| Postings::new(&list.postings).len()).sum()
+        self.lists.iter().map(|list| Postings::new(&list.postings).holders()).sum()
     }
 
     pub(super) fn documents_by_row(&self, control: &Control) -> Result<Arc<DocumentsByRow>> {

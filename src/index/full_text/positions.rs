@@ -1,17 +1,19 @@
 //! Where one term stands in each document that holds it. Any one position can be read alone.
 
+use std::ops::Range;
+
 use super::inversion::Occurrence;
 use super::postings::{GROUP, Postings};
-use super::stored::after;
+use super::stored::{after, prefetch_at};
 use crate::kernel::packing::{extract, pack, width_of, word_at};
 
-/// Encodes the positions of `occurrences`, which `bounds` cuts into documents.
+/// Encodes the positions of `occurrences`, which `bounds` cuts into slots.
 pub(super) fn encode(occurrences: &[Occurrence], bounds: &[usize]) -> Vec<u8> {
-    let postings = bounds.len() - 1;
-    let mut bytes = vec![0; 8 * postings.div_ceil(GROUP)];
+    let slots = bounds.len() - 1;
+    let mut bytes = vec![0; 8 * slots.div_ceil(GROUP)];
     let mut positions = Vec::new();
-    for (group, first) in (0..postings).step_by(GROUP).enumerate() {
-        let occurrences = &occurrences[bounds[first]..bounds[postings.min(first + GROUP)]];
+    for (group, first) in (0..slots).step_by(GROUP).enumerate() {
+        let occurrences = &occurrences[bounds[first]..bounds[slots.min(first + GROUP)]];
         positions.clear();
         positions.extend(occurrences.iter().map(|occurrence| u64::from(occurrence.position())));
         let width = width_of(positions.iter().fold(1, |all, position| all | position));
@@ -22,16 +24,34 @@ pub(super) fn encode(occurrences: &[Occurrence], bounds: &[usize]) -> Vec<u8> {
     bytes
 }
 
-/// The positions of `posting`, ascending, from what [`encode`] wrote.
-#[inline(always)]
-pub(super) fn of<'a>(
-    bytes: &'a [u8],
-    postings: &Postings<'_>,
-    posting: usize,
-) -> impl Iterator<Item = i64> + use<'a> {
-    let entry = word_at(bytes, 8 * (posting / GROUP));
-    let (packed, width) = (after(bytes, (entry >> 8) as usize), u32::from(entry as u8).clamp(1, u32::BITS));
-    let first = postings.occurrences_before(posting);
-    let end = (first + postings.frequency(posting) as usize).min(8 * packed.len());
-    (first..end).map(move |at| extract(packed, width, at) as i64)
+/// The positions in one slot of a list.
+pub(super) struct Positions<'a> {
+    packed: &'a [u8],
+    width: u32,
+    places: Range<usize>,
+    less: i64,
+}
+
+impl<'a> Positions<'a> {
+    /// Finds them in what [`encode`] wrote, and starts to load them. Each is to be lowered by `less`.
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8], postings: &Postings<'_>, slot: usize, less: i64) -> Self {
+        let entry = word_at(bytes, 8 * (slot / GROUP));
+        let (packed, width) =
+            (after(bytes, (entry >> 8) as usize), u32::from(entry as u8).clamp(1, u32::BITS));
+        let first = postings.occurrences_before(slot);
+        prefetch_at(packed, first * width as usize / 8);
+        Self {
+            packed,
+            width,
+            places: first..(first + postings.frequency(slot) as usize).min(8 * packed.len()),
+            less,
+        }
+    }
+
+    /// Ascending.
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = i64> {
+        self.places.clone().map(|at| extract(self.packed, self.width, at) as i64 - self.less)
+    }
 }

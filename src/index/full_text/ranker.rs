@@ -6,14 +6,16 @@
 //! words, each further term then leads in turn, until those that remain cannot reach the top (MAXSCORE).
 
 use std::cell::OnceCell;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::documents::{Documents, Lengths};
+use super::TextMode;
+use super::candidates::{CAPACITY, Candidates, Join};
+use super::documents::Documents;
 use super::part::{DocumentsByRow, Part};
+use super::phrase::{PhraseCounter, PhraseWord};
 use super::postings::{Postings, SATURATED};
-use super::query::{Scorer, score};
-use super::{TextMode, positions};
+use super::query::{Scorer, Word, score};
 use crate::base::{Control, Counter, Result};
 use crate::filter::RowSet;
 use crate::kernel::lanes::LANES;
@@ -22,7 +24,8 @@ use crate::kernel::vectorized;
 
 /// The first window is small, so that there soon is a score to beat.
 const FIRST_WINDOW: usize = 32;
-const WINDOW: usize = 256;
+/// Wider windows have looser bounds. A dense list's fill the candidates' capacity, as most slots are empty.
+const SPARSE_WINDOW: usize = 256;
 /// Leading with each term costs the square of their number. Past this, all postings are summed instead.
 const MOST_LEADS: usize = 32;
 /// Lowers a threshold by more than rounding can move a bound.
@@ -44,40 +47,24 @@ pub(crate) struct Scope<'a> {
 }
 
 struct Clause<'a> {
-    term: usize,
     weight: f32,
     postings: Postings<'a>,
-    positions: &'a [u8],
 }
 
+/// What one clause means for the window in hand.
 #[derive(Clone, Copy, Default)]
-struct Candidate {
-    document: u32,
-    norm: f32,
-    /// The sum over the terms probed so far; for a phrase, what the least frequent of them allows.
-    score: f32,
+struct Bound {
+    /// The most that it can add to a score, and that the clauses after it can.
+    own: f32,
+    rest: f32,
+    /// The least frequency with which a document can reach the threshold.
+    least: u8,
 }
 
-/// Like `Vec::retain_mut`, but with no branch to mispredict, so that the probes of candidates overlap.
-#[inline(always)]
-fn retain(candidates: &mut Vec<Candidate>, mut keep: impl FnMut(&mut Candidate) -> bool) {
-    let (slots, mut kept) = (&mut candidates[..], 0);
-    for at in 0..slots.len() {
-        let mut candidate = slots[at];
-        let is_kept = keep(&mut candidate);
-        slots[kept] = candidate;
-        kept += usize::from(is_kept);
-    }
-    candidates.truncate(kept);
-}
-
-#[derive(Default)]
-struct Scratch {
-    candidates: Vec<Candidate>,
-    /// The most that the terms after each clause can add in the window in hand.
-    rest: Vec<f32>,
-    /// Where the phrase may start in the document in hand.
-    starts: Vec<i64>,
+struct Scratch<'a> {
+    candidates: Candidates,
+    bounds: Vec<Bound>,
+    phrase: PhraseCounter<'a>,
     considered: u64,
 }
 
@@ -90,31 +77,29 @@ pub(crate) struct Ranker<'a> {
     documents: Documents<'a>,
     /// Rarest first. None, if the part lacks a term that is required.
     clauses: Vec<Clause<'a>>,
-    /// For a phrase, each word's clause and its position in the query, rarest first.
-    words: Vec<(usize, i64)>,
+    /// Of a phrase, rarest first.
+    words: Vec<PhraseWord<'a>>,
     by_row: OnceCell<Arc<DocumentsByRow>>,
 }
 
 impl<'a> Ranker<'a> {
     pub fn new(part: &'a Part<'a>, scorer: &'a Scorer<'a>, control: &'a Control) -> Self {
         let mode = scorer.query.mode;
-        let clause = |&(term, weight): &(usize, f32)| {
-            let list = &part.lists[term];
-            Clause { term, weight, postings: Postings::new(&list.postings), positions: &list.positions }
-        };
+        let postings = |term: usize| Postings::new(&part.lists[term].postings);
+        let clause = |&(term, weight): &(usize, f32)| Clause { weight, postings: postings(term) };
         let mut clauses: Vec<_> = scorer.weights.iter().map(clause).collect();
-        clauses.retain(|clause| clause.postings.len() > 0);
+        clauses.retain(|clause| clause.postings.holders() > 0);
         if mode != TextMode::Any && clauses.len() < scorer.weights.len() {
             clauses.clear();
         }
         let mut words = Vec::new();
         if mode == TextMode::Phrase && !clauses.is_empty() {
-            let mut clause_of = vec![0; clauses.len()];
-            clauses.iter().enumerate().for_each(|(at, clause)| clause_of[clause.term] = at);
-            words.extend(
-                scorer.query.words.iter().map(|word| (clause_of[word.term], i64::from(word.position))),
-            );
-            words.sort_unstable();
+            words.extend(scorer.query.words.iter().map(|&Word { term, position }| PhraseWord {
+                postings: postings(term),
+                positions: &part.lists[term].positions,
+                offset: position.into(),
+            }));
+            words.sort_by_key(|word| word.postings.holders());
         }
         let documents = Documents::new(&part.documents);
         Self { part, scorer, control, mode, documents, clauses, words, by_row: OnceCell::new() }
@@ -128,7 +113,7 @@ impl<'a> Ranker<'a> {
     /// Offers `collector` every matching row in `scope` that can reach its threshold.
     pub fn search(&self, scope: &Scope<'_>, collector: &mut dyn Collector) -> Result<()> {
         let leads = if self.mode == TextMode::Any { self.clauses.len() } else { self.clauses.len().min(1) };
-        let postings: usize = self.clauses[..leads].iter().map(|clause| clause.postings.len()).sum();
+        let postings: usize = self.clauses[..leads].iter().map(|clause| clause.postings.holders()).sum();
         if let Some(filter) = scope.filter.filter(|filter| filter.len() * 16 < postings as u64) {
             self.control.count(Counter::Candidates, filter.len());
             for id in filter.iter().filter(|id| scope.ids.contains(id) && self.ids().contains(id)) {
@@ -140,7 +125,12 @@ impl<'a> Ranker<'a> {
             self.control.count(Counter::Candidates, postings as u64);
             return self.sum_all(scope, collector);
         }
-        let mut scratch = Scratch { candidates: Vec::with_capacity(WINDOW), ..Scratch::default() };
+        let mut scratch = Scratch {
+            candidates: Candidates::EMPTY,
+            bounds: Vec::new(),
+            phrase: PhraseCounter::default(),
+            considered: 0,
+        };
         for lead in 0..leads {
             self.control.check()?;
             vectorized(
@@ -166,16 +156,17 @@ impl<'a> Ranker<'a> {
         Ok(match self.mode {
             TextMode::Any => (held > 0).then_some(sum),
             TextMode::All => holds_all.then_some(sum),
-            TextMode::Phrase => {
-                holds_all.then(|| self.score_phrase(document, norm, &mut Vec::new())).flatten()
-            }
+            TextMode::Phrase => holds_all.then(PhraseCounter::default).and_then(|mut phrase| {
+                phrase.locate(&self.words, &[document]);
+                self.score_phrase(phrase.count(0), norm)
+            }),
         })
     }
 
     /// Whether the row `id` holds the query's term number `term`.
     pub fn holds(&self, id: u64, term: usize) -> Result<bool> {
         let postings = Postings::new(&self.part.lists[term].postings);
-        Ok(self.document_of(id)?.is_some_and(|document| postings.find(document).0))
+        Ok(self.document_of(id)?.is_some_and(|document| postings.frequency_in(document) > 0))
     }
 
     /// Visits the rows in `scope` that hold the query's term number `term`.
@@ -183,11 +174,15 @@ impl<'a> Ranker<'a> {
         &self,
         term: usize,
         scope: &Scope<'_>,
-        visit: impl FnMut(u64) -> Result<()>,
+        mut visit: impl FnMut(u64) -> Result<()>,
     ) -> Result<()> {
-        let postings = Postings::new(&self.part.lists[term].postings);
-        let allowed = postings.iter().filter(|&(document, _)| self.allows(scope, document));
-        allowed.map(|(document, _)| self.id_of(document)).try_for_each(visit)
+        let mut outcome = Ok(());
+        Postings::new(&self.part.lists[term].postings).for_each(|document, _| {
+            if outcome.is_ok() && self.allows(scope, document) {
+                outcome = visit(self.id_of(document));
+            }
+        });
+        outcome
     }
 
     fn document_of(&self, id: u64) -> Result<Option<u32>> {
@@ -222,165 +217,129 @@ impl<'a> Ranker<'a> {
         lead: usize,
         scope: &Scope<'_>,
         collector: &mut dyn Collector,
-        scratch: &mut Scratch,
+        scratch: &mut Scratch<'a>,
     ) -> Result<()> {
         let (earlier, clauses) = self.clauses.split_at(lead);
+        let Clause { postings, weight } = clauses[0];
         let ceiling: f32 = clauses.iter().map(|clause| clause.weight).sum();
+        let widest = if postings.is_dense() { CAPACITY } else { SPARSE_WINDOW };
+        let join = match self.mode {
+            TextMode::Any => Join::Optional,
+            TextMode::All => Join::Required,
+            TextMode::Phrase => Join::Least,
+        };
         let (mut lengths, mut size) = (self.documents.lengths(), FIRST_WINDOW);
-        for (high, mut postings) in clauses[0].postings.stretches() {
-            while !postings.is_empty() {
+        scratch.bounds.resize(clauses.len(), Bound::default());
+        for (high, mut slots) in postings.stretches() {
+            while !slots.is_empty() {
                 let threshold = collector.threshold() * ROUNDING_MARGIN;
                 if ceiling < threshold {
                     return Ok(());
                 }
-                let window = postings.start..postings.end.min(postings.start + size);
-                (postings.start, size) = (window.end, WINDOW.min(2 * size));
-                self.gather(clauses, (high, window), threshold, &mut lengths, scratch);
+                let window = slots.start..slots.end.min(slots.start + size);
+                (slots.start, size) = (window.end, widest.min(2 * size));
+                let (first, last) =
+                    (postings.document(high, window.start), postings.document(high, window.end - 1));
+                let Scratch { candidates, bounds, considered, .. } = scratch;
+                if !self.bound(clauses, first..=last, self.scorer.norm(lengths.of(first)), threshold, bounds)
+                {
+                    continue;
+                }
+                gather(clauses, bounds, high, window, candidates);
+                *considered += candidates.documents().len() as u64;
+                candidates.start(
+                    weight,
+                    threshold - bounds[0].rest,
+                    #[inline(always)]
+                    |document| self.scorer.norm(lengths.of(document)),
+                );
                 if scope.filter.is_some() {
-                    retain(
-                        &mut scratch.candidates,
+                    candidates.retain(
                         #[inline(always)]
-                        |it| self.allows(scope, it.document),
+                        |document| self.allows(scope, document),
                     );
                 }
-                self.probe(clauses, threshold, &mut lengths, scratch);
-                self.offer(earlier, scope, collector, scratch)?;
+                for (clause, bound) in clauses.iter().zip(bounds).skip(1) {
+                    candidates.join(&clause.postings, clause.weight, join, threshold - bound.rest);
+                }
+                for Clause { postings, .. } in earlier.iter().rev() {
+                    candidates.retain(
+                        #[inline(always)]
+                        |document| postings.frequency_in(document) == 0,
+                    );
+                }
+                self.offer(scope, collector, scratch)?;
             }
         }
         Ok(())
     }
 
-    /// Makes candidates of the lead's postings in `window` that are frequent enough to reach `threshold`.
+    /// Sets the `bounds` of `documents`, the first of which has `norm`. Says if any can reach `threshold`.
     #[inline(always)]
-    fn gather(
+    fn bound(
         &self,
         clauses: &[Clause<'_>],
-        (high, window): (u32, Range<usize>),
+        documents: RangeInclusive<u32>,
+        norm: f32,
         threshold: f32,
-        lengths: &mut Lengths<'_>,
-        Scratch { candidates, rest, .. }: &mut Scratch,
-    ) {
-        candidates.clear();
-        rest.clear();
-        rest.resize(clauses.len(), 0.0);
-        let Clause { weight, postings, .. } = &clauses[0];
-        let (first, last) = (postings.document(high, window.start), postings.document(high, window.end - 1));
-        let norm = self.scorer.norm(lengths.of(first));
-        for (at, clause) in clauses.iter().enumerate().skip(1).rev() {
-            let peak = if threshold > 0.0 { clause.postings.peak(first, last) } else { SATURATED };
-            let most = if peak == SATURATED { clause.weight } else { score(clause.weight, peak, norm) };
-            match self.mode {
-                TextMode::Phrase if most < threshold => return,
-                TextMode::Phrase => {}
-                TextMode::All if peak == 0 => return,
-                TextMode::All | TextMode::Any => rest[at - 1] = rest[at] + most,
-            }
+        bounds: &mut [Bound],
+    ) -> bool {
+        let mut total = 0.0;
+        for (Clause { postings, weight }, bound) in clauses.iter().zip(&mut *bounds).rev() {
+            let peak =
+                if threshold > 0.0 { postings.peak(*documents.start(), *documents.end()) } else { SATURATED };
+            (bound.own, bound.rest) =
+                (if peak == SATURATED { *weight } else { score(*weight, peak, norm) }, total);
+            total += if self.mode == TextMode::Phrase { 0.0 } else { bound.own };
         }
-        let needed = threshold - rest[0];
-        if needed >= *weight {
-            return;
+        let mut is_reachable = true;
+        for (at, (Clause { weight, .. }, bound)) in clauses.iter().zip(bounds).enumerate() {
+            let needed =
+                if self.mode == TextMode::Phrase { threshold } else { threshold - (total - bound.own) };
+            let is_required = at == 0 || self.mode != TextMode::Any;
+            is_reachable &= needed <= bound.own && (bound.own > 0.0 || !is_required);
+            // The inverse of `score`. The cast saturates, as stored frequencies do.
+            bound.least = ((needed * norm / (weight - needed)).ceil() as u8).max(is_required.into());
         }
-        // The inverse of `score`. The cast saturates, as stored frequencies do.
-        let least = (needed * norm / (weight - needed)).ceil() as u8;
-        for start in window.clone().step_by(LANES) {
-            let frequent = postings.at_least(start..window.end, least);
-            candidates.extend(ones(frequent).map(
-                #[inline(always)]
-                |lane| Candidate {
-                    document: postings.document(high, start + lane),
-                    norm,
-                    score: postings.frequency(start + lane) as f32,
-                },
-            ));
-        }
-    }
-
-    /// Scores the candidates term by term, dropping each as soon as it cannot reach `threshold`.
-    #[inline(always)]
-    fn probe(
-        &self,
-        clauses: &[Clause<'_>],
-        threshold: f32,
-        lengths: &mut Lengths<'_>,
-        scratch: &mut Scratch,
-    ) {
-        let Scratch { candidates, rest, considered, .. } = scratch;
-        *considered += candidates.len() as u64;
-        let needed = threshold - rest[0];
-        retain(
-            candidates,
-            #[inline(always)]
-            |it| {
-                it.norm = self.scorer.norm(lengths.of(it.document));
-                it.score = score(clauses[0].weight, it.score as u32, it.norm);
-                it.score >= needed
-            },
-        );
-        let (is_optional, is_phrase) = (self.mode == TextMode::Any, self.mode == TextMode::Phrase);
-        for (&Clause { weight, postings, .. }, rest) in clauses.iter().zip(rest).skip(1) {
-            let needed = threshold - *rest;
-            retain(
-                candidates,
-                #[inline(always)]
-                |it| {
-                    let frequency = postings.frequency_in(it.document);
-                    let own = score(weight, frequency, it.norm);
-                    it.score = if is_phrase { it.score.min(own) } else { it.score + own };
-                    (it.score >= needed) & (is_optional | (frequency > 0))
-                },
-            );
-        }
+        is_reachable
     }
 
     #[inline(always)]
     fn offer(
         &self,
-        earlier: &[Clause<'_>],
         scope: &Scope<'_>,
         collector: &mut dyn Collector,
-        scratch: &mut Scratch,
+        scratch: &mut Scratch<'a>,
     ) -> Result<()> {
-        for Clause { postings, .. } in earlier.iter().rev() {
-            retain(
-                &mut scratch.candidates,
-                #[inline(always)]
-                |it| !postings.find(it.document).0,
-            );
-        }
-        let mut threshold = 0.0;
-        for &Candidate { document, norm, score } in &scratch.candidates {
-            if score < threshold {
-                continue;
+        /// How many documents' positions and ids are loaded together.
+        const BATCH: usize = 16;
+        let Scratch { candidates, phrase, .. } = scratch;
+        let (is_phrase, mut threshold) = (self.mode == TextMode::Phrase, 0.0);
+        for (first, documents) in (0..).step_by(BATCH).zip(candidates.documents().chunks(BATCH)) {
+            if is_phrase {
+                phrase.locate(&self.words, documents);
+            } else {
+                documents.iter().for_each(|&document| self.documents.prefetch_row(document));
             }
-            let is_phrase = self.mode == TextMode::Phrase;
-            let score =
-                if is_phrase { self.score_phrase(document, norm, &mut scratch.starts) } else { Some(score) };
-            if let Some(score) = score.filter(|_| self.allows(scope, document)) {
-                collector.offer(self.id_of(document), score)?;
-                threshold = collector.threshold() * ROUNDING_MARGIN;
+            for (place, &document) in documents.iter().enumerate() {
+                let (norm, score) = candidates.get(first + place);
+                if score < threshold {
+                    continue;
+                }
+                let score =
+                    if is_phrase { self.score_phrase(phrase.count(place), norm) } else { Some(score) };
+                if let Some(score) = score.filter(|_| self.allows(scope, document)) {
+                    collector.offer(self.id_of(document), score)?;
+                    threshold = collector.threshold() * ROUNDING_MARGIN;
+                }
             }
         }
         Ok(())
     }
 
-    /// The score of a document that holds every term, if it holds them as the phrase.
     #[inline(always)]
-    fn score_phrase(&self, document: u32, norm: f32, starts: &mut Vec<i64>) -> Option<f32> {
-        starts.clear();
-        for &(clause, offset) in &self.words {
-            let Clause { postings, positions, .. } = &self.clauses[clause];
-            let own = positions::of(positions, postings, postings.find(document).1)
-                .map(|position| position - offset);
-            if starts.is_empty() {
-                starts.extend(own);
-            } else {
-                intersect(starts, own);
-            }
-            if starts.is_empty() {
-                return None;
-            }
-        }
-        Some(score(self.clauses[0].weight, starts.len() as u32, norm))
+    fn score_phrase(&self, count: u32, norm: f32) -> Option<f32> {
+        (count > 0).then(|| score(self.clauses[0].weight, count, norm))
     }
 
     /// Scores every row that holds a term.
@@ -389,11 +348,11 @@ impl<'a> Ranker<'a> {
         let norms: Vec<_> =
             self.documents.numbers().map(|document| self.scorer.norm(lengths.of(document))).collect();
         let mut sums = vec![0.0; norms.len()];
-        for Clause { weight, postings, .. } in &self.clauses {
+        for Clause { weight, postings } in &self.clauses {
             self.control.check()?;
-            postings.iter().for_each(|(document, posting)| {
+            postings.for_each(|document, frequency| {
                 if let Some(sum) = sums.get_mut(document as usize) {
-                    *sum += score(*weight, postings.frequency(posting), norms[document as usize]);
+                    *sum += score(*weight, frequency, norms[document as usize]);
                 }
             });
         }
@@ -408,18 +367,30 @@ impl<'a> Ranker<'a> {
     }
 }
 
-/// Keeps the `values` that are among `others`. Both ascend.
+/// Makes candidates of the lead's slots in `window` that are frequent enough. Dense lists line up, so
+/// if the lead is one, the others are tested in the same sweep.
 #[inline(always)]
-fn intersect(values: &mut Vec<i64>, others: impl Iterator<Item = i64>) {
-    let (mut read, mut kept) = (0, 0);
-    for other in others {
-        while read < values.len() && values[read] < other {
-            read += 1;
-        }
-        if values.get(read) == Some(&other) {
-            values[kept] = other;
-            (read, kept) = (read + 1, kept + 1);
+fn gather(
+    clauses: &[Clause<'_>],
+    bounds: &[Bound],
+    high: u32,
+    window: Range<usize>,
+    candidates: &mut Candidates,
+) {
+    let lead = clauses[0].postings;
+    let mut masks = [u64::MAX; CAPACITY / LANES];
+    for (at, (Clause { postings, .. }, bound)) in clauses.iter().zip(bounds).enumerate() {
+        if at == 0 || (lead.is_dense() && postings.is_dense() && bound.least > 0) {
+            for (mask, start) in masks.iter_mut().zip(window.clone().step_by(LANES)) {
+                *mask &= postings.at_least(start..window.end, bound.least);
+            }
         }
     }
-    values.truncate(kept);
+    candidates.clear();
+    for (mask, start) in masks.into_iter().zip(window.step_by(LANES)) {
+        candidates.extend(ones(mask).map(
+            #[inline(always)]
+            |lane| (lead.document(high, start + lane), lead.frequency(start + lane)),
+        ));
+    }
 }

@@ -4,6 +4,7 @@
 //! bytes that pass their checksum yet make no sense can give wrong hits, but never a panic.
 
 use crate::kernel::lanes::LANES;
+use crate::kernel::prefetch;
 
 /// Little-endian `u32`s at any alignment.
 #[derive(Clone, Copy)]
@@ -23,6 +24,11 @@ impl<'a> U32s<'a> {
     #[inline(always)]
     pub fn get(self, at: usize) -> u32 {
         self.0.get(at).map_or(0, |bytes| u32::from_le_bytes(*bytes))
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self, at: usize) {
+        prefetch_at(self.0, at);
     }
 
     #[inline(always)]
@@ -50,4 +56,12 @@ pub(super) fn after(bytes: &[u8], skipped: usize) -> &[u8] {
 #[inline(always)]
 pub(super) fn lanes_at(bytes: &[u8], at: usize) -> &[u8; LANES] {
     after(bytes, at).first_chunk().unwrap_or(&[0; LANES])
+}
+
+/// Starts to load the item `at`, if there is one.
+#[inline(always)]
+pub(super) fn prefetch_at<T>(items: &[T], at: usize) {
+    if let Some(item) = items.get(at) {
+        prefetch(item);
+    }
 }

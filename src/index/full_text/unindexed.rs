@@ -53,14 +53,7 @@ impl Part<'_> {
         let (mut analyzer, mut tokens) = (Analyzer::new(query.options, Purpose::Row)?, Tokens::default());
         let span = ids[rows.start]..ids[rows.end - 1] + 1;
         let rows = rows.map(|row| (row, (ids[row] - span.start) as u32));
-        tokens.read(
-            &mut analyzer,
-            texts,
-            rows,
-            false,
-            #[inline(always)]
-            |term| query.terms.find(term),
-        );
+        tokens.read_some(&mut analyzer, texts, rows, &query.terms);
         tokens.sort();
         let documents = number_documents(std::iter::once(&mut tokens)).into();
         let (rows, words) = (tokens.documents, tokens.words);

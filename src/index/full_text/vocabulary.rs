@@ -4,7 +4,8 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+
+use super::stored::prefetch_at;
 
 /// Most terms are shorter than this, and are hashed and compared as one integer.
 pub(super) const HEAD: usize = 16;
@@ -34,9 +35,18 @@ impl<'a> Term<'a> {
     }
 
     #[inline(always)]
-    fn hash(self, hasher: &RandomState) -> u64 {
-        if self.bytes.len() < HEAD { hasher.hash_one(self.head) } else { hasher.hash_one(self.bytes) }
+    fn hash(self, hasher: &RandomState) -> u32 {
+        let hash =
+            if self.bytes.len() < HEAD { hasher.hash_one(self.head) } else { hasher.hash_one(self.bytes) };
+        (hash ^ hash >> 32) as u32
     }
+}
+
+/// A short term whose look-up has been started.
+pub(super) struct Prepared {
+    head: [u8; HEAD],
+    len: u8,
+    hash: u32,
 }
 
 /// Byte strings in one buffer, numbered from zero.
@@ -63,16 +73,21 @@ impl Strings {
     }
 }
 
+#[derive(Clone, Copy, Default)]
 struct Slot {
     /// Not a `u128`, whose alignment would make the slot a third larger.
     head: [u64; 2],
-    number: u32,
+    /// The term's number plus one, or zero in an empty slot.
+    tag: u32,
+    hash: u32,
 }
 
-/// A set of terms, each with its number.
+/// A set of terms, each with its number. Every word of the text comes through here, so it is a flat
+/// table in which a short term costs one cache line and no call.
 #[derive(Default)]
 pub(super) struct Vocabulary {
-    slots: HashTable<Slot>,
+    /// None or a power of two of them, at most half in use.
+    slots: Vec<Slot>,
     hasher: RandomState,
     terms: Strings,
 }
@@ -80,29 +95,66 @@ pub(super) struct Vocabulary {
 impl Vocabulary {
     #[inline(always)]
     pub fn find(&self, term: Term<'_>) -> Option<u32> {
-        let head: [u64; 2] = bytemuck::cast(term.head);
-        let same = |slot: &Slot| {
-            slot.head == head && (term.bytes.len() < HEAD || self.terms.get(slot.number) == term.bytes)
-        };
-        self.slots.find(term.hash(&self.hasher), same).map(|slot| slot.number)
+        self.find_hashed(term, term.hash(&self.hasher))
+    }
+
+    #[inline(always)]
+    fn find_hashed(&self, term: Term<'_>, hash: u32) -> Option<u32> {
+        let (head, mut at): ([u64; 2], _) = (bytemuck::cast(term.head), hash as usize);
+        loop {
+            let slot = self.slots.get(at & self.slots.len().wrapping_sub(1))?;
+            let number = slot.tag.checked_sub(1)?;
+            if slot.head == head && (term.bytes.len() < HEAD || self.terms.get(number) == term.bytes) {
+                return Some(number);
+            }
+            at += 1;
+        }
     }
 
     /// The number of `term`, which is added if it is new.
-    #[inline(always)]
     pub fn number(&mut self, term: Term<'_>) -> u32 {
         self.find(term).unwrap_or_else(|| self.add(term))
     }
 
+    /// Starts to load the slot of `term` if it is short, for [`Self::number_later`].
+    #[inline(always)]
+    pub fn prepare(&self, term: Term<'_>) -> Option<Prepared> {
+        let hash = (term.bytes.len() < HEAD).then(|| term.hash(&self.hasher))?;
+        prefetch_at(&self.slots, hash as usize & self.slots.len().wrapping_sub(1));
+        Some(Prepared { head: term.head.to_le_bytes(), len: term.bytes.len() as u8, hash })
+    }
+
+    /// Like [`Self::number`].
+    #[inline(always)]
+    pub fn number_later(&mut self, prepared: &Prepared) -> u32 {
+        let Prepared { head, len, hash } = prepared;
+        let term = Term { bytes: &head[..usize::from(*len) % HEAD], head: u128::from_le_bytes(*head) };
+        match self.find_hashed(term, *hash) {
+            Some(number) => number,
+            None => self.add(term),
+        }
+    }
+
     #[inline(never)]
     fn add(&mut self, term: Term<'_>) -> u32 {
-        let Self { slots, hasher, terms } = self;
-        let number = terms.len();
-        terms.push(term.bytes);
-        let rehash = |slot: &Slot| {
-            Term { bytes: terms.get(slot.number), head: bytemuck::cast(slot.head) }.hash(hasher)
-        };
-        slots.insert_unique(term.hash(hasher), Slot { head: bytemuck::cast(term.head), number }, rehash);
-        number
+        /// Ample for a query, so that most other words meet an empty slot at once.
+        const FEWEST_SLOTS: usize = 64;
+        self.terms.push(term.bytes);
+        if 2 * self.len() as usize > self.slots.len() {
+            let larger = vec![Slot::default(); FEWEST_SLOTS.max(2 * self.slots.len())];
+            let old = std::mem::replace(&mut self.slots, larger);
+            old.into_iter().filter(|slot| slot.tag != 0).for_each(|slot| self.place(slot));
+        }
+        self.place(Slot { head: bytemuck::cast(term.head), tag: self.len(), hash: term.hash(&self.hasher) });
+        self.len() - 1
+    }
+
+    fn place(&mut self, slot: Slot) {
+        let (mut at, mask) = (slot.hash as usize, self.slots.len() - 1);
+        while self.slots[at & mask].tag != 0 {
+            at += 1;
+        }
+        self.slots[at & mask] = slot;
     }
 
     pub fn len(&self) -> u32 {
@@ -119,7 +171,7 @@ impl Vocabulary {
 
     /// The bytes that it has allocated.
     pub fn memory(&self) -> usize {
-        self.slots.allocation_size()
+        size_of_val(&self.slots[..])
             + self.terms.bytes.capacity()
             + self.terms.ends.capacity() * size_of::<usize>()
     }
