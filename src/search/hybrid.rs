@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, Float32Array, RecordBatch};
 
 use super::hits::{Best, Hit};
 use super::request::{Request, request_methods};
-use super::task::{Merged, SearchTask, TaskOutput};
+use super::task::{Merged, Round, SearchTask, TaskOutput};
 use super::text::TextSearch;
 use super::vector::Search;
 use crate::base::{Error, Result};
@@ -79,12 +79,22 @@ impl HybridSearch {
     /// [`merge`](Self::merge).
     pub fn tasks(&self) -> Result<Vec<SearchTask>> {
         let (vector, text) = self.searches()?;
+        self.request.explain_output()?;
         Ok([vector.tasks()?, text.tasks()?].concat())
     }
 
     /// Turns the outputs of one round of tasks into the next round, or into the result.
-    pub fn merge(&self, _outputs: &[TaskOutput]) -> Result<Merged> {
-        todo!()
+    pub fn merge(&self, outputs: &[TaskOutput]) -> Result<Merged> {
+        let (vector, text) = self.searches()?;
+        let (of_text, of_vector): (Vec<_>, Vec<_>) =
+            outputs.iter().cloned().partition(TaskOutput::is_of_text);
+        match (vector.merge_hits(&of_vector)?, text.merge_hits(&of_text)?) {
+            (Round::Tasks(first), Round::Tasks(second)) => Ok(Merged::Tasks([first, second].concat())),
+            (Round::Hits(nearest), Round::Hits(matching)) => {
+                self.fuse((&vector, nearest), (&text, matching)).map(Merged::Rows)
+            }
+            _ => Err(Error::invalid("these outputs are not all from one round of tasks")),
+        }
     }
 
     /// The two searches as they are to run.

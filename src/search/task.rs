@@ -118,6 +118,11 @@ impl TaskOutput {
         decode(bytes, "a task's output")
     }
 
+    /// Whether it comes from a text search, rather than a vector search.
+    pub(super) fn is_of_text(&self) -> bool {
+        matches!(self.label.step(), Step::CountWords | Step::ScoreText)
+    }
+
     /// Checks that `outputs`, in any order, are exactly those of one round, and says which round.
     pub(super) fn step_of(snapshot: &Snapshot, outputs: &[Self]) -> Result<Step> {
         let first =

@@ -52,7 +52,7 @@ struct Output {
 }
 
 pub(super) fn first_round(search: &TextSearch) -> Result<Vec<SearchTask>> {
-    search.explain()?;
+    search.request.explain_output()?;
     round(search, Step::CountWords, Vec::new())
 }
 

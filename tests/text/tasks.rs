@@ -1,0 +1,67 @@
+//! A search that is run as tasks gives what it gives in one piece.
+
+use arrow_array::RecordBatch;
+use pilum::{Control, Error, Merged, Result, SearchTask, Table, TaskOutput, col};
+
+use crate::columns::{articles, index_unevenly};
+use crate::common::stream;
+use crate::{MODES, Prose, table_within};
+
+/// Runs tasks as another process would: from their bytes, on a handle of its own, in no set order.
+fn run_round(table: &Table, tasks: &[SearchTask]) -> Vec<TaskOutput> {
+    let run = |task: &SearchTask| {
+        let task = SearchTask::from_bytes(&task.to_bytes()).unwrap();
+        let output = task.run(&table.checkout(task.version()).unwrap(), &Control::new()).unwrap();
+        TaskOutput::from_bytes(&output.to_bytes()).unwrap()
+    };
+    tasks.iter().rev().map(run).collect()
+}
+
+pub fn run_rounds(
+    table: &Table,
+    mut tasks: Vec<SearchTask>,
+    merge: impl Fn(&[TaskOutput]) -> Result<Merged>,
+) -> RecordBatch {
+    loop {
+        match merge(&run_round(table, &tasks)).unwrap() {
+            Merged::Tasks(next) => tasks = next,
+            Merged::Rows(rows) => return rows,
+        }
+    }
+}
+
+/// Several segments in each column, deleted rows, and more unindexed ones than one task takes.
+fn uneven_table() -> Table {
+    let mut prose = Prose::new(21);
+    let all = articles(&prose.bodies(3500, 6), &prose.bodies(3500, 25));
+    let mut table = table_within(50_000, &all.slice(0, 2000));
+    index_unevenly(&mut table);
+    table.append(stream(&all.slice(2000, 1500))).unwrap();
+    table.delete(col("id").between(400, 499)).unwrap();
+    table
+}
+
+#[test]
+fn tasks_give_the_same_rows() {
+    let table = uneven_table();
+    for (words, mode) in ["w1 w2", "w40 w1", ""].into_iter().flat_map(|words| MODES.map(|mode| (words, mode)))
+    {
+        let one = table.search_text("body", words).mode(mode).k(20);
+        let filtered = one.clone().filter(col("id").gt(1500));
+        for search in [one.clone().also_in("title", 3.0), filtered.clone().prefilter(false), filtered, one] {
+            let tasks = search.tasks().unwrap();
+            assert_eq!(tasks.len(), 7);
+            assert_eq!(run_rounds(&table, tasks, |outputs| search.merge(outputs)), search.run().unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_missing_output_or_another_version_is_refused() {
+    let mut table = uneven_table();
+    let search = table.search_text("body", "w1");
+    let tasks = search.tasks().unwrap();
+    assert!(matches!(search.merge(&run_round(&table, &tasks[1..])), Err(Error::InvalidInput(_))));
+    table.delete(col("id").eq(0)).unwrap();
+    assert!(matches!(tasks[0].run(&table, &Control::new()), Err(Error::InvalidInput(_))));
+}
