@@ -41,6 +41,10 @@ counters! {
     CacheHits = "cache_hits",
     /// Look-ups that the memory cache could not answer.
     CacheMisses = "cache_misses",
+    /// Pages of remote files that the disk cache held.
+    DiskCacheHits = "disk_cache_hits",
+    /// Pages of remote files that the disk cache did not hold.
+    DiskCacheMisses = "disk_cache_misses",
     /// Rows that a filter was tested on.
     RowsFiltered = "rows_filtered",
     /// Rows that statistics ruled out unread.

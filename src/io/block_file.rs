@@ -12,11 +12,12 @@ use once_cell::race::OnceBox;
 use super::envelope::{TRAILER_LEN, Trailer};
 use super::memory::InMemory;
 use super::output::aligned_copy;
+use super::pages::Pages;
 use super::scheduler::{Policy, Spans};
 use super::{Block, CHECKSUM_LEN, Context, FileKind, FileRef, ReadFile, Storage, unseal};
 use crate::base::{Control, Counter, Error, FileId, Result};
 
-/// A file this small is read whole: that is quicker than mapping it, and takes one request.
+/// A local file this small is read whole, which is quicker than mapping it.
 const SMALL_FILE: u64 = 32 << 10;
 /// How much of its end is read on opening a file whose footer's length is not known.
 const GUESSED_TAIL: u64 = 16 << 10;
@@ -35,6 +36,8 @@ pub(crate) struct BlockFile {
 struct Source {
     file: Box<dyn ReadFile>,
     name: String,
+    /// Set for a remote file whose id is known before it is read, so that caches can hold its pages.
+    paged_as: Option<FileId>,
     is_remote: bool,
     context: Context,
 }
@@ -61,8 +64,27 @@ impl Source {
             return Err(self.outside(range));
         }
         let _timer = control.phase("io");
+        match self.pages() {
+            Some(pages) => {
+                Spans::read(ranges, Policy::CACHE, &self.context, |reads| pages.read(reads, control))
+            }
+            None => self.read_uncached(ranges, control),
+        }
+        .map(Held::Read)
+    }
+
+    fn read_uncached(&self, ranges: &[Range<u64>], control: &Control) -> Result<Spans> {
         let policy = if self.is_remote { Policy::OBJECT_STORE } else { Policy::NVME };
-        Spans::read(&*self.file, ranges, policy, &self.context, control).map(Held::Read)
+        Spans::read_file(&*self.file, ranges, policy, &self.context, control)
+    }
+
+    fn pages(&self) -> Option<Pages<'_>> {
+        self.paged_as.map(|id| Pages { file: &*self.file, id, context: &self.context })
+    }
+
+    /// Has the next read of `range` go to the store, in case these bytes were damaged on the way.
+    fn distrust(&self, range: &Range<u64>) {
+        self.pages().inspect(|pages| pages.forget(range));
     }
 
     fn tail(&self, len: u64) -> Result<Bytes> {
@@ -85,18 +107,25 @@ impl BlockFile {
         expected: Option<&FileRef>,
         context: &Context,
     ) -> Result<Self> {
+        let is_remote = storage.is_remote();
         let file = match expected {
-            Some(expected) if expected.len <= SMALL_FILE => Box::new(InMemory::copy_of(&storage.read(path)?)),
+            Some(expected) if expected.len <= SMALL_FILE && !is_remote => {
+                Box::new(InMemory::copy_of(&storage.read(path)?))
+            }
             _ => storage.open(path, expected.map(|expected| expected.len))?,
         };
         let source = Source {
             file,
             name: storage.describe(path),
-            is_remote: storage.is_remote(),
+            paged_as: expected.filter(|_| is_remote).map(FileRef::id),
+            is_remote,
             context: context.clone(),
         };
-        let (trailer, footer) =
-            Self::read_footer(&source, expected).map_err(|error| error.at(&source.name))?;
+        let (trailer, footer) = Self::read_footer(&source, expected).map_err(|error| {
+            let tail = expected.map_or(0, |expected| u64::from(expected.footer_len)) + TRAILER_LEN as u64;
+            source.distrust(&(source.file.size().saturating_sub(tail)..source.file.size()));
+            error.at(&source.name)
+        })?;
         Ok(Self { source, trailer, footer, passed: OnceBox::new() })
     }
 
@@ -206,18 +235,18 @@ impl BlockFile {
         self.context().cache().insert(self.id(), key, value, bytes)
     }
 
-    /// Checks every byte before the footer, by plain reads.
+    /// Checks every byte, by plain reads that pass by all caches.
     pub fn verify(&self, control: &Control) -> Result<()> {
         const STEP: u64 = 16 << 20;
+        let read = |range: Range<u64>| {
+            let spans = self.source.read_uncached(std::slice::from_ref(&range), control)?;
+            Ok::<_, Error>(spans.bytes.slice(spans.locate(&range).unwrap_or_default()))
+        };
         let body_len = self.size() - (TRAILER_LEN + self.footer.len()) as u64;
+        Trailer::parse(&read(body_len..self.size())?).map_err(|error| error.at(self.name()))?;
         let mut crc = crc32fast::Hasher::new();
         for start in (0..body_len).step_by(STEP as usize) {
-            let range = start..body_len.min(start + STEP);
-            let ranges = std::slice::from_ref(&range);
-            crc.update(
-                &Spans::read(&*self.source.file, ranges, Policy::OBJECT_STORE, self.context(), control)?
-                    .bytes,
-            );
+            crc.update(&read(start..body_len.min(start + STEP))?);
         }
         if crc.finalize() != self.trailer.body_crc {
             return Err(Error::corrupt("its contents fail their checksum; restore the file from a backup")
@@ -238,7 +267,9 @@ impl BlockFile {
     }
 
     #[cold]
-    fn bad_checksum(&self, offset: u64) -> Error {
+    fn bad_checksum(&self, range: &Range<u64>) -> Error {
+        self.source.distrust(range);
+        let offset = range.start;
         Error::corrupt(format!("bad checksum at byte {offset}; restore the file from a backup"))
             .at(self.name())
     }
@@ -286,7 +317,7 @@ impl Fetched<'_> {
     pub fn unit(&self, range: Range<u64>, place: u64) -> Result<&[u8]> {
         let file = self.file;
         let unit = &self.held.bytes()[self.held.locate(&range).ok_or_else(|| file.source.outside(&range))?];
-        let check = || unseal(file.id(), place, unit).ok_or_else(|| file.bad_checksum(range.start));
+        let check = || unseal(file.id(), place, unit).ok_or_else(|| file.bad_checksum(&range));
         if matches!(self.held, Held::Read(_)) || (unit.len() as u64) < REMEMBERED_UNIT {
             return check();
         }

@@ -76,6 +76,10 @@ impl Cache {
         value
     }
 
+    pub fn remove<T: Any>(&self, file: FileId, key: u64) {
+        self.items.remove(&(file, key, TypeId::of::<T>()));
+    }
+
     /// Racing threads may each load: waiting for one another inside a work-stealing pool could deadlock.
     pub fn get_or_load<T: Any + Send + Sync>(
         &self,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,21 +12,31 @@ use bytemuck::Pod;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::cache::{Cache, CacheStats};
+use super::disk_cache::DiskCache;
 use super::output::{BufferPool, Output};
-use super::{Ordered, PerProcess};
+use super::{Ordered, PerProcess, Storage};
 use crate::base::{Error, FileId, Result, locked};
 
 /// The resources behind reads and writes. Cheap to clone, and safe to use after `fork`.
 ///
 /// [`Context::default`] is one context that the whole process shares.
 #[derive(Clone)]
-pub struct Context(Arc<Resources>);
+pub struct Context {
+    shared: Arc<Resources>,
+    /// Whether jobs mostly wait for a remote store, so that many more than one for each core should run.
+    is_waiting: bool,
+}
+
+/// Threads for jobs that wait for a remote store.
+const WAITING_THREADS: usize = 32;
 
 struct Resources {
     threads: usize,
     memory: usize,
     cache_bytes: u64,
+    disk_cache: Option<DiskCache>,
     pool: PerProcess<ThreadPool>,
+    waiting_pool: PerProcess<ThreadPool>,
     cache: PerProcess<Cache>,
     buffers: PerProcess<Arc<BufferPool>>,
 }
@@ -36,6 +47,7 @@ pub struct ContextBuilder {
     threads: Option<usize>,
     memory: Option<usize>,
     cache: Option<u64>,
+    disk_cache: Option<(PathBuf, u64)>,
 }
 
 impl ContextBuilder {
@@ -58,6 +70,13 @@ impl ContextBuilder {
         self
     }
 
+    /// Also keeps what is read from object stores in one file of `bytes` in a local folder.
+    /// It lasts between runs, and processes that give the same folder and size share it.
+    pub fn disk_cache(mut self, folder: impl Into<PathBuf>, bytes: u64) -> Self {
+        self.disk_cache = Some((folder.into(), bytes));
+        self
+    }
+
     /// Makes the context. Its threads start on first use.
     pub fn build(self) -> Result<Context> {
         const MOST_THREADS: usize = 4096;
@@ -67,20 +86,30 @@ impl ContextBuilder {
         if self.memory == Some(0) {
             return Err(Error::invalid("the memory budget must be more than 0 bytes"));
         }
-        Ok(self.with_defaults())
+        let disk_cache = self.disk_cache.as_ref().map(|(folder, bytes)| DiskCache::open(folder, *bytes));
+        Ok(self.with_defaults(disk_cache.transpose()?))
     }
 
-    fn with_defaults(self) -> Context {
+    fn with_defaults(&self, disk_cache: Option<DiskCache>) -> Context {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        Context(Arc::new(Resources {
+        let shared = Arc::new(Resources {
             threads: self.threads.unwrap_or_else(cores),
             memory: self.memory.unwrap_or(1 << 30),
             cache_bytes: self.cache.unwrap_or_else(|| usable_memory() / 4),
+            disk_cache,
             pool: PerProcess::new(),
+            waiting_pool: PerProcess::new(),
             cache: PerProcess::new(),
             buffers: PerProcess::new(),
-        }))
+        });
+        Context { shared, is_waiting: false }
     }
+}
+
+fn start_pool(threads: usize) -> ThreadPool {
+    let builder =
+        ThreadPoolBuilder::new().num_threads(threads).thread_name(|number| format!("pilum-{number}"));
+    builder.build().expect("the OS refused a thread")
 }
 
 /// The machine's memory, or the container's limit where that is lower.
@@ -97,7 +126,7 @@ fn usable_memory() -> u64 {
 impl Default for Context {
     fn default() -> Self {
         static SHARED: once_cell::race::OnceBox<Context> = once_cell::race::OnceBox::new();
-        SHARED.get_or_init(|| Box::new(Self::builder().with_defaults())).clone()
+        SHARED.get_or_init(|| Box::new(Self::builder().with_defaults(None))).clone()
     }
 }
 
@@ -109,12 +138,12 @@ impl Context {
 
     /// How many threads an operation uses.
     pub fn threads(&self) -> usize {
-        self.0.threads
+        self.shared.threads
     }
 
     /// The working memory of one operation, in bytes.
     pub fn memory(&self) -> usize {
-        self.0.memory
+        self.shared.memory
     }
 
     /// The cache's hits, misses and size.
@@ -123,19 +152,39 @@ impl Context {
     }
 
     pub(super) fn cache(&self) -> &Cache {
-        self.0.cache.get(|| Cache::new(self.0.cache_bytes, self.0.threads))
+        self.shared.cache.get(|| Cache::new(self.shared.cache_bytes, self.shared.threads))
     }
 
+    pub(super) fn disk_cache(&self) -> Option<&DiskCache> {
+        self.shared.disk_cache.as_ref()
+    }
+
+    /// The same resources, with [`map`](Self::map) and [`ordered`](Self::ordered) as wide as suits `storage`.
+    pub(crate) fn for_storage(&self, storage: &dyn Storage) -> Self {
+        Self { shared: self.shared.clone(), is_waiting: storage.is_remote() }
+    }
+
+    /// How many jobs run at once.
+    pub(super) fn width(&self) -> usize {
+        if self.is_waiting { WAITING_THREADS.max(self.threads()) } else { self.threads() }
+    }
+
+    /// The pool of [`width`](Self::width) threads.
     pub(super) fn pool(&self) -> &ThreadPool {
-        self.0.pool.get(|| {
-            let builder = ThreadPoolBuilder::new().num_threads(self.0.threads);
-            builder.thread_name(|number| format!("pilum-{number}")).build().expect("the OS refused a thread")
-        })
+        if self.is_waiting {
+            self.shared.waiting_pool.get(|| start_pool(self.width()))
+        } else {
+            self.working_pool()
+        }
+    }
+
+    fn working_pool(&self) -> &ThreadPool {
+        self.shared.pool.get(|| start_pool(self.threads()))
     }
 
     /// Runs rayon code on this context's threads. Waking them costs tens of microseconds.
     pub(crate) fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
-        self.pool().install(work)
+        self.working_pool().install(work)
     }
 
     /// Maps `items` in parallel and in order, stopping at the first error.
@@ -148,7 +197,7 @@ impl Context {
         job: impl Fn(T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
         let items: Vec<T> = items.into_iter().collect();
-        let helpers = self.0.threads.min(items.len()).saturating_sub(1);
+        let helpers = self.width().min(items.len()).saturating_sub(1);
         if helpers == 0 {
             return items.into_iter().map(job).collect();
         }
@@ -205,7 +254,7 @@ impl Context {
     }
 
     pub(super) fn buffers(&self) -> &Arc<BufferPool> {
-        self.0.buffers.get(|| BufferPool::new(self.0.memory))
+        self.shared.buffers.get(|| BufferPool::new(self.shared.memory))
     }
 
     /// A nameless file in the system's temporary folder, for what does not fit in the budget.
@@ -222,7 +271,7 @@ impl Context {
 
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Resources { threads, memory, cache_bytes, .. } = &*self.0;
+        let Resources { threads, memory, cache_bytes, .. } = &*self.shared;
         f.debug_struct("Context")
             .field("threads", threads)
             .field("memory", memory)

@@ -111,8 +111,7 @@ impl Storage for LocalStorage {
 
     fn list(&self, dir: &str, limit: usize) -> Result<Vec<Entry>> {
         at(&self.root.join(dir), |dir| {
-            let found = fs::read_dir(dir).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
-            let mut found = ignoring(ErrorKind::NotFound, found)?;
+            let mut found = entries(dir)?;
             found.sort_by_cached_key(fs::DirEntry::file_name);
             let described =
                 found.iter().filter_map(|entry| ignoring(ErrorKind::NotFound, describe(entry)).transpose());
@@ -123,6 +122,25 @@ impl Storage for LocalStorage {
     fn delete(&self, path: &str) -> Result<()> {
         at(&self.root.join(path), |path| ignoring(ErrorKind::NotFound, fs::remove_file(path)))
     }
+
+    fn folders(&self) -> Result<Vec<String>> {
+        let folders = at(&self.root, entries)?.into_iter().filter(|entry| entry.path().is_dir());
+        Ok(folders.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    /// It is renamed first, so that it vanishes at once even if the deleting is cut short.
+    fn delete_folder(&self, name: &str) -> Result<()> {
+        let hidden = self.root.join(format!(".{}.deleted", FileId::random()?));
+        at(&self.root.join(name), |path| {
+            fs::rename(path, &hidden)?;
+            sync_parent(path)?;
+            fs::remove_dir_all(&hidden)
+        })
+    }
+}
+
+fn entries(dir: &Path) -> io::Result<Vec<fs::DirEntry>> {
+    ignoring(ErrorKind::NotFound, fs::read_dir(dir).and_then(Iterator::collect))
 }
 
 fn describe(entry: &fs::DirEntry) -> io::Result<Option<Entry>> {

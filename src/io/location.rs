@@ -13,6 +13,7 @@ use crate::base::{Error, Result};
 pub type StorageOptions = BTreeMap<String, String>;
 
 /// The storage at a path, a `file://` URL or an `s3://` URL.
+#[cfg_attr(not(feature = "s3"), expect(unused_variables, reason = "only object stores have options"))]
 pub fn storage_at(location: impl AsRef<Path>, options: &StorageOptions) -> Result<Arc<dyn Storage>> {
     let location = location.as_ref();
     let is_scheme =
@@ -33,10 +34,10 @@ pub fn storage_at(location: impl AsRef<Path>, options: &StorageOptions) -> Resul
             let path: Vec<u8> = percent_encoding::percent_decode_str(path).collect();
             Ok(Arc::new(LocalStorage::new(OsStr::from_bytes(&path))?))
         }
-        "s3" => {
-            let _ = options;
-            Err(Error::unsupported("s3:// needs pilum's `s3` feature"))
-        }
+        #[cfg(feature = "s3")]
+        "s3" => Ok(Arc::new(super::s3::S3Storage::new(rest, options)?)),
+        #[cfg(not(feature = "s3"))]
+        "s3" => Err(Error::unsupported("s3:// needs pilum's `s3` feature")),
         other => Err(Error::unsupported(format!("unknown scheme {other}://; use a path, file:// or s3://"))),
     }
 }

@@ -6,6 +6,7 @@ mod block_file;
 mod block_writer;
 mod cache;
 mod context;
+mod disk_cache;
 mod envelope;
 mod local;
 mod local_read;
@@ -13,10 +14,15 @@ mod location;
 mod memory;
 mod ordered;
 mod output;
+mod pages;
 mod per_process;
 #[cfg(target_os = "linux")]
 mod ring;
+#[cfg(feature = "s3")]
+mod s3;
 mod scheduler;
+#[cfg(any(feature = "s3", feature = "rest"))]
+mod secrets;
 mod storage;
 mod store;
 
@@ -31,5 +37,7 @@ pub use memory::MemoryStorage;
 pub(crate) use ordered::Ordered;
 pub(crate) use output::Output;
 pub(crate) use per_process::PerProcess;
+#[cfg(any(feature = "s3", feature = "rest"))]
+pub(crate) use secrets::Secrets;
 pub use storage::{Entry, ReadFile, ReadRequest, Storage, WriteFile};
 pub(crate) use store::{FILES_DIR, Store};

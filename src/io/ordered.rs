@@ -75,7 +75,8 @@ impl<R: Send + 'static> Ordered<R> {
     }
 
     fn work_ahead(&mut self) {
-        let (most_jobs, most_bytes) = (self.context.threads() * 4, self.context.memory() / 4);
+        let (most_jobs, most_bytes) =
+            (self.context.width() + self.context.threads() * 3, self.context.memory() / 4);
         let mut bytes: usize = self.ahead.iter().map(|(weight, _)| weight).sum();
         while self.ahead.len() < most_jobs {
             let first = self.ahead.is_empty();

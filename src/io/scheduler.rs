@@ -19,6 +19,7 @@ pub(super) struct Policy {
 impl Policy {
     pub const NVME: Self = Self { merged_gap: 4 << 10, largest_request: 1 << 20 };
     pub const OBJECT_STORE: Self = Self { merged_gap: 256 << 10, largest_request: 4 << 20 };
+    pub const CACHE: Self = Self { merged_gap: 0, largest_request: usize::MAX };
 }
 
 /// The bytes of some ranges of a file.
@@ -30,12 +31,26 @@ pub(super) struct Spans {
 
 impl Spans {
     /// Reads `ranges`, which lie within the file and may overlap or come in any order.
-    pub fn read(
+    pub fn read_file(
         file: &dyn ReadFile,
         ranges: &[Range<u64>],
         policy: Policy,
         context: &Context,
         control: &Control,
+    ) -> Result<Self> {
+        Self::read(ranges, policy, context, |requests| {
+            control.check()?;
+            control.count(Counter::Requests, requests.len() as u64);
+            file.read(requests)
+        })
+    }
+
+    /// Has `fill` serve the requests that `ranges` come to, if there are any.
+    pub fn read(
+        ranges: &[Range<u64>],
+        policy: Policy,
+        context: &Context,
+        fill: impl FnOnce(&mut [ReadRequest<'_>]) -> Result<()>,
     ) -> Result<Self> {
         let mut len = 0_usize;
         let place = |span: Range<u64>| {
@@ -57,9 +72,7 @@ impl Spans {
             requests.extend(parts.map(|(offset, buffer)| ReadRequest { offset, buffer }));
         }
         if !requests.is_empty() {
-            control.check()?;
-            control.count(Counter::Requests, requests.len() as u64);
-            file.read(&mut requests)?;
+            fill(&mut requests)?;
         }
         Ok(Self { spans, bytes: buffer.into_bytes() })
     }

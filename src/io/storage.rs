@@ -6,11 +6,11 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use crate::base::Result;
+use crate::base::{Error, Result};
 
 /// A folder of files. Paths are relative to it and use `/`; folders are made as needed.
 ///
-/// A missing file is [`Error::NotFound`](crate::Error::NotFound). Errors name their file.
+/// A missing file is [`Error::NotFound`]. Errors name their file.
 pub trait Storage: Debug + Send + Sync + 'static {
     /// The folder's path or URL, without credentials.
     fn location(&self) -> String;
@@ -33,7 +33,7 @@ pub trait Storage: Debug + Send + Sync + 'static {
     fn create(&self, path: &str) -> Result<Box<dyn WriteFile>>;
 
     /// Publishes a whole file, atomically and durably, or fails with
-    /// [`Error::AlreadyExists`](crate::Error::AlreadyExists). After any other error it may exist.
+    /// [`Error::AlreadyExists`]. After any other error it may exist.
     fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()>;
 
     /// Replaces or creates a whole file, atomically and durably.
@@ -47,6 +47,16 @@ pub trait Storage: Debug + Send + Sync + 'static {
 
     /// Deletes a file. A missing one is no error.
     fn delete(&self, path: &str) -> Result<()>;
+
+    /// The names of the folders directly in this one. Only catalogs need it.
+    fn folders(&self) -> Result<Vec<String>> {
+        Err(Error::unsupported("this storage cannot list folders").at(self.location()))
+    }
+
+    /// Deletes one of the [`folders`](Self::folders) and all in it. Only catalogs need it.
+    fn delete_folder(&self, _name: &str) -> Result<()> {
+        Err(Error::unsupported("this storage cannot delete folders").at(self.location()))
+    }
 }
 
 impl dyn Storage {
@@ -74,6 +84,13 @@ pub struct ReadRequest<'a> {
     pub offset: u64,
     /// Where the bytes go.
     pub buffer: &'a mut [u8],
+}
+
+impl ReadRequest<'_> {
+    /// The bytes of the file that it asks for.
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset + self.buffer.len() as u64
+    }
 }
 
 /// An open, immutable file.

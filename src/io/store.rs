@@ -39,7 +39,7 @@ impl FileRef {
 
 impl Store {
     pub fn new(storage: Arc<dyn Storage>, context: Context) -> Self {
-        Self { storage, context, created: None }
+        Self { context: context.for_storage(&*storage), storage, created: None }
     }
 
     pub fn storage(&self) -> &Arc<dyn Storage> {

@@ -1,0 +1,71 @@
+//! A catalog that is a folder, local or on S3, with a subfolder for each table.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::{Catalog, Place, TableNames, check_name};
+use crate::base::{Error, Result};
+use crate::io::{StorageOptions, storage_at};
+
+/// How many folders are looked into at once.
+const PROBED_TOGETHER: usize = 256;
+
+#[derive(Clone)]
+pub(super) struct Directory {
+    /// An absolute path or an S3 URL. Both take a name literally, which a `file://` URL would not.
+    root: PathBuf,
+}
+
+impl Directory {
+    pub fn new(location: &Path) -> Result<Self> {
+        let storage = storage_at(location, &StorageOptions::new())?;
+        let is_url = location.to_str().is_some_and(|text| text.contains("://"));
+        Ok(Self { root: if is_url { storage.location().into() } else { std::path::absolute(location)? } })
+    }
+
+    pub fn enter(&mut self, namespace: &str) {
+        self.root.push(namespace);
+    }
+
+    pub fn place(&self, name: &str) -> Place {
+        Place { location: self.root.join(name), storage_options: StorageOptions::new() }
+    }
+
+    /// A page's token is its last name.
+    pub fn list_page(
+        &self,
+        token: Option<&str>,
+        limit: Option<usize>,
+        catalog: &Catalog,
+    ) -> Result<TableNames> {
+        let storage = storage_at(&self.root, &catalog.storage_options)?;
+        let mut folders = storage.folders()?;
+        folders.retain(|name| check_name(name).is_ok() && Some(name.as_str()) > token);
+        folders.sort();
+        let (context, limit, mut names) =
+            (catalog.context.for_storage(&*storage), limit.unwrap_or(usize::MAX), Vec::new());
+        for group in folders.chunks(PROBED_TOGETHER.min(limit.saturating_add(1))) {
+            let if_table = |name: &String| Ok(catalog.table(name)?.exists()?.then(|| name.clone()));
+            names.extend(context.map(group, if_table)?.into_iter().flatten());
+            if names.len() > limit {
+                names.truncate(limit);
+                return Ok(TableNames { next: names.last().cloned(), names });
+            }
+        }
+        Ok(TableNames { names, next: None })
+    }
+
+    /// A folder that is no table is left alone.
+    pub fn drop_table(&self, name: &str, catalog: &Catalog) -> Result<()> {
+        if !catalog.table(name)?.exists()? {
+            return Err(Error::not_found(format!("no table {name:?}")).at(self));
+        }
+        storage_at(&self.root, &catalog.storage_options)?.delete_folder(name)
+    }
+}
+
+impl fmt::Display for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.root.display().fmt(f)
+    }
+}

@@ -1,0 +1,218 @@
+//! Catalogs: named tables in a folder, or behind a Lance Namespace REST server.
+
+mod directory;
+#[cfg(feature = "rest")]
+mod rest;
+
+use std::fmt;
+use std::path::Path;
+
+use arrow_array::RecordBatchReader;
+
+use self::directory::Directory;
+use crate::base::{Error, Result};
+use crate::io::{Context, StorageOptions};
+use crate::table::{Table, TableOptions};
+
+/// The longest name that common file systems allow.
+const MOST_NAME_BYTES: usize = 255;
+
+/// A set of named tables. Cheap to clone; nothing is contacted until it is used.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// let catalog = pilum::Catalog::at(folder.path())?;
+/// assert!(catalog.list()?.is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Catalog {
+    backend: Backend,
+    storage_options: StorageOptions,
+    context: Context,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Directory(Directory),
+    #[cfg(feature = "rest")]
+    Rest(rest::Rest),
+}
+
+/// Some of a catalog's table names.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableNames {
+    /// The names.
+    pub names: Vec<String>,
+    /// What to pass to [`Catalog::list_page`] for more; `None` on the last page.
+    pub next: Option<String>,
+}
+
+/// Where a catalog keeps a table.
+struct Place {
+    location: std::path::PathBuf,
+    /// What a server adds to reach it.
+    storage_options: StorageOptions,
+}
+
+/// Refuses a name that could lead out of the catalog, or to another table.
+fn check_name(name: &str) -> Result<()> {
+    let is_plain = !name.starts_with('.') && !name.contains(|c: char| c.is_control() || "/\\$".contains(c));
+    if name.is_empty() || name.len() > MOST_NAME_BYTES || !is_plain {
+        return Err(Error::invalid(format!(
+            "{name:?} cannot be a name in a catalog: use 1 to {MOST_NAME_BYTES} bytes, with no leading dot, \
+             slash, backslash, dollar sign or control character"
+        )));
+    }
+    Ok(())
+}
+
+impl Catalog {
+    /// The catalog at a folder (a path, `file://` or `s3://`), or at a REST server (`http://` or `https://`).
+    pub fn at(location: impl AsRef<Path>) -> Result<Self> {
+        let location = location.as_ref();
+        let backend =
+            match location.to_str().filter(|url| url.starts_with("http://") || url.starts_with("https://")) {
+                #[cfg(feature = "rest")]
+                Some(url) => Backend::Rest(rest::Rest::new(url)?),
+                #[cfg(not(feature = "rest"))]
+                Some(_) => return Err(Error::unsupported("a REST catalog needs pilum's `rest` feature")),
+                None => Backend::Directory(Directory::new(location)?),
+            };
+        Ok(Self { backend, storage_options: StorageOptions::new(), context: Context::default() })
+    }
+
+    /// Adds settings for the object store that holds the tables. They win over any that a server gives.
+    pub fn storage_options<K: Into<String>, V: Into<String>>(
+        mut self,
+        options: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        self.storage_options.extend(options.into_iter().map(|(key, value)| (key.into(), value.into())));
+        self
+    }
+
+    /// Opens tables with these threads, memory budget and cache.
+    pub fn context(self, context: Context) -> Self {
+        Self { context, ..self }
+    }
+
+    /// Sends a header, such as `Authorization`, with each request to a REST server.
+    #[cfg(feature = "rest")]
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
+        let Backend::Rest(rest) = &mut self.backend else {
+            return Err(Error::invalid("only a REST catalog takes headers"));
+        };
+        rest.add_header(name, value)?;
+        Ok(self)
+    }
+
+    /// The catalog of a namespace within this one: a subfolder, or a REST namespace. Its first table creates it.
+    pub fn namespace(mut self, name: &str) -> Result<Self> {
+        check_name(name)?;
+        match &mut self.backend {
+            Backend::Directory(directory) => directory.enter(name),
+            #[cfg(feature = "rest")]
+            Backend::Rest(rest) => rest.enter(name),
+        }
+        Ok(self)
+    }
+
+    /// The names of all tables, in ascending order.
+    pub fn list(&self) -> Result<Vec<String>> {
+        let (mut names, mut tokens) = (Vec::new(), std::collections::HashSet::new());
+        let mut page = self.list_page(None, None)?;
+        loop {
+            names.append(&mut page.names);
+            let Some(token) = page.next else { break };
+            if !tokens.insert(token.clone()) {
+                return Err(Error::io("the listing repeats a page").at(self));
+            }
+            page = self.list_page(Some(&token), None)?;
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    /// Up to `limit` names, starting where the page that gave `token` ended.
+    pub fn list_page(&self, token: Option<&str>, limit: Option<usize>) -> Result<TableNames> {
+        if limit == Some(0) {
+            return Err(Error::invalid("a page needs room for at least 1 name"));
+        }
+        match &self.backend {
+            Backend::Directory(directory) => directory.list_page(token, limit, self),
+            #[cfg(feature = "rest")]
+            Backend::Rest(rest) => rest.list_page(token, limit),
+        }
+    }
+
+    /// Creates a table that holds `data`. Fails if the name is taken.
+    pub fn create(&self, name: &str, data: impl RecordBatchReader) -> Result<Table> {
+        self.create_with(name, |options| options.write(data))
+    }
+
+    /// Reserves `name`, and has `write` make the table. If that fails, the name is free again.
+    pub fn create_with(
+        &self,
+        name: &str,
+        write: impl FnOnce(TableOptions) -> Result<Table>,
+    ) -> Result<Table> {
+        check_name(name)?;
+        match &self.backend {
+            Backend::Directory(directory) => write(self.options(directory.place(name))),
+            #[cfg(feature = "rest")]
+            Backend::Rest(rest) => write(self.options(rest.declare(name)?)).inspect_err(|error| {
+                if !matches!(error, Error::CommitUnknown(_) | Error::AlreadyExists(_)) {
+                    // The write's own error matters more.
+                    let _ = rest.drop_table(name);
+                }
+            }),
+        }
+    }
+
+    /// Opens the latest version of a table.
+    pub fn open(&self, name: &str) -> Result<Table> {
+        self.table(name)?.open()
+    }
+
+    /// Starts to open or write to a table, with options.
+    pub fn table(&self, name: &str) -> Result<TableOptions> {
+        check_name(name)?;
+        Ok(self.options(match &self.backend {
+            Backend::Directory(directory) => directory.place(name),
+            #[cfg(feature = "rest")]
+            Backend::Rest(rest) => rest.describe(name)?,
+        }))
+    }
+
+    /// Deletes a table, with all its versions.
+    pub fn drop_table(&self, name: &str) -> Result<()> {
+        check_name(name)?;
+        match &self.backend {
+            Backend::Directory(directory) => directory.drop_table(name, self),
+            #[cfg(feature = "rest")]
+            Backend::Rest(rest) => rest.drop_table(name),
+        }
+    }
+
+    fn options(&self, place: Place) -> TableOptions {
+        let options = Table::at(place.location).context(self.context.clone());
+        options.storage_options(place.storage_options).storage_options(self.storage_options.clone())
+    }
+}
+
+/// Its location, without credentials.
+impl fmt::Display for Catalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.backend {
+            Backend::Directory(directory) => directory.fmt(f),
+            #[cfg(feature = "rest")]
+            Backend::Rest(rest) => rest.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Catalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Catalog({self})")
+    }
+}

@@ -1,0 +1,80 @@
+//! Reads a remote file in pages, through the memory cache and any disk cache.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::scheduler::{Policy, Spans};
+use super::{Context, ReadFile, ReadRequest};
+use crate::base::{Control, Counter, FileId, Result};
+
+/// Small enough that taking a row wastes little, large enough that bookkeeping does not show in a scan.
+pub(super) const PAGE_BYTES: u64 = 32 << 10;
+
+struct Page(Vec<u8>);
+
+/// One remote file and the caches in front of it. Pages are not checked here: their units are, on use.
+pub(super) struct Pages<'a> {
+    pub file: &'a dyn ReadFile,
+    pub id: FileId,
+    pub context: &'a Context,
+}
+
+fn pages_of(range: &Range<u64>) -> Range<u64> {
+    range.start / PAGE_BYTES..range.end.div_ceil(PAGE_BYTES)
+}
+
+impl Pages<'_> {
+    /// Fills the requests, which lie within the file, by at most one batch of reads.
+    pub fn read(&self, requests: &mut [ReadRequest<'_>], control: &Control) -> Result<()> {
+        let mut held = BTreeMap::new();
+        for page in requests.iter().flat_map(|request| pages_of(&request.range())) {
+            held.entry(page).or_insert_with(|| self.cached(page, control));
+        }
+        let missing: Vec<_> =
+            held.iter().filter(|(_, found)| found.is_none()).map(|(&page, _)| self.range(page)).collect();
+        let loaded = Spans::read_file(self.file, &missing, Policy::OBJECT_STORE, self.context, control)?;
+        for (&page, slot) in held.iter_mut().filter(|(_, found)| found.is_none()) {
+            let bytes = &loaded.bytes[loaded.locate(&self.range(page)).expect("it was just read")];
+            self.context.disk_cache().map(|disk| disk.put(self.id, page, bytes));
+            *slot = Some(self.keep(page, bytes.to_vec()));
+        }
+        for request in requests {
+            let wanted = request.range();
+            for (&page, found) in held.range(pages_of(&wanted)) {
+                let (Page(bytes), within) = (found.as_deref().expect("all are loaded"), self.range(page));
+                let shared = wanted.start.max(within.start)..wanted.end.min(within.end);
+                let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
+                request.buffer[from(wanted.start)].copy_from_slice(&bytes[from(within.start)]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops pages that failed a checksum, in case they were damaged on the way.
+    pub fn forget(&self, range: &Range<u64>) {
+        for page in pages_of(range) {
+            self.context.cache().remove::<Page>(self.id, page);
+            self.context.disk_cache().map(|disk| disk.remove(self.id, page));
+        }
+    }
+
+    fn range(&self, page: u64) -> Range<u64> {
+        page * PAGE_BYTES..self.file.size().min((page + 1) * PAGE_BYTES)
+    }
+
+    fn cached(&self, page: u64, control: &Control) -> Option<Arc<Page>> {
+        let len = self.range(page).count();
+        let in_memory = self.context.cache().get::<Page>(self.id, page, control);
+        in_memory.filter(|found| found.0.len() == len).or_else(|| {
+            let found = self.context.disk_cache()?.get(self.id, page, len);
+            control.count(if found.is_some() { Counter::DiskCacheHits } else { Counter::DiskCacheMisses }, 1);
+            Some(self.keep(page, found?))
+        })
+    }
+
+    fn keep(&self, page: u64, bytes: Vec<u8>) -> Arc<Page> {
+        let len = bytes.len();
+        self.context.cache().insert(self.id, page, Page(bytes), len)
+    }
+}

@@ -1,0 +1,263 @@
+//! Storage under a prefix of a bucket, on S3 or a compatible store.
+
+mod client;
+mod upload;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::path::Path;
+use object_store::{ListResult, ObjectStore, ObjectStoreExt, PutMode};
+
+use self::client::{Client, Settings};
+use self::upload::Upload;
+use super::{Entry, FILES_DIR, ReadFile, ReadRequest, Storage, StorageOptions, WriteFile};
+use crate::base::{Error, FileId, Result};
+
+/// Reads in flight for one batch.
+const IN_FLIGHT: usize = 64;
+const KEYS_IN_A_PAGE: usize = 1000;
+
+#[derive(Clone)]
+pub(super) struct S3Storage {
+    settings: Arc<Settings>,
+    url: String,
+    /// Empty, or ends with a slash.
+    prefix: String,
+}
+
+/// One key of the bucket.
+#[derive(Clone)]
+struct Object {
+    settings: Arc<Settings>,
+    key: Path,
+    url: String,
+}
+
+impl Object {
+    /// Makes one request about this key, and waits for it.
+    fn request<T: Send + 'static, Request>(
+        &self,
+        request: impl FnOnce(object_store::aws::AmazonS3, Path) -> Request,
+    ) -> Result<T>
+    where
+        Request: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        let reply = self.settings.client()?.send(|store| request(store, self.key.clone()));
+        reply.wait().map_err(|error| error.at(&self.url))
+    }
+
+    fn put(&self, bytes: Vec<u8>, mode: PutMode) -> Result<()> {
+        self.request(
+            |store, key| async move { store.put_opts(&key, bytes.into(), mode.into()).await.map(drop) },
+        )
+    }
+
+    fn size(&self) -> Result<u64> {
+        self.request(|store, key| async move { Ok(store.head(&key).await?.size) })
+    }
+}
+
+impl S3Storage {
+    /// `place` is `bucket/prefix`, taken literally: `%20` is those three characters.
+    pub fn new(place: &str, options: &StorageOptions) -> Result<Self> {
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+            return Err(Error::invalid(
+                "an S3 URL is s3://bucket/prefix; credentials go in the storage options",
+            ));
+        }
+        let prefix =
+            Path::parse(prefix).map_err(|error| Error::invalid(error).at(format!("s3://{bucket}")))?;
+        let prefix = if prefix.as_ref().is_empty() { String::new() } else { format!("{prefix}/") };
+        let url = format!("s3://{bucket}/{prefix}").trim_end_matches('/').to_owned();
+        Ok(Self { settings: Arc::new(Settings::new(bucket, options)?), url, prefix })
+    }
+
+    fn object(&self, path: &str) -> Result<Object> {
+        let url = format!("{}/{path}", self.url);
+        let key =
+            Path::parse(format!("{}{path}", self.prefix)).map_err(|error| Error::invalid(error).at(&url))?;
+        Ok(Object { settings: self.settings.clone(), key, url })
+    }
+
+    /// Refuses a store that would let two writers commit the same version. Some ignore the condition
+    /// without a word, so it is tried, once for each client.
+    fn check_writable(&self) -> Result<()> {
+        let client: Arc<Client> = self.settings.client()?;
+        if client.refuses_overwrites.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let path = format!("{FILES_DIR}/{}.tmp", FileId::random()?);
+        let probe = self.object(&path)?;
+        probe.put(vec![0], PutMode::Overwrite)?;
+        let second = probe.put(vec![0], PutMode::Create);
+        // If it stays, a table's cleanup gets it.
+        let _ = self.delete(&path);
+        let cause = match second {
+            Err(Error::AlreadyExists(_)) => {
+                client.refuses_overwrites.store(true, Ordering::Relaxed);
+                return Ok(());
+            }
+            Ok(()) => "it ignores If-None-Match".into(),
+            Err(Error::Unsupported(cause)) => cause,
+            Err(error) => return Err(error),
+        };
+        let refusal = format!(
+            "this store cannot create a file only if it is absent, so racing writers would lose commits ({cause})"
+        );
+        Err(Error::unsupported(refusal).at(&self.url))
+    }
+
+    /// Calls `visit` with each page of a folder's listing, until it returns false.
+    fn pages(&self, dir: &str, keys: usize, mut visit: impl FnMut(ListResult) -> bool) -> Result<()> {
+        let prefix = if dir.is_empty() { self.prefix.clone() } else { format!("{}{dir}/", self.prefix) };
+        let mut options = PaginatedListOptions {
+            delimiter: Some("/".into()),
+            max_keys: Some(keys.clamp(1, KEYS_IN_A_PAGE)),
+            ..PaginatedListOptions::default()
+        };
+        loop {
+            let (prefix, request) = (prefix.clone(), options.clone());
+            let list = |store: object_store::aws::AmazonS3, _| async move {
+                store.list_paginated(Some(&prefix), request).await
+            };
+            let page = self.object(dir)?.request(list)?;
+            options.page_token = page.page_token;
+            if !visit(page.result) || options.page_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl fmt::Debug for S3Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url)
+    }
+}
+
+fn or_missing<T>(missing: T, outcome: Result<T>) -> Result<T> {
+    outcome.or_else(|error| if matches!(error, Error::NotFound(_)) { Ok(missing) } else { Err(error) })
+}
+
+impl Storage for S3Storage {
+    fn location(&self) -> String {
+        self.url.clone()
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn open(&self, path: &str, len: Option<u64>) -> Result<Box<dyn ReadFile>> {
+        let object = self.object(path)?;
+        Ok(Box::new(S3File { size: len.map_or_else(|| object.size(), Ok)?, object }))
+    }
+
+    fn read(&self, path: &str) -> Result<Bytes> {
+        self.object(path)?.request(|store, key| async move { store.get(&key).await?.bytes().await })
+    }
+
+    fn exists(&self, path: &str) -> Result<bool> {
+        or_missing(false, self.object(path)?.size().map(|_| true))
+    }
+
+    fn create(&self, path: &str) -> Result<Box<dyn WriteFile>> {
+        self.check_writable()?;
+        Ok(Box::new(Upload::new(self.object(path)?)))
+    }
+
+    fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        self.check_writable()?;
+        self.object(path)?.put(bytes.to_vec(), PutMode::Create)
+    }
+
+    fn replace(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        self.object(path)?.put(bytes.to_vec(), PutMode::Overwrite)
+    }
+
+    fn sync_dir(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn list(&self, dir: &str, limit: usize) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        self.pages(dir, limit, |page| {
+            entries.extend(page.objects.iter().filter_map(|object| {
+                let (name, modified) = (object.location.filename()?.into(), object.last_modified.into());
+                Some(Entry { name, len: object.size, modified })
+            }));
+            entries.len() < limit
+        })?;
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        entries.truncate(limit);
+        Ok(entries)
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        or_missing((), self.object(path)?.request(|store, key| async move { store.delete(&key).await }))
+    }
+
+    fn folders(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        self.pages("", KEYS_IN_A_PAGE, |page| {
+            names.extend(
+                page.common_prefixes.iter().filter_map(|folder| folder.filename().map(str::to_owned)),
+            );
+            true
+        })?;
+        Ok(names)
+    }
+
+    /// Keys go in descending order. So a table loses its old roots, then its newest, then its files, and
+    /// one that is half deleted is whole or absent.
+    fn delete_folder(&self, name: &str) -> Result<()> {
+        self.object(name)?.request(|store, folder| async move {
+            let mut keys: Vec<_> =
+                store.list(Some(&folder)).map_ok(|object| object.location).try_collect().await?;
+            keys.sort_unstable_by(|a, b| b.cmp(a));
+            for batch in keys.chunks(KEYS_IN_A_PAGE) {
+                let batch = futures_util::stream::iter(batch.to_vec()).map(Ok).boxed();
+                store.delete_stream(batch).try_for_each(async |_| Ok(())).await?;
+            }
+            Ok(())
+        })
+    }
+}
+
+struct S3File {
+    object: Object,
+    size: u64,
+}
+
+impl ReadFile for S3File {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read(&self, requests: &mut [ReadRequest<'_>]) -> Result<()> {
+        let client = self.object.settings.client()?;
+        let mut waiting = requests.iter_mut();
+        let mut sent = VecDeque::new();
+        loop {
+            sent.extend(waiting.by_ref().take(IN_FLIGHT - sent.len()).map(|request| {
+                let (key, range) = (self.object.key.clone(), request.range());
+                (&mut request.buffer, client.send(|store| async move { store.get_range(&key, range).await }))
+            }));
+            let Some((buffer, reply)) = sent.pop_front() else { return Ok(()) };
+            let bytes = reply.wait().map_err(|error| error.at(&self.object.url))?;
+            if bytes.len() != buffer.len() {
+                return Err(
+                    Error::corrupt("truncated: it is shorter than its table says").at(&self.object.url)
+                );
+            }
+            buffer.copy_from_slice(&bytes);
+        }
+    }
+}
