@@ -11,8 +11,14 @@ mod file;
 mod index;
 mod table;
 mod search;
+mod catalog;
+#[cfg(feature = "cli")]
+pub mod cli;
+#[cfg(feature = "capi")]
+pub mod capi;
 
 pub use base::{CancelToken, ColumnPath, Control, Counter, Error, Profile, Progress, Result};
+pub use catalog::{Catalog, TableNames, TablePlace};
 pub use file::{
     COMPRESSION_KEY, ColumnDescription, FileBatches, FileReader, FileScan, FileTake, FileWriter, PageDescription,
 };
@@ -29,6 +35,6 @@ pub use layout::blob::{BLOB_KEY, BlobReader};
 pub use search::{HybridSearch, Merged, Queries, Search, SearchTask, TaskOutput, TextSearch};
 pub use table::{
     Batches, BuiltSegment, Changes, Cleaned, Compacted, Get, IndexBuild, IndexInfo, IndexOptions, IndexTask, Location,
-    NewColumns, Scan, ScanTask, SortKey, StagedColumns, StagedRows, Table, TableOptions, Take, Transaction, Update,
+    NewColumns, Scan, ScanTask, SortKey, StagedColumns, StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update,
     Upsert, Upserted, Value, Verified, VersionInfo, VersionRef, WhenMatched, WriteMode,
 };

@@ -8,6 +8,7 @@ import importlib
 from types import ModuleType
 
 from pilum._blob import Blob
+from pilum._catalog import Catalog
 from pilum._errors import (
     AlreadyExists,
     CommitUnknown,
@@ -27,6 +28,7 @@ from pilum._view import View
 __all__ = [
     "AlreadyExists",
     "Blob",
+    "Catalog",
     "Changes",
     "Cleaned",
     "Column",

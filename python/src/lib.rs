@@ -11,8 +11,11 @@
 mod arguments;
 mod blob;
 mod call;
+mod catalog;
 mod change;
 mod columns;
+#[cfg(feature = "cli")]
+mod command;
 mod context;
 mod error;
 mod export;
@@ -41,6 +44,11 @@ mod _pilum {
     use crate::change::{Transaction, append, compact, delete, optimize, sort, update, upsert};
     #[pymodule_export]
     use crate::columns::{NewColumns, cast_column, drop_columns, id_ranges, rename_column, set_metadata};
+    #[pymodule_export]
+    use crate::catalog::Catalog;
+    #[cfg(feature = "cli")]
+    #[pymodule_export]
+    use crate::command::run_command;
     #[pymodule_export]
     use crate::context::Context;
     #[pymodule_export]

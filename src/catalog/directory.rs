@@ -28,7 +28,7 @@ impl Directory {
     }
 
     pub fn place(&self, name: &str) -> Place {
-        Place { location: self.root.join(name), storage_options: StorageOptions::new() }
+        (self.root.join(name), StorageOptions::new())
     }
 
     /// A page's token is its last name.
@@ -45,7 +45,8 @@ impl Directory {
         let (context, limit, mut names) =
             (catalog.context.for_storage(&*storage), limit.unwrap_or(usize::MAX), Vec::new());
         for group in folders.chunks(PROBED_TOGETHER.min(limit.saturating_add(1))) {
-            let if_table = |name: &String| Ok(catalog.table(name)?.exists()?.then(|| name.clone()));
+            let if_table =
+                |name: &String| Ok(catalog.locate(name)?.options().exists()?.then(|| name.clone()));
             names.extend(context.map(group, if_table)?.into_iter().flatten());
             if names.len() > limit {
                 names.truncate(limit);
@@ -57,7 +58,7 @@ impl Directory {
 
     /// A folder that is no table is left alone.
     pub fn drop_table(&self, name: &str, catalog: &Catalog) -> Result<()> {
-        if !catalog.table(name)?.exists()? {
+        if !catalog.locate(name)?.options().exists()? {
             return Err(Error::not_found(format!("no table {name:?}")).at(self));
         }
         storage_at(&self.root, &catalog.storage_options)?.delete_folder(name)

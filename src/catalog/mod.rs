@@ -5,7 +5,7 @@ mod directory;
 mod rest;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatchReader;
 
@@ -48,12 +48,25 @@ pub struct TableNames {
     pub next: Option<String>,
 }
 
-/// Where a catalog keeps a table.
-struct Place {
-    location: std::path::PathBuf,
-    /// What a server adds to reach it.
-    storage_options: StorageOptions,
+/// Where a catalog keeps a table, and how to reach it.
+#[derive(Clone)]
+pub struct TablePlace {
+    /// A path or a URL.
+    pub location: PathBuf,
+    /// The catalog's settings, over any that its server gives. They may hold credentials.
+    pub storage_options: StorageOptions,
+    context: Context,
 }
+
+impl TablePlace {
+    /// Starts to open or write the table.
+    pub fn options(&self) -> TableOptions {
+        Table::at(&self.location).storage_options(self.storage_options.clone()).context(self.context.clone())
+    }
+}
+
+/// A location, and the storage options that a server adds.
+type Place = (PathBuf, StorageOptions);
 
 /// Refuses a name that could lead out of the catalog, or to another table.
 fn check_name(name: &str) -> Result<()> {
@@ -97,13 +110,13 @@ impl Catalog {
     }
 
     /// Sends a header, such as `Authorization`, with each request to a REST server.
-    #[cfg(feature = "rest")]
+    #[cfg_attr(not(feature = "rest"), expect(unused_variables))]
     pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
-        let Backend::Rest(rest) = &mut self.backend else {
-            return Err(Error::invalid("only a REST catalog takes headers"));
-        };
-        rest.add_header(name, value)?;
-        Ok(self)
+        match &mut self.backend {
+            Backend::Directory(_) => Err(Error::invalid("only a REST catalog takes headers")),
+            #[cfg(feature = "rest")]
+            Backend::Rest(rest) => rest.add_header(name, value).map(|()| self),
+        }
     }
 
     /// The catalog of a namespace within this one: a subfolder, or a REST namespace. Its first table creates it.
@@ -147,20 +160,16 @@ impl Catalog {
 
     /// Creates a table that holds `data`. Fails if the name is taken.
     pub fn create(&self, name: &str, data: impl RecordBatchReader) -> Result<Table> {
-        self.create_with(name, |options| options.write(data))
+        self.create_with(name, |place| place.options().write(data))
     }
 
     /// Reserves `name`, and has `write` make the table. If that fails, the name is free again.
-    pub fn create_with(
-        &self,
-        name: &str,
-        write: impl FnOnce(TableOptions) -> Result<Table>,
-    ) -> Result<Table> {
+    pub fn create_with<T>(&self, name: &str, write: impl FnOnce(TablePlace) -> Result<T>) -> Result<T> {
         check_name(name)?;
         match &self.backend {
-            Backend::Directory(directory) => write(self.options(directory.place(name))),
+            Backend::Directory(directory) => write(self.completed(directory.place(name))),
             #[cfg(feature = "rest")]
-            Backend::Rest(rest) => write(self.options(rest.declare(name)?)).inspect_err(|error| {
+            Backend::Rest(rest) => write(self.completed(rest.declare(name)?)).inspect_err(|error| {
                 if !matches!(error, Error::CommitUnknown(_) | Error::AlreadyExists(_)) {
                     // The write's own error matters more.
                     let _ = rest.drop_table(name);
@@ -171,13 +180,13 @@ impl Catalog {
 
     /// Opens the latest version of a table.
     pub fn open(&self, name: &str) -> Result<Table> {
-        self.table(name)?.open()
+        self.locate(name)?.options().open()
     }
 
-    /// Starts to open or write to a table, with options.
-    pub fn table(&self, name: &str) -> Result<TableOptions> {
+    /// Where a table is, for opening it with options.
+    pub fn locate(&self, name: &str) -> Result<TablePlace> {
         check_name(name)?;
-        Ok(self.options(match &self.backend {
+        Ok(self.completed(match &self.backend {
             Backend::Directory(directory) => directory.place(name),
             #[cfg(feature = "rest")]
             Backend::Rest(rest) => rest.describe(name)?,
@@ -194,9 +203,9 @@ impl Catalog {
         }
     }
 
-    fn options(&self, place: Place) -> TableOptions {
-        let options = Table::at(place.location).context(self.context.clone());
-        options.storage_options(place.storage_options).storage_options(self.storage_options.clone())
+    fn completed(&self, (location, mut storage_options): Place) -> TablePlace {
+        storage_options.extend(self.storage_options.clone());
+        TablePlace { location, storage_options, context: self.context.clone() }
     }
 }
 

@@ -101,7 +101,7 @@ impl Rest {
         let options = options
             .filter(|(key, _)| !["expires_at_millis", "refresh_offset_millis"].contains(&key.as_str()));
         let storage_options = options.filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect();
-        Ok(Place { location: location.into(), storage_options })
+        Ok((location.into(), storage_options))
     }
 
     fn post_to_table(&self, name: &str, action: &str) -> Result<Value> {

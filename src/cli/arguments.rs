@@ -1,0 +1,252 @@
+//! The command's grammar and help.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+use super::format::Format;
+use super::import::TextOptions;
+use crate::{Index, Language, Metric, TextMode, VersionRef, WriteMode};
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 disk or network failure, 2 bad input, 3 not found, \
+    4 exists already, 5 conflict, 6 commit outcome unknown, 7 damaged data, 8 unsupported.";
+
+/// Imports, inspects, searches and maintains pilum tables.
+#[derive(Parser)]
+#[command(name = "pilum", bin_name = "pilum", version, after_help = EXIT_CODES)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(super) struct Shared {
+    /// Print JSON: one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Take TABLE as a name in this catalog: a folder, s3:// or a REST server's URL
+    #[arg(long, global = true, value_name = "LOCATION")]
+    pub catalog: Option<PathBuf>,
+    /// A namespace of the catalog; repeat to go deeper
+    #[arg(long, global = true, value_name = "NAME", requires = "catalog")]
+    pub namespace: Vec<String>,
+    /// A header for a REST catalog
+    #[arg(long, global = true, value_name = "NAME=VALUE", requires = "catalog")]
+    pub header: Vec<String>,
+    /// A setting of the object store; AWS_* variables work too
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    pub storage_option: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Source {
+    /// A path, an s3:// URL, or a name in the catalog
+    pub table: PathBuf,
+    /// Read this version: a number or a tag
+    #[arg(long, value_name = "VERSION", value_parser = version)]
+    pub at: Option<VersionRef>,
+}
+
+#[derive(Args)]
+pub(super) struct Selection {
+    /// The columns to return, separated by commas
+    #[arg(long, short, value_delimiter = ',', value_name = "NAMES")]
+    pub columns: Option<Vec<String>>,
+    /// Only rows that pass, such as "vehicle = 'sedan' AND device < 400"
+    #[arg(long, short)]
+    pub filter: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Write a Parquet, Arrow, CSV or JSON Lines file into a table
+    Import {
+        file: PathBuf,
+        table: PathBuf,
+        /// If the table exists: create (fail), append or overwrite
+        #[arg(long, default_value = "create")]
+        mode: WriteMode,
+        /// The file's format, where its extension does not tell
+        #[arg(long)]
+        format: Option<Format>,
+        /// Store this binary column as blobs
+        #[arg(long, value_name = "COLUMN")]
+        blob: Vec<String>,
+        /// Make this column a unique key
+        #[arg(long, value_name = "COLUMN")]
+        unique: Vec<String>,
+        #[command(flatten)]
+        text: TextOptions,
+    },
+    /// Write a table's rows into a Parquet, Arrow, CSV or JSON Lines file
+    Export {
+        #[command(flatten)]
+        source: Source,
+        /// The file, or - for standard output
+        file: PathBuf,
+        #[command(flatten)]
+        selection: Selection,
+        /// The file's format, where its extension does not tell
+        #[arg(long)]
+        format: Option<Format>,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
+        /// In CSV, put no apostrophe before text that a spreadsheet would run as a formula
+        #[arg(long)]
+        raw_text: bool,
+    },
+    /// Show the schema, versions, indexes, and how each column is stored
+    Info(Source),
+    /// Show the first rows
+    Head {
+        #[command(flatten)]
+        source: Source,
+        /// How many rows
+        #[arg(short = 'n', long, default_value_t = 10)]
+        rows: u64,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Show the rows at some positions, counted from 0
+    Take {
+        #[command(flatten)]
+        source: Source,
+        #[arg(required = true, value_delimiter = ',')]
+        positions: Vec<u64>,
+        /// The columns to return, separated by commas
+        #[arg(long, short, value_delimiter = ',', value_name = "NAMES")]
+        columns: Option<Vec<String>>,
+    },
+    /// Build or drop an index
+    Index(IndexArguments),
+    /// Find the nearest vectors, or the best matches for some words
+    Search(SearchArguments),
+    /// List the versions
+    Versions { table: PathBuf },
+    /// Name a version, which keeps it from expiring
+    Tag {
+        #[command(flatten)]
+        source: Source,
+        name: String,
+        /// Remove the tag
+        #[arg(long, conflicts_with = "at")]
+        delete: bool,
+    },
+    /// Make an old version the latest
+    Restore {
+        table: PathBuf,
+        /// A number or a tag
+        #[arg(value_parser = version)]
+        to: VersionRef,
+    },
+    /// Compact the table and bring its indexes up to date
+    Optimize {
+        table: PathBuf,
+        /// Also rewrite all that holds a deleted row, so that a cleanup erases it
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Expire old versions and delete the files that only they need
+    Cleanup {
+        table: PathBuf,
+        /// Keep versions that were the latest within this time, such as 30m, 12h or 7d
+        #[arg(long, default_value = "7d", value_parser = duration, value_name = "AGE")]
+        older_than: Duration,
+        /// Only say what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Check every checksum and reference
+    Verify {
+        #[command(flatten)]
+        source: Source,
+        /// Check all versions
+        #[arg(long, conflicts_with = "at")]
+        history: bool,
+    },
+    /// Go back to the newest version that is whole
+    Repair { table: PathBuf },
+    /// List the tables of the catalog
+    Tables,
+    /// Delete a table of the catalog, with all its versions
+    Drop { table: PathBuf },
+}
+
+#[derive(Args)]
+pub(super) struct IndexArguments {
+    pub table: PathBuf,
+    pub column: String,
+    /// ivf_pq, btree, bitmap, label_list or full_text
+    pub kind: Index,
+    /// Drop the index
+    #[arg(long)]
+    pub drop: bool,
+    /// For ivf_pq: l2, cosine or dot
+    #[arg(long)]
+    pub metric: Option<Metric>,
+    /// For btree: make the column a unique key
+    #[arg(long)]
+    pub unique: bool,
+    /// For full_text: reduce words to their stems in this language
+    #[arg(long, value_name = "LANGUAGE")]
+    pub stem: Option<Language>,
+    /// For full_text: ignore accents
+    #[arg(long)]
+    pub fold_accents: bool,
+    /// The most rows in a segment
+    #[arg(long, value_name = "ROWS")]
+    pub segment_rows: Option<u64>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("query").required(true))]
+pub(super) struct SearchArguments {
+    #[command(flatten)]
+    pub source: Source,
+    pub column: String,
+    /// A vector, such as 0.1,0.2 or [0.1, 0.2]
+    #[arg(long, group = "query", allow_hyphen_values = true)]
+    pub vector: Option<String>,
+    /// Words to look for
+    #[arg(long, group = "query", allow_hyphen_values = true)]
+    pub text: Option<String>,
+    /// How many rows
+    #[arg(short, default_value_t = 10)]
+    pub k: usize,
+    /// The share of the true nearest rows to find; 1 is exact
+    #[arg(long, default_value_t = 0.95, conflicts_with = "text")]
+    pub recall: f32,
+    /// l2, cosine or dot; by default the index's
+    #[arg(long, conflicts_with = "text")]
+    pub metric: Option<Metric>,
+    /// any, all or phrase
+    #[arg(long, default_value = "any", conflicts_with = "vector")]
+    pub mode: TextMode,
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Show the plan, and do not run it
+    #[arg(long)]
+    pub explain: bool,
+}
+
+fn version(text: &str) -> Result<VersionRef, std::convert::Infallible> {
+    Ok(text.parse().map_or_else(|_| text.into(), VersionRef::Number))
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let in_unit =
+        |(unit, seconds): (char, u64)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds);
+    let seconds = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(in_unit);
+    seconds.map(Duration::from_secs).ok_or("give a whole number and s, m, h or d")
+}
+
+/// Splits `KEY=VALUE` arguments. Clap would repeat a malformed one, which may be a secret.
+pub(super) fn pairs<'a>(flag: &str, texts: &'a [String]) -> crate::Result<Vec<(&'a str, &'a str)>> {
+    let malformed = || crate::Error::invalid(format!("--{flag} takes a name, an equals sign and a value"));
+    texts.iter().map(|text| text.split_once('=').ok_or_else(malformed)).collect()
+}

@@ -1,0 +1,279 @@
+//! What each command does: a call or two into the library, and a report.
+
+use std::path::Path;
+
+use arrow_array::RecordBatchReader;
+use serde_json::{Value, json};
+
+use super::arguments::{
+    Arguments, Command, IndexArguments, SearchArguments, Selection, Shared, Source, pairs,
+};
+use super::export::Export;
+use super::format::Format;
+use super::import;
+use super::output::Output;
+use super::progress::Bar;
+use crate::{
+    Catalog, Control, Error, Filter, Index, IndexOptions, IvfPq, Result, Scan, Table, TableOptions,
+    VersionInfo, WriteMode,
+};
+
+/// How many of the latest versions `info` shows.
+const RECENT_VERSIONS: usize = 5;
+
+/// How to reach tables, and where to report.
+struct Session {
+    shared: Shared,
+    control: Control,
+    output: Output,
+}
+
+pub(super) fn run(Arguments { command, shared }: Arguments) -> Result<()> {
+    let bar = Bar::new();
+    let session = Session { control: bar.control(), output: Output { is_json: shared.json, bar }, shared };
+    let (output, control) = (&session.output, &session.control);
+    let changed = |table: &Table| output.report(&json!({ "version": table.version(), "rows": table.len() }));
+    match command {
+        Command::Import { file, table, mode, format, blob, unique, text } => {
+            let existing = if mode == WriteMode::Create { None } else { session.existing(&table)? };
+            let columns =
+                existing.as_ref().filter(|_| mode == WriteMode::Append).map(|table| table.schema().clone());
+            let (data, notes) =
+                import::read(&file, Format::of(&file, format)?, &text, columns.as_deref(), control)?;
+            let write = |options: TableOptions| {
+                unique
+                    .iter()
+                    .fold(options.mode(mode).blobs(blob).control(control.clone()), TableOptions::unique)
+                    .write(data)
+            };
+            let table = match session.catalog()? {
+                Some(catalog) if existing.is_none() => {
+                    catalog.create_with(name(&table)?, |place| write(place.options()))?
+                }
+                _ => write(session.options(&table)?)?,
+            };
+            output.report(&json!({ "version": table.version(), "rows": table.len(), "notes": notes, "schema": schema(&table) }))
+        }
+        Command::Export { source, file, selection, format, force, raw_text } => {
+            let (format, table) = (Format::of(&file, format)?, session.read(&source)?);
+            let batches = selected(table.scan(), selection)?.run()?;
+            let export = Export { format, schema: batches.schema(), escapes_formulas: !raw_text };
+            let mut rows = 0;
+            export.to_path(
+                &file,
+                force,
+                batches.inspect(|batch| {
+                    rows += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+                    control.progress("exporting", rows, table.len());
+                }),
+            )?;
+            if file == Path::new("-") { Ok(()) } else { output.report(&json!({ "rows": rows })) }
+        }
+        Command::Info(source) => output.report(&info(&session.read(&source)?)?),
+        Command::Head { source, rows, selection } => {
+            output.rows(&selected(session.read(&source)?.scan(), selection)?.limit(rows).to_batch()?)
+        }
+        Command::Take { source, positions, columns } => output.rows(
+            &columns
+                .into_iter()
+                .fold(session.read(&source)?.take(&positions), |take, names| take.columns(names))
+                .run()?,
+        ),
+        Command::Index(arguments) => {
+            let mut table = session.open(&arguments.table)?;
+            if arguments.drop {
+                table.drop_index(&arguments.column, Some(arguments.kind.name()))?;
+            } else {
+                table.create_index(&arguments.column, index_options(&arguments)?)?;
+            }
+            output.report(&json!({ "version": table.version(), "indexes": indexes(&table)? }))
+        }
+        Command::Search(arguments) => search(&session.read(&arguments.source)?, arguments, output),
+        Command::Versions { table } => {
+            output.records(&session.open(&table)?.versions()?.iter().map(version).collect::<Vec<_>>())
+        }
+        Command::Tag { source, name, delete } => {
+            let mut table = session.read(&source)?;
+            if delete {
+                table.untag(&name)?
+            } else {
+                table.tag(&name, table.version())?
+            }
+            let tags =
+                table.tags()?.into_iter().map(|(tag, version)| json!({ "tag": tag, "version": version }));
+            output.records(&tags.collect::<Vec<_>>())
+        }
+        Command::Restore { table, to } => {
+            let mut table = session.open(&table)?;
+            table.restore(to)?;
+            changed(&table)
+        }
+        Command::Optimize { table, purge } => {
+            let mut table = session.open(&table)?;
+            if purge {
+                table.purge()?;
+            }
+            table.optimize()?;
+            changed(&table)
+        }
+        Command::Cleanup { table, older_than, dry_run } => {
+            let mut table = session.open(&table)?;
+            let gone =
+                if dry_run { table.cleanup_dry_run(older_than)? } else { table.cleanup(older_than)? };
+            output.report(&json!({ "dry_run": dry_run, "versions": gone.versions, "files": gone.files, "bytes": gone.bytes }))
+        }
+        Command::Verify { source, history } => {
+            let table = session.read(&source)?;
+            let whole = if history { table.verify_history()? } else { table.verify()? };
+            output.report(&json!({ "whole": true, "versions": whole.versions, "files": whole.files, "bytes": whole.bytes }))
+        }
+        Command::Repair { table } => changed(&session.options(&table)?.control(control.clone()).repair()?),
+        Command::Tables => output.records(
+            &session
+                .needed_catalog()?
+                .list()?
+                .iter()
+                .map(|name| json!({ "table": name }))
+                .collect::<Vec<_>>(),
+        ),
+        Command::Drop { table } => {
+            session.needed_catalog()?.drop_table(name(&table)?)?;
+            output.report(&json!({ "dropped": name(&table)? }))
+        }
+    }
+}
+
+fn name(table: &Path) -> Result<&str> {
+    table.to_str().ok_or_else(|| Error::invalid("a name in a catalog must be UTF-8"))
+}
+
+impl Session {
+    fn catalog(&self) -> Result<Option<Catalog>> {
+        let Some(location) = &self.shared.catalog else { return Ok(None) };
+        let catalog =
+            Catalog::at(location)?.storage_options(pairs("storage-option", &self.shared.storage_option)?);
+        let catalog = pairs("header", &self.shared.header)?
+            .into_iter()
+            .try_fold(catalog, |catalog, (name, value)| catalog.header(name, value))?;
+        self.shared.namespace.iter().try_fold(catalog, |catalog, name| catalog.namespace(name)).map(Some)
+    }
+
+    fn needed_catalog(&self) -> Result<Catalog> {
+        self.catalog()?.ok_or_else(|| Error::invalid("this command needs --catalog"))
+    }
+
+    fn options(&self, table: &Path) -> Result<TableOptions> {
+        match self.catalog()? {
+            Some(catalog) => Ok(catalog.locate(name(table)?)?.options()),
+            None => {
+                Ok(Table::at(table).storage_options(pairs("storage-option", &self.shared.storage_option)?))
+            }
+        }
+    }
+
+    fn open(&self, table: &Path) -> Result<Table> {
+        self.read(&Source { table: table.into(), at: None })
+    }
+
+    fn existing(&self, table: &Path) -> Result<Option<Table>> {
+        match self.open(table) {
+            Err(Error::NotFound(_)) => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+
+    fn read(&self, source: &Source) -> Result<Table> {
+        let options = source.at.clone().into_iter().fold(self.options(&source.table)?, TableOptions::version);
+        Ok(options.open()?.with_control(self.control.clone()))
+    }
+}
+
+/// Gives a builder the columns and the filter of a [`Selection`].
+macro_rules! select {
+    ($builder:expr, $selection:expr) => {{
+        let builder = $selection.columns.into_iter().fold($builder, |builder, names| builder.columns(names));
+        let filter = $selection.filter.as_deref().map(Filter::parse).transpose()?;
+        filter.into_iter().fold(builder, |builder, filter| builder.filter(filter))
+    }};
+}
+
+fn selected(scan: Scan, selection: Selection) -> Result<Scan> {
+    Ok(select!(scan, selection))
+}
+
+fn search(table: &Table, arguments: SearchArguments, output: &Output) -> Result<()> {
+    let SearchArguments { column, vector, text, k, recall, metric, mode, selection, explain, .. } = arguments;
+    let plan = |plan: String| output.report(&json!({ "plan": plan.lines().collect::<Vec<_>>() }));
+    let Some(vector) = vector else {
+        let search = select!(table.search_text(column, text.unwrap_or_default()).mode(mode).k(k), selection);
+        return if explain { plan(search.explain()?) } else { output.rows(&search.run()?) };
+    };
+    let number = |text: &str| {
+        text.parse().map_err(|_| Error::invalid(format!("{text:?} in the vector is not a number")))
+    };
+    let parts =
+        vector.split(|c: char| c.is_whitespace() || "[],".contains(c)).filter(|part| !part.is_empty());
+    let search = table.search(column, parts.map(number).collect::<Result<Vec<f32>>>()?).recall(recall).k(k);
+    let search = select!(metric.into_iter().fold(search, |search, metric| search.metric(metric)), selection);
+    if explain { plan(search.explain()?) } else { output.rows(&search.run()?) }
+}
+
+fn index_options(arguments: &IndexArguments) -> Result<IndexOptions> {
+    let &IndexArguments { metric, unique, stem, fold_accents, segment_rows, .. } = arguments;
+    let has_text_settings = stem.is_some() || fold_accents;
+    let index = match arguments.kind.clone() {
+        Index::IvfPq(plain) if !has_text_settings => metric.map_or(plain, IvfPq::new).into(),
+        Index::FullText(plain) if metric.is_none() => stem
+            .into_iter()
+            .fold(plain.fold_accents(fold_accents), |settings, language| settings.stem(language))
+            .into(),
+        plain if metric.is_none() && !has_text_settings => plain,
+        kind => {
+            return Err(Error::invalid(format!(
+                "a setting is for another kind of index than {kind}; see --help"
+            )));
+        }
+    };
+    let options = segment_rows.into_iter().fold(IndexOptions::from(index), IndexOptions::segment_rows);
+    Ok(if unique { options.unique() } else { options })
+}
+
+fn schema(table: &Table) -> Vec<Value> {
+    let fields = table.schema().fields().iter();
+    fields.map(|field| json!({ "column": field.name(), "type": field.data_type().to_string(), "nullable": field.is_nullable() })).collect()
+}
+
+fn indexes(table: &Table) -> Result<Vec<Value>> {
+    let describe = |info: crate::IndexInfo| {
+        json!({
+            "column": info.column.to_string(), "kind": info.index.name(), "unique": info.unique, "segments": info.segments,
+            "indexed_rows": info.indexed_rows, "unindexed_rows": info.unindexed_rows, "bytes": info.bytes,
+        })
+    };
+    Ok(table.indexes()?.into_iter().map(describe).collect())
+}
+
+fn version(info: &VersionInfo) -> Value {
+    let time =
+        chrono::DateTime::<chrono::Utc>::from(info.time).to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
+    json!({
+        "version": info.version, "time": time, "operation": info.operation, "rows": info.rows,
+        "tags": info.tags, "message": info.message,
+    })
+}
+
+fn info(table: &Table) -> Result<Value> {
+    let stored = table.describe()?.into_iter().map(|pages| {
+        json!({
+            "column": pages.column, "layout": pages.layout, "encoding": pages.encoding,
+            "compression": pages.compression, "pages": pages.pages, "bytes": pages.bytes,
+        })
+    });
+    let versions = table.versions()?;
+    let recent = versions[versions.len().saturating_sub(RECENT_VERSIONS)..].iter().map(version);
+    Ok(json!({
+        "table": table.location(), "version": table.version(), "versions": versions.len(), "rows": table.len(),
+        "schema": schema(table), "storage": stored.collect::<Vec<_>>(), "indexes": indexes(table)?,
+        "recent_versions": recent.collect::<Vec<_>>(),
+    }))
+}

@@ -1,0 +1,119 @@
+//! Prints rows and reports, as aligned text or as JSON.
+
+use std::io::{ErrorKind, Write};
+
+use arrow_array::RecordBatch;
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use serde_json::Value;
+
+use super::export::write_json_lines;
+use super::progress::Bar;
+use crate::base::{Error, Result};
+
+const WIDEST_CELL: usize = 60;
+
+pub(super) struct Output {
+    pub is_json: bool,
+    pub bar: Bar,
+}
+
+/// Standard output, on which a closed pipe is [`Error::Cancelled`].
+pub(super) struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        let closed = |error: std::io::Error| {
+            if error.kind() == ErrorKind::BrokenPipe { Error::Cancelled.into() } else { error }
+        };
+        std::io::stdout().write_all(bytes).map(|()| bytes.len()).map_err(closed)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        std::io::stdout().flush()
+    }
+}
+
+/// Spells out control characters, so that stored text cannot drive the terminal.
+pub(super) fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
+}
+
+/// The first row is the header.
+fn aligned(rows: &[Vec<String>]) -> String {
+    let fit = |text: &String| match printable(text) {
+        long if long.chars().count() > WIDEST_CELL => {
+            long.chars().take(WIDEST_CELL - 1).chain(['…']).collect()
+        }
+        short => short,
+    };
+    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(fit).collect()).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(text, &width)| format!("{text:width$}")).collect();
+        format!("{}\n", cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Objects with the same keys, as a table.
+fn tabulated(records: &[Value]) -> String {
+    let objects = records.iter().filter_map(Value::as_object);
+    let header = objects.clone().take(1).map(|first| first.keys().cloned().collect());
+    aligned(&header.chain(objects.map(|record| record.values().map(cell).collect())).collect::<Vec<_>>())
+}
+
+impl Output {
+    fn print(&self, text: &str) -> Result<()> {
+        self.bar.clear();
+        Ok(Stdout.write_all(text.as_bytes())?)
+    }
+
+    pub fn rows(&self, batch: &RecordBatch) -> Result<()> {
+        if self.is_json {
+            return write_json_lines(std::iter::once(Ok(batch.clone())), Stdout);
+        }
+        let options = FormatOptions::new().with_null("null");
+        let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let header = batch.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let rows = (0..batch.num_rows())
+            .map(|row| columns.iter().map(|column| column.value(row).to_string()).collect());
+        self.print(&aligned(&std::iter::once(header).chain(rows).collect::<Vec<_>>()))
+    }
+
+    /// Objects with the same keys.
+    pub fn records(&self, records: &[Value]) -> Result<()> {
+        self.print(&if self.is_json {
+            records.iter().map(|record| format!("{record}\n")).collect()
+        } else {
+            tabulated(records)
+        })
+    }
+
+    /// One object. In text, a member that is a list of objects is a table of its own.
+    pub fn report(&self, report: &Value) -> Result<()> {
+        if self.is_json {
+            return self.print(&format!("{report}\n"));
+        }
+        let member = |(name, value): (&String, &Value)| match value.as_array() {
+            Some(records) if records.is_empty() => String::new(),
+            Some(records) if records[0].is_object() => format!("\n{name}:\n{}", tabulated(records)),
+            Some(lines) => format!(
+                "{name}:\n{}",
+                lines.iter().map(|line| format!("  {}\n", printable(&cell(line)))).collect::<String>()
+            ),
+            None => format!("{name}: {}\n", printable(&cell(value))),
+        };
+        self.print(&report.as_object().into_iter().flatten().map(member).collect::<String>())
+    }
+}
