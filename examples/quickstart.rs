@@ -24,7 +24,7 @@ use pilum::{Control, IvfPq, Metric, Progress, Table};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const K: usize = 10;
-const RECALL: f64 = 0.95;
+const RECALL: f32 = 0.95;
 const QUERIES: usize = 200;
 
 fn main() -> ExitCode {

@@ -115,10 +115,6 @@ impl Store {
         self.storage.sync_dir(FILES_DIR)
     }
 
-    pub fn delete(&self, file: &FileRef) -> Result<()> {
-        self.storage.delete(&file.path())
-    }
-
     /// Checks that the file is there, and every byte of it.
     pub fn verify(&self, file: &FileRef, control: &Control) -> Result<()> {
         self.open(file)?.verify(control)
