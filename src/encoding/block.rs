@@ -77,18 +77,18 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// Decodes all the values into `out`, which has a lane for each.
+    /// Decodes as many of the values as `out` has lanes for.
     pub fn decode(&self, out: &mut [u64], room: &mut Unpacking) {
-        debug_assert_eq!(out.len(), self.len);
-        let Unpacking { runs, anchors, highs } = room;
+        debug_assert!(out.len() <= self.len);
+        let Unpacking { runs, anchors } = room;
         let mut decode_stored = |out: &mut [u64]| {
-            self.packed.decode(out, highs);
+            self.packed.decode(out);
             if self.slope != 0 {
                 add_slope(out, self.slope);
             }
             if let Some(packed) = &self.anchors {
                 let anchors = anchors.get(out.len().div_ceil(ANCHOR_SPAN));
-                packed.decode(anchors, highs);
+                packed.decode(anchors);
                 add_anchors(out, anchors);
             }
         };
@@ -101,7 +101,7 @@ impl<'a> Block<'a> {
             Positions::List(list) => {
                 let mut start = 0;
                 for (end, &value) in list.iter().map(listed).chain([self.len]).zip(&*runs) {
-                    let end = end.clamp(start, self.len);
+                    let end = end.clamp(start, out.len());
                     out[start..end].fill(value);
                     start = end;
                 }

@@ -9,9 +9,9 @@ use super::cursor::{Cursor, malformed};
 use super::dictionary::Dictionary;
 use super::numbers::Mapping;
 use super::scratch::Scratch;
-use super::sink::{Allowance, Ends, NewEnds, SLACK, ValueSink, grow};
-use super::stream::{read_bounds, read_spans};
-use super::symbols::SymbolTable;
+use super::sink::{Allowance, Ends, NewEnds, ValueSink, grow};
+use super::stream::{hull, read_bounds, read_spans};
+use super::symbols::{SLACK, SymbolTable};
 use super::values::{Kind, ValueType};
 use crate::base::Result;
 use crate::io::Output;
@@ -102,7 +102,6 @@ impl Codec {
         allowance: &mut Allowance,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let needed = spans.last().map_or(0, |span| span.end);
         match (self, sink) {
             (Codec::Plain, ValueSink::Null) => {}
             (Codec::Plain, ValueSink::Fixed { width, data }) => {
@@ -113,7 +112,7 @@ impl Codec {
                 }
             }
             (Codec::Plain, ValueSink::Bytes { ends, data }) => {
-                let total = read_bounds(cursor, slots, needed, scratch)?;
+                let total = read_bounds(cursor, slots, hull(spans), scratch)?;
                 let stored = cursor.take(total)?;
                 for span in spans {
                     let bounds = &scratch.bounds[span.start..=span.end];
@@ -125,7 +124,7 @@ impl Codec {
             }
             (Codec::Symbols(table), ValueSink::Bytes { ends, data }) => {
                 let decoded = cursor.count(u32::MAX as usize)?;
-                let codes = read_bounds(cursor, slots, needed, scratch)?;
+                let codes = read_bounds(cursor, slots, hull(spans), scratch)?;
                 let packed = cursor.rest();
                 cursor.take((codes * table.code_bits()).div_ceil(8))?;
                 for span in spans {

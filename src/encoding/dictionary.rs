@@ -23,11 +23,17 @@ pub(super) const NUMBER_ENTRIES: u8 = 1;
 /// At least one value. A code past the last stands for the last.
 pub(crate) struct Dictionary {
     len: usize,
-    /// The values, and [`SLACK`] after strings.
     data: Vec<u8>,
     /// The start and length of each string.
     strings: Vec<[u32; 2]>,
+    /// Short strings again, each padded to a [`cell_len`] that ends with its length.
+    cells: Vec<u8>,
     longest: usize,
+}
+
+/// The bytes that are copied for each string of a dictionary, if its longest is short.
+fn cell_len(longest: usize) -> Option<usize> {
+    [8, 16, 32, 64].into_iter().find(|&cell| longest < cell)
 }
 
 impl Dictionary {
@@ -45,15 +51,21 @@ impl Dictionary {
                     }
                     _ => return Err(malformed("dictionary")),
                 }
-                Ok(Dictionary { len, data, strings: Vec::new(), longest: width })
+                Ok(Dictionary { len, data, strings: Vec::new(), cells: Vec::new(), longest: width })
             }
             ValueType::Bytes { .. } if len > 0 => {
-                let total = read_bounds(cursor, len, len, scratch)?;
-                let data = [cursor.take(total)?, &[0; SLACK]].concat();
+                let total = read_bounds(cursor, len, 0..len, scratch)?;
+                let data = cursor.take(total)?.to_vec();
                 let strings: Vec<_> =
                     scratch.bounds.windows(2).map(|ends| [ends[0], ends[1] - ends[0]]).collect();
                 let longest = strings.iter().map(|[_, len]| *len as usize).max().unwrap_or_default();
-                Ok(Dictionary { len, data, strings, longest })
+                let cell = cell_len(longest).unwrap_or(0);
+                let mut cells = vec![0; len * cell];
+                for (cell, &[start, len]) in cells.chunks_exact_mut(cell.max(1)).zip(&strings) {
+                    cell[..len as usize].copy_from_slice(&data[start as usize..][..len as usize]);
+                    cell[cell.len() - 1] = len as u8;
+                }
+                Ok(Dictionary { len, data, strings, cells, longest })
             }
             _ => Err(malformed("dictionary")),
         }
@@ -65,7 +77,7 @@ impl Dictionary {
     }
 
     pub fn memory(&self) -> usize {
-        self.data.len() + size_of_val(&self.strings[..])
+        self.data.len() + self.cells.len() + size_of_val(&self.strings[..])
     }
 
     /// A copy of the entries, in the order of their codes.
@@ -136,32 +148,45 @@ impl Dictionary {
         at: usize,
         ends: &mut [O],
     ) -> usize {
-        match self.longest {
-            0..=16 => self.copy_strings::<16, O>(codes, out, at, ends),
-            17..=32 => self.copy_strings::<32, O>(codes, out, at, ends),
-            33..=SLACK => self.copy_strings::<SLACK, O>(codes, out, at, ends),
-            _ => self.copy_strings::<0, O>(codes, out, at, ends),
+        match cell_len(self.longest) {
+            Some(cell) => {
+                for_width!(cell, N => copy_cells::<N, O>(self.cells.as_chunks().0, codes, out, at, ends), 8 16 32; 64)
+            }
+            None => ends.iter_mut().zip(codes).fold(at, |at, (end, &code)| {
+                let [start, len] = self.strings[(self.len - 1).min(code as usize)].map(|part| part as usize);
+                out[at..at + len].copy_from_slice(&self.data[start..start + len]);
+                *end = O::usize_as(at + len);
+                at + len
+            }),
         }
     }
+}
 
-    /// Copies `N` bytes for each string, or if `N` is zero, its own length.
-    #[inline(never)]
-    fn copy_strings<const N: usize, O: OffsetSizeTrait>(
-        &self,
-        codes: &[u64],
-        out: &mut [u8],
-        mut at: usize,
-        ends: &mut [O],
-    ) -> usize {
-        let (strings, data) = (&self.strings[..], &self.data[..]);
-        let Some(last) = strings.len().checked_sub(1) else { return at };
+/// Copies the cell of each code to where the last string ended, and returns where the last ends.
+#[inline(never)]
+fn copy_cells<const N: usize, O: OffsetSizeTrait>(
+    cells: &[[u8; N]],
+    codes: &[u64],
+    out: &mut [u8],
+    mut at: usize,
+    ends: &mut [O],
+) -> usize {
+    let Some(last) = cells.len().checked_sub(1) else { return at };
+    // Four at a time share one bounds check.
+    let mut copy = |codes: &[u64], ends: &mut [O]| {
+        let (window, mut filled) = (&mut out[at..][..4 * N], 0);
         for (end, &code) in ends.iter_mut().zip(codes) {
-            let [start, len] = strings[last.min(code as usize)].map(|part| part as usize);
-            let copied = if N == 0 { len } else { N };
-            out[at..at + copied].copy_from_slice(&data[start..start + copied]);
-            at += len;
-            *end = O::usize_as(at);
+            let cell = &cells[last.min(code as usize)];
+            window[filled..filled + N].copy_from_slice(cell);
+            filled += usize::from(cell[N - 1]) % N;
+            *end = O::usize_as(at + filled);
         }
-        at
+        at += filled;
+    };
+    let ((codes, last_codes), (ends, last_ends)) = (codes.as_chunks::<4>(), ends.as_chunks_mut::<4>());
+    for (codes, ends) in codes.iter().zip(ends) {
+        copy(codes, ends);
     }
+    copy(last_codes, last_ends);
+    at
 }

@@ -10,6 +10,7 @@ use super::packer::Packer;
 use super::symbols::{Codes, SymbolEncoder};
 use super::values::Offsets;
 use crate::io::Output;
+use crate::kernel::survey::spread;
 
 /// What [`super::sampler::encode`] makes of a page.
 pub(crate) struct Encoded<'a> {
@@ -19,6 +20,17 @@ pub(crate) struct Encoded<'a> {
     /// About the bytes that all the slots take before compression.
     pub estimate: usize,
     pub compression: Compression,
+    /// For a dictionary of strings, a slot that has each code.
+    pub entry_slots: Vec<usize>,
+}
+
+impl Encoded<'_> {
+    /// The slots of the least and the greatest string in `slots`, if their codes tell.
+    pub fn extreme_slots(&self, slots: Range<usize>) -> Option<[usize; 2]> {
+        let (Form::Integers(codes), [_, ..]) = (&self.form, &self.entry_slots[..]) else { return None };
+        let (least, range) = spread(&codes[slots]);
+        Some([least, least + range].map(|code| self.entry_slots[code as usize]))
+    }
 }
 
 /// The values in the form that their codec stores.

@@ -4,11 +4,12 @@
 //! few that need more are patched with their high bits.
 
 use super::cursor::{Cursor, Put, malformed};
-use super::positions::{Positions, for_each_flag, listed};
-use super::scratch::Lanes;
+use super::positions::{Positions, listed};
 use crate::base::Result;
-use crate::kernel::packing::{add_flagged, extract, mask, pack, packable, packed_len, unpack, width_of};
-use crate::kernel::survey::{count_above, flag_above, spread};
+use crate::kernel::packing::{
+    add_flagged, extract, mask, pack, packable, packed_len, split, unpack, width_of,
+};
+use crate::kernel::survey::{count_above, spread};
 
 const PATCHED: u8 = 0x80;
 
@@ -25,9 +26,8 @@ pub(crate) struct Frame {
 /// Working memory for [`Frame::split`].
 #[derive(Default)]
 pub(crate) struct Patches {
-    /// A bit for each value, set if it is patched.
-    pub flags: Vec<u64>,
-    pub highs: Vec<u64>,
+    flags: Vec<u64>,
+    highs: Vec<u64>,
 }
 
 impl Frame {
@@ -76,21 +76,23 @@ impl Frame {
         Ok(Frame { base: cursor.signed()?, width, high_width })
     }
 
-    /// Finds the values that need patches.
-    pub fn split(&self, values: &[u64], patches: &mut Patches) {
-        let Patches { flags, highs } = patches;
-        flag_above(values, self.base, mask(self.width), flags);
-        highs.clear();
-        for_each_flag(flags, |at| highs.push(values[at].wrapping_sub(self.base) >> self.width));
+    /// A bit for each value, set if it needs a patch, and the high bits of those that do.
+    pub fn split<'a>(&self, values: &[u64], room: &'a mut Patches) -> (&'a [u64], &'a [u64]) {
+        let Patches { flags, highs } = room;
+        flags.clear();
+        flags.resize(values.len().div_ceil(64), 0);
+        highs.resize(highs.len().max(values.len() + 8), 0);
+        let count = split(values, self.base, self.width, bytemuck::cast_slice_mut(flags), highs);
+        (flags, &highs[..count])
     }
 
     /// Appends the frame and `values` in it, as [`Packed::read`] reads them.
     pub fn write_values(&self, values: &[u64], patches: &mut Patches, out: &mut Vec<u8>) {
         self.write(out);
         if self.high_width > 0 {
-            self.split(values, patches);
-            Positions::write(&patches.flags, values.len(), out);
-            pack(&patches.highs, 0, self.high_width, out);
+            let (flags, highs) = self.split(values, patches);
+            Positions::write(flags, values.len(), out);
+            pack(highs, 0, self.high_width, out);
         }
         pack(values, self.base, self.width, out);
     }
@@ -102,8 +104,6 @@ pub(crate) struct Packed<'a> {
     pub frame: Frame,
     pub lows: &'a [u8],
     pub patched: Positions<'a>,
-    /// The number of values in `highs`.
-    pub patches: usize,
     pub highs: &'a [u8],
 }
 
@@ -119,14 +119,14 @@ impl<'a> Packed<'a> {
         cursor.take(packed_len(patches, frame.high_width))?;
         let lows = cursor.rest();
         cursor.take(packed_len(len, frame.width))?;
-        Ok(Packed { frame, lows, patched, patches, highs })
+        Ok(Packed { frame, lows, patched, highs })
     }
 
     #[inline(always)]
     pub fn get(&self, index: usize) -> u64 {
         let Frame { base, width, high_width } = self.frame;
         let value = base.wrapping_add(extract(self.lows, width, index));
-        if self.patches == 0 {
+        if high_width == 0 {
             return value;
         }
         match self.patched.find(index) {
@@ -135,23 +135,18 @@ impl<'a> Packed<'a> {
         }
     }
 
-    /// Unpacks all the values into `out`, which has a lane for each.
+    /// Unpacks as many of the values as `out` has lanes for.
     #[inline]
-    pub fn decode(&self, out: &mut [u64], room: &mut Lanes) {
+    pub fn decode(&self, out: &mut [u64]) {
         let Frame { base, width, high_width } = self.frame;
         unpack(self.lows, width, base, out);
-        if self.patches == 0 {
-            return;
-        }
-        let highs = room.get(self.patches);
-        unpack(self.highs, high_width, 0, highs);
         match self.patched {
-            Positions::Bitmap(flags) => add_flagged(flags, highs, width, out),
+            _ if high_width == 0 => {}
+            Positions::Bitmap(flags) => add_flagged(flags, self.highs, high_width, width, out),
             Positions::List(list) => {
-                for (entry, high) in list.iter().zip(highs) {
-                    if let Some(value) = out.get_mut(listed(entry)) {
-                        *value = value.wrapping_add(*high << width);
-                    }
+                for (patch, entry) in list.iter().enumerate() {
+                    let Some(value) = out.get_mut(listed(entry)) else { break };
+                    *value = value.wrapping_add(extract(self.highs, high_width, patch) << width);
                 }
             }
         }

@@ -12,7 +12,7 @@ use super::distinct;
 use super::encoded::{Encoded, Form};
 use super::numbers::Mapping;
 use super::packer::Packer;
-use super::strings::{self, SharedSymbols};
+use super::strings::{self, StringHistory};
 use super::values::{Kind, ValueType, Values};
 use crate::base::Result;
 use crate::io::{Context, Output};
@@ -23,7 +23,7 @@ pub(crate) struct Options<'a> {
     pub context: &'a Context,
     /// What the column asked for, if anything.
     pub compression: Option<Compression>,
-    pub symbols: &'a SharedSymbols,
+    pub history: &'a StringHistory,
     /// The page is one huge row, which is not worth a copy eight times its size.
     pub is_oversized: bool,
 }
@@ -55,12 +55,18 @@ pub(crate) fn encode<'a>(
 
 impl<'a> Encoded<'a> {
     pub(super) fn plain(form: Form<'a>, estimate: usize) -> Self {
-        Encoded { header: vec![PLAIN], form, estimate, compression: Compression::None }
+        Encoded {
+            header: vec![PLAIN],
+            form,
+            estimate,
+            compression: Compression::None,
+            entry_slots: Vec::new(),
+        }
     }
 
     pub(super) fn of_integers(header: Vec<u8>, integers: Output<u64>, packer: &mut Packer) -> Self {
         let estimate = packer.estimate(&integers);
-        Encoded { header, form: Form::Integers(integers), estimate, compression: Compression::None }
+        Encoded { header, ..Encoded::plain(Form::Integers(integers), estimate) }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -150,7 +156,7 @@ fn encode_numbers<'a>(
     let Form::Integers(integers) = &direct.form else { return direct };
     // With more entries than this, codes would be nearly as wide as the integers.
     let bits = direct.estimate as f64 * 8.0 / integers.len() as f64;
-    let most = ((bits - 0.7).exp2() as usize).min(integers.len() / 8);
+    let most = ((bits - 0.7).floor().exp2() as usize).min(integers.len() / 8);
     if most < 2 {
         return direct;
     }

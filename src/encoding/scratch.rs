@@ -24,7 +24,6 @@ impl Lanes {
 pub(crate) struct Unpacking {
     pub runs: Lanes,
     pub anchors: Lanes,
-    pub highs: Lanes,
 }
 
 /// What decoding a stream needs.

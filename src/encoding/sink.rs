@@ -10,7 +10,7 @@ use crate::base::Result;
 use crate::io::{Context, Output};
 
 /// Room past the end of some bytes, so that short strings are copied at a fixed length.
-pub(crate) const SLACK: usize = super::symbols::SLACK;
+pub(crate) const SLACK: usize = 256;
 
 /// Offsets under construction. They widen when their total needs it.
 pub(crate) struct Ends {

@@ -12,6 +12,7 @@ use super::cursor::{Cursor, malformed};
 use super::positions::Positions;
 use super::scratch::Scratch;
 use crate::base::Result;
+use crate::kernel::survey::sum;
 
 /// The items of each block of a stream of `len`.
 #[inline(always)]
@@ -73,35 +74,49 @@ pub(crate) fn read_all(cursor: &mut Cursor, len: usize, scratch: &mut Scratch) -
     Ok(values)
 }
 
-/// Passes the lengths of `len` items and returns their total. Leaves in `scratch.bounds` where
-/// each of the first `needed` begins and where the last of those ends: ascending, and within the total.
+/// Passes the lengths of `len` items and returns their total. Sets `scratch.bounds[needed.start..=needed.end]`
+/// to where those items begin and end, which ascend and lie within the total.
 pub(crate) fn read_bounds(
     cursor: &mut Cursor,
     len: usize,
-    needed: usize,
+    needed: Range<usize>,
     scratch: &mut Scratch,
 ) -> Result<usize> {
     let total = cursor.count(u32::MAX as usize)?;
     let Scratch { block: lanes, unpacking, bounds, .. } = scratch;
-    if bounds.len() <= needed {
-        bounds.resize(needed + 1, 0);
+    if bounds.len() <= needed.end {
+        bounds.resize(needed.end + 1, 0);
     }
     let (mut end, mut bits) = (0u64, 0);
+    bounds[needed.start] = 0;
     for items in blocks(len) {
         let block = Block::read(cursor, items.len())?;
-        if items.start < needed {
-            let lengths = lanes.get(items.len());
-            block.decode(lengths, unpacking);
-            for (bound, &length) in bounds[items.start + 1..=needed].iter_mut().zip(&*lengths) {
-                (end, bits) = (end.wrapping_add(length), bits | length);
-                *bound = end as u32;
-            }
+        if items.start >= needed.end {
+            continue;
+        }
+        let lengths = lanes.get(items.end.min(needed.end) - items.start);
+        block.decode(lengths, unpacking);
+        let (before, lengths) = lengths.split_at(needed.start.saturating_sub(items.start).min(lengths.len()));
+        if !before.is_empty() {
+            let (skipped, their_bits) = sum(before);
+            (end, bits) = (end.wrapping_add(skipped), bits | their_bits);
+            bounds[needed.start] = end as u32;
+        }
+        for (bound, &length) in bounds[items.start + before.len() + 1..].iter_mut().zip(lengths) {
+            (end, bits) = (end.wrapping_add(length), bits | length);
+            *bound = end as u32;
         }
     }
     if bits > u32::MAX.into() || end > total as u64 {
         return Err(malformed("lengths: they exceed their total"));
     }
     Ok(total)
+}
+
+/// From the start of the first of `spans` to the end of the last.
+#[inline]
+pub(crate) fn hull(spans: &[Range<usize>]) -> Range<usize> {
+    spans.first().map_or(0, |span| span.start)..spans.last().map_or(0, |span| span.end)
 }
 
 /// Appends a set of positions for each block of `len` items: those that are not set in `bits`.

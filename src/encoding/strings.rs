@@ -20,14 +20,17 @@ const LARGE_STRING: usize = 512;
 /// Strings this long on average need no table to find their repeats.
 const HUGE_STRING: usize = 64 << 10;
 
-/// The symbol table that a leaf's pages share for as long as it suits them.
+/// What a leaf's pages of strings learn from each other.
 #[derive(Default)]
-pub(crate) struct SharedSymbols {
+pub(crate) struct StringHistory {
+    /// The symbol table that they share for as long as it suits them.
     encoder: Mutex<Option<Arc<SymbolEncoder>>>,
     expected_bytes: AtomicUsize,
+    /// The pages since the last that had few enough distinct strings for a dictionary.
+    varied_pages: AtomicUsize,
 }
 
-impl SharedSymbols {
+impl StringHistory {
     /// Says how many bytes of strings a new table may expect to serve, which sets its size.
     pub fn expect(&self, bytes: usize) {
         self.expected_bytes.store(bytes, Ordering::Relaxed);
@@ -124,7 +127,7 @@ fn encode_between<'a, O: OffsetSizeTrait>(
     }
     if bytes / slots < HUGE_STRING
         && !options.is_oversized
-        && let Some((encoder, codes, coded)) = options.symbols.encode(bounds, data, bytes)
+        && let Some((encoder, codes, coded)) = options.history.encode(bounds, data, bytes)
         && coded + lengths < size - size / 16
     {
         let form = Form::Symbols { encoder, codes, offsets };
@@ -140,7 +143,15 @@ fn with_dictionary<'a, O: OffsetSizeTrait>(
     packer: &mut Packer,
 ) -> Option<Encoded<'a>> {
     let mut codes = options.context.output(bounds.len() - 1);
-    let firsts = distinct::of_strings(bounds, data, codes.len() / 2, &mut codes)?;
+    // Finding that there are too many takes time, so after that only every fourth page looks.
+    let varied_pages = &options.history.varied_pages;
+    let is_worth_a_look = varied_pages.load(Ordering::Relaxed).is_multiple_of(4);
+    let look = || distinct::of_strings(bounds, data, codes.len() / 2, &mut codes);
+    let Some(firsts) = is_worth_a_look.then(look).flatten() else {
+        varied_pages.fetch_add(1, Ordering::Relaxed);
+        return None;
+    };
+    varied_pages.store(0, Ordering::Relaxed);
     let (mut entries, mut ends) = (Vec::new(), vec![0]);
     for &slot in &firsts {
         entries.extend_from_slice(&data[bounds[slot].as_usize()..bounds[slot + 1].as_usize()]);
@@ -149,7 +160,7 @@ fn with_dictionary<'a, O: OffsetSizeTrait>(
     let mut header = dictionary_header(firsts.len());
     packer.write_lengths(&ends, &mut header);
     header.extend(entries);
-    Some(Encoded::of_integers(header, codes, packer))
+    Some(Encoded { entry_slots: firsts, ..Encoded::of_integers(header, codes, packer) })
 }
 
 /// The compression that clearly pays on a sample of large strings, and the share of them that it leaves.

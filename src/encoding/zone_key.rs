@@ -85,8 +85,16 @@ impl Extremes {
 }
 
 fn of_strings<O: OffsetSizeTrait>(bounds: &[O], data: &[u8]) -> Extremes {
-    let ranges = bounds.iter().zip(&bounds[1..]).map(|(start, end)| start.as_usize()..end.as_usize());
-    Extremes::of_keys(ranges.map(|range| of_prefix(prefix(data, range).swap_bytes())))
+    let (mut min, mut max) = (u128::MAX, 0);
+    for (start, end) in bounds.iter().zip(&bounds[1..]) {
+        let key = prefix(data, start.as_usize()..end.as_usize()).swap_bytes();
+        // A new extreme is rare, so a branch keeps each string from waiting on the last.
+        if key < min || key > max {
+            std::hint::cold_path();
+            (min, max) = (min.min(key), max.max(key));
+        }
+    }
+    Extremes { min: of_prefix(min), max: of_prefix(max), nans: 0 }
 }
 
 /// The least and greatest of what `convert` makes of each number, and how many it refuses.
@@ -108,7 +116,17 @@ multiversion! {
         match (kind, width) {
             (Kind::Opaque, _) => Extremes::of_keys(data.chunks_exact(width).map(of_bytes)),
             (_, 32) => Extremes::of_keys(data.as_chunks().0.iter().map(|bytes| of_wide(i256::from_le_bytes(*bytes)))),
-            (_, 16) => Extremes::of_keys(data.as_chunks().0.iter().map(|bytes| i128::from_le_bytes(*bytes))),
+            (_, 16) => {
+                let (mut min, mut max, mut lost) = (i64::MAX, i64::MIN, 0);
+                for [low, high] in data.as_chunks::<8>().0.as_chunks().0 {
+                    let low = i64::from_le_bytes(*low);
+                    (min, max, lost) = (min.min(low), max.max(low), lost | (low >> 63 ^ i64::from_le_bytes(*high)));
+                }
+                match lost {
+                    0 => Extremes { min: min.into(), max: max.into(), nans: 0 },
+                    _ => Extremes::of_keys(data.as_chunks().0.iter().map(|bytes| i128::from_le_bytes(*bytes))),
+                }
+            }
             (Kind::Signed, _) => {
                 let (min, max, _) = for_width!(width, N => bounds::<N>(data, |bits| Some(extend(bits))));
                 Extremes { min: min.into(), max: max.into(), nans: 0 }

@@ -1,11 +1,11 @@
 //! Gathers the rows of one leaf until they fill a page. Each leaf is cut into pages on its own.
 
-use super::zones::ZONE_ROWS;
 use crate::base::{Error, Result};
 use crate::io::Context;
 use crate::layout::leaf_sink::LeafSink;
 use crate::layout::nesting::{Leaf, LeafType, Values};
 use crate::layout::weight::{string_bytes, weight};
+use crate::layout::zone::ZONE_ROWS;
 
 /// The most items of one layer, and the most bytes of values, that one row has in one leaf.
 const LARGEST_ROW: usize = 1 << 31;

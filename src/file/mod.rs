@@ -26,10 +26,10 @@ pub use scan::{FileBatches, FileScan, FileTake};
 pub(crate) use schema::{decode_schema, encode_schema};
 pub(crate) use sift::Survey;
 pub use writer::{COMPRESSION_KEY, FileWriter};
-pub(crate) use zones::Zone;
 
 use crate::base::{Error, Result};
 use crate::io::{Storage, StorageOptions, storage_at};
+pub(crate) use crate::layout::zone::Zone;
 
 /// The folder that a path or URL lies in, and its name there.
 fn locate(path: &Path) -> Result<(Arc<dyn Storage>, &str)> {

@@ -13,7 +13,7 @@ use once_cell::race::OnceBox;
 use super::footer::{Footer, Stored, write_unit};
 use super::leaf_buffer::{LeafBuffer, PIECE_WEIGHT, PageRows};
 use super::metadata::{LeafMetadata, PageEntry, write_column};
-use super::zones::{self, Zone};
+use super::zones;
 use super::{encode_schema, locate};
 use crate::base::{Control, Error, FileId, Result, locked};
 use crate::encoding::compression::Compression;
@@ -27,6 +27,7 @@ use crate::layout::leaf_sink::LeafSink;
 use crate::layout::nesting::{check_schema, leaf_types, shred};
 use crate::layout::page_writer::PageWriter;
 use crate::layout::weight::PAGE_WEIGHT;
+use crate::layout::zone::Zone;
 
 /// The key of field metadata that asks for a column to be compressed: `"zstd"`, `"lz4"` or `"none"`.
 /// Without it, only large values are, and only where that clearly pays.
@@ -168,7 +169,7 @@ impl FileWriter {
             let compression = requested_compression(field)?;
             leaves.extend(leaf_types(field).into_iter().map(|leaf_type| LeafWriter {
                 column,
-                encoder: PageWriter { leaf_type, compression, symbols: Default::default() },
+                encoder: PageWriter { leaf_type, compression, history: Default::default() },
                 buffer: LeafBuffer::default(),
                 metadata: LeafMetadata::default(),
                 zones: Vec::new(),
@@ -301,7 +302,7 @@ impl FileWriter {
     fn encode_full_pages(&mut self, more: bool) -> Result<()> {
         let mut jobs = Vec::new();
         for (leaf, writer) in self.leaves.iter_mut().enumerate() {
-            writer.encoder.symbols.expect(writer.buffer.string_bytes * if more { 2 } else { 1 });
+            writer.encoder.history.expect(writer.buffer.string_bytes * if more { 2 } else { 1 });
             for rows in writer.buffer.full.drain(..) {
                 jobs.push(Job { leaf, serial: self.pages, rows });
                 self.pages += 1;
@@ -325,9 +326,8 @@ impl FileWriter {
         if pieces.len() > 1 {
             pieces = vec![LeafSink::join(&self.context, &encoder.leaf_type, &pieces)];
         }
-        let zones =
-            if zoned { zones::measure(&pieces[0], &encoder.leaf_type, job.rows.first) } else { Vec::new() };
-        let mut page = encoder.write(&pieces[0], file, job.serial, &self.context)?;
+        let mut page =
+            encoder.write(&pieces[0], file, job.serial, zoned.then_some(job.rows.first), &self.context)?;
         drop(timer);
         if page.data.len() > u32::MAX as usize {
             return Err(Error::invalid("a value takes more than 4 GiB once encoded; store it as a blob"));
@@ -338,7 +338,7 @@ impl FileWriter {
         let header = Stored::new(page.header, is_small, file)?;
         page.info.offset = file.raw(&page.data)?;
         let entry = PageEntry { info: page.info, symbols: None, header, kept: OnceBox::new() };
-        Ok(Done { leaf: job.leaf, entry, symbols: page.symbols, zones })
+        Ok(Done { leaf: job.leaf, entry, symbols: page.symbols, zones: page.zones })
     }
 
     /// Writes what is buffered and the metadata, and makes the file durable.

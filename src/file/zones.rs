@@ -1,6 +1,5 @@
-//! Zone statistics: the least and greatest value and the nulls and NaNs of each few thousand rows.
+//! Stores and loads the zone statistics of a leaf.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::projection::ColumnRequest;
@@ -10,46 +9,7 @@ use crate::encoding::cursor::{Cursor, Put, malformed};
 use crate::encoding::packer::Packer;
 use crate::encoding::scratch::Scratch;
 use crate::encoding::stream::read_all;
-use crate::encoding::zone_key::Extremes;
-use crate::layout::nesting::{Leaf, LeafType, Shape};
-
-/// The most rows in a zone. A zone also ends where its page does.
-pub(super) const ZONE_ROWS: usize = 4096;
-
-/// What is known of some rows of a leaf without reading them.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Zone {
-    pub rows: Range<u64>,
-    /// The rows that are null or lie under a null struct.
-    pub nulls: u64,
-    pub nans: u64,
-    /// The [keys](crate::encoding::zone_key) of the other rows lie from `min` to `max`. With no such rows, `min > max`.
-    pub min: i128,
-    pub max: i128,
-}
-
-/// The zones of a page that begins at row `first`; none if its rows have several values.
-pub(super) fn measure(leaf: &Leaf, leaf_type: &LeafType, first: u64) -> Vec<Zone> {
-    if leaf_type.layers.iter().any(|shape| *shape != Shape::Single) {
-        return Vec::new();
-    }
-    let present = leaf.present();
-    let zone = |start: usize| {
-        let len = ZONE_ROWS.min(leaf.rows() - start);
-        let of = |(from, to)| Extremes::of(&leaf.values, leaf_type.values, start + from..start + to);
-        let (nulls, Extremes { min, max, nans }) =
-            match present.as_ref().map(|present| present.slice(start, len)) {
-                Some(present) => (
-                    present.null_count(),
-                    present.valid_slices().map(of).fold(Extremes::NONE, Extremes::join),
-                ),
-                None => (0, of((0, len))),
-            };
-        let start = first + start as u64;
-        Zone { rows: start..start + len as u64, nulls: nulls as u64, nans: nans as u64, min, max }
-    };
-    (0..leaf.rows()).step_by(ZONE_ROWS).map(zone).collect()
-}
+use crate::layout::zone::{ZONE_ROWS, Zone};
 
 /// Stores each field as a stream of integers, and each key as two.
 pub(super) fn to_bytes(zones: &[Zone]) -> Vec<u8> {

@@ -6,14 +6,33 @@ use arrow_array::types::ByteArrayType;
 use arrow_array::{GenericByteArray, OffsetSizeTrait};
 use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 
+use super::{multiversion, vectorized};
+
 /// Whether there is a first bound, which is not negative, and none is less than the one before.
 pub(crate) fn are_offsets<O: OffsetSizeTrait>(bounds: &[O]) -> bool {
     let Some((first, rest)) = bounds.split_first() else { return false };
     // No early exit, so that the loop is vectorised.
-    bounds
-        .iter()
-        .zip(rest)
-        .fold(*first >= O::zero(), |ascending, (before, after)| ascending & (before <= after))
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut ascending = *first >= O::zero();
+            for (before, after) in bounds.iter().zip(rest) {
+                ascending &= before <= after;
+            }
+            ascending
+        },
+    )
+}
+
+multiversion! {
+    /// Unlike the standard library's, it never branches, which suits the short pieces that it is given.
+    fn is_ascii(bytes: &[u8]) -> bool {
+        let mut bits = 0;
+        for byte in bytes {
+            bits |= byte;
+        }
+        bits < 0x80
+    }
 }
 
 /// Whether each string between ascending `bounds` lies inside `data` and is UTF-8.
@@ -25,13 +44,13 @@ pub(crate) fn is_text<O: OffsetSizeTrait>(bounds: &[O], data: &[u8]) -> bool {
         let cuts_no_character =
             |text: &str| bounds.iter().all(|bound| text.is_char_boundary(bound.as_usize() - start));
         data.get(start..bounds[bounds.len() - 1].as_usize()).is_some_and(|piece| {
-            piece.is_ascii() || simdutf8::basic::from_utf8(piece).is_ok_and(cuts_no_character)
+            is_ascii(piece) || simdutf8::basic::from_utf8(piece).is_ok_and(cuts_no_character)
         })
     })
 }
 
 /// Strings checked at a time.
-const TEXT_PIECE: usize = 256;
+const TEXT_PIECE: usize = 1024;
 
 /// The bounds as Arrow offsets, if they are such.
 pub(crate) fn offset_buffer<O: OffsetSizeTrait>(bounds: ScalarBuffer<O>) -> Option<OffsetBuffer<O>> {

@@ -51,16 +51,13 @@ fn flag_word(answers: impl Iterator<Item = bool>) -> u64 {
 }
 
 multiversion! {
-    /// Replaces `flags` with a bit for each value, set if it is more than `limit` above `base`.
-    pub(crate) fn flag_above(values: &[u64], base: u64, limit: u64, flags: &mut Vec<u64>) {
-        flags.clear();
-        let (groups, tail) = values.as_chunks::<64>();
-        for group in groups {
-            flags.push(flag_word(group.iter().map(|value| value.wrapping_sub(base) > limit)));
+    /// The sum of `values`, and the union of their bits.
+    pub(crate) fn sum(values: &[u64]) -> (u64, u64) {
+        let (mut sum, mut bits) = (0u64, 0);
+        for &value in values {
+            (sum, bits) = (sum.wrapping_add(value), bits | value);
         }
-        if !tail.is_empty() {
-            flags.push(flag_word(tail.iter().map(|value| value.wrapping_sub(base) > limit)));
-        }
+        (sum, bits)
     }
 }
 
@@ -121,7 +118,9 @@ multiversion! {
             *value = value.wrapping_add(anchors[spans.len()]);
         }
         for (span, anchor) in spans.iter_mut().zip(anchors) {
-            *span = span.map(|value| value.wrapping_add(*anchor));
+            for value in span {
+                *value = value.wrapping_add(*anchor);
+            }
         }
     }
 }

@@ -146,11 +146,9 @@ impl Stride {
                 let integers = &integers[slots];
                 pack(integers, base, width, &mut units.data);
                 if high_width > 0 {
-                    self.frame.split(integers, &mut patches);
-                    units
-                        .data
-                        .extend_from_slice(&bytemuck::cast_slice(&patches.flags)[..self.slots.div_ceil(8)]);
-                    pack(&patches.highs, 0, high_width, &mut units.data);
+                    let (flags, highs) = self.frame.split(integers, &mut patches);
+                    units.data.extend_from_slice(&bytemuck::cast_slice(flags)[..self.slots.div_ceil(8)]);
+                    pack(highs, 0, high_width, &mut units.data);
                     units.data.resize(start + self.len, 0);
                 }
             } else {
@@ -193,10 +191,8 @@ impl Stride {
         }
         let flags = &unit[packed_len(self.slots, self.frame.width)..];
         let highs = flags.get(self.slots.div_ceil(8)..).unwrap_or_default();
-        let patched = Positions::Bitmap(flags);
         let integers = scratch.block.get(self.slots);
-        Packed { frame: self.frame, lows: unit, patched, patches: self.patches, highs }
-            .decode(integers, &mut scratch.unpacking.highs);
+        Packed { frame: self.frame, lows: unit, patched: Positions::Bitmap(flags), highs }.decode(integers);
         codec.emit(integers, values, allowance)
     }
 }

@@ -15,3 +15,4 @@ mod sparse;
 pub(crate) mod unit;
 pub(crate) mod visit;
 pub(crate) mod weight;
+pub(crate) mod zone;

@@ -178,6 +178,7 @@ impl Page {
                 bytes: self.in_file(bytes),
                 unit: unit as u32,
                 unit_rows: held.len() as u32,
+                is_flat: self.format.is_flat,
                 wanted,
             });
             rows.start = end;
@@ -205,6 +206,7 @@ impl Page {
                 bytes: self.in_file(chunk.bytes),
                 unit: chunk.number as u32,
                 unit_rows,
+                is_flat: self.format.is_flat,
                 wanted,
             });
             rows = rest;

@@ -9,6 +9,7 @@ use super::nesting::{Fanout, Layer, Leaf, LeafType, ValueType};
 use super::page::{CONSTANT, FULL_ZIP_FIXED, FULL_ZIP_INDEXED, MINI_BLOCK, PageInfo, SPARSE};
 use super::unit::UnitWriter;
 use super::weight::{PAGE_WEIGHT, WEIGHT_PER_BYTE, weight};
+use super::zone::{self, Zone};
 use crate::base::{FileId, Result};
 use crate::encoding::BLOCK;
 use crate::encoding::compression::{Compression, Compressor};
@@ -16,7 +17,7 @@ use crate::encoding::encoded::Form;
 use crate::encoding::packer::Packer;
 use crate::encoding::sampler::{self, Options};
 use crate::encoding::stream::write_unset;
-use crate::encoding::strings::SharedSymbols;
+use crate::encoding::strings::StringHistory;
 use crate::encoding::symbols::SymbolEncoder;
 use crate::io::Context;
 
@@ -26,6 +27,8 @@ const LARGE_ROW: usize = 256;
 const LARGE_VECTOR: usize = 96;
 /// A chunk takes from half of this to all of it.
 const CHUNK_BYTES: usize = 1600;
+/// Finding a string or a list means adding up the lengths before it, so their chunks are smaller.
+const UNEVEN_CHUNK_BYTES: usize = 1000;
 /// Compression needs more to work on.
 const COMPRESSED_CHUNK_BYTES: usize = 16 << 10;
 
@@ -34,7 +37,7 @@ pub(crate) struct PageWriter {
     pub leaf_type: LeafType,
     /// What the column asked for, if anything.
     pub compression: Option<Compression>,
-    pub symbols: SharedSymbols,
+    pub history: StringHistory,
 }
 
 pub(crate) struct WrittenPage {
@@ -44,19 +47,28 @@ pub(crate) struct WrittenPage {
     pub data: Vec<u8>,
     /// The table that its strings need.
     pub symbols: Option<Arc<SymbolEncoder>>,
+    pub zones: Vec<Zone>,
 }
 
 impl PageWriter {
     /// Encodes `leaf`, which has a row at least, as the page with this `serial`.
-    pub fn write(&self, leaf: &Leaf, file: FileId, serial: u32, context: &Context) -> Result<WrittenPage> {
+    /// Given the row of the file that it begins at, it measures its zones too.
+    pub fn write(
+        &self,
+        leaf: &Leaf,
+        file: FileId,
+        serial: u32,
+        first: Option<u64>,
+        context: &Context,
+    ) -> Result<WrittenPage> {
         let (extent, weight) = (Extent::of(leaf), weight(leaf, 0..leaf.rows()));
         let mut header = vec![0];
         let stored = self.drop_null_rows(leaf, context, &mut header);
-        let leaf = stored.as_ref().unwrap_or(leaf);
+        let (whole, leaf) = (leaf, stored.as_ref().unwrap_or(leaf));
 
         let is_oversized = weight > PAGE_WEIGHT;
         let options =
-            Options { context, compression: self.compression, symbols: &self.symbols, is_oversized };
+            Options { context, compression: self.compression, history: &self.history, is_oversized };
         let mut packer = Packer::default();
         let values = sampler::encode(
             &leaf.values,
@@ -65,6 +77,9 @@ impl PageWriter {
             options,
             &mut packer,
         )?;
+        let measure =
+            |first| zone::measure(whole, &self.leaf_type, stored.is_none().then_some(&values), first);
+        let zones = first.map(measure).unwrap_or_default();
         let nullable =
             leaf.layers.iter().rev().fold(0, |mask, layer| mask << 1 | u128::from(nulls(layer) > 0));
         header.extend_from_slice(&nullable.to_le_bytes()[..leaf.layers.len().div_ceil(8)]);
@@ -86,7 +101,7 @@ impl PageWriter {
         let data = units.data;
         let info = PageInfo { extent, weight: weight as u64, serial, offset: 0, len: data.len() as u64 };
         let symbols = if let Form::Symbols { encoder, .. } = values.form { Some(encoder) } else { None };
-        Ok(WrittenPage { info, header, data, symbols })
+        Ok(WrittenPage { info, header, data, symbols, zones })
     }
 
     /// The rows that are not null, and their positions in `header`, where leaving out the others pays.
@@ -136,6 +151,9 @@ impl PageWriter {
         let is_asked_to_compress = self.compression.is_some_and(|method| method != Compression::None);
         let (large_row, target) = match is_asked_to_compress {
             true => (COMPRESSED_CHUNK_BYTES / 4, COMPRESSED_CHUNK_BYTES),
+            false if lengths > 0 || matches!(values.form, Form::Bytes { .. } | Form::Symbols { .. }) => {
+                (LARGE_ROW, UNEVEN_CHUNK_BYTES)
+            }
             false => (LARGE_ROW, CHUNK_BYTES),
         };
         if row_bytes >= large_row as f64 {

@@ -17,7 +17,7 @@ use crate::encoding::encoded::Encoded;
 use crate::encoding::packer::Packer;
 use crate::encoding::positions::Positions;
 use crate::encoding::scratch::Scratch;
-use crate::encoding::stream::{read_bounds, write_unset};
+use crate::encoding::stream::{hull, read_bounds, write_unset};
 use crate::io::seal;
 
 /// The place of unit `number` of the page with this `serial`, which no offset in a file equals.
@@ -174,10 +174,9 @@ impl UnitFormat {
         }
         let block = Block::read(&mut cursor, rows)?;
         if block.is_few(picks.len()) {
-            scratch.picked.extend(indices.map(
-                #[inline(always)]
-                |index| block.get(index),
-            ));
+            for index in indices {
+                scratch.picked.push(block.get(index));
+            }
         } else {
             let all = scratch.block.get(rows);
             block.decode(all, &mut scratch.unpacking);
@@ -243,7 +242,7 @@ impl UnitFormat {
                 }
                 FanoutSink::List(ends) => {
                     sink.allowance.spend(wanted * LIST_WEIGHT)?;
-                    items = self.checked(read_bounds(cursor, items, spans[spans.len() - 1].end, scratch)?)?;
+                    items = self.checked(read_bounds(cursor, items, hull(spans), scratch)?)?;
                     for span in spans.iter_mut() {
                         let bounds = &scratch.bounds[span.start..=span.end];
                         ends.extend(bounds);

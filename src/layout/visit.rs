@@ -15,6 +15,8 @@ pub(crate) struct Visit<'a> {
     pub unit: u32,
     /// The rows that the unit holds.
     pub unit_rows: u32,
+    /// Whether a row's place in the unit follows from its number, so that few bytes need be touched.
+    pub is_flat: bool,
     pub wanted: Wanted<'a>,
 }
 
@@ -30,7 +32,7 @@ pub(crate) enum Wanted<'a> {
 
 impl Visit<'_> {
     pub(super) fn nulls(rows: usize) -> Self {
-        Visit { bytes: 0..0, unit: 0, unit_rows: 0, wanted: Wanted::Nulls(rows) }
+        Visit { bytes: 0..0, unit: 0, unit_rows: 0, is_flat: false, wanted: Wanted::Nulls(rows) }
     }
 
     /// The rows that the visit yields.
@@ -49,8 +51,8 @@ impl Visit<'_> {
         const MOST: u64 = 2 << 10;
         let Range { start, end } = self.bytes;
         match self.wanted {
-            Wanted::Picks { rows: rows @ ([_] | [_, _] | [_, _, _] | [_, _, _, _]), first } => {
-                fetched.prefetch(start..end.min(start + 32));
+            Wanted::Picks { rows, first } if self.is_flat && 192 * rows.len() as u64 <= end - start => {
+                fetched.prefetch(start..start + 32);
                 for row in rows {
                     // Headers come first and values last, so a value lies at or a little past its share.
                     let share = ((row - first) as f32 / self.unit_rows as f32 * (end - start) as f32) as u64;

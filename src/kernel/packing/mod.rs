@@ -57,20 +57,31 @@ pub(crate) fn extract(bytes: &[u8], width: u32, index: usize) -> u64 {
     word_at(bytes, bit / 8) >> (bit % 8) & mask(width)
 }
 
+/// Appends the low `width` bits of each value less `base`.
+pub(crate) fn pack(values: &[u64], base: u64, width: u32, out: &mut Vec<u8>) {
+    let (start, len) = (out.len(), packed_len(values.len(), width));
+    out.resize(start + len + 16, 0);
+    let done = match level() {
+        _ if width == 0 => values.len(),
+        // SAFETY: the processor has this level.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512 if width < 16 => unsafe { x86::pack_narrow(values, base, width, &mut out[start..]) },
+        _ => 0,
+    };
+    if done < values.len() {
+        pack_any(&values[done..], base, width, &mut out[start + packed_len(done, width)..]);
+    }
+    out.truncate(start + len);
+}
+
 multiversion! {
-    /// Appends the low `width` bits of each value less `base`.
-    pub(crate) fn pack(values: &[u64], base: u64, width: u32, out: &mut Vec<u8>) {
-        let (start, len) = (out.len(), packed_len(values.len(), width));
-        out.resize(start + len + 8, 0);
-        let packed = &mut out[start..];
+    fn pack_any(values: &[u64], base: u64, width: u32, out: &mut [u8]) {
         match width {
-            0 => {}
-            1..=8 => pack_groups::<8>(values, base, width, packed),
-            9..=14 => pack_groups::<4>(values, base, width, packed),
-            15..=28 => pack_groups::<2>(values, base, width, packed),
-            _ => pack_groups::<1>(values, base, width, packed),
+            ..=8 => pack_groups::<8>(values, base, width, out),
+            9..=14 => pack_groups::<4>(values, base, width, out),
+            15..=28 => pack_groups::<2>(values, base, width, out),
+            _ => pack_groups::<1>(values, base, width, out),
         }
-        out.truncate(start + len);
     }
 }
 
@@ -104,7 +115,7 @@ fn pack_groups<const N: usize>(values: &[u64], base: u64, width: u32, out: &mut 
 pub(crate) fn unpack(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) {
     assert!(width == packable(width) && packed_len(out.len(), width) <= bytes.len());
     let done = match level() {
-        // SAFETY: the processor has this level, and the stream's length was checked above.
+        // SAFETY: the processor has this level.
         #[cfg(target_arch = "x86_64")]
         Level::Avx512 => unsafe { x86::unpack_avx512(bytes, width, base, out) },
         // SAFETY: the processor has this level.
@@ -147,21 +158,45 @@ impl Pairs {
     }
 }
 
-/// Adds the next of `highs` to each value whose bit is set in `flags`, while `highs` lasts.
+/// Adds the next of the packed `highs`, shifted left, to each value whose bit is set in `flags`.
+/// Bytes past the end of `highs` count as zeros.
 #[inline]
-pub(crate) fn add_flagged(flags: &[u8], highs: &[u64], shift: u32, out: &mut [u64]) {
-    let (done, used) = match level() {
+pub(crate) fn add_flagged(flags: &[u8], highs: &[u8], high_width: u32, shift: u32, out: &mut [u64]) {
+    assert!(high_width == packable(high_width));
+    let (done, mut used) = match level() {
         // SAFETY: the processor has this level.
         #[cfg(target_arch = "x86_64")]
-        Level::Avx512 => unsafe { x86::add_flagged(flags, highs, shift, out) },
+        Level::Avx512 => unsafe { x86::add_flagged(flags, highs, high_width, shift, out) },
         _ => (0, 0),
     };
-    let mut highs = highs[used..].iter();
     for (block, values) in out[done..].chunks_mut(64).enumerate() {
         for lane in ones(word_at(flags, done / 8 + block * 8) & mask(values.len() as u32)) {
-            values[lane] = values[lane].wrapping_add(highs.next().map_or(0, |high| high << shift));
+            values[lane] = values[lane].wrapping_add(extract(highs, high_width, used) << shift);
+            used += 1;
         }
     }
+}
+
+/// Finds the values whose distance above `base` needs more than `width` bits. Sets a bit of `flags`
+/// for each, lists their further bits in `highs`, and returns their number.
+/// `flags` needs a bit for each value, and `highs` a lane for each and eight more.
+pub(crate) fn split(values: &[u64], base: u64, width: u32, flags: &mut [u8], highs: &mut [u64]) -> usize {
+    let (done, mut count) = match level() {
+        // SAFETY: the processor has this level.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512 => unsafe { x86::split(values, base, width, flags, highs) },
+        _ => (0, 0),
+    };
+    for (values, flags) in values[done..].chunks(8).zip(&mut flags[done / 8..]) {
+        *flags = 0;
+        for (lane, value) in values.iter().enumerate() {
+            highs[count] = value.wrapping_sub(base) >> width;
+            let is_high = highs[count] != 0;
+            *flags |= u8::from(is_high) << lane;
+            count += usize::from(is_high);
+        }
+    }
+    count
 }
 
 /// Fills `out` from `runs`, moving to the next of them at each bit that is set in `flags`.
@@ -220,10 +255,17 @@ mod tests {
                 let base = u64::MAX - 5;
                 let values: Vec<_> =
                     seeded(len, len).iter().map(|v| base.wrapping_add(v & mask(width))).collect();
-                let mut bytes = Vec::new();
-                pack(&values, base, width, &mut bytes);
-                assert_eq!(bytes.len(), packed_len(len, width));
+                let bit = |at: usize| {
+                    values
+                        .get(at / width as usize)
+                        .map_or(0, |v| v.wrapping_sub(base) >> (at % width as usize) & 1)
+                };
+                let byte = |at: usize| (0..8).map(|low| bit(8 * at + low) << low).sum::<u64>() as u8;
+                let expected: Vec<_> = (0..packed_len(len, width)).map(byte).collect();
                 for_each_level(|level| {
+                    let mut bytes = Vec::new();
+                    pack(&values, base, width, &mut bytes);
+                    assert_eq!(bytes, expected, "{level:?}, width {width}, length {len}");
                     let mut out = vec![1; len];
                     unpack(&bytes, width, base, &mut out);
                     assert_eq!(out, values, "{level:?}, width {width}, length {len}");
@@ -233,22 +275,39 @@ mod tests {
     }
 
     #[test]
-    fn every_level_applies_flags_as_a_plain_loop_does() {
+    fn every_level_splits_off_high_bits_and_adds_them_back() {
+        for high_width in (1..=WIDEST_PARTIAL).chain([64]) {
+            for len in (0..=40).chain([200]) {
+                let lows = |value: &u64| value & 7;
+                let value = |v: &u64| if v >> 62 == 0 { v & mask(64.min(high_width + 3)) } else { lows(v) };
+                let values: Vec<_> = seeded(len, len).iter().map(value).collect();
+                let expected: Vec<_> =
+                    values.iter().map(|value| value >> 3).filter(|&high| high != 0).collect();
+                for_each_level(|level| {
+                    let (mut flags, mut highs, mut packed) =
+                        (vec![9; len.div_ceil(8)], vec![9; len + 8], Vec::new());
+                    let count = split(&values, 0, 3, &mut flags, &mut highs);
+                    assert_eq!((&highs[..count], count_ones(&flags, len)), (&expected[..], count));
+                    pack(&expected, 0, high_width, &mut packed);
+                    let mut out: Vec<_> = values.iter().map(lows).collect();
+                    add_flagged(&flags, &packed, high_width, 3, &mut out);
+                    assert_eq!(out, values, "{level:?}, width {high_width}, length {len}");
+                });
+            }
+        }
+    }
+
+    #[test]
+    fn every_level_expands_runs_as_a_plain_loop_does() {
         for len in 0..=200 {
             let flags: Vec<u8> = seeded(len, len.div_ceil(8)).iter().map(|&v| v as u8).collect();
-            let set = |i: usize| flags[i / 8] >> (i % 8) & 1 == 1;
-            let rank = |end: usize| (0..end).filter(|&i| set(i)).count();
-            assert_eq!(count_ones(&flags, len), rank(len));
-            let source = seeded(len + 1, rank(len) + 1);
-            let patched: Vec<_> =
-                (0..len).map(|i| if set(i) { (source[rank(i)] << 3) + 7 } else { 7 }).collect();
-            let expanded: Vec<_> = (0..len).map(|i| source[rank(i + 1)]).collect();
+            let rank = |end: usize| (0..end).filter(|&i| flags[i / 8] >> (i % 8) & 1 == 1).count();
+            let runs = seeded(len + 1, rank(len) + 1);
+            let expected: Vec<_> = (0..len).map(|i| runs[rank(i + 1)]).collect();
             for_each_level(|level| {
                 let mut out = vec![7; len];
-                add_flagged(&flags, &source, 3, &mut out);
-                assert_eq!(out, patched, "{level:?}, length {len}");
-                expand_runs(&flags, &source, &mut out);
-                assert_eq!(out, expanded, "{level:?}, length {len}");
+                expand_runs(&flags, &runs, &mut out);
+                assert_eq!(out, expected, "{level:?}, length {len}");
             });
         }
     }

@@ -1,41 +1,125 @@
-//! Unpacking with AVX-512 and AVX2. Each kernel says how far it got, and the caller does the rest.
+//! Packing and unpacking with AVX-512 and AVX2. Each kernel says how far it got, and the caller does the rest.
 
 use std::arch::x86_64::*;
 
-use super::{Pairs, mask};
+use super::{Pairs, mask, word_at};
+
+/// For each of eight values of `width` bits, the bits before it.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn first_bits(width: u32) -> __m512i {
+    _mm512_mul_epu32(_mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7), _mm512_set1_epi64(width.into()))
+}
+
+/// The byte permutation and the shifts that bring the value at each of `first_bits` into its lane.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw")]
+fn spreading(first_bits: __m512i) -> (__m512i, __m512i) {
+    let low_byte = _mm512_broadcast_i32x4(_mm_set_epi64x(0x0808_0808_0808_0808, 0));
+    let first_bytes = _mm512_shuffle_epi8(_mm512_srli_epi64::<3>(first_bits), low_byte);
+    let bytes = _mm512_add_epi8(first_bytes, _mm512_set1_epi64(0x0706_0504_0302_0100));
+    (bytes, _mm512_and_si512(first_bits, _mm512_set1_epi64(7)))
+}
+
+/// The 64 bytes at `at`, with zeros for any past the end.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw,bmi2")]
+fn load(bytes: &[u8], at: usize) -> __m512i {
+    let left = bytes.len().saturating_sub(at).min(64) as u32;
+    // SAFETY: the mask keeps to the bytes that the slice has from `at` on.
+    unsafe { _mm512_maskz_loadu_epi8(_bzhi_u64(u64::MAX, left), bytes.as_ptr().wrapping_add(at).cast()) }
+}
 
 /// Unpacks all of `out`.
-///
-/// # Safety
-/// `bytes` must hold `out.len()` values of `width` bits.
-#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vbmi")]
-pub(super) unsafe fn unpack_avx512(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) -> usize {
-    let first_bits =
-        _mm512_mul_epu32(_mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7), _mm512_set1_epi64(width.into()));
-    let first_bytes = _mm512_mullo_epi64(_mm512_srli_epi64::<3>(first_bits), _mm512_set1_epi8(1));
-    let spread = _mm512_add_epi8(first_bytes, _mm512_set1_epi64(0x0706_0504_0302_0100));
-    let shifts = _mm512_and_si512(first_bits, _mm512_set1_epi64(7));
-    let (low_bits, base) = (_mm512_set1_epi64(mask(width) as i64), _mm512_set1_epi64(base as i64));
-    let widen = |packed| {
-        let lanes = _mm512_srlv_epi64(_mm512_permutexvar_epi8(spread, packed), shifts);
-        _mm512_add_epi64(_mm512_and_si512(lanes, low_bits), base)
-    };
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi,bmi2")]
+pub(super) fn unpack_avx512(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) -> usize {
+    let (spread, shifts) = spreading(first_bits(width));
+    let (low_bits, base) =
+        (_mm512_set1_epi64(_bzhi_u64(u64::MAX, width) as i64), _mm512_set1_epi64(base as i64));
+    let finish = |lanes| _mm512_add_epi64(_mm512_and_si512(lanes, low_bits), base);
+    let widen = |packed| finish(_mm512_srlv_epi64(_mm512_permutexvar_epi8(spread, packed), shifts));
+    let (len, step) = (out.len(), width as usize);
     let (groups, tail) = out.as_chunks_mut::<8>();
-    let mut from = bytes.as_ptr();
-    // SAFETY: eight values take `width` bytes, and the masks keep to the bytes and lanes of each group.
+    let (mut at, mut groups) = (0, groups.iter_mut());
+    // SAFETY: each load has the bytes that were just sliced, each group has eight lanes, and the mask keeps to the tail's.
     unsafe {
-        for group in groups.iter_mut() {
-            let packed = _mm512_maskz_loadu_epi8(mask(width), from.cast());
-            _mm512_storeu_si512(group.as_mut_ptr().cast(), widen(packed));
-            from = from.add(width as usize);
+        if width <= 8 {
+            // A word holds the whole group, and a narrow load seldom spans two cache lines.
+            let shifts = first_bits(width);
+            while let Some(word) = bytes.get(at..at + 8)
+                && let Some(group) = groups.next()
+            {
+                let word = _mm512_set1_epi64(word.as_ptr().cast::<i64>().read_unaligned());
+                _mm512_storeu_si512(group.as_mut_ptr().cast(), finish(_mm512_srlv_epi64(word, shifts)));
+                at += step;
+            }
+        }
+        while let Some(packed) = bytes.get(at..at + 64)
+            && let Some(group) = groups.next()
+        {
+            _mm512_storeu_si512(group.as_mut_ptr().cast(), widen(_mm512_loadu_si512(packed.as_ptr().cast())));
+            at += step;
+        }
+        for group in groups {
+            _mm512_storeu_si512(group.as_mut_ptr().cast(), widen(load(bytes, at)));
+            at += step;
         }
         if !tail.is_empty() {
-            let len = tail.len() as u32;
-            let packed = _mm512_maskz_loadu_epi8(mask((len * width).div_ceil(8)), from.cast());
-            _mm512_mask_storeu_epi64(tail.as_mut_ptr().cast(), mask(len) as u8, widen(packed));
+            _mm512_mask_storeu_epi64(
+                tail.as_mut_ptr().cast(),
+                !(u8::MAX << tail.len()),
+                widen(load(bytes, at)),
+            );
         }
     }
-    out.len()
+    len
+}
+
+/// Packs groups of eight values of under 16 bits into `out`, which has 16 bytes to spare.
+#[target_feature(enable = "avx512f,bmi2")]
+pub(super) fn pack_narrow(values: &[u64], base: u64, width: u32, out: &mut [u8]) -> usize {
+    let (base, groups) = (_mm512_set1_epi64(base as i64), values.as_chunks::<8>().0);
+    let low_bits = mask(width) * if width <= 8 { u64::MAX / 0xFF } else { u64::MAX / 0xFFFF };
+    for (number, group) in groups.iter().enumerate() {
+        // SAFETY: `group` has eight lanes.
+        let distances = _mm512_sub_epi64(unsafe { _mm512_loadu_si512(group.as_ptr().cast()) }, base);
+        let out = &mut out[number * width as usize..][..16];
+        if width <= 8 {
+            let bytes = _mm_cvtsi128_si64(_mm512_cvtepi64_epi8(distances)) as u64;
+            out[..8].copy_from_slice(&_pext_u64(bytes, low_bits).to_le_bytes());
+        } else {
+            let halves: [u64; 2] = bytemuck::cast(_mm512_cvtepi64_epi16(distances));
+            let [low, high] = [_pext_u64(halves[0], low_bits), _pext_u64(halves[1], low_bits)];
+            out[..8].copy_from_slice(&(low | high << (4 * width)).to_le_bytes());
+            out[8..].copy_from_slice(&(high >> (64 - 4 * width)).to_le_bytes());
+        }
+    }
+    groups.len() * 8
+}
+
+/// Returns the values done and the highs listed.
+#[target_feature(enable = "avx512f,popcnt")]
+pub(super) fn split(
+    values: &[u64],
+    base: u64,
+    width: u32,
+    flags: &mut [u8],
+    highs: &mut [u64],
+) -> (usize, usize) {
+    let (base, width) = (_mm512_set1_epi64(base as i64), _mm512_set1_epi64(width.into()));
+    let (mut done, mut count) = (0, 0);
+    for (group, flags) in values.as_chunks::<8>().0.iter().zip(flags) {
+        let room = &mut highs[count..count + 8];
+        // SAFETY: `group` and `room` have eight lanes each.
+        unsafe {
+            let high =
+                _mm512_srlv_epi64(_mm512_sub_epi64(_mm512_loadu_si512(group.as_ptr().cast()), base), width);
+            *flags = _mm512_test_epi64_mask(high, high);
+            _mm512_storeu_si512(room.as_mut_ptr().cast(), _mm512_mask_compress_epi64(high, *flags, high));
+        }
+        (done, count) = (done + 8, count + flags.count_ones() as usize);
+    }
+    (done, count)
 }
 
 /// Unpacks groups of eight while whole loads fit in `bytes`.
@@ -63,19 +147,36 @@ pub(super) fn unpack_avx2(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) 
 }
 
 /// Returns the values done and the highs used.
-#[target_feature(enable = "avx512f,popcnt")]
-pub(super) fn add_flagged(flags: &[u8], highs: &[u64], shift: u32, out: &mut [u64]) -> (usize, usize) {
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi,bmi2,popcnt")]
+pub(super) fn add_flagged(
+    flags: &[u8],
+    highs: &[u8],
+    width: u32,
+    shift: u32,
+    out: &mut [u64],
+) -> (usize, usize) {
+    let (first_bits, low_bits) = (first_bits(width), _mm512_set1_epi64(_bzhi_u64(u64::MAX, width) as i64));
     let shift = _mm512_set1_epi64(shift.into());
     let (mut done, mut used) = (0, 0);
     for (group, &flags) in out.as_chunks_mut::<8>().0.iter_mut().zip(flags) {
-        let Some(next) = highs.get(used..used + flags.count_ones() as usize) else { break };
-        // SAFETY: the first load reads one lane for each flag, which is all of `next`; `group` has eight.
+        let bit = used * width as usize;
+        let firsts = _mm512_mask_expand_epi64(first_bits, flags, first_bits);
+        let lanes = if width < 8 && highs.len() >= 8 {
+            // A word holds all that a group needs. Near the end, that is the last word.
+            let at = (bit / 8).min(highs.len() - 8);
+            let word = _mm512_set1_epi64(word_at(highs, at) as i64);
+            _mm512_srlv_epi64(word, _mm512_add_epi64(firsts, _mm512_set1_epi64((bit - 8 * at) as i64)))
+        } else {
+            let (spread, shifts) = spreading(_mm512_add_epi64(firsts, _mm512_set1_epi64(bit as i64 % 8)));
+            _mm512_srlv_epi64(_mm512_permutexvar_epi8(spread, load(highs, bit / 8)), shifts)
+        };
+        let added = _mm512_maskz_sllv_epi64(flags, _mm512_and_si512(lanes, low_bits), shift);
+        // SAFETY: `group` has eight lanes.
         unsafe {
-            let highs = _mm512_sllv_epi64(_mm512_maskz_expandloadu_epi64(flags, next.as_ptr().cast()), shift);
-            let values = _mm512_add_epi64(_mm512_loadu_si512(group.as_ptr().cast()), highs);
+            let values = _mm512_add_epi64(_mm512_loadu_si512(group.as_ptr().cast()), added);
             _mm512_storeu_si512(group.as_mut_ptr().cast(), values);
         }
-        (done, used) = (done + 8, used + next.len());
+        (done, used) = (done + 8, used + flags.count_ones() as usize);
     }
     (done, used)
 }
