@@ -55,7 +55,7 @@ impl<'a> Block<'a> {
     #[inline(always)]
     pub fn only_packed(&self) -> Option<&Packed<'a>> {
         let is_plain = self.runs.is_none() && self.slope == 0 && self.anchors.is_none();
-        (is_plain && self.packed.patches == 0).then_some(&self.packed)
+        (is_plain && self.packed.frame.high_width == 0).then_some(&self.packed)
     }
 
     /// Whether `count` calls of [`Block::get`] cost less than one of [`Block::decode`].

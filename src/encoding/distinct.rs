@@ -145,7 +145,13 @@ pub(super) fn of_strings<O: OffsetSizeTrait>(
         || pairs().fold(O::zero(), |longest, (&start, &end)| longest.max(end - start)),
     );
     match longest.as_usize() {
-        0..16 => number(ranges.map(short), value, most, codes),
+        0..8 => number(
+            ranges.map(|range| (range.len() as u64) << 56 | prefix(data, range) as u64),
+            value,
+            most,
+            codes,
+        ),
+        8..16 => number(ranges.map(short), value, most, codes),
         16..32 => {
             let halves = |range: Range<usize>| {
                 let middle = range.end.min(range.start + 16);

@@ -143,9 +143,9 @@ fn with_dictionary<'a, O: OffsetSizeTrait>(
     packer: &mut Packer,
 ) -> Option<Encoded<'a>> {
     let mut codes = options.context.output(bounds.len() - 1);
-    // Finding that there are too many takes time, so after that only every fourth page looks.
+    // Finding that there are too many takes time, so after that only every sixteenth page looks.
     let varied_pages = &options.history.varied_pages;
-    let is_worth_a_look = varied_pages.load(Ordering::Relaxed).is_multiple_of(4);
+    let is_worth_a_look = varied_pages.load(Ordering::Relaxed).is_multiple_of(16);
     let look = || distinct::of_strings(bounds, data, codes.len() / 2, &mut codes);
     let Some(firsts) = is_worth_a_look.then(look).flatten() else {
         varied_pages.fetch_add(1, Ordering::Relaxed);

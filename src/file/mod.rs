@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub use describe::{ColumnDescription, PageDescription};
 pub(crate) use plan::Rows;
-pub(crate) use projection::ColumnRequest;
+pub(crate) use projection::{ColumnRequest, Selection};
 pub use reader::FileReader;
 pub use scan::{FileBatches, FileScan, FileTake};
 pub(crate) use schema::{decode_schema, encode_schema};
@@ -29,7 +29,6 @@ pub use writer::{COMPRESSION_KEY, FileWriter};
 
 use crate::base::{Error, Result};
 use crate::io::{Storage, StorageOptions, storage_at};
-pub(crate) use crate::layout::zone::Zone;
 
 /// The folder that a path or URL lies in, and its name there.
 fn locate(path: &Path) -> Result<(Arc<dyn Storage>, &str)> {

@@ -32,8 +32,13 @@ impl ColumnRequest {
         ColumnRequest { column, shape: Arc::new(Shape { field: field.clone(), pointers, leaves }) }
     }
 
+    /// All of each column of `schema`.
+    pub fn all(schema: &Schema) -> Vec<Self> {
+        schema.fields().iter().enumerate().map(|(column, field)| Self::new(column, field)).collect()
+    }
+
     /// Some struct children of a column that was written as `field`.
-    pub fn project(column: usize, field: &FieldRef, children: &Children) -> Result<Self> {
+    fn project(column: usize, field: &FieldRef, children: &Children) -> Result<Self> {
         if *children == Children::All {
             return Ok(Self::new(column, field));
         }
@@ -69,7 +74,7 @@ impl ColumnRequest {
 
 /// The columns of a read, numbered as in the schema that they were found in.
 #[derive(Clone, Debug)]
-pub(crate) struct Projection {
+pub(super) struct Projection {
     pub schema: SchemaRef,
     pub requests: Vec<ColumnRequest>,
 }
@@ -78,19 +83,11 @@ impl Projection {
     /// All columns, or those at `paths` in the order first named. Paths into one struct share a column.
     pub fn new(schema: &SchemaRef, paths: Option<&[ColumnPath]>) -> Result<Self> {
         let Some(paths) = paths else {
-            let columns = schema.fields().iter().enumerate();
-            let requests = columns.map(|(column, field)| ColumnRequest::new(column, field)).collect();
-            return Ok(Projection { schema: schema.clone(), requests });
+            return Ok(Projection { schema: schema.clone(), requests: ColumnRequest::all(schema) });
         };
-        let mut wanted = Vec::new();
-        for path in paths {
-            let found = path.resolve(schema)?;
-            include(&mut wanted, found.column, &found.children);
-        }
-        let request = |(column, children): &(usize, Children)| {
-            ColumnRequest::project(*column, &schema.fields()[*column], children)
-        };
-        let requests: Vec<_> = wanted.iter().map(request).collect::<Result<_>>()?;
+        let mut selection = Selection::default();
+        paths.iter().try_for_each(|path| selection.include(schema, path))?;
+        let requests = selection.requests(schema)?;
         let fields: Vec<_> = requests.iter().map(|request| request.field().clone()).collect();
         Ok(Projection {
             schema: Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())),
@@ -99,14 +96,47 @@ impl Projection {
     }
 }
 
-/// Adds the field at `below` within `child` to `wanted`.
-fn include(wanted: &mut Vec<(usize, Children)>, child: usize, below: &[usize]) {
+/// Columns and fields of their structs, in the order first named.
+#[derive(Default)]
+pub(crate) struct Selection {
+    wanted: Vec<(usize, Children)>,
+    /// Where each column is in `wanted`.
+    places: foldhash::HashMap<usize, usize>,
+}
+
+impl Selection {
+    /// The number of columns so far.
+    pub fn len(&self) -> usize {
+        self.wanted.len()
+    }
+
+    pub fn include(&mut self, schema: &Schema, path: &ColumnPath) -> Result<()> {
+        let found = path.resolve(schema)?;
+        let place = *self.places.entry(found.column).or_insert_with(|| {
+            self.wanted.push((found.column, Children::Only(Vec::new())));
+            self.wanted.len() - 1
+        });
+        widen(&mut self.wanted[place].1, &found.children);
+        Ok(())
+    }
+
+    /// A request for each column, numbered as in `schema`.
+    pub fn requests(&self, schema: &Schema) -> Result<Vec<ColumnRequest>> {
+        let request = |(column, children): &(usize, _)| {
+            ColumnRequest::project(*column, &schema.fields()[*column], children)
+        };
+        self.wanted.iter().map(request).collect()
+    }
+}
+
+/// Makes `children` take in the field at `path`.
+fn widen(children: &mut Children, path: &[usize]) {
+    let (Children::Only(wanted), Some((&child, below))) = (&mut *children, path.split_first()) else {
+        return *children = Children::All;
+    };
     let at = wanted.iter().position(|(known, _)| *known == child).unwrap_or_else(|| {
         wanted.push((child, Children::Only(Vec::new())));
         wanted.len() - 1
     });
-    match (&mut wanted[at].1, below.split_first()) {
-        (Children::Only(children), Some((&next, below))) => include(children, next, below),
-        (children, _) => *children = Children::All,
-    }
+    widen(&mut wanted[at].1, below);
 }

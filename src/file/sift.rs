@@ -9,13 +9,13 @@ use arrow_schema::DataType;
 use super::plan::{Plan, Rows, Stretch};
 use super::projection::ColumnRequest;
 use super::reader::FileReader;
-use super::zones::Zone;
 use crate::base::{Control, Counter, Result};
 use crate::encoding::zone_key;
 use crate::filter::{KeySet, Lane, Mask, Term, Test, is_ordered, item_type, value_type};
 use crate::layout::sifting::Sifter;
 use crate::layout::unit::Workspace;
 use crate::layout::visit::LOOK_AHEAD;
+use crate::layout::zone::Zone;
 
 /// When fewer than one in this many rows are open, it is quicker to take just those.
 const SPARSE: usize = 256;

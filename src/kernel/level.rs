@@ -151,3 +151,14 @@ pub(crate) fn prefetch<T>(value: &T) {
     }
     let _ = address;
 }
+
+/// Keeps the compiler from vectorising the loop around it. A loop over whole chunks of lanes is
+/// already vector code, and vectorising it again, across chunks, takes gathers and is ten times slower.
+#[inline(always)]
+pub(super) fn keep_loop() {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: it has no instructions.
+    unsafe {
+        std::arch::asm!("", options(nomem, nostack, preserves_flags));
+    }
+}

@@ -1,6 +1,7 @@
 //! Single passes over a block of integers, which the encoders choose and build their forms from.
 //! Integers are 64-bit lanes that compare as signed and wrap on overflow.
 
+use super::level::keep_loop;
 use super::multiversion;
 
 /// The values that share an anchor.
@@ -118,6 +119,7 @@ multiversion! {
             *value = value.wrapping_add(anchors[spans.len()]);
         }
         for (span, anchor) in spans.iter_mut().zip(anchors) {
+            keep_loop();
             for value in span {
                 *value = value.wrapping_add(*anchor);
             }

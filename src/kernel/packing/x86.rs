@@ -147,7 +147,7 @@ pub(super) fn unpack_avx2(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) 
 }
 
 /// Returns the values done and the highs used.
-#[target_feature(enable = "avx512f,avx512bw,avx512vbmi,bmi2,popcnt")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vbmi2,bmi2,popcnt")]
 pub(super) fn add_flagged(
     flags: &[u8],
     highs: &[u8],
@@ -155,30 +155,45 @@ pub(super) fn add_flagged(
     shift: u32,
     out: &mut [u64],
 ) -> (usize, usize) {
-    let (first_bits, low_bits) = (first_bits(width), _mm512_set1_epi64(_bzhi_u64(u64::MAX, width) as i64));
-    let shift = _mm512_set1_epi64(shift.into());
-    let (mut done, mut used) = (0, 0);
-    for (group, &flags) in out.as_chunks_mut::<8>().0.iter_mut().zip(flags) {
+    let (first_bits, shift) = (first_bits(width), _mm512_set1_epi64(shift.into()));
+    // SAFETY: `group` has eight lanes.
+    let add = |group: &mut [u64; 8], highs| unsafe {
+        let values =
+            _mm512_add_epi64(_mm512_loadu_si512(group.as_ptr().cast()), _mm512_sllv_epi64(highs, shift));
+        _mm512_storeu_si512(group.as_mut_ptr().cast(), values);
+    };
+    let (groups, mut used) = (out.as_chunks_mut::<8>().0, 0);
+    if width <= 8 {
+        // As bytes, 64 highs are unpacked and moved to their lanes at once. Each eight take `width` bytes.
+        let words = spreading(_mm512_slli_epi64::<3>(first_bits)).0;
+        let starts = _mm512_broadcastq_epi64(_mm512_cvtepi64_epi8(first_bits));
+        let low_bits = _mm512_set1_epi8(_bzhi_u32(u32::MAX, width) as i8);
+        for (number, groups) in groups.chunks_mut(8).enumerate() {
+            let (bit, flags) =
+                (used * width as usize, _bzhi_u64(word_at(flags, 8 * number), 8 * groups.len() as u32));
+            let starts = _mm512_add_epi8(starts, _mm512_set1_epi8((bit % 8) as i8));
+            let unpacked =
+                _mm512_multishift_epi64_epi8(starts, _mm512_permutexvar_epi8(words, load(highs, bit / 8)));
+            let placed = _mm512_maskz_expand_epi8(flags, _mm512_and_si512(unpacked, low_bits));
+            let mut lanes = _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7);
+            for group in groups {
+                add(group, _mm512_maskz_permutexvar_epi8(u64::MAX / 0xFF, lanes, placed));
+                lanes = _mm512_add_epi64(lanes, _mm512_set1_epi64(8));
+            }
+            used += flags.count_ones() as usize;
+        }
+        return (groups.len() * 8, used);
+    }
+    let low_bits = _mm512_set1_epi64(_bzhi_u64(u64::MAX, width) as i64);
+    for (group, &flags) in groups.iter_mut().zip(flags) {
         let bit = used * width as usize;
         let firsts = _mm512_mask_expand_epi64(first_bits, flags, first_bits);
-        let lanes = if width < 8 && highs.len() >= 8 {
-            // A word holds all that a group needs. Near the end, that is the last word.
-            let at = (bit / 8).min(highs.len() - 8);
-            let word = _mm512_set1_epi64(word_at(highs, at) as i64);
-            _mm512_srlv_epi64(word, _mm512_add_epi64(firsts, _mm512_set1_epi64((bit - 8 * at) as i64)))
-        } else {
-            let (spread, shifts) = spreading(_mm512_add_epi64(firsts, _mm512_set1_epi64(bit as i64 % 8)));
-            _mm512_srlv_epi64(_mm512_permutexvar_epi8(spread, load(highs, bit / 8)), shifts)
-        };
-        let added = _mm512_maskz_sllv_epi64(flags, _mm512_and_si512(lanes, low_bits), shift);
-        // SAFETY: `group` has eight lanes.
-        unsafe {
-            let values = _mm512_add_epi64(_mm512_loadu_si512(group.as_ptr().cast()), added);
-            _mm512_storeu_si512(group.as_mut_ptr().cast(), values);
-        }
-        (done, used) = (done + 8, used + flags.count_ones() as usize);
+        let (spread, shifts) = spreading(_mm512_add_epi64(firsts, _mm512_set1_epi64(bit as i64 % 8)));
+        let lanes = _mm512_srlv_epi64(_mm512_permutexvar_epi8(spread, load(highs, bit / 8)), shifts);
+        add(group, _mm512_maskz_and_epi64(flags, lanes, low_bits));
+        used += flags.count_ones() as usize;
     }
-    (done, used)
+    (groups.len() * 8, used)
 }
 
 /// For each byte of flags, how many of bits 1 to `lane` are set, a byte for each lane.

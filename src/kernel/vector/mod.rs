@@ -12,6 +12,8 @@ pub(crate) mod least;
 mod registers;
 pub(crate) mod rotation;
 
+use super::level::keep_loop;
+
 /// Rows or centroids that are stored interleaved, and the floats that loops handle at once.
 pub(crate) const LANES: usize = 16;
 
@@ -28,17 +30,6 @@ const ROUNDER: f32 = 12_582_912.0;
 #[inline(always)]
 fn round(value: f32) -> i32 {
     ((value + ROUNDER).to_bits() as i32).wrapping_sub(ROUNDER.to_bits() as i32)
-}
-
-/// Keeps the compiler from vectorising the loop around it. A loop over whole chunks of lanes is
-/// already vector code, and vectorising it again, across chunks, takes gathers and is ten times slower.
-#[inline(always)]
-fn keep_loop() {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: it has no instructions.
-    unsafe {
-        std::arch::asm!("", options(nomem, nostack, preserves_flags));
-    }
 }
 
 /// The whole chunks of `values`, for a loop that works on all lanes at once.

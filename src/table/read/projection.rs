@@ -1,8 +1,6 @@
 //! Which columns a read returns, and reading them from one fragment.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,8 +9,8 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow_select::concat::concat_batches;
 
 use crate::base::{ColumnPath, Control, Counter, FieldId, ROW_ID, Result};
-use crate::file::{ColumnRequest, FileReader, Rows};
-use crate::layout::nesting::{Children, overflow};
+use crate::file::{ColumnRequest, FileReader, Rows, Selection};
+use crate::layout::nesting::overflow;
 use crate::table::{Fragment, Snapshot};
 
 /// Output columns, bound to one schema.
@@ -60,42 +58,22 @@ impl Snapshot {
     }
 }
 
-/// Widens `children` to take in the field at `path`.
-fn include(children: &mut Children, path: &[usize]) {
-    let (Children::Only(wanted), Some((&child, below))) = (&mut *children, path.split_first()) else {
-        return *children = Children::All;
-    };
-    let at = wanted.iter().position(|(known, _)| *known == child).unwrap_or_else(|| {
-        wanted.push((child, Children::Only(Vec::new())));
-        wanted.len() - 1
-    });
-    include(&mut wanted[at].1, below);
-}
-
 impl Projection {
     fn new(snapshot: &Snapshot, columns: Option<&[ColumnPath]>) -> Result<Self> {
-        let all = snapshot.schema.fields();
-        let mut wanted: Vec<(usize, Children)> = Vec::new();
-        let (mut places, mut row_id_at) = (HashMap::new(), None);
+        let (mut selection, mut row_id_at) = (Selection::default(), None);
         for path in columns.into_iter().flatten() {
             if path.names() == [ROW_ID] {
-                row_id_at.get_or_insert(wanted.len());
-                continue;
+                row_id_at.get_or_insert(selection.len());
+            } else {
+                selection.include(&snapshot.schema, path)?;
             }
-            let found = path.resolve(&snapshot.schema)?;
-            if let Entry::Vacant(place) = places.entry(found.column) {
-                place.insert(wanted.len());
-                wanted.push((found.column, Children::Only(Vec::new())));
-            }
-            include(&mut wanted[places[&found.column]].1, &found.children);
         }
-        if columns.is_none() {
-            wanted.extend((0..all.len()).map(|column| (column, Children::All)));
-        }
-        let request = |(column, children): &(usize, Children)| {
-            Ok((snapshot.field_ids[*column], ColumnRequest::project(*column, &all[*column], children)?))
+        let requests = match columns {
+            Some(_) => selection.requests(&snapshot.schema)?,
+            None => ColumnRequest::all(&snapshot.schema),
         };
-        let stored: Vec<_> = wanted.iter().map(request).collect::<Result<_>>()?;
+        let stored: Vec<_> =
+            requests.into_iter().map(|request| (snapshot.field_ids[request.column], request)).collect();
         if columns.is_none() {
             return Ok(Self { schema: snapshot.schema.clone(), stored, row_id_at });
         }
