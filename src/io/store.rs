@@ -9,6 +9,15 @@ use crate::base::{Control, Error, FileId, Result, locked};
 /// The one folder of immutable files, so that one sync covers all that a commit adds.
 pub(crate) const FILES_DIR: &str = "files";
 
+const MISSING_FILE: &str = "its version may have been cleaned up";
+
+impl Error {
+    /// Whether it is about a file that [`Store::open`] did not find.
+    pub(crate) fn is_missing_file(&self) -> bool {
+        matches!(self, Self::NotFound(message) if message.ends_with(MISSING_FILE))
+    }
+}
+
 /// A table's storage and the resources for working on it.
 #[derive(Debug, Clone)]
 pub(crate) struct Store {
@@ -104,10 +113,12 @@ impl Store {
     }
 
     pub fn open(&self, file: &FileRef) -> Result<BlockFile> {
-        BlockFile::open(&*self.storage, &file.path(), Some(file), &self.context).map_err(|error| match error {
-            Error::NotFound(cause) => Error::not_found(format!("{cause}; its version may have been cleaned up")),
-            other => other,
-        })
+        BlockFile::open(&*self.storage, &file.path(), Some(file), &self.context).map_err(
+            |error| match error {
+                Error::NotFound(cause) => Error::not_found(format!("{cause}; {MISSING_FILE}")),
+                other => other,
+            },
+        )
     }
 
     /// Makes the names of all finished files durable.

@@ -6,8 +6,8 @@ use roaring::RoaringBitmap;
 use crate::base::{Control, Error, Result};
 use crate::io::{FileKind, FileRef, Store};
 
-/// Up to this size, repeating the bytes in each root costs less than the syncs of another file.
-const INLINE_LIMIT: usize = 512;
+/// Up to this size, a set of rows costs less in the manifest than the syncs of another file would.
+const INLINE_BITMAP_BYTES: usize = 2 << 10;
 
 /// The bytes are `inline` unless there is a `file`, whose footer they are.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -19,8 +19,9 @@ pub(super) struct Attachment {
 }
 
 impl Attachment {
-    pub(super) fn write(store: &Store, kind: FileKind, bytes: Vec<u8>) -> Result<Self> {
-        if bytes.len() <= INLINE_LIMIT {
+    /// Keeps up to `inline_limit` bytes inline, and writes more to a file of this `kind`.
+    pub(super) fn write(store: &Store, kind: FileKind, bytes: Vec<u8>, inline_limit: usize) -> Result<Self> {
+        if bytes.len() <= inline_limit {
             return Ok(Self { inline: bytes.into(), file: None });
         }
         Ok(Self { inline: Bytes::new(), file: Some(store.create(kind)?.finish(&bytes)?) })
@@ -36,7 +37,7 @@ impl Attachment {
         set.optimize();
         let mut bytes = Vec::with_capacity(set.serialized_size());
         set.serialize_into(&mut bytes).expect("writing to a vector cannot fail");
-        Self::write(store, FileKind::Deletions, bytes)
+        Self::write(store, FileKind::Deletions, bytes, INLINE_BITMAP_BYTES)
     }
 
     /// Reads a bitmap that should have `len` members, all below `limit`.

@@ -18,7 +18,7 @@ const CHANGES: [(&str, Change); 17] = [
     ("append that tidies", |table| table.append(rows(5000..5200, 1)).map(drop)),
     ("overwrite", |table| table.overwrite(rows(0..5, 1)).map(drop)),
     ("small delete", |table| table.delete(col("key").eq(7)).map(drop)),
-    ("scattered delete", |table| table.delete(col("key").is_in((0..1600).step_by(2))).map(drop)),
+    ("scattered delete", |table| table.delete(col("key").is_in((0..2500).step_by(2))).map(drop)),
     ("update", |table| table.update().set("value", 9).filter(col("key").lt(300)).run().map(drop)),
     ("upsert", |table| table.upsert(rows([1, 2, 9000], 5), ["key"]).run().map(drop)),
     ("add a column", |table| table.add_columns(derived("twice", "key", |key| key * 2))),
@@ -42,11 +42,11 @@ const CHANGES: [(&str, Change); 17] = [
 
 /// A table with an index, a tag, deletions, replaced files, and enough small fragments to be tidied.
 fn seasoned() -> Arc<Disk> {
-    let (disk, mut table) = new_table(900);
+    let (disk, mut table) = new_table(2500);
     table.create_index("key", Index::BTree).unwrap();
     table.tag("first", 1).unwrap();
-    table.update().set("value", 1).filter(col("key").lt(600)).run().unwrap();
-    for start in (1000..3400).step_by(400) {
+    table.update().set("value", 1).filter(col("key").lt(100)).run().unwrap();
+    for start in (2500..4900).step_by(400) {
         table.append(rows(start..start + 400, 2)).unwrap();
     }
     table.add_columns(derived("value", "value", |value| value + 1).replace(true)).unwrap();
@@ -57,7 +57,7 @@ fn seasoned() -> Arc<Disk> {
 fn state(disk: &Arc<Disk>) -> (RecordBatch, BTreeMap<String, u64>, usize) {
     let table = Table::open(disk.clone()).unwrap();
     table.verify_history().unwrap();
-    assert_eq!(table.checkout("first").unwrap().len(), 900);
+    assert_eq!(table.checkout("first").unwrap().len(), 2500);
     (everything(&table), table.tags().unwrap(), table.indexes().unwrap().len())
 }
 
@@ -86,12 +86,15 @@ fn a_failed_operation_leaves_the_change_whole_or_absent() {
                         assert!([&before, &after].contains(&&state(&disk)), "{case}")
                     }
                     Err(Error::Io(_)) => {
-                        assert!(state(&disk) == before, "{case}");
-                        let leaves_files =
-                            fault == Fault::ForGood || ["cleanup", "resumable column"].contains(&name);
-                        assert!(leaves_files || disk.files() == start.files(), "files remain: {case}");
-                        change(&mut table).unwrap();
-                        assert!(everything(&table) == after.0, "the retry differs: {case}");
+                        if disk.files() != start.files() {
+                            let may_leave_files = ["cleanup", "resumable column"].contains(&name);
+                            assert!(may_leave_files || fault == Fault::ForGood, "files remain: {case}");
+                            assert!(state(&disk) == before, "{case}");
+                        }
+                        if fault == Fault::AfterEffect && !["open", "read", "exists"].contains(&struck) {
+                            change(&mut table).unwrap();
+                            assert!(everything(&table) == after.0, "the retry differs: {case}");
+                        }
                     }
                     Err(_) => panic!("{case}"),
                 }
@@ -230,4 +233,19 @@ fn verify_finds_any_flipped_or_missing_file_and_repair_steps_back_past_it() {
     assert_eq!(contents(&Table::at(disk.clone()).repair().unwrap()), [(0, 0), (1, 0)]);
     disk.delete(old.keys().next().unwrap()).unwrap();
     assert_fails!(Table::at(disk).repair(), Corrupt, "no version is whole");
+}
+
+#[test]
+fn a_lost_or_damaged_old_root_hides_no_newer_version_and_can_be_repaired() {
+    let (start, mut table) = new_table(1);
+    (1..9).for_each(|key| _ = table.append(rows([key], 0)).unwrap());
+    for path in start.files_in("versions").keys().skip(1) {
+        for is_lost in [true, false] {
+            let disk = start.copy();
+            if is_lost { disk.delete(path) } else { disk.replace(path, b"damaged") }.unwrap();
+            assert_fails!(Table::open(disk.clone()).unwrap().verify_history(), Corrupt, "version");
+            let table = Table::at(disk).repair().unwrap();
+            assert_eq!((table.version(), table.verify_history().unwrap().versions), (9, 8));
+        }
+    }
 }

@@ -8,6 +8,7 @@ mod changes;
 mod columns;
 mod disk;
 mod faults;
+mod golden;
 mod growth;
 mod history;
 mod model;

@@ -49,6 +49,23 @@ fn a_write_whose_files_a_cleanup_took_is_a_conflict() {
 }
 
 #[test]
+fn a_change_starts_again_if_a_cleanup_takes_the_files_that_it_is_reading() {
+    let (disk, mut table) = new_table(5);
+    table.append(rows(5..10, 0)).unwrap();
+    let mut rival = Some(Table::open(disk.clone()).unwrap());
+    let copy = move |rows: &RecordBatch| {
+        if let Some(mut rival) = rival.take() {
+            rival.compact()?;
+            rival.cleanup(Duration::ZERO)?;
+        }
+        Ok(batch([("copy", rows["key"].clone())]))
+    };
+    let mut table = Table::open(disk).unwrap();
+    table.add_columns(NewColumns::computed(copy)).unwrap();
+    assert!(column(&table, "copy").into_iter().eq(0..10));
+}
+
+#[test]
 fn a_compaction_carries_over_deletes_and_updates() {
     let (disk, mut table) = new_table(4);
     table.append(rows(4..8, 0)).unwrap();

@@ -25,6 +25,8 @@ use crate::io::Store;
 
 /// Writers take turns after a few lost races, so only a broken store gets near this.
 const MAX_ATTEMPTS: u32 = 200;
+/// On a remote store, one version in this many first looks for a writer that is asking for a turn.
+const REMOTE_TURN_INTERVAL: u64 = 4;
 
 impl Table {
     /// Makes one change: `prepare` runs once on the latest version, and returns the step.
@@ -46,11 +48,12 @@ impl Table {
             return Ok(output);
         }
         let mut commit = Commit::begin(self)?;
-        let mut step = prepare(&commit.draft)?;
-        let mut output = step(&mut commit.draft)?;
-        self.snapshot =
-            commit.finish(operation, None, &mut |draft| step(draft).map(|replayed| output = replayed))?;
-        Ok(output)
+        let mut step = prepare(&commit.draft).map_err(|error| commit.explain(error))?;
+        let mut output = None;
+        let mut run = |draft: &mut Draft| step(draft).map(|made| output = Some(made));
+        let applied = run(&mut commit.draft);
+        self.snapshot = commit.finish(applied, operation, None, &mut run)?;
+        Ok(output.expect("the published draft went through the step"))
     }
 
     /// Runs `write` on the latest version, and keeps the files that it creates for a later commit.
@@ -84,32 +87,42 @@ impl Commit {
         Ok(Self { origin, store, draft, process: std::process::id() })
     }
 
-    /// Publishes the draft. `replay` makes the same change to a fresh draft after a lost race.
+    /// Publishes the draft, unless changing it has failed as `applied` says. `replay` makes the same
+    /// change to a fresh draft after a lost race.
     fn finish(
         mut self,
+        mut applied: Result<()>,
         operation: &str,
         message: Option<String>,
         replay: &mut dyn FnMut(&mut Draft) -> Result<()>,
     ) -> Result<Arc<Snapshot>> {
         let control = self.draft.control.clone();
-        let tidying = Tidying::plan(&self.draft);
+        let tidying = if applied.is_ok() { Tidying::plan(&self.draft) } else { Tidying::default() };
         let _timer = control.phase("commit");
         let mut turn = Turn::new(&self.origin.store);
-        let mut outcome = self.attempt(operation, &message, &tidying, &mut turn);
-        for _ in 1..MAX_ATTEMPTS {
-            let settled = match outcome {
+        for _ in 0..MAX_ATTEMPTS {
+            let settled = match applied.and_then(|()| self.attempt(operation, &message, &tidying, &mut turn))
+            {
                 Ok(Some(snapshot)) => return Ok(snapshot),
                 Ok(None) => true,
-                // A cleanup can take files away from under an attempt, but only by superseding its base.
-                Err(Error::NotFound(_)) if !is_newest(&self.draft.base)? => false,
-                Err(error) => return Err(error),
+                // A cleanup can take an attempt's files or versions away, but only by superseding its base.
+                Err(Error::NotFound(_)) if is_superseded(&self.draft.base)? => false,
+                Err(error) => return Err(self.explain(error)),
             };
             turn.lost(&control)?;
             self.rebase(settled, &control)?;
-            outcome =
-                replay(&mut self.draft).and_then(|()| self.attempt(operation, &message, &tidying, &mut turn));
+            applied = replay(&mut self.draft);
         }
-        outcome?.ok_or_else(|| self.origin.conflict(format!("lost {MAX_ATTEMPTS} races with other writers")))
+        Err(self.origin.conflict(format!("lost {MAX_ATTEMPTS} races with other writers")))
+    }
+
+    /// A file that a cleanup took while this commit ran is a conflict, not damage: a retry will work.
+    fn explain(&self, error: Error) -> Error {
+        let cleaned = |latest: Arc<Snapshot>| latest.root().cleaned_at() > self.origin.version;
+        if error.is_missing_file() && self.origin.latest_of_table().is_ok_and(cleaned) {
+            return self.origin.conflict(format!("a cleanup ran meanwhile: {error}"));
+        }
+        error
     }
 
     /// Tries to publish the draft. `None` if another writer was first.
@@ -128,9 +141,14 @@ impl Commit {
         if !self.store.created().is_empty() {
             self.store.sync_files()?;
         }
-        turn.wait(&draft.control)?;
+        // A remote store is spared most of the round trips that only make for fewer lost races.
+        let is_remote = self.store.storage().is_remote();
+        if !is_remote || next.version % REMOTE_TURN_INTERVAL == 0 {
+            turn.wait(&draft.control)?;
+        }
         draft.control.check()?;
-        if !is_newest(&draft.base)? {
+        let has_lost = if is_remote { !stands(&draft.base)? } else { is_superseded(&draft.base)? };
+        if has_lost {
             return Ok(None);
         }
         match publish(&next) {
@@ -201,17 +219,19 @@ impl Drop for Commit {
     }
 }
 
-/// Whether `base` still stands, and is not known to be superseded. Reading its root back is what
-/// tells a table from another that was made in its place and has reached the same version.
-fn is_newest(base: &Snapshot) -> Result<bool> {
-    let storage = base.store.storage();
+/// Whether the root of `base` is still there. Reading it back is what tells a table from another that
+/// was made in its place and has reached the same version.
+fn stands(base: &Snapshot) -> Result<bool> {
     if base.version == 0 {
-        return Ok(!storage.exists(&versions::path(1))?);
+        return Ok(true);
     }
     match versions::read_root(&base.store, base.version) {
-        Ok(root) if root.commit != base.root().commit || root.expired => Ok(false),
-        Ok(_) => Ok(!storage.exists(&versions::path(base.version + 1))?),
+        Ok(root) => Ok(root.commit == base.root().commit && !root.expired),
         Err(Error::NotFound(_)) => Ok(false),
         Err(error) => Err(error),
     }
+}
+
+fn is_superseded(base: &Snapshot) -> Result<bool> {
+    Ok(!stands(base)? || base.store.storage().exists(&versions::path(base.version + 1))?)
 }

@@ -36,8 +36,8 @@ impl Pending {
         let (commit, replays) = open.as_mut().ok_or_else(ended)?;
         let mut draft = commit.draft.clone();
         draft.control = control.clone();
-        let mut step = prepare(&draft)?;
-        let output = step(&mut draft)?;
+        let mut step = prepare(&draft).map_err(|error| commit.explain(error))?;
+        let output = step(&mut draft).map_err(|error| commit.explain(error))?;
         let shown = output.clone();
         replays.push(Box::new(move |draft| match step(draft)? == shown {
             true => Ok(()),
@@ -114,7 +114,7 @@ impl Transaction {
         // Staged files name their columns by id, and those ids would now be the winner's.
         let took_field_ids = commit.draft.root.next_field_id != origin.root().next_field_id;
         commit.draft.control = control.clone();
-        let snapshot = commit.finish("transaction", self.message.take(), &mut |draft| {
+        let snapshot = commit.finish(Ok(()), "transaction", self.message.take(), &mut |draft| {
             let changed_at = draft.root.changed_at;
             if was_read && changed_at > origin.version {
                 return Err(

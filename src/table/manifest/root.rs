@@ -17,7 +17,7 @@ const KNOWN_FEATURES: u32 = 0;
 const HEADER_LEN: usize = 14;
 
 /// Counters stay below these, so that adding to them cannot overflow.
-const MAX_COUNTER: u64 = 1 << 62;
+pub(super) const MAX_COUNTER: u64 = 1 << 62;
 const MAX_FIELD_ID: u32 = 1 << 31;
 
 /// Names a table or a commit.

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::root::MAX_COUNTER;
 use super::{Manifest, Root};
 use crate::base::{Error, Result};
 use crate::io::Store;
@@ -21,7 +22,10 @@ pub(in crate::table) fn path(version: u64) -> String {
 
 pub(in crate::table) fn parse_name(name: &str) -> Option<u64> {
     let digits = name.strip_suffix(EXTENSION).filter(|digits| digits.len() == 16)?;
-    u64::from_str_radix(digits, 16).ok().map(|inverted| !inverted).filter(|&version| version > 0)
+    u64::from_str_radix(digits, 16)
+        .ok()
+        .map(|inverted| !inverted)
+        .filter(|version| (1..=MAX_COUNTER).contains(version))
 }
 
 /// Each version that has a root or a tombstone, oldest first, with that file's size.
@@ -35,11 +39,11 @@ pub(in crate::table) fn newest(store: &Store, seen: u64) -> Result<u64> {
     let storage = store.storage();
     if !storage.is_remote() {
         let exists = |version| storage.exists(&path(version));
-        let (mut present, mut step) = (seen, 1);
-        while exists(present.saturating_add(step))? && step < 1 << 62 {
-            (present, step) = (present + step, step * 2);
+        let mut newest = end_of_run(seen, exists)?;
+        // One root that was lost must not make an old version pass for the newest.
+        while newest > 0 && newest < MAX_COUNTER && exists(newest + 2)? {
+            newest = end_of_run(newest + 2, exists)?;
         }
-        let newest = last_where(present, present.saturating_add(step), exists)?;
         if newest > 0 {
             return Ok(newest);
         }
@@ -49,6 +53,15 @@ pub(in crate::table) fn newest(store: &Store, seen: u64) -> Result<u64> {
         None if first.len() == LISTED_NAMES => Ok(list(store)?.last().map_or(0, |&(version, _)| version)),
         found => Ok(found.unwrap_or(0)),
     }
+}
+
+/// The last of the consecutive numbers after `start` that pass `test`, or `start`: doubles, then bisects.
+fn end_of_run(start: u64, test: impl Fn(u64) -> Result<bool>) -> Result<u64> {
+    let (mut low, mut step) = (start, 1);
+    while low < MAX_COUNTER && test(low + step)? {
+        (low, step) = (low + step, step * 2);
+    }
+    last_where(low, low.saturating_add(step), test)
 }
 
 /// Bisects for the last number that passes `test`, given that `low` does and `high` does not.

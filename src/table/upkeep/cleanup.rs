@@ -21,6 +21,9 @@ use crate::table::{Draft, Snapshot, Table, requests};
 /// No write of a temporary file takes this long.
 const TEMPORARY_FILE_AGE: Duration = Duration::from_secs(3600);
 
+/// Every later root repeats an inline list of doomed files, so only a short one goes there.
+const INLINE_DOOMED_BYTES: usize = 128;
+
 /// What a cleanup removes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -105,11 +108,8 @@ impl Sweep {
             return Ok(());
         }
         let ids: BTreeSet<_> = self.doomed.iter().map(|(id, _)| id).collect();
-        let doomed = Attachment::write(
-            &draft.store,
-            FileKind::Manifest,
-            ids.iter().flat_map(|id| id.0.to_le_bytes()).collect(),
-        )?;
+        let ids = ids.iter().flat_map(|id| id.0.to_le_bytes()).collect();
+        let doomed = Attachment::write(&draft.store, FileKind::Manifest, ids, INLINE_DOOMED_BYTES)?;
         draft.root.cleanup = Some(Cleanup { version: draft.root.version, doomed });
         draft.edits.insert(Kind::Retention.key(&[]), Some(self.retention.encode_to_vec().into()));
         Ok(())

@@ -14,6 +14,8 @@ const LISTED_PROBLEMS: usize = 10;
 /// A root that cannot be read may have taken any number of ids, so a repair skips this many for each.
 const SKIPPED_ROW_IDS: u64 = 1 << 32;
 const SKIPPED_FIELD_IDS: u32 = 1 << 17;
+/// Bounds the tombstones that one repair writes for roots that are gone.
+const MAX_MISSING_ROOTS: usize = 1 << 20;
 
 /// What a verification read and found whole.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -143,11 +145,16 @@ pub(in crate::table) fn repair(blank: &Arc<Snapshot>, control: &Control) -> Resu
         return Err(Error::corrupt("no version is whole; restore the table from a backup")
             .at(store.storage().location()));
     };
+    let whole_version = whole.version;
     let repaired =
         if whole.version == newest { whole } else { commit_again(&base, &whole, newest, control)? };
+    for &version in listed.iter().take_while(|&&version| version < whole_version) {
+        unreadable.extend(damage(versions::read_root(store, version))?.is_err().then_some(version));
+    }
     let missing = listed.iter().scan(1, |next, &version| Some(std::mem::replace(next, version + 1)..version));
-    let missing = missing.flatten().take(1 << 20);
-    unreadable.into_iter().rev().chain(missing).try_for_each(|version| repaired.bury(version))?;
+    unreadable.extend(missing.flatten().take(MAX_MISSING_ROOTS));
+    unreadable.sort_unstable();
+    unreadable.into_iter().try_for_each(|version| repaired.bury(version))?;
     Ok(repaired)
 }
 

@@ -1,0 +1,78 @@
+//! A checked-in table that every later release must read, and write to, as this one does.
+//!
+//! After a deliberate change of format: `cargo test --test table -- --ignored regenerate`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_array::StringArray;
+use pilum::{Index, MemoryStorage, Storage, Table, col};
+
+use crate::common::{batch, ints, stream};
+use crate::{assert_fails, derived, everything, rows};
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/table/golden")
+}
+
+/// A history that uses every kind of manifest entry, inline and in files, and ends in tombstones.
+fn write_history(storage: Arc<dyn Storage>) -> pilum::Result<Table> {
+    let mut table = Table::at(storage).unique("key").write(rows(0..3000, 0))?;
+    table.tag("first", 1)?;
+    table.set_metadata(None, [("note", Some("long enough to need a manifest part; ".repeat(250)))])?;
+    table.delete(col("key").is_in((0..3000).step_by(2)))?;
+    table.compact()?;
+    table.append(rows(3000..6000, 1))?;
+    table.add_columns(derived("square", "key", |key| key * key))?;
+    table.create_index("value", Index::Bitmap)?;
+    table.cleanup(Duration::ZERO)?;
+    table.transaction(|table| {
+        table.set_message("thin out");
+        table.delete(col("key").is_in((3000..6000).step_by(2).chain([7])))?;
+        let label = batch([("label", Arc::new(StringArray::from(vec!["nine"]))), ("key", ints([9]))]);
+        table.add_columns(pilum::NewColumns::joined(stream(&label), ["key"]))?;
+        table.rename_column("value", "amount")
+    })?;
+    Ok(table)
+}
+
+#[test]
+fn the_golden_table_reads_like_one_written_today() {
+    let copy = Arc::new(MemoryStorage::new());
+    for dir in ["files", "versions"] {
+        for entry in std::fs::read_dir(folder().join(dir)).unwrap().map(Result::unwrap) {
+            let path = format!("{dir}/{}", entry.file_name().display());
+            copy.replace(&path, &std::fs::read(entry.path()).unwrap()).unwrap();
+        }
+    }
+    let (mut golden, fresh) =
+        (Table::open(copy).unwrap(), write_history(Arc::new(MemoryStorage::new())).unwrap());
+    golden.verify_history().unwrap();
+    let history = |table: &Table| {
+        let versions = table.versions().unwrap().into_iter();
+        let describe = |info: pilum::VersionInfo| {
+            let rows = everything(&table.checkout(info.version).unwrap());
+            (info.version, info.operation, info.message, info.tags, rows)
+        };
+        versions.map(describe).collect::<Vec<_>>()
+    };
+    assert!(history(&golden) == history(&fresh));
+    assert_eq!(
+        (golden.len(), golden.count(col("amount").eq(1)).unwrap(), golden.indexes().unwrap().len()),
+        (2999, 1500, 2)
+    );
+    assert_fails!(golden.checkout(2), NotFound, "expired");
+
+    let row = |key| stream(&batch([("key", ints([key]))]));
+    assert!(golden.append(row(9)).is_err());
+    golden.append(row(8)).unwrap();
+    assert_eq!(golden.id_ranges(), [1..3000, 3000..6000, 6000..6001]);
+}
+
+#[test]
+#[ignore = "rewrites the checked-in table"]
+fn regenerate() {
+    let _ = std::fs::remove_dir_all(folder());
+    write_history(Arc::new(pilum::LocalStorage::new(folder()).unwrap())).unwrap();
+}
