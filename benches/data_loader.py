@@ -45,7 +45,10 @@ def datasets(rows: int) -> dict[str, pa.Table]:
     vectors = pa.FixedSizeListArray.from_arrays(rng.normal(size=rows * 384).astype(np.float32), 384)
     # Random bytes stand in for compressed images.
     images = [rng.bytes(size) for size in rng.integers(2000, 6000, rows)]
-    return {"384-d vectors": pa.table(labelled | {"x": vectors}), "4 KB images": pa.table(labelled | {"x": images})}
+    return {
+        "384-d vectors": pa.table(labelled | {"x": vectors}),
+        "4 KB images": pa.table(labelled | {"x": images}),
+    }
 
 
 def epoch_seconds(loader: DataLoader[Any], rows: int) -> float:

@@ -68,7 +68,9 @@ def generate(folder: Path, scale: str) -> None:
     subprocess.run([tool, "parquet", "-s", scale, "-T", "lineitem", "-o", folder], check=True)
     rows = pq.read_table(folder / "lineitem.parquet")
     # DuckDB pushes no filter into a pyarrow dataset, such as Lance's, that has string views.
-    rows = rows.cast(pa.schema(f.with_type(pa.string()) if f.type == pa.string_view() else f for f in rows.schema))
+    rows = rows.cast(
+        pa.schema(f.with_type(pa.string()) if f.type == pa.string_view() else f for f in rows.schema)
+    )
     pilum.write(rows, folder / "pilum")
     lance.write_dataset(rows, folder / "lance")
 
@@ -78,7 +80,9 @@ def in_duckdb(lineitem: object, sql: str) -> list[tuple[object, ...]]:
     return duckdb.sql(sql).fetchall()
 
 
-def in_polars(lineitem: pl.LazyFrame, query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> list[tuple[object, ...]]:
+def in_polars(
+    lineitem: pl.LazyFrame, query: Callable[[pl.LazyFrame], pl.LazyFrame]
+) -> list[tuple[object, ...]]:
     return query(lineitem).collect().rows()
 
 
@@ -98,12 +102,26 @@ def compare(case: str, runs: dict[str, Callable[[], object]]) -> None:
 
 def main(folder: Path) -> None:
     ours, theirs, parquet = folder / "pilum", folder / "lance", str(folder / "lineitem.parquet")
-    sources = {"pilum": pilum.duckdb.scan(ours), "lance": lance.dataset(theirs), "parquet": duckdb.read_parquet(parquet)}
+    sources = {
+        "pilum": pilum.duckdb.scan(ours),
+        "lance": lance.dataset(theirs),
+        "parquet": duckdb.read_parquet(parquet),
+    }
     for name, sql in SQL.items():
-        compare(f"DuckDB {name}", {key: functools.partial(in_duckdb, source, sql) for key, source in sources.items()})
-    frames = {"pilum": pilum.polars.scan(ours), "lance": pl.scan_lance(str(theirs)), "parquet": pl.scan_parquet(parquet)}
+        compare(
+            f"DuckDB {name}",
+            {key: functools.partial(in_duckdb, source, sql) for key, source in sources.items()},
+        )
+    frames = {
+        "pilum": pilum.polars.scan(ours),
+        "lance": pl.scan_lance(str(theirs)),
+        "parquet": pl.scan_parquet(parquet),
+    }
     for name, query in {"Q1": polars_q1, "Q6": polars_q6}.items():
-        compare(f"Polars {name}", {key: functools.partial(in_polars, frame, query) for key, frame in frames.items()})
+        compare(
+            f"Polars {name}",
+            {key: functools.partial(in_polars, frame, query) for key, frame in frames.items()},
+        )
 
 
 if __name__ == "__main__":

@@ -34,7 +34,10 @@ class Embedder:
     def __call__(self, texts: list[str]) -> np.ndarray:
         """A row for each text: the sum of its tokens' vectors, whose length cosine distance ignores."""
         encoded = self.tokenizer.encode_batch(texts)
-        ids, mask = np.array([text.ids for text in encoded]), np.array([text.attention_mask for text in encoded])
+        ids, mask = (
+            np.array([text.ids for text in encoded]),
+            np.array([text.attention_mask for text in encoded]),
+        )
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         return (self.model.run(None, inputs)[0] * mask[..., None]).sum(1, np.float32)
 

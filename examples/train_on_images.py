@@ -54,7 +54,11 @@ def main(folder: Path) -> None:
 
     torch.manual_seed(0)
     network = nn.Sequential(
-        nn.Conv2d(1, 16, 7, stride=2), nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, len(SHAPES))
+        nn.Conv2d(1, 16, 7, stride=2),
+        nn.ReLU(),
+        nn.AdaptiveMaxPool2d(1),
+        nn.Flatten(),
+        nn.Linear(16, len(SHAPES)),
     )
     optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
     for epoch in range(EPOCHS):

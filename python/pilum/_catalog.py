@@ -36,16 +36,24 @@ class Catalog:
         storage_options: StorageOptions = None,
         context: Context | None = None,
     ) -> None:
-        access, namespace, headers = Access(storage_options, context), names_in(namespace), dict(headers or {})
+        access, namespace, headers = (
+            Access(storage_options, context),
+            names_in(namespace),
+            dict(headers or {}),
+        )
         self._settings = (location, namespace, headers, access.storage_options, context)
-        self._native = _pilum.Catalog(location, namespace, [*headers.items()], access.storage_options, context)
+        self._native = _pilum.Catalog(
+            location, namespace, [*headers.items()], access.storage_options, context
+        )
         self._context = context
 
     def list(self) -> builtins.list[str]:
         """The names of all tables, in ascending order."""
         return self._native.list()
 
-    def list_page(self, token: str | None = None, limit: int | None = None) -> tuple[builtins.list[str], str | None]:
+    def list_page(
+        self, token: str | None = None, limit: int | None = None
+    ) -> tuple[builtins.list[str], str | None]:
         """Up to `limit` names, and the token for the next page, which is None on the last."""
         return self._native.list_page(token, limit)
 

@@ -23,6 +23,12 @@ Stream: TypeAlias = tuple[pa.Schema, Iterable[pa.RecordBatch]]
 """What the native module reads: a schema, and batches that have it."""
 
 _ROWS_PER_BATCH = 8192
+# NumPy's units of time that Arrow lacks, and one for each that holds it exactly.
+_FINER_TIMES = {
+    **{f"M8[{unit}]": "M8[D]" for unit in "YMW"},
+    **{f"M8[{unit}]": "M8[s]" for unit in "hm"},
+    **{f"m8[{unit}]": "m8[s]" for unit in "WDhm"},
+}
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
@@ -75,7 +81,7 @@ def to_cell(value: Any, name: str, like: pa.DataType | None = None) -> pa.Array:
         if isinstance(value, pa.Scalar):
             return pa.repeat(value, 1)
         if isinstance(value, np.generic):
-            return pa.array(np.array([value]))
+            return _column(np.array([value]), None)
         if _is_from(value, "pandas", "Timestamp", "Timedelta"):
             # Inference would drop the nanoseconds.
             return pa.array(sys.modules["pandas"].Series([value]))
@@ -228,6 +234,8 @@ def _column(values: Any, like: pa.DataType | None) -> pa.Array | pa.ChunkedArray
     if isinstance(values, np.ndarray) and values.ndim > 1:
         inner = _column(values.reshape(len(values) * values.shape[1], *values.shape[2:]), None)
         return pa.FixedSizeListArray.from_arrays(inner, values.shape[1])
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        values = values.astype(_FINER_TIMES.get(values.dtype.str[1:], values.dtype), copy=False)
     if isinstance(values, Iterator):
         values = list(values)
     if like is not None and (pa.types.is_map(like) or isinstance(like, pa.BaseExtensionType)):

@@ -143,11 +143,16 @@ class Narrowing:
         return name, COMPARISONS[sign](col(name), constant)
 
 
-def evaluate(node: Node, batch: pa.RecordBatch) -> Any:
-    """The value of `node` for each row of `batch`, or one value for all."""
+def passing(condition: Node, batch: pa.RecordBatch) -> pa.Array:
+    """Whether `condition` is true, false or unknown in each row of `batch`."""
+    answer = _evaluate(condition, batch)
+    return pa.repeat(answer, len(batch)) if isinstance(answer, pa.Scalar) else answer
+
+
+def _evaluate(node: Node, batch: pa.RecordBatch) -> Any:
     if not isinstance(node, Call):
         return _plain(batch[node] if isinstance(node, str) else node)
-    inputs = [evaluate(operand, batch) for operand in node.inputs]
+    inputs = [_evaluate(operand, batch) for operand in node.inputs]
     if node.name == "is_in":
         return pc.if_else(pc.is_valid(inputs[0]), pc.is_in(inputs[0], node.members), None)
     if node.name in _SIGNS and pa.types.is_floating(inputs[0].type):

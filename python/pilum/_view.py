@@ -58,7 +58,9 @@ class View:
         self, columns: Columns = None, filter: Where = None, limit: int | None = None, offset: int = 0
     ) -> pd.DataFrame:
         """`to_arrow`, as a pandas frame."""
-        return self.to_arrow(columns, filter, limit, offset).to_pandas()
+        from pilum._pandas import to_frame
+
+        return to_frame(self.to_arrow(columns, filter, limit, offset))
 
     def to_polars(
         self, columns: Columns = None, filter: Where = None, limit: int | None = None, offset: int = 0

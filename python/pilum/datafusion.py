@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from pilum._errors import InvalidInput
-from pilum._expression import Narrowing, Node, columns_of, evaluate, parse
+from pilum._expression import Narrowing, Node, columns_of, parse, passing
 from pilum._pilum import Context
 from pilum._table import Source, StorageOptions, Version, pinned
 from pilum._table import open as open_table
@@ -102,7 +102,7 @@ class _Rows(pyarrow.dataset.Dataset):  # type: ignore[misc]
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
 
-    def read(self, columns: list[str], condition: Node | None) -> Iterable[pa.RecordBatch]:
+    def read(self, columns: list[str], condition: Node | None) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
 
     @property
@@ -123,7 +123,7 @@ class _Rows(pyarrow.dataset.Dataset):  # type: ignore[misc]
     ) -> "_Scanner":
         names = self._schema.names if columns is None else columns
         projected = pa.schema([self._schema.field(name) for name in names], self._schema.metadata)
-        return _Scanner(projected, lambda: iter(self.read(names, None if filter is None else parse(filter))))
+        return _Scanner(projected, lambda: self.read(names, None if filter is None else parse(filter)))
 
 
 @dataclass
@@ -137,13 +137,20 @@ class _TableRows(_Rows):
         super().__init__(table.schema)
         self._table = table
 
-    def read(self, columns: list[str], condition: Node | None) -> Iterable[pa.RecordBatch]:
-        if condition is None:
-            return self._table.scan(columns)  # type: ignore[no-any-return]
-        narrowing = Narrowing(condition, self._table)
-        if narrowing.is_exact:
-            return self._table.scan(columns, narrowing.filter)  # type: ignore[no-any-return]
-        return _passing(self._table.scan(_needed(columns, condition), narrowing.filter), columns, condition)
+    def read(self, columns: list[str], condition: Node | None) -> Iterator[pa.RecordBatch]:
+        narrowing = None if condition is None else Narrowing(condition, self._table)
+        if narrowing is None or narrowing.is_exact:
+            yield from self._table.scan(columns, narrowing.filter if narrowing else None)
+            return
+        needed = dict.fromkeys([*columns, *columns_of(condition), "_rowid"])
+        for batch in self._table.scan(needed, narrowing.filter):
+            ids = batch["_rowid"].filter(passing(condition, batch))
+            # pyarrow cannot filter every type of column.
+            yield from (
+                [batch.select(columns)]
+                if len(ids) == len(batch)
+                else self._table.take_ids(ids, columns).to_batches()
+            )
 
 
 class _Hits(_Rows):
@@ -155,30 +162,17 @@ class _Hits(_Rows):
         )
         self._table, self._hits = table, hits
 
-    def read(self, columns: list[str], condition: Node | None) -> Iterable[pa.RecordBatch]:
-        rows = self._hits
-        if stored := [name for name in _needed(columns, condition) if name not in rows.schema.names]:
-            fetched = self._table.take_ids(rows["_rowid"], stored)
-            schema = pa.schema([*rows.schema, *fetched.schema], self._schema.metadata)
-            rows = pa.Table.from_arrays([*rows.columns, *fetched.columns], schema=schema)
-        return _passing(rows.to_batches(), columns, condition)
+    def read(self, columns: list[str], condition: Node | None) -> Iterator[pa.RecordBatch]:
+        hits = self._hits
+        if condition is not None:
+            masks = [
+                passing(condition, batch) for batch in self._fetch(hits, columns_of(condition)).to_batches()
+            ]
+            hits = hits.filter(pa.chunked_array(masks, pa.bool_()))
+        yield from self._fetch(hits, columns).select(columns).to_batches()
 
-
-def _needed(columns: list[str], condition: Node | None) -> list[str]:
-    return columns if condition is None else list(dict.fromkeys([*columns, *columns_of(condition)]))
-
-
-def _passing(
-    batches: Iterable[pa.RecordBatch], columns: list[str], condition: Node | None
-) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        rows = batch.select(columns)
-        yield rows if condition is None else _keep(rows, evaluate(condition, batch))
-
-
-def _keep(rows: pa.RecordBatch, mask: Any) -> pa.RecordBatch:
-    if isinstance(mask, pa.Scalar):
-        return rows if mask.as_py() else rows.slice(0, 0)
-    if mask.true_count == len(rows) or not rows.num_columns:
-        return rows.slice(0, mask.true_count)
-    return rows.filter(mask)
+    def _fetch(self, hits: pa.Table, columns: Iterable[str]) -> pa.Table:
+        stored = [name for name in dict.fromkeys(columns) if name not in hits.schema.names]
+        rows = self._table.take_ids(hits["_rowid"], stored)
+        schema = pa.schema([*hits.schema, *rows.schema], self._schema.metadata)
+        return pa.Table.from_arrays([*hits.columns, *rows.columns], schema=schema)

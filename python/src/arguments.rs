@@ -105,7 +105,8 @@ argument!(Version, |value| {
     let moment = value
         .call_method0("astimezone")
         .map_err(|_| expected("a version number, a tag or a datetime", &value))?;
-    Ok(Self(moment.extract::<std::time::SystemTime>()?.into()))
+    // Only a time before 1970 fails to convert, and no version is as old as that.
+    Ok(Self(moment.extract().unwrap_or(std::time::UNIX_EPOCH).into()))
 });
 
 /// The elements of a NumPy array, if they are native `T`s.

@@ -249,7 +249,8 @@ def test_polars_orders_an_enum_by_its_categories(write):
 
 
 def polars_on(t):
-    return lambda sql: pl.SQLContext(t=pilum.polars.scan(t)).execute(sql).collect().rows()
+    context = pl.SQLContext(t=pilum.polars.scan(t))
+    return lambda sql: context.execute(sql).collect().rows()
 
 
 @pytest.mark.parametrize("engine", [duckdb_on, datafusion_on, polars_on])

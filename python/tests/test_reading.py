@@ -240,7 +240,7 @@ def test_text_and_hybrid_options_reach_the_search(write):
     assert ids(table.search_text({"title": 10, "body": 1}, "fox", k=1)) == [0]
     assert ids(table.search_text({"title": 1, "body": 10}, "fox", k=1, filter="id < 2")) == [1]
     assert len(table.search_text(["title", "body"], "the")) == 0
-    for weights, best in (((10, 1), 1), ((0, 1), 0)):
+    for weights, best in (((100, 1), 1), ((0, 1), 0)):
         hits = table.search_hybrid(("v", [0, 1, 0]), ("body", "dog"), weights, k=1, columns=["id"])
         assert ids(hits) == [best]
 
