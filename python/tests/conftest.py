@@ -32,3 +32,18 @@ def scenes():
 @pytest.fixture
 def table(write, scenes):
     return write(scenes)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    """Runs the `pilum` command in an empty folder. Returns its output, or its message if it should fail."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, code=0):
+        capfd.readouterr()
+        exit_code = pilum._pilum.run_command(["pilum", *map(str, arguments)])
+        output = capfd.readouterr()
+        assert exit_code == code, output.err
+        return output.err if code else output.out
+
+    return run

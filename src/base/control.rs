@@ -45,6 +45,7 @@ pub struct Control {
     cancelled: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
     profile: Option<Profile>,
+    in_bulk: bool,
 }
 
 impl Control {
@@ -93,6 +94,18 @@ impl Control {
     /// The same cancelling and profile, for an inner step whose progress would mislead.
     pub(crate) fn without_progress(&self) -> Self {
         Self { progress: None, ..self.clone() }
+    }
+
+    /// For a read of `rows` rows and `columns` of a file's `stored` columns: says whether the files
+    /// that it touches are best loaded in large pieces.
+    pub(crate) fn for_scan(&self, rows: u64, columns: usize, stored: usize) -> Self {
+        const FEWEST_BULK_ROWS: u64 = 32 << 10;
+        Self { in_bulk: rows >= FEWEST_BULK_ROWS && columns * 2 > stored, ..self.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn is_in_bulk(&self) -> bool {
+        self.in_bulk
     }
 
     #[inline]

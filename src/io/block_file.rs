@@ -56,7 +56,7 @@ impl Source {
                 wanted().map(|range| range.end - range.start).fold(0, u64::saturating_add),
             );
         }
-        if let Some(whole) = self.file.mapped(ranges) {
+        if let Some(whole) = self.file.mapped(ranges, control.is_in_bulk()) {
             return Ok(Held::Mapped(whole));
         }
         let size = self.file.size();

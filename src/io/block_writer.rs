@@ -6,8 +6,9 @@ use super::envelope::{BLOCK_ALIGNMENT, FOOTER_ALIGNMENT, MAGIC, Trailer};
 use super::{Block, FileKind, FileRef, Storage, WriteFile, checksum};
 use crate::base::{Error, FileId, Result};
 
-/// Smaller writes are gathered up to this size.
-const GATHERED_BYTES: usize = 256 << 10;
+/// Writes are whole, aligned multiples of this, so that the page cache holds the file as huge pages,
+/// which are quicker to fill, to flush and to map.
+const WRITE_BYTES: usize = 2 << 20;
 
 /// Appends blocks, then a footer. Dropped unfinished, it deletes its file.
 pub(crate) struct BlockWriter {
@@ -52,13 +53,13 @@ impl BlockWriter {
     /// Appends units that the caller has sealed, and returns where they start.
     pub fn raw(&mut self, bytes: &[u8]) -> Result<u64> {
         self.body_crc.update(bytes);
-        if self.gathered.len() + bytes.len() > GATHERED_BYTES {
+        let (head, rest) = bytes.split_at(bytes.len().min(WRITE_BYTES - self.gathered.len()));
+        self.gathered.extend_from_slice(head);
+        if self.gathered.len() == WRITE_BYTES {
             self.flush()?;
-        }
-        if bytes.len() > GATHERED_BYTES {
-            self.write(bytes)?;
-        } else {
-            self.gathered.extend_from_slice(bytes);
+            let (whole, tail) = rest.split_at(rest.len() / WRITE_BYTES * WRITE_BYTES);
+            self.write(whole)?;
+            self.gathered.extend_from_slice(tail);
         }
         self.offset += bytes.len() as u64;
         Ok(self.offset - bytes.len() as u64)
@@ -88,9 +89,7 @@ impl BlockWriter {
 
     fn flush(&mut self) -> Result<()> {
         let mut gathered = std::mem::take(&mut self.gathered);
-        if !gathered.is_empty() {
-            self.write(&gathered)?;
-        }
+        self.write(&gathered)?;
         gathered.clear();
         self.gathered = gathered;
         Ok(())
@@ -99,7 +98,9 @@ impl BlockWriter {
     /// A failed write leaves a gap, so the file is not put back for more.
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         let mut file = self.take_file()?;
-        file.write(bytes)?;
+        if !bytes.is_empty() {
+            file.write(bytes)?;
+        }
         self.file = Some(file);
         Ok(())
     }

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use memmap2::{Advice, Mmap};
+use once_cell::race::OnceBox;
 
 use super::local::at;
 use super::{ReadFile, ReadRequest};
@@ -22,26 +23,36 @@ static MAPS: AtomicUsize = AtomicUsize::new(0);
 /// Touching a page takes longer than this only if it has to come from the disk.
 const SLOWEST_WARM_TOUCH: Duration = Duration::from_micros(25);
 
+#[cfg(target_os = "linux")]
+const BULK_ADVICE: Advice = Advice::HugePage;
+#[cfg(not(target_os = "linux"))]
+const BULK_ADVICE: Advice = Advice::Sequential;
+
 /// Holds no descriptor, so a table may have more files than a process may open.
 pub(super) struct LocalFile {
     path: PathBuf,
+    inode: u64,
     size: u64,
+    /// A cold touch of this reads one page.
     map: Option<Bytes>,
+    /// A cold touch of this reads megabytes, as huge pages: later touches then cost a tenth as much as
+    /// they do on the small pages that reads and `WILLNEED` leave behind.
+    bulk_map: OnceBox<Option<Bytes>>,
 }
 
 struct CountedMap(Mmap);
 
 impl CountedMap {
-    fn of(file: &File, size: usize) -> Option<Self> {
+    fn of(file: &File, size: u64, advice: Advice) -> Option<Bytes> {
         if size == 0 || MAPS.load(Ordering::Relaxed) >= MOST_MAPS || is_on_network(file) {
             return None;
         }
         // SAFETY: pilum's files are never changed once written, and `size` is the file's length.
-        let map = unsafe { memmap2::MmapOptions::new().len(size).map(file) }.ok()?;
-        // Only a hint. Without it, each cold touch would read all its neighbours too.
-        let _ = map.advise(Advice::Random);
+        let map = unsafe { memmap2::MmapOptions::new().len(size as usize).map(file) }.ok()?;
+        // Only a hint.
+        let _ = map.advise(advice);
         MAPS.fetch_add(1, Ordering::Relaxed);
-        Some(Self(map))
+        Some(Bytes::from_owner(Self(map)))
     }
 }
 
@@ -83,9 +94,40 @@ impl LocalFile {
         if metadata.is_dir() {
             return Err(io::ErrorKind::IsADirectory.into());
         }
-        let map = CountedMap::of(&file, metadata.len() as usize).map(Bytes::from_owner);
-        Ok(Self { path: path.into(), size: metadata.len(), map })
+        let map = CountedMap::of(&file, metadata.len(), Advice::Random);
+        Ok(Self {
+            path: path.into(),
+            inode: metadata.ino(),
+            size: metadata.len(),
+            map,
+            bulk_map: OnceBox::new(),
+        })
     }
+
+    fn bulk_map(&self) -> Option<&Bytes> {
+        let map = || {
+            let file = File::open(&self.path).ok()?;
+            let is_same =
+                file.metadata().ok().is_some_and(|now| (now.ino(), now.len()) == (self.inode, self.size));
+            is_same.then(|| CountedMap::of(&file, self.size, BULK_ADVICE))?
+        };
+        self.bulk_map.get_or_init(|| Box::new(map())).as_ref()
+    }
+}
+
+/// Whether reading the whole huge pages that the ranges touch is about as quick as reading just them.
+fn are_dense(ranges: &[Range<u64>]) -> bool {
+    const HUGE_PAGE: u64 = 2 << 20;
+    /// What a disk reads in sequence in the time of one more request.
+    const REQUEST_BYTES: u64 = 16 << 10;
+    let (mut cost, mut entered, mut last, mut span) = (0_u64, 0_u64, u64::MAX, (u64::MAX, 0));
+    for range in ranges {
+        let pages = (range.start / HUGE_PAGE, range.end.max(range.start) / HUGE_PAGE);
+        cost = cost.saturating_add(range.end.saturating_sub(range.start)).saturating_add(REQUEST_BYTES);
+        entered = entered.saturating_add(pages.1 - pages.0 + u64::from(pages.0 != last));
+        (last, span) = (pages.1, (span.0.min(pages.0), span.1.max(pages.1)));
+    }
+    cost >= 2 * HUGE_PAGE && cost / HUGE_PAGE >= entered.min(span.1 - span.0 + 1) * 3 / 4
 }
 
 /// Times a touch of a few of the bytes that are about to be read anyway. Unlike `mincore`, this needs
@@ -108,8 +150,10 @@ impl ReadFile for LocalFile {
         self.size
     }
 
-    fn mapped(&self, ranges: &[Range<u64>]) -> Option<&Bytes> {
-        self.map.as_ref().filter(|map| seems_warm(map, ranges))
+    fn mapped(&self, ranges: &[Range<u64>], in_bulk: bool) -> Option<&Bytes> {
+        let map = self.map.as_ref()?;
+        let bulk = (in_bulk || are_dense(ranges)).then(|| self.bulk_map()).flatten();
+        bulk.or_else(|| seems_warm(map, ranges).then_some(map))
     }
 
     fn read(&self, requests: &mut [ReadRequest<'_>]) -> Result<()> {

@@ -124,7 +124,7 @@ impl ReadFile for InMemory {
         self.0.len() as u64
     }
 
-    fn mapped(&self, _: &[Range<u64>]) -> Option<&Bytes> {
+    fn mapped(&self, _: &[Range<u64>], _: bool) -> Option<&Bytes> {
         Some(&self.0)
     }
 

@@ -99,7 +99,8 @@ pub trait ReadFile: Send + Sync {
     fn size(&self) -> u64;
 
     /// The whole file, aligned to 16 bytes, if these ranges are best read straight from memory.
-    fn mapped(&self, _ranges: &[Range<u64>]) -> Option<&Bytes> {
+    /// `in_bulk` says that most of the file is about to be read.
+    fn mapped(&self, _ranges: &[Range<u64>], _in_bulk: bool) -> Option<&Bytes> {
         None
     }
 

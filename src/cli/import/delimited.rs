@@ -206,16 +206,16 @@ impl Delimited {
         [b'|', b';', b'\t', b',', usual].into_iter().max_by_key(fit).unwrap_or(usual)
     }
 
-    /// The first record that names about as many columns as the rows below it fill.
+    /// The first record that is no title or note. Those have fewer fields than the rows, or fill only
+    /// the first one or two.
     fn header_among(records: &[(usize, Vec<String>)]) -> usize {
-        let filled = |fields: &Vec<String>| fields.iter().filter(|field| !field.is_empty()).count();
-        let widest = records.iter().map(|(_, fields)| filled(fields)).max().unwrap_or(0);
-        let (width, _) = usual_width(records);
-        // An unnamed first column is a data frame's index.
-        let is_header = |fields: &Vec<String>| {
-            let unnamed = usize::from(fields.len() > 1 && fields[0].is_empty());
-            fields.len() >= width && filled(fields) + unnamed >= widest.min(width)
+        let reach = |fields: &Vec<String>| {
+            fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1)
         };
+        let furthest = records.iter().map(|(_, fields)| reach(fields)).max().unwrap_or(0);
+        let (width, _) = usual_width(records);
+        let is_header =
+            |fields: &Vec<String>| fields.len() >= width && reach(fields) >= furthest.min(width).min(3);
         records.iter().position(|(_, fields)| is_header(fields)).unwrap_or(0)
     }
 

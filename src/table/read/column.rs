@@ -47,11 +47,16 @@ impl Snapshot {
 }
 
 /// The values reached through the struct fields at `children`, null where any of those structs is.
-pub(in crate::table) fn descend(column: &ArrayRef, children: impl IntoIterator<Item = usize>) -> Result<ArrayRef> {
+pub(in crate::table) fn descend(
+    column: &ArrayRef,
+    children: impl IntoIterator<Item = usize>,
+) -> Result<ArrayRef> {
     children.into_iter().try_fold(column.clone(), |parent, child| {
         let child = parent.as_struct().column(child);
         Ok(match parent.nulls().filter(|nulls| nulls.null_count() > 0) {
-            Some(nulls) => arrow_select::nullif::nullif(child, &arrow_array::BooleanArray::new(!nulls.inner(), None))?,
+            Some(nulls) => {
+                arrow_select::nullif::nullif(child, &arrow_array::BooleanArray::new(!nulls.inner(), None))?
+            }
             None => child.clone(),
         })
     })

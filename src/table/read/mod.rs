@@ -8,8 +8,8 @@ mod stream;
 mod take;
 mod task;
 
-pub(crate) use self::column::innermost;
 pub(super) use self::column::descend;
+pub(crate) use self::column::innermost;
 pub(crate) use self::projection::Projection;
 pub use self::scan::{Batches, Scan};
 pub(crate) use self::stream::BatchStream;

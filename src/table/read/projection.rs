@@ -89,6 +89,10 @@ impl Projection {
         &self.schema
     }
 
+    pub(super) fn stored_columns(&self) -> usize {
+        self.stored.len()
+    }
+
     /// The requests for one of a fragment's files, and which of the stored outputs each is.
     fn requests(&self, fragment: &Fragment, file: usize) -> (Vec<ColumnRequest>, Vec<usize>) {
         let fields = &fragment.files()[file].fields;

@@ -58,11 +58,12 @@ impl Snapshot {
             .map(|fragment| fragment.rows())
             .sum::<u64>()
             .min(ids.end.saturating_sub(ids.start));
+        let certain_rows = if filter.is_some() { 0 } else { rows };
         let reading = Arc::new(Reading {
+            control: control.for_scan(certain_rows, projection.stored_columns(), self.field_ids.len()),
             projection,
             filter,
             ids,
-            control: control.clone(),
             morsel_rows: rows.div_ceil(threads * 4).clamp(FEWEST_ROWS, MOST_ROWS),
             morsel_bytes: (context.memory() as u64 / 8 / threads).min(32 << 20),
         });

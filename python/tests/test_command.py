@@ -1,0 +1,127 @@
+"""The `pilum` command, apart from how it reads text files."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+
+import pilum
+
+
+@pytest.fixture
+def ask(command):
+    return lambda *arguments: [json.loads(line) for line in command(*arguments, "--json").splitlines()]
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.arrow", "rows.csv", "rows.tsv", "rows.JSONL"])
+def test_an_export_imports_as_the_same_rows(command, write, name):
+    data = pa.table(
+        {
+            "id": [1, 2, None],
+            "price": [0.1, -1e300, 3.0],
+            "text": ['a, "b"\nc', " padded ", "=1+1"],
+            "=name": ["'=quoted", "é", None],
+            "day": pa.array([0, 19_000, None], pa.date32()),
+            "at": pa.array([1, None, 1_700_000_000_000_000], pa.timestamp("us", "UTC")),
+            "ok": [True, False, None],
+        }
+    )
+    command("export", write(data).path, name)
+    command("import", name, "copy")
+    assert pilum.open("copy").to_arrow().equals(data)
+
+
+def test_compressed_and_streamed_arrow_files_import(command, scenes):
+    pyarrow.feather.write_feather(scenes, "rows.feather", compression="lz4")
+    with pa.ipc.new_stream("rows.arrows", scenes.schema) as writer:
+        writer.write_table(scenes)
+    command("import", "rows.feather", "t")
+    command("import", "rows.arrows", "t", "--mode", "append")
+    assert pilum.open("t").to_arrow().equals(pa.concat_tables([scenes, scenes]))
+
+
+def test_exported_text_is_no_formula_unless_asked(command, write):
+    path = write({"text": ["=cmd()", "@x", "plain"], "number": [-1, 2, 3]}).path
+    lines = command("export", path, "-", "--format", "csv").splitlines()
+    assert lines[1:] == ['"\'=cmd()",-1', '"\'@x",2', '"plain",3']
+    assert '"=cmd()"' in command("export", path, "-", "--format", "csv", "--raw-text")
+
+
+def test_an_export_replaces_a_file_only_by_force_and_only_when_whole(command, table):
+    Path("rows.csv").write_text("mine")
+    assert "--force" in command("export", table.path, "rows.csv", code=4)
+    assert "CSV" in command("export", table.path, "rows.csv", "--force", code=2)
+    assert [path.read_text() for path in Path().iterdir() if path.is_file()] == ["mine"]
+    command("export", table.path, "rows.parquet", "--columns", "id", "--filter", "id < 3")
+    assert pq.read_table("rows.parquet").to_pydict() == {"id": [0, 1, 2]}
+
+
+def test_rows_are_shown_by_head_take_and_search(ask, command, table, scenes):
+    assert ask("head", table.path, "-n", 2, "-c", "id", "-f", "id > 5") == [{"id": 6}, {"id": 7}]
+    assert ask("take", table.path, "17,3,17", "-c", "id") == [{"id": 17}, {"id": 3}, {"id": 17}]
+    command("index", table.path, "embedding", "ivf_pq", "--metric", "cosine")
+    command("index", table.path, "note", "full_text", "--stem", "english")
+    vector = json.dumps(scenes["embedding"][42].as_py())
+    assert ask("search", table.path, "embedding", "--vector", vector, "-k", 1, "-c", "id")[0]["id"] == 42
+    hits = ask("search", table.path, "note", "--text", "bridges", "-f", "device < 100")
+    assert len(hits) == 10
+    assert all("bridge" in hit["note"] and hit["device"] < 100 for hit in hits)
+    assert "cosine" in command("search", table.path, "embedding", "--vector", vector, "--explain")
+
+
+def test_stored_text_cannot_drive_the_terminal(command, write):
+    assert command("head", write({"a\x07": ["\x1b[2J"]}).path) == "a\\u{7}\n\\u{1b}[2J\n"
+
+
+def test_info_shows_the_schema_storage_indexes_and_versions(ask, command, table):
+    command("index", table.path, "id", "btree", "--unique")
+    [info] = ask("info", table.path)
+    assert (info["version"], info["rows"]) == (2, 3000)
+    assert [column["column"] for column in info["schema"]] == table.schema.names
+    assert {pages["column"] for pages in info["storage"] if pages["bytes"] > 0} == set(table.schema.names)
+    assert [(index["kind"], index["unique"], index["indexed_rows"]) for index in info["indexes"]] == [
+        ("btree", True, 3000)
+    ]
+    assert ask("index", table.path, "id", "btree", "--drop")[0]["indexes"] == []
+    assert "layout" in command("info", table.path)
+
+
+def test_history_is_tagged_restored_and_cleaned(ask, table):
+    table.delete("id >= 10")
+    assert ask("tag", table.path, "full", "--at", 1) == [{"tag": "full", "version": 1}]
+    assert len(ask("head", table.path, "--at", "full", "-n", 20)) == 20
+    assert ask("optimize", table.path, "--purge")[0]["rows"] == 10
+    assert ask("restore", table.path, "full")[0]["rows"] == 3000
+    count = len(ask("versions", table.path))
+    assert ask("cleanup", table.path)[0]["versions"] == 0
+    assert ask("cleanup", table.path, "--older-than", "0s", "--dry-run")[0]["versions"] > 0
+    assert len(ask("versions", table.path)) == count
+    ask("cleanup", table.path, "--older-than", "0s")
+    assert 2 not in [version["version"] for version in ask("versions", table.path)]
+    assert ask("verify", table.path, "--history")[0]["whole"]
+
+
+def test_exit_codes_tell_the_kind_of_failure(command, table):
+    assert "missing" in command("info", "missing", code=3)
+    assert "vehicle" in command("head", table.path, "-c", "vehicel", code=2)
+    assert "--format" in command("import", "rows.xlsx", "t", code=2)
+    assert "secret" not in command("info", table.path, "--storage-option", "secret", code=2)
+    assert json.loads(command("take", table.path, 3000, "--json", code=2))["error"] == "invalid_input"
+    damaged = max(Path(table.path).rglob("*.pilum"))
+    content = bytearray(damaged.read_bytes())
+    content[len(content) // 2] ^= 1
+    damaged.write_bytes(content)
+    assert damaged.name in command("verify", table.path, code=7)
+
+
+def test_a_closed_pipe_ends_the_module_quietly(table):
+    export = [sys.executable, "-m", "pilum", "export", table.path, "-", "--format", "jsonl"]
+    with subprocess.Popen(export, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert json.loads(process.stdout.readline())["id"] == 0
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (0, b"")
