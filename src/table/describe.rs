@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Table;
 use crate::base::Result;
+use crate::file::ColumnRequest;
 
 /// How much of a column is stored in one way.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,19 +28,16 @@ impl Table {
     /// The layouts, encodings and sizes of each column, in schema order. Reads only metadata.
     pub fn describe(&self) -> Result<Vec<StoredPages>> {
         let table = &self.snapshot;
-        let columns: BTreeMap<_, _> =
-            table.field_ids.iter().enumerate().map(|(at, field)| (field.0, at)).collect();
         let mut totals = BTreeMap::new();
         for fragment in table.fragments.iter() {
-            for (number, file) in fragment.files().iter().enumerate() {
-                for (field, stored) in file.fields.iter().zip(fragment.reader(number)?.describe()?) {
-                    let Some(&column) = columns.get(field) else { continue };
-                    for page in stored.pages {
-                        let (pages, bytes) = totals
-                            .entry((column, page.layout, page.encoding, page.compression))
-                            .or_insert((0, 0));
-                        (*pages, *bytes) = (*pages + 1, page.bytes.saturating_add(*bytes));
-                    }
+            for (column, (&id, field)) in table.field_ids.iter().zip(table.schema.fields()).enumerate() {
+                let Some((reader, number)) = fragment.column(id)? else { continue };
+                let stored = reader.describe_columns(&[ColumnRequest::new(number, field)])?;
+                for page in stored.iter().flat_map(|stored| &stored.pages) {
+                    let (pages, bytes) = totals
+                        .entry((column, page.layout, page.encoding, page.compression))
+                        .or_insert((0, 0));
+                    (*pages, *bytes) = (*pages + 1, page.bytes.saturating_add(*bytes));
                 }
             }
         }
