@@ -7,7 +7,6 @@ mod ids;
 mod profile;
 
 pub use column_path::ColumnPath;
-pub(crate) use column_path::ResolvedColumn;
 pub use control::{CancelToken, Control, Progress};
 pub use error::{Error, Result};
 pub(crate) use ids::{FieldId, FileId, ROW_ID};
