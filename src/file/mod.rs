@@ -1,6 +1,7 @@
 //! One file: its writer, its reader and its metadata. `spec/file.md` has the bytes.
 
 mod blobs;
+mod columns_writer;
 mod describe;
 mod footer;
 mod leaf_buffer;

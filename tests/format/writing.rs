@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::types::Int32Type;
 use arrow_array::*;
-use pilum::{Context, Error, FileReader, FileWriter, MemoryStorage};
+use pilum::{Context, Control, Error, FileReader, FileWriter, MemoryStorage, Profile};
 
 use crate::{NAME, assert_holds, file_of, noise, one_column, prose, random, vectors, write_with};
 
@@ -57,6 +57,21 @@ fn a_narrow_column_does_not_keep_old_batches_alive() {
     (0..10).for_each(|_| writer.write(&batch()).unwrap());
     assert_eq!(holders(), alone);
     assert!(writer.bytes_written() > 800_000);
+}
+
+#[test]
+fn a_small_batch_that_stands_for_a_huge_one_is_written_in_parts() {
+    let photo = Arc::new(BinaryArray::from_iter_values([noise(&mut random(), 3000)]));
+    let batch = one_column(Arc::new(DictionaryArray::new(Int8Array::from(vec![0; 2000]), photo)));
+    let profile = Profile::new();
+    let storage = Arc::new(MemoryStorage::new());
+    let writer = FileWriter::create_in(storage, NAME, batch.schema(), &small_budget()).unwrap();
+    // Cancelled once a page is encoded, it shows how many rows had been written out by then.
+    let control = Control::new().profile(&profile).cancel_when(move || !profile.phases().is_empty());
+    let mut writer = writer.control(control);
+    assert!(matches!(writer.write(&batch), Err(Error::Cancelled)));
+    assert!(writer.rows() * 3000 < 1 << 20, "{} rows", writer.rows());
+    assert!(matches!(writer.finish(), Err(Error::Cancelled)));
 }
 
 #[test]

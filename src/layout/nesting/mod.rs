@@ -15,6 +15,8 @@ mod types;
 pub(crate) use assemble::{assemble, is_overflow, overflow};
 pub(crate) use leaf::{Fanout, Layer, Leaf};
 pub(crate) use shred::shred;
-pub(crate) use types::{Children, LeafType, Shape, check_schema, leaf_count, leaf_types, project};
+pub(crate) use types::{
+    Children, LeafType, Shape, check_schema, is_expanded, leaf_count, leaf_types, project,
+};
 
 pub(crate) use crate::encoding::values::{Kind, Offsets, ValueType, Values};

@@ -151,6 +151,23 @@ pub(crate) fn leaf_count(field: &Field) -> usize {
     count
 }
 
+/// Whether the column's arrays can share values between items, which shredding then writes out for each.
+pub(crate) fn is_expanded(field: &Field) -> bool {
+    use DataType::*;
+    let mut shares = matches!(
+        field.data_type(),
+        Dictionary(..)
+            | RunEndEncoded(..)
+            | Utf8View
+            | BinaryView
+            | ListView(_)
+            | LargeListView(_)
+            | Union(..)
+    );
+    for_each_child(field, &mut |child| shares |= is_expanded(child));
+    shares
+}
+
 /// The type of each leaf of a column.
 pub(crate) fn leaf_types(field: &Field) -> Vec<LeafType> {
     let mut types = Vec::new();

@@ -1,0 +1,229 @@
+//! Gathers a file's columns into pages, and encodes those in parallel within the memory budget.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use arrow_array::ArrayRef;
+use arrow_schema::{Schema, SchemaRef};
+use once_cell::race::OnceBox;
+
+use super::footer::{Footer, Stored, write_unit};
+use super::leaf_buffer::{LeafBuffer, PIECE_WEIGHT, PageRows};
+use super::metadata::{LeafMetadata, PageEntry, write_column};
+use super::{encode_schema, zones};
+use crate::base::{Control, Error, FileId, Result, locked};
+use crate::encoding::compression::Compression;
+use crate::encoding::symbols::SymbolEncoder;
+use crate::io::{BlockWriter, Context, FileRef};
+use crate::layout::leaf_sink::LeafSink;
+use crate::layout::nesting::{leaf_types, shred};
+use crate::layout::page_writer::PageWriter;
+use crate::layout::weight::PAGE_WEIGHT;
+use crate::layout::zone::Zone;
+
+/// A page's header up to this size lies in its column's metadata.
+const INLINE_HEADER: usize = 160;
+/// Metadata up to this size for all columns lies in the footer, which saves a round of reads.
+const INLINE_COLUMNS: usize = 32 << 10;
+/// Reading a file of fewer rows costs no more than reading their statistics.
+const FEWEST_ZONED_ROWS: u64 = 1024;
+/// Less work than this is done sooner than a thread wakes.
+const PARALLEL_WEIGHT: usize = 256 << 10;
+
+pub(super) struct ColumnsWriter {
+    file: Mutex<BlockWriter>,
+    /// The file's schema, with pointers in place of blobs.
+    stored: SchemaRef,
+    leaves: Vec<LeafWriter>,
+    pub context: Context,
+    pub control: Control,
+    pub rows: u64,
+    pages: u32,
+    /// The weight that has come in since pages were last encoded.
+    arrived: usize,
+}
+
+struct LeafWriter {
+    column: usize,
+    encoder: PageWriter,
+    buffer: LeafBuffer,
+    metadata: LeafMetadata,
+    zones: Vec<Zone>,
+    /// The symbol table that was written last.
+    symbols: Option<Arc<SymbolEncoder>>,
+}
+
+/// A page to encode.
+struct Job {
+    leaf: usize,
+    serial: u32,
+    rows: PageRows,
+}
+
+/// A page that is in the file.
+struct Done {
+    leaf: usize,
+    entry: PageEntry,
+    symbols: Option<Arc<SymbolEncoder>>,
+    zones: Vec<Zone>,
+}
+
+impl ColumnsWriter {
+    /// `compressions` has what each column asked for.
+    pub fn new(
+        file: BlockWriter,
+        stored: SchemaRef,
+        compressions: &[Option<Compression>],
+        context: &Context,
+        control: &Control,
+    ) -> Self {
+        let mut leaves = Vec::with_capacity(compressions.len());
+        for (column, (field, &compression)) in stored.fields().iter().zip(compressions).enumerate() {
+            leaves.extend(leaf_types(field).into_iter().map(|leaf_type| LeafWriter {
+                column,
+                encoder: PageWriter { leaf_type, compression, history: Default::default() },
+                buffer: LeafBuffer::default(),
+                metadata: LeafMetadata::default(),
+                zones: Vec::new(),
+                symbols: None,
+            }));
+        }
+        let (file, context, control) = (Mutex::new(file), context.clone(), control.clone());
+        ColumnsWriter { file, stored, leaves, context, control, rows: 0, pages: 0, arrived: 0 }
+    }
+
+    pub fn file(&self) -> MutexGuard<'_, BlockWriter> {
+        locked(&self.file)
+    }
+
+    /// Runs `job` on each item, in parallel if the work is `heavy`.
+    fn map<T: Send, R: Send>(
+        &self,
+        heavy: bool,
+        items: impl IntoIterator<Item = T>,
+        job: impl Fn(T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        if heavy { self.context.map(items, job) } else { items.into_iter().map(job).collect() }
+    }
+
+    /// Appends `rows`, and returns their weight.
+    pub fn push(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<usize> {
+        self.control.check()?;
+        let budget = self.context.memory();
+        let page_weight = (budget / 32).clamp(64 << 10, PAGE_WEIGHT);
+        let heavy = rows * arrays.len() >= PARALLEL_WEIGHT;
+        let columns = self.stored.fields().iter().zip(arrays);
+        let shredded = self.map(heavy, columns, |(field, array)| shred(field, array))?;
+        let mut weight = 0;
+        for (writer, leaf) in self.leaves.iter_mut().zip(shredded.into_iter().flatten()) {
+            let named =
+                |error: Error| error.at(format_args!("column {:?}", self.stored.field(writer.column).name()));
+            weight += writer.buffer.push(leaf, page_weight).map_err(named)?;
+        }
+        self.rows += rows as u64;
+        self.arrived += weight + self.leaves.len() * PIECE_WEIGHT;
+        // Batches are held for up to two rounds, and open pages may hold a further quarter of the budget.
+        if self.arrived >= budget / 6 {
+            self.close_largest(budget / 4);
+            self.encode_full_pages(true)?;
+            for leaf in &mut self.leaves {
+                leaf.buffer.settle(&self.context, &leaf.encoder.leaf_type);
+            }
+        }
+        Ok(weight)
+    }
+
+    /// Closes the largest open pages until the others hold at most `most`.
+    fn close_largest(&mut self, most: usize) {
+        let mut buffers: Vec<_> = self.leaves.iter_mut().map(|leaf| &mut leaf.buffer).collect();
+        let mut held: usize = buffers.iter().map(|buffer| buffer.held()).sum();
+        buffers.sort_by_key(|buffer| buffer.held());
+        while held > most
+            && let Some(largest) = buffers.pop()
+        {
+            held -= largest.held();
+            largest.close();
+        }
+    }
+
+    /// `more` says whether further rows may come.
+    fn encode_full_pages(&mut self, more: bool) -> Result<()> {
+        let mut jobs = Vec::new();
+        for (leaf, writer) in self.leaves.iter_mut().enumerate() {
+            writer.encoder.history.expect(writer.buffer.string_bytes * if more { 2 } else { 1 });
+            for rows in writer.buffer.full.drain(..) {
+                jobs.push(Job { leaf, serial: self.pages, rows });
+                self.pages += 1;
+            }
+        }
+        // Row order keeps the pages that a scan needs together near each other, and threads on different leaves.
+        jobs.sort_by_key(|job| (job.rows.first, Reverse(self.leaves[job.leaf].buffer.string_bytes)));
+        let heavy = jobs.iter().map(|job| job.rows.weight).sum::<usize>() >= PARALLEL_WEIGHT;
+        let (file, zoned) = (self.file().id(), more || self.rows >= FEWEST_ZONED_ROWS);
+        for done in self.map(heavy, jobs, |job| self.encode(job, file, zoned))? {
+            self.leaves[done.leaf].record(done, &mut locked(&self.file))?;
+        }
+        self.arrived = 0;
+        Ok(())
+    }
+
+    fn encode(&self, job: Job, file: FileId, zoned: bool) -> Result<Done> {
+        self.control.check()?;
+        let timer = self.control.phase("encode");
+        let (encoder, mut pieces) = (&self.leaves[job.leaf].encoder, job.rows.pieces);
+        if pieces.len() > 1 {
+            pieces = vec![LeafSink::join(&self.context, &encoder.leaf_type, &pieces)];
+        }
+        let mut page =
+            encoder.write(&pieces[0], file, job.serial, zoned.then_some(job.rows.first), &self.context)?;
+        drop(timer);
+        if page.data.len() > u32::MAX as usize {
+            return Err(Error::invalid("a value takes more than 4 GiB once encoded; store it as a blob"));
+        }
+        let _timer = self.control.phase("write");
+        let file = &mut self.file();
+        let is_small = page.header.len() <= INLINE_HEADER;
+        let header = Stored::new(page.header, is_small, file)?;
+        page.info.offset = file.raw(&page.data)?;
+        let entry = PageEntry { info: page.info, symbols: None, header, kept: OnceBox::new() };
+        Ok(Done { leaf: job.leaf, entry, symbols: page.symbols, zones: page.zones })
+    }
+
+    /// Writes the open pages, the metadata and the footer, and syncs the file.
+    pub fn finish(mut self, schema: &Schema) -> Result<FileRef> {
+        self.leaves.iter_mut().for_each(|leaf| leaf.buffer.close());
+        self.encode_full_pages(false)?;
+        let mut file = self.file.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
+        for leaf in &mut self.leaves {
+            if leaf.zones.last().is_some_and(|last| last.rows.end == self.rows) {
+                leaf.metadata.zones = Some(write_unit(&zones::to_bytes(&leaf.zones), &mut file)?);
+            }
+        }
+        let columns = self.leaves.chunk_by(|a, b| a.column == b.column);
+        let columns: Vec<_> =
+            columns.map(|leaves| write_column(leaves.iter().map(|leaf| &leaf.metadata))).collect();
+        let inline = columns.iter().map(Vec::len).sum::<usize>() <= INLINE_COLUMNS;
+        let columns = columns.into_iter().map(|bytes| Stored::new(bytes, inline, &mut file));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let schema = file.block(&encode_schema(schema))?;
+        file.finish(&Footer::write(self.rows, schema, &columns)?)
+    }
+}
+
+impl LeafWriter {
+    /// Adds the leaf's next page to its metadata, and writes its symbol table if that is new.
+    fn record(&mut self, mut done: Done, file: &mut BlockWriter) -> Result<()> {
+        if let Some(encoder) = done.symbols {
+            if !self.symbols.as_ref().is_some_and(|last| Arc::ptr_eq(last, &encoder)) {
+                let mut table = Vec::new();
+                encoder.write_table(&mut table);
+                self.metadata.tables.push(write_unit(&table, file)?);
+                self.symbols = Some(encoder);
+            }
+            done.entry.symbols = Some(self.metadata.tables.len() - 1);
+        }
+        self.metadata.push(done.entry);
+        self.zones.append(&mut done.zones);
+        Ok(())
+    }
+}
