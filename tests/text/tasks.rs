@@ -36,8 +36,8 @@ fn uneven_table() -> Table {
     let all = articles(&prose.bodies(3500, 6), &prose.bodies(3500, 25));
     let mut table = table_within(50_000, &all.slice(0, 2000));
     index_unevenly(&mut table);
-    table.append(stream(&all.slice(2000, 1500))).unwrap();
     table.delete(col("id").between(400, 499)).unwrap();
+    table.append(stream(&all.slice(2000, 1500))).unwrap();
     table
 }
 

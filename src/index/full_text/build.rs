@@ -7,24 +7,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow_buffer::ScalarBuffer;
 use prost::Message;
-use rayon::slice::ParallelSliceMut;
 
+use super::FullText;
 use super::analyzer::{Analyzer, Purpose};
-use super::dictionary::{self, Entry, MOST_INLINE};
 use super::documents::LONGEST_SPAN;
-use super::inversion::{Inverted, Occurrence, Tokens, number_documents};
+use super::inversion::{Tokens, number_documents};
 use super::segment::{Footer, PartRecord};
+use super::terms::{self, Share};
 use super::texts::Texts;
-use super::vocabulary::{Strings, Vocabulary};
-use super::{FullText, positions, postings};
+use super::vocabulary::Vocabulary;
 use crate::base::{Control, Result};
 use crate::index::Column;
-use crate::io::{Block, BlockWriter, Context, FileKind, FileRef, Store};
+use crate::io::{BlockWriter, Context, FileKind, FileRef, Store};
 
 /// Smaller parts would slow searches by more than the memory is worth.
 const LEAST_PART_MEMORY: usize = 256 << 10;
-/// How many pages of the dictionary, with their lists, one thread encodes at a time.
-const PAGES_PER_JOB: usize = 256;
 
 /// Writes a segment over every row of `column`.
 pub(crate) fn build(
@@ -161,115 +158,14 @@ impl Builder<'_> {
         })?;
         let documents =
             self.writer.block(&number_documents(readers.iter_mut().map(|reader| &mut reader.tokens)))?;
-        let shares = self.context.map(readers, |Reader { vocabulary, tokens, .. }| {
-            let terms = vocabulary.into_terms();
-            let hashes = (0..terms.len()).map(|term| dictionary::hash(terms.get(term))).collect();
-            Ok(Share { inverted: tokens.invert(terms.len(), self.context), terms, hashes })
-        })?;
+        let shares = self
+            .context
+            .map(readers, |reader| Ok(Share::new(reader.vocabulary, reader.tokens, self.context)))?;
         drop(timer);
-        let directory = self.write_terms(&shares)?;
+        let has_positions = self.options.has_positions();
+        let directory = terms::write(shares, has_positions, &mut self.writer, self.context, self.control)?;
         let span = (ids.end - ids.start) as u32;
         self.footer.parts.push(PartRecord { first_id: ids.start, span, rows, words, documents, directory });
         Ok(())
-    }
-
-    /// Writes the lists and the dictionary, and returns the dictionary's directory.
-    fn write_terms(&mut self, shares: &[Share]) -> Result<Block> {
-        let timer = self.control.phase("encode");
-        let mut keys = Vec::with_capacity(shares.iter().map(|share| share.hashes.len()).sum());
-        for (share, Share { hashes, .. }) in (0..).zip(shares) {
-            keys.extend((0..).zip(hashes).map(|(term, &hash)| Key { hash, share, term }));
-        }
-        self.context.install(|| keys.par_sort_unstable_by_key(|key| key.hash));
-        let pages = dictionary::pages_for(keys.chunk_by(|a, b| a.hash == b.hash).count());
-        let encoder = PageEncoder { shares, keys: &keys, pages, has_positions: self.options.has_positions() };
-        let encoded = self.context.map((0..pages).step_by(PAGES_PER_JOB), |first| {
-            self.control.check()?;
-            Ok(encoder.encode(first..pages.min(first + PAGES_PER_JOB)))
-        })?;
-        drop(timer);
-
-        let _timer = self.control.phase("write");
-        let mut directory = Vec::new();
-        for Page { mut entries, long_lists } in encoded.into_iter().flatten() {
-            for (term, postings, positions) in long_lists {
-                let postings = self.writer.block(&postings)?;
-                let positions =
-                    positions.map(|bytes| self.writer.block(&bytes)).transpose()?.unwrap_or_default();
-                dictionary::put_entry(&mut entries, term, Entry::Blocks { postings, positions });
-            }
-            dictionary::put_page(&mut directory, self.writer.block(&entries)?);
-        }
-        self.writer.block(&directory)
-    }
-}
-
-/// What became of one [`Reader`].
-struct Share {
-    terms: Strings,
-    hashes: Vec<u32>,
-    inverted: Inverted,
-}
-
-/// A term of one share. Other shares may have the same term.
-#[derive(Clone, Copy)]
-struct Key {
-    hash: u32,
-    share: u32,
-    term: u32,
-}
-
-/// A page of the dictionary that lacks the entries for its long lists, whose places are not yet known.
-#[derive(Default)]
-struct Page<'a> {
-    entries: Vec<u8>,
-    long_lists: Vec<LongList<'a>>,
-}
-
-/// A term, its postings and its positions.
-type LongList<'a> = (&'a [u8], Vec<u8>, Option<Vec<u8>>);
-
-struct PageEncoder<'a> {
-    shares: &'a [Share],
-    /// In order of hash.
-    keys: &'a [Key],
-    pages: usize,
-    has_positions: bool,
-}
-
-impl<'a> PageEncoder<'a> {
-    fn encode(&self, pages: Range<usize>) -> Vec<Page<'a>> {
-        let page_of = |key: &Key| dictionary::page_of(key.hash, self.pages);
-        let term = |key: &Key| self.shares[key.share as usize].terms.get(key.term);
-        let start = |page| self.keys.partition_point(|key| page_of(key) < page);
-        let mut keys = self.keys[start(pages.start)..start(pages.end)].to_vec();
-        keys.sort_by(|a, b| a.hash.cmp(&b.hash).then_with(|| term(a).cmp(term(b))));
-
-        let mut encoded: Vec<_> = pages.clone().map(|_| Page::default()).collect();
-        let mut occurrences = Vec::new();
-        for same in keys.chunk_by(|a, b| a.hash == b.hash && term(a) == term(b)) {
-            occurrences.clear();
-            for key in same {
-                occurrences.extend_from_slice(self.shares[key.share as usize].inverted.of(key.term));
-            }
-            // This sort merges the shares' runs, which are each in order.
-            occurrences.sort();
-            self.add(&mut encoded[page_of(&same[0]) - pages.start], term(&same[0]), &mut occurrences);
-        }
-        encoded
-    }
-
-    fn add(&self, page: &mut Page<'a>, term: &'a [u8], occurrences: &mut [Occurrence]) {
-        if occurrences.len() > MOST_INLINE {
-            let (postings, bounds) = postings::encode(occurrences);
-            let positions = self.has_positions.then(|| positions::encode(occurrences, &bounds));
-            return page.long_lists.push((term, postings, positions));
-        }
-        if !self.has_positions {
-            occurrences
-                .iter_mut()
-                .for_each(|occurrence| *occurrence = Occurrence::new(occurrence.document(), 0));
-        }
-        dictionary::put_entry(&mut page.entries, term, Entry::Inline(occurrences));
     }
 }

@@ -201,6 +201,10 @@ pub(super) struct Inverted {
 }
 
 impl Inverted {
+    pub fn memory(&self) -> usize {
+        size_of_val(&self.occurrences[..])
+    }
+
     /// The occurrences of `term`, ascending.
     pub fn of(&self, term: u32) -> &[Occurrence] {
         let start = (term as usize).checked_sub(1).map_or(0, |before| self.ends[before]);

@@ -19,6 +19,7 @@ mod query;
 mod ranker;
 mod segment;
 mod stored;
+mod terms;
 mod texts;
 mod unicode;
 mod unindexed;

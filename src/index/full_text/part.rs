@@ -80,14 +80,35 @@ impl Dead {
 }
 
 /// The document of each row of a part, by its id less the part's first.
-pub(super) struct DocumentsByRow(Vec<u32>);
+pub(super) enum DocumentsByRow {
+    /// Each plus one, or zero for a row that is no document.
+    Dense(Vec<u32>),
+    Sparse(foldhash::HashMap<u32, u32>),
+}
 
 impl DocumentsByRow {
-    const NONE: u32 = u32::MAX;
+    /// Also returns its size in bytes.
+    fn new(documents: Documents<'_>, span: usize) -> (Self, usize) {
+        let count = documents.numbers().len();
+        if span > 8 * count {
+            let pairs = documents.numbers().map(|document| (documents.row(document), document));
+            return (Self::Sparse(pairs.collect()), 16 * count);
+        }
+        let mut by_row = vec![0; span];
+        for document in documents.numbers() {
+            if let Some(slot) = by_row.get_mut(documents.row(document) as usize) {
+                *slot = document + 1;
+            }
+        }
+        (Self::Dense(by_row), size_of::<u32>() * span)
+    }
 
-    #[inline(always)]
-    pub fn get(&self, offset: u64) -> Option<u32> {
-        self.0.get(offset as usize).copied().filter(|&document| document != Self::NONE)
+    #[inline]
+    pub fn get(&self, offset: u32) -> Option<u32> {
+        match self {
+            Self::Dense(by_row) => by_row.get(offset as usize)?.checked_sub(1),
+            Self::Sparse(by_row) => by_row.get(&offset).copied(),
+        }
     }
 }
 
@@ -148,16 +169,9 @@ impl Part<'_> {
     }
 
     pub(super) fn documents_by_row(&self, control: &Control) -> Result<Arc<DocumentsByRow>> {
+        let span = (self.ids.end - self.ids.start) as usize;
         self.cached((self.ids.start, 0), control, || {
-            let mut by_row = vec![DocumentsByRow::NONE; (self.ids.end - self.ids.start) as usize];
-            let documents = Documents::new(&self.documents);
-            for document in documents.numbers() {
-                if let Some(slot) = by_row.get_mut(documents.row(document) as usize) {
-                    *slot = document;
-                }
-            }
-            let bytes = size_of_val(&by_row[..]);
-            Ok((DocumentsByRow(by_row), bytes))
+            Ok(DocumentsByRow::new(Documents::new(&self.documents), span))
         })
     }
 

@@ -11,39 +11,49 @@ pub(super) struct PhraseWord<'a> {
     pub offset: i64,
 }
 
+impl<'a> PhraseWord<'a> {
+    /// Where the phrase would start, for each of the word's occurrences in `document`.
+    #[inline(always)]
+    fn starts_in(&self, document: u32) -> Positions<'a> {
+        Positions::new(self.positions, &self.postings, self.postings.find(document).1, self.offset)
+    }
+}
+
+/// How many words, rarest first, are loaded ahead. Few documents get past these.
+const LOCATED_WORDS: usize = 2;
+
 /// Reads positions for a few documents at a time, so that their cache misses overlap.
 #[derive(Default)]
 pub(super) struct PhraseCounter<'a> {
-    /// The positions of each word in each document, by word.
-    located: Vec<Positions<'a>>,
-    documents: usize,
+    located: Vec<[Positions<'a>; LOCATED_WORDS]>,
     /// Where the phrase may start in the document in hand.
     starts: Vec<i64>,
 }
 
 impl<'a> PhraseCounter<'a> {
-    /// Starts to load the positions of `words`, rarest first, in `documents`.
+    /// Starts to load positions in `documents`. There must be two `words` or more, rarest first.
     #[inline(always)]
     pub fn locate(&mut self, words: &[PhraseWord<'a>], documents: &[u32]) {
         self.located.clear();
-        self.documents = documents.len();
-        for PhraseWord { postings, positions, offset } in words {
-            for &document in documents {
-                self.located.push(Positions::new(positions, postings, postings.find(document).1, *offset));
-            }
+        for &document in documents {
+            self.located.push([words[0].starts_in(document), words[1].starts_in(document)]);
         }
     }
 
-    /// How often the phrase stands in the document at this place among those located.
+    /// How often the phrase stands in `document`, which has this `place` among those located.
     #[inline(always)]
-    pub fn count(&mut self, place: usize) -> u32 {
-        let mut words = self.located[place..].iter().step_by(self.documents);
+    pub fn count(&mut self, words: &[PhraseWord<'a>], place: usize, document: u32) -> u32 {
+        let [first, second] = &self.located[place];
         self.starts.clear();
-        for start in words.next().into_iter().flat_map(Positions::iter) {
+        for start in first.iter() {
             self.starts.push(start);
         }
-        while let Some(word) = words.next().filter(|_| !self.starts.is_empty()) {
-            intersect(&mut self.starts, word.iter());
+        intersect(&mut self.starts, second.iter());
+        for word in &words[LOCATED_WORDS..] {
+            if self.starts.is_empty() {
+                break;
+            }
+            intersect(&mut self.starts, word.starts_in(document).iter());
         }
         self.starts.len() as u32
     }

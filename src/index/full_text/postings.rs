@@ -11,6 +11,7 @@ use super::documents::LONGEST_SPAN;
 use super::inversion::Occurrence;
 use super::stored::{U32s, after, lanes_at, prefetch_at, put_u32s};
 use crate::kernel::lanes::{LANES, byte_mask, equal_u16_mask};
+use crate::kernel::packing::ones;
 
 /// How many slots share a peak frequency, and a width for their positions.
 pub(super) const GROUP: usize = LANES;
@@ -142,6 +143,12 @@ impl<'a> Postings<'a> {
         self.starts.len() == 0
     }
 
+    /// Each document's frequency, up to the last holder's, if the list stores just that.
+    #[inline(always)]
+    pub fn by_document(&self) -> Option<&'a [u8]> {
+        (self.is_dense() && self.large.len() == 0).then(|| &self.frequencies[..self.slots])
+    }
+
     /// A range of slots that takes in those of the documents `first..=last`.
     #[inline(always)]
     fn around(&self, first: u32, last: u32) -> Range<usize> {
@@ -178,8 +185,7 @@ impl<'a> Postings<'a> {
     #[inline(always)]
     pub fn frequencies_in(&self, documents: &[u32], frequencies: &mut [u32]) {
         let pairs = frequencies.iter_mut().zip(documents);
-        if self.is_dense() && self.large.len() == 0 {
-            let stored = &self.frequencies[..self.slots];
+        if let Some(stored) = self.by_document() {
             for (frequency, &document) in pairs {
                 *frequency = stored.get(document as usize).map_or(0, |&stored| stored.into());
             }
@@ -258,7 +264,7 @@ impl<'a> Postings<'a> {
     pub fn for_each(&self, mut visit: impl FnMut(u32, u32)) {
         for (high, slots) in self.stretches() {
             for start in slots.clone().step_by(LANES) {
-                for lane in crate::kernel::packing::ones(self.at_least(start..slots.end, 1)) {
+                for lane in ones(self.at_least(start..slots.end, 1)) {
                     visit(self.document(high, start + lane), self.frequency(start + lane));
                 }
             }

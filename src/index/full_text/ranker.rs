@@ -20,14 +20,14 @@ use crate::base::{Control, Counter, Result};
 use crate::filter::RowSet;
 use crate::kernel::lanes::LANES;
 use crate::kernel::packing::ones;
-use crate::kernel::vectorized;
+use crate::kernel::{multiversion, vectorized};
 
 /// The first window is small, so that there soon is a score to beat.
 const FIRST_WINDOW: usize = 32;
 /// Wider windows have looser bounds. A dense list's fill the candidates' capacity, as most slots are empty.
 const SPARSE_WINDOW: usize = 256;
 /// Leading with each term costs the square of their number. Past this, all postings are summed instead.
-const MOST_LEADS: usize = 32;
+const MOST_LEADS: usize = 24;
 /// Lowers a threshold by more than rounding can move a bound.
 const ROUNDING_MARGIN: f32 = 1.0 - 1e-4;
 
@@ -142,7 +142,7 @@ impl<'a> Ranker<'a> {
         Ok(())
     }
 
-    /// The score of the live row `id`, if it matches.
+    /// The score of the live row `id`, which must lie in [`Self::ids`], if it matches.
     pub fn score_of(&self, id: u64) -> Result<Option<f32>> {
         let Some(document) = self.document_of(id)? else { return Ok(None) };
         let norm = self.scorer.norm(self.documents.length(document));
@@ -158,7 +158,7 @@ impl<'a> Ranker<'a> {
             TextMode::All => holds_all.then_some(sum),
             TextMode::Phrase => holds_all.then(PhraseCounter::default).and_then(|mut phrase| {
                 phrase.locate(&self.words, &[document]);
-                self.score_phrase(phrase.count(0), norm)
+                self.score_phrase(phrase.count(&self.words, 0, document), norm)
             }),
         })
     }
@@ -190,7 +190,7 @@ impl<'a> Ranker<'a> {
             Some(by_row) => by_row,
             None => self.part.documents_by_row(self.control).map(|made| self.by_row.get_or_init(|| made))?,
         };
-        Ok(by_row.get(id.wrapping_sub(self.ids().start)))
+        Ok(by_row.get((id - self.ids().start) as u32))
     }
 
     #[inline(always)]
@@ -326,8 +326,11 @@ impl<'a> Ranker<'a> {
                 if score < threshold {
                     continue;
                 }
-                let score =
-                    if is_phrase { self.score_phrase(phrase.count(place), norm) } else { Some(score) };
+                let score = if is_phrase {
+                    self.score_phrase(phrase.count(&self.words, place, document), norm)
+                } else {
+                    Some(score)
+                };
                 if let Some(score) = score.filter(|_| self.allows(scope, document)) {
                     collector.offer(self.id_of(document), score)?;
                     threshold = collector.threshold() * ROUNDING_MARGIN;
@@ -350,11 +353,7 @@ impl<'a> Ranker<'a> {
         let mut sums = vec![0.0; norms.len()];
         for Clause { weight, postings } in &self.clauses {
             self.control.check()?;
-            postings.for_each(|document, frequency| {
-                if let Some(sum) = sums.get_mut(document as usize) {
-                    *sum += score(*weight, frequency, norms[document as usize]);
-                }
-            });
+            add_scores(postings, *weight, &norms, &mut sums);
         }
         let mut threshold = collector.threshold() * ROUNDING_MARGIN;
         for (document, sum) in (0..).zip(sums) {
@@ -392,5 +391,23 @@ fn gather(
             #[inline(always)]
             |lane| (lead.document(high, start + lane), lead.frequency(start + lane)),
         ));
+    }
+}
+
+multiversion! {
+    /// Adds a term's score to the sum of each document that holds it.
+    fn add_scores(postings: &Postings<'_>, weight: f32, norms: &[f32], sums: &mut [f32]) {
+        match postings.by_document() {
+            Some(frequencies) => {
+                for ((sum, &norm), &frequency) in sums.iter_mut().zip(norms).zip(frequencies) {
+                    *sum += score(weight, frequency.into(), norm);
+                }
+            }
+            None => postings.for_each(#[inline(always)] |document, frequency| {
+                if let Some((sum, &norm)) = sums.get_mut(document as usize).zip(norms.get(document as usize)) {
+                    *sum += score(weight, frequency, norm);
+                }
+            }),
+        }
     }
 }

@@ -16,7 +16,7 @@ const ALWAYS_MERGED_ROWS: u64 = 1 << 20;
 fn tolerated_tail(index: &Index) -> u64 {
     match index {
         Index::IvfPq(_) => 8 << 10,
-        Index::FullText(_) => 4 << 10,
+        Index::FullText(_) => 1 << 10,
         Index::BTree | Index::Bitmap | Index::LabelList => 32 << 10,
     }
 }
