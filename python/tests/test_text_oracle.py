@@ -6,9 +6,10 @@ import random
 import re
 from pydoc_data.topics import topics
 
-import pilum
 import pytest
 import tantivy
+
+import pilum
 
 MODES = ("any", "all", "phrase")
 # tantivy keeps a row's length in one byte, which is exact up to here and then rounds down by up to an eighth.
