@@ -1,0 +1,156 @@
+"""Runs writers, readers, searches and upkeep on one table, kills them at random, and checks a model.
+
+Usage: python benches/soak.py [SECONDS]
+
+Each writer owns some keys, and its n-th change follows from n alone. A counter row changes in the same
+transaction, so any version says exactly which rows it must hold.
+"""
+
+import multiprocessing
+import os
+import random
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import pilum
+
+WRITERS, KEYS, DIMENSIONS = 2, 5000, 16
+MEMORY_CAP = 2 << 30
+COUNTER = KEYS
+
+
+def change(writer: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """The keys that a step upserts, and those that it then deletes."""
+    rng = np.random.default_rng([writer, step])
+    return rng.choice(KEYS, rng.integers(1, 300), replace=False), rng.choice(KEYS, rng.integers(0, 60))
+
+
+def rows(writer: int, keys: np.ndarray, step: int) -> pa.Table:
+    angles = np.outer(keys + step, np.arange(1, DIMENSIONS + 1)).ravel()
+    return pa.table(
+        {
+            "key": keys * WRITERS + writer,
+            "step": np.full(len(keys), step),
+            "note": [f"step{step} key{key}" for key in keys],
+            "vector": pa.FixedSizeListArray.from_arrays(np.sin(angles).astype(np.float32), DIMENSIONS),
+        }
+    )
+
+
+def step_of(table: pilum.Table, writer: int) -> int:
+    return int(table.get([COUNTER * WRITERS + writer], columns=["step"])["step"][0].as_py())
+
+
+class Model:
+    """For each writer and key, the step that last wrote it, or -1."""
+
+    def __init__(self) -> None:
+        self.steps, self.reached = np.full((KEYS + 1, WRITERS), -1), [0] * WRITERS
+        self.steps[COUNTER] = 0
+
+    def check(self, table: pilum.Table) -> None:
+        for writer in range(WRITERS):
+            for step in range(self.reached[writer] + 1, step_of(table, writer) + 1):
+                upserted, deleted = change(writer, step)
+                self.steps[[*upserted, COUNTER], writer], self.reached[writer] = step, step
+                self.steps[deleted, writer] = -1
+        found, expected = table.to_arrow().sort_by("key"), self.steps.ravel()
+        assert np.array_equal(found["key"], np.flatnonzero(expected >= 0)), f"keys of version {table.version}"
+        assert np.array_equal(found["step"], expected[expected >= 0]), f"values of version {table.version}"
+        [row] = found.take([random.randrange(len(found))]).to_pylist()
+        assert table.count(pilum.col("step") == row["step"]) == (expected == row["step"]).sum()
+        assert row["key"] in table.search_text("note", row["note"], mode="phrase")["key"].to_pylist()
+        assert table.search("vector", row["vector"], k=1, recall=1)["_distance"][0].as_py() == 0
+        assert len(table.search("vector", row["vector"])) == min(10, len(found))
+
+
+def write(path: str, acknowledged: Any, writer: int) -> None:
+    table = pilum.open(path)
+    assert step_of(table, writer) >= acknowledged[writer], "an acknowledged commit is lost"
+    for step in range(step_of(table, writer) + 1, sys.maxsize):
+        upserted, deleted = change(writer, step)
+        with table.transaction() as changing:
+            changing.upsert(rows(writer, np.append(upserted, COUNTER), step))
+            changing.delete(pilum.col("key").isin(deleted * WRITERS + writer))
+        acknowledged[writer] = step
+
+
+def read(path: str, checks: Any) -> None:
+    table, model = pilum.open(path), Model()
+    while True:
+        table.refresh()
+        model.check(table)
+        checks.value += 1
+
+
+def tidy(path: str) -> None:
+    table = pilum.open(path)
+    jobs = [
+        table.optimize,
+        table.verify,
+        lambda: table.compact(purge=True),
+        lambda: table.cleanup(timedelta(seconds=20)),
+    ]
+    while True:
+        table.refresh()
+        random.choice(jobs)()
+        time.sleep(random.random())
+
+
+def capped(job: Callable[..., None], *arguments: Any) -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    job(*arguments)
+
+
+def main(seconds: float) -> None:
+    spawn = multiprocessing.get_context("spawn")
+    acknowledged, checks = spawn.Array("q", WRITERS, lock=False), spawn.Value("q", 0, lock=False)
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "table")
+        table = pilum.write(
+            pa.concat_tables(rows(n, np.array([COUNTER]), 0) for n in range(WRITERS)), path, unique="key"
+        )
+        for column, kind in [("step", "btree"), ("note", "full_text"), ("vector", "ivf_pq")]:
+            table.create_index(column, kind)
+        roles = [
+            *((write, path, acknowledged, n) for n in range(WRITERS)),
+            (read, path, checks),
+            (tidy, path),
+        ]
+
+        def start(role: tuple[Any, ...]) -> Any:
+            (process := spawn.Process(target=capped, args=role, daemon=True)).start()
+            return process
+
+        def stop(process: Any) -> None:
+            process.kill()
+            process.join()
+            assert process.exitcode == -9, f"a process ended by itself, with code {process.exitcode}"
+
+        processes, kills, deadline = [start(role) for role in roles], 0, time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            time.sleep(random.uniform(0, 4))
+            victim, kills = random.randrange(len(roles)), kills + 1
+            stop(processes[victim])
+            processes[victim] = start(roles[victim])
+        for process in processes:
+            stop(process)
+        table.refresh()
+        Model().check(table)
+        table.verify(history=True)
+        assert all(step_of(table, writer) >= acknowledged[writer] for writer in range(WRITERS))
+        print(
+            f"{table.version:,} versions, {checks.value:,} checks against the model, {kills} kills: no fault"
+        )
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]) if len(sys.argv) > 1 else 1200)
