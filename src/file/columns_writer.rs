@@ -16,7 +16,7 @@ use crate::encoding::compression::Compression;
 use crate::encoding::symbols::SymbolEncoder;
 use crate::io::{BlockWriter, Context, FileRef};
 use crate::layout::leaf_sink::LeafSink;
-use crate::layout::nesting::{leaf_types, shred};
+use crate::layout::nesting::{has_categories, leaf_types, note_categories, shred};
 use crate::layout::page_writer::PageWriter;
 use crate::layout::weight::PAGE_WEIGHT;
 use crate::layout::zone::Zone;
@@ -114,6 +114,13 @@ impl ColumnsWriter {
         let heavy = rows * arrays.len() >= PARALLEL_WEIGHT;
         let columns = self.stored.fields().iter().zip(arrays);
         let shredded = self.map(heavy, columns, |(field, array)| shred(field, array))?;
+        for leaves in self.leaves.chunk_by_mut(|a, b| a.column == b.column) {
+            let (field, array) = (self.stored.field(leaves[0].column), &arrays[leaves[0].column]);
+            if has_categories(field) {
+                let mut known: Vec<_> = leaves.iter_mut().map(|leaf| &mut leaf.metadata.categories).collect();
+                note_categories(field, array, &mut known)?;
+            }
+        }
         let mut weight = 0;
         for (writer, leaf) in self.leaves.iter_mut().zip(shredded.into_iter().flatten()) {
             let named =

@@ -7,6 +7,7 @@ use super::footer::{Stored, read_block, write_block};
 use crate::base::Result;
 use crate::encoding::cursor::{Cursor, Put, malformed};
 use crate::io::Block;
+use crate::layout::nesting::Categories;
 use crate::layout::page::{Page, PageInfo};
 
 pub(super) struct PageEntry {
@@ -23,6 +24,8 @@ pub(super) struct LeafMetadata {
     pub tables: Vec<Block>,
     pub zones: Option<Block>,
     pub pages: Vec<PageEntry>,
+    /// Empty unless the leaf is that of an ordered dictionary.
+    pub categories: Categories,
     /// The row after each page.
     ends: Vec<u64>,
 }
@@ -60,8 +63,13 @@ impl LeafMetadata {
         let tables: Vec<_> = (0..cursor.varint()?).map(|_| read_block(cursor)).collect::<Result<_>>()?;
         let zones = Some(read_block(cursor)?).filter(|zones| zones.offset != 0);
         let pages = cursor.count(cursor.rest().len() / 8)?;
-        let mut leaf =
-            LeafMetadata { tables, zones, pages: Vec::with_capacity(pages), ends: Vec::with_capacity(pages) };
+        let mut leaf = LeafMetadata {
+            tables,
+            zones,
+            pages: Vec::with_capacity(pages),
+            ends: Vec::with_capacity(pages),
+            ..Self::default()
+        };
         for _ in 0..pages {
             let info = PageInfo::read(cursor, file_len)?;
             let symbols = cursor.count(leaf.tables.len())?.checked_sub(1);
@@ -76,10 +84,14 @@ impl LeafMetadata {
     }
 }
 
-pub(super) fn write_column<'a>(leaves: impl ExactSizeIterator<Item = &'a LeafMetadata>) -> Vec<u8> {
+pub(super) fn write_column<'a>(leaves: impl ExactSizeIterator<Item = &'a LeafMetadata> + Clone) -> Vec<u8> {
     let mut out = Vec::new();
     out.put_count(leaves.len());
-    leaves.for_each(|leaf| leaf.write(&mut out));
+    leaves.clone().for_each(|leaf| leaf.write(&mut out));
+    for (number, leaf) in leaves.enumerate().filter(|(_, leaf)| !leaf.categories.is_empty()) {
+        out.put_count(number);
+        leaf.categories.write(&mut out);
+    }
     out
 }
 
@@ -90,5 +102,11 @@ pub(super) fn read_column(bytes: &Bytes, rows: u64, file_len: u64) -> Result<Vec
         leaf if leaf.rows() == rows => Ok(leaf),
         _ => Err(malformed("column: its pages do not hold the file's rows")),
     };
-    (0..cursor.varint()?).map(|_| read_leaf(cursor)).collect()
+    let mut leaves: Vec<_> = (0..cursor.varint()?).map(|_| read_leaf(cursor)).collect::<Result<_>>()?;
+    while !cursor.rest().is_empty() {
+        let leaf =
+            leaves.get_mut(cursor.count(usize::MAX)?).ok_or_else(|| malformed("ordered dictionary"))?;
+        leaf.categories = Categories::read(cursor)?;
+    }
+    Ok(leaves)
 }

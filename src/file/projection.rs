@@ -6,7 +6,7 @@ use arrow_schema::{FieldRef, Schema, SchemaRef};
 
 use crate::base::{ColumnPath, Result};
 use crate::layout::blob::{is_blob, pointer_field};
-use crate::layout::nesting::{self, Children, LeafType};
+use crate::layout::nesting::{self, Children, LeafType, has_categories};
 
 /// A column of a file, or some fields of it. Making one walks the type, so make it once; clones are cheap.
 #[derive(Clone, Debug)]
@@ -20,6 +20,7 @@ struct Shape {
     field: FieldRef,
     /// What pages hold in place of the values of a blob column.
     pointers: Option<FieldRef>,
+    has_categories: bool,
     leaves: Vec<(usize, LeafType)>,
 }
 
@@ -29,7 +30,15 @@ impl ColumnRequest {
         let pointers = is_blob(field).then(|| pointer_field(field));
         let leaves =
             nesting::leaf_types(pointers.as_ref().unwrap_or(field)).into_iter().enumerate().collect();
-        ColumnRequest { column, shape: Arc::new(Shape { field: field.clone(), pointers, leaves }) }
+        ColumnRequest {
+            column,
+            shape: Arc::new(Shape {
+                field: field.clone(),
+                pointers,
+                has_categories: has_categories(field),
+                leaves,
+            }),
+        }
     }
 
     /// All of each column of `schema`.
@@ -44,7 +53,10 @@ impl ColumnRequest {
         }
         let (field, numbers) = nesting::project(field, children)?;
         let leaves = numbers.into_iter().zip(nesting::leaf_types(&field)).collect();
-        Ok(ColumnRequest { column, shape: Arc::new(Shape { field, pointers: None, leaves }) })
+        Ok(ColumnRequest {
+            column,
+            shape: Arc::new(Shape { has_categories: has_categories(&field), field, pointers: None, leaves }),
+        })
     }
 
     /// The same request, for a file that has the column under another number.
@@ -59,6 +71,11 @@ impl ColumnRequest {
 
     pub fn is_blob(&self) -> bool {
         self.shape.pointers.is_some()
+    }
+
+    /// Whether it holds an ordered dictionary.
+    pub(super) fn has_categories(&self) -> bool {
+        self.shape.has_categories
     }
 
     /// The field that the leaves assemble into.

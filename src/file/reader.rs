@@ -18,7 +18,7 @@ use super::{decode_schema, locate};
 use crate::base::{Control, Error, Result};
 use crate::encoding::cursor::malformed;
 use crate::io::{BlockFile, Context, FileKind, FileRef, Storage, Store};
-use crate::layout::nesting::ValueType;
+use crate::layout::nesting::{ValueType, restore_categories};
 
 /// Scans and takes rows from one file. It is cheap to clone and may be shared between threads.
 ///
@@ -130,6 +130,16 @@ impl FileReader {
         let read = Plan::new(self, requests, rows, control).and_then(|plan| plan.read(requests, control));
         let mut arrays = read.map_err(|error| self.located(error))?;
         self.follow_pointers(requests, &mut arrays, control)?;
+        for (request, array) in
+            requests.iter().zip(&mut arrays).filter(|(request, _)| request.has_categories())
+        {
+            self.load_columns([request.column].into_iter(), control)?;
+            let known =
+                request.leaves().iter().map(|(leaf, _)| Ok(&self.leaf(request.column, *leaf)?.categories));
+            let restored =
+                restore_categories(request.field(), array.clone(), &known.collect::<Result<Vec<_>>>()?);
+            *array = restored.map_err(|error| self.located(error))?;
+        }
         Ok(arrays)
     }
 

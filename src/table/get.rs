@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{Field, Schema};
 
+use super::convert::batch_of;
+use super::writer::take_or_null;
 use super::{Snapshot, Table};
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::filter::describe_key;
@@ -60,20 +62,14 @@ impl Get {
                 )));
             }
         }
-        let found =
-            snapshot.take_ids(&projection, &ids.iter().flatten().copied().collect::<Vec<_>>(), control)?;
-        let (mut schema, mut columns, rows) = found.into_parts();
-        if rows < ids.len() {
-            let mut next = 0..;
-            let places: UInt64Array = ids.iter().map(|id| id.and_then(|_| next.next())).collect();
-            columns = arrow_select::take::take_arrays(&columns, &places, None)?;
-        }
-        if schema.fields().iter().any(|field| !field.is_nullable()) {
-            let fields: Vec<_> =
-                schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect();
-            schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(ids.len()));
-        Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+        take_or_null(&ids, |ids| {
+            let (mut schema, columns, rows) = snapshot.take_ids(&projection, ids, control)?.into_parts();
+            if schema.fields().iter().any(|field| !field.is_nullable()) {
+                let fields: Vec<_> =
+                    schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect();
+                schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+            }
+            batch_of(&schema, columns, rows)
+        })
     }
 }

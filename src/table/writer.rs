@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch, UInt32Array};
 use arrow_schema::SchemaRef;
-use arrow_select::take::take_record_batch;
 use roaring::RoaringBitmap;
 
 use super::Fragment;
@@ -16,6 +15,7 @@ use crate::base::{Control, Result};
 use crate::file::FileWriter;
 use crate::io::Store;
 use crate::layout::blob::{is_blob, stored_schema};
+use crate::layout::nesting::combine;
 
 /// A fragment ends once its file has reached this size.
 pub(super) const FRAGMENT_BYTES: u64 = 1 << 30;
@@ -241,8 +241,7 @@ impl ColumnWriter {
             let pick =
                 |offset| rows.next_if(|&(_, at)| at == offset).map_or((1, 0), |(row, _)| (0, row as usize));
             let picks: Vec<_> = offsets.clone().map(pick).collect();
-            self.data
-                .write(&arrow_select::interleave::interleave_record_batch(&[batch, &filler], &picks)?)?;
+            self.data.write(&combine::interleave(&[batch, &filler], &picks)?)?;
             self.written.end = offsets.end;
         }
         Ok(())
@@ -272,7 +271,7 @@ impl ColumnWriter {
 
 /// Nulls where the columns allow them, else the values at `row`.
 fn filler(batch: &RecordBatch, row: u32) -> Result<RecordBatch> {
-    let copy = take_record_batch(batch, &UInt32Array::from(vec![row]))?;
+    let copy = combine::take(batch, &UInt32Array::from(vec![row]))?;
     let columns = copy.schema_ref().fields().iter().zip(copy.columns()).map(|(field, value)| {
         match field.is_nullable() {
             true => arrow_array::new_null_array(field.data_type(), 1),
@@ -288,7 +287,7 @@ fn filler_rows(filler: &RecordBatch) -> usize {
 
 /// `rows` copies of the first row of `batch`.
 pub(super) fn repeat_row(batch: &RecordBatch, rows: usize) -> Result<RecordBatch> {
-    Ok(take_record_batch(batch, &UInt32Array::from_value(0, rows))?)
+    combine::take(batch, &UInt32Array::from_value(0, rows))
 }
 
 /// The row that `take` finds for each key, and a row of nulls where there is no key.
@@ -302,5 +301,5 @@ pub(super) fn take_or_null(
     }
     let mut next = 0..;
     let picks: UInt32Array = keys.iter().map(|key| key.and_then(|_| next.next())).collect();
-    Ok(take_record_batch(&found, &picks)?)
+    combine::take(&found, &picks)
 }

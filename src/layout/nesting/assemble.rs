@@ -105,7 +105,7 @@ pub(super) fn build(field: &Field, leaves: &[Leaf], depth: usize) -> Built {
             let (entries, offsets, pairs, nulls) = list::<i32>(entries, leaves, depth)?.into_parts();
             Arc::new(MapArray::try_new(entries, offsets, pairs.as_struct().clone(), nulls, *sorted)?)
         }
-        Dictionary(keys, values) => restore::dictionary(field, keys, values, leaves, depth)?,
+        Dictionary(keys, values) => restore::dictionary(keys, values, leaves, depth)?,
         RunEndEncoded(ends, values) => restore::runs(field, ends, values, leaves, depth)?,
         Union(children, mode) => restore::union(children, *mode, leaves, depth)?,
         flat => flat_array(flat, &leaves[0].values, nulls(), len)?,

@@ -52,7 +52,7 @@ impl Identities {
 }
 
 #[inline]
-fn bytes_of(values: &Values, slot: usize) -> &[u8] {
+pub(super) fn bytes_of(values: &Values, slot: usize) -> &[u8] {
     match values {
         Values::Null => &[],
         Values::Bits(bits) => {

@@ -53,11 +53,6 @@ impl Leaf {
         self.layers[self.layers.len() - 1].len
     }
 
-    /// The value slots that belong to `rows`.
-    pub fn slots_of(&self, rows: Range<usize>) -> Range<usize> {
-        self.layers.iter().fold(rows, |items, layer| layer.children(items))
-    }
-
     /// A run of rows, without copying.
     pub fn slice(&self, rows: Range<usize>) -> Leaf {
         let mut items = rows;

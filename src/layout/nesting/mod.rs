@@ -5,6 +5,8 @@
 //! of no item or one for each of its children.
 
 mod assemble;
+mod categories;
+pub(crate) mod combine;
 mod distinct;
 mod leaf;
 mod picks;
@@ -13,6 +15,7 @@ mod shred;
 mod types;
 
 pub(crate) use assemble::{assemble, is_overflow, overflow};
+pub(crate) use categories::{Categories, has_categories, note_categories, restore_categories};
 pub(crate) use leaf::{Fanout, Layer, Leaf};
 pub(crate) use shred::shred;
 pub(crate) use types::{

@@ -12,7 +12,7 @@ use super::assemble::{Built, Fault, MISMATCH, build, layer_at};
 use super::distinct::Identities;
 use super::leaf::present;
 use super::picks::Picks;
-use super::types::{dictionary_values, keeps_keys};
+use super::types::dictionary_values;
 use super::{Layer, Leaf, leaf_count};
 
 /// The layer at `depth`, once its leaves are known to be safe to index by its items.
@@ -28,40 +28,33 @@ fn gather(leaves: &[Leaf], depth: usize, picks: &Picks) -> Vec<Leaf> {
 }
 
 /// A dictionary of just the values that these items use.
-pub(super) fn dictionary(
-    field: &Field,
-    keys: &DataType,
-    values: &DataType,
-    leaves: &[Leaf],
-    depth: usize,
-) -> Built {
+pub(super) fn dictionary(keys: &DataType, values: &DataType, leaves: &[Leaf], depth: usize) -> Built {
     let len = sound_layer(leaves, depth)?.len;
-    let (leaves, stored_keys) = leaves.split_at(leaves.len() - usize::from(keeps_keys(field)));
     let validity = leaves[0].layers[depth].validity.as_ref();
     // The blanks under a null use up no key: they borrow the first, or make one if there is none.
     let live = NullBuffer::union(present(&leaves[0].layers[..depth]).as_ref(), validity);
-    let (mut numbers, mut firsts) = Identities::new(leaves, depth).number(len, live.as_ref());
+    let (numbers, mut firsts) = Identities::new(leaves, depth).number(len, live.as_ref());
     if firsts.is_empty() {
         firsts.extend((0..len).find(|&item| validity.is_none_or(|validity| validity.is_valid(item))));
-    }
-    if !stored_keys.is_empty() && !firsts.is_empty() {
-        let stored = Identities::new(stored_keys, depth);
-        let mut order: Vec<usize> = (0..firsts.len()).collect();
-        // The keys are little-endian.
-        order.sort_by(|&a, &b| stored.get(firsts[a]).iter().rev().cmp(stored.get(firsts[b]).iter().rev()));
-        let mut places = vec![0; order.len()];
-        order.iter().enumerate().for_each(|(place, &number)| places[number] = place);
-        numbers.iter_mut().for_each(|number| *number = places[*number]);
-        firsts = order.iter().map(|&number| firsts[number]).collect();
     }
     let values = build(
         &dictionary_values(values),
         &gather(leaves, depth, &firsts.into_iter().map(Some).collect()),
         0,
     )?;
+    with_keys(keys, &numbers, validity.cloned(), values)
+}
+
+/// A dictionary whose keys, of the type `keys`, are `numbers`.
+pub(super) fn with_keys(
+    keys: &DataType,
+    numbers: &[usize],
+    nulls: Option<NullBuffer>,
+    values: ArrayRef,
+) -> Built {
     macro_rules! keyed_by {
         ($type:ty) => {
-            keyed::<$type>(&numbers, validity.cloned(), values)
+            keyed::<$type>(numbers, nulls, values)
         };
     }
     downcast_integer! {
@@ -104,7 +97,7 @@ fn run_ends<T: ArrowNativeType>(lasts: &[usize]) -> Option<Buffer> {
 
 /// A union whose every item belongs to the child that has a value for it.
 pub(super) fn union(children: &UnionFields, mode: UnionMode, leaves: &[Leaf], depth: usize) -> Built {
-    let len = sound_layer(leaves, depth)?.len;
+    let Layer { len, ref validity, .. } = *sound_layer(leaves, depth)?;
     if len > i32::MAX as usize {
         return Err(Fault::Overflow("union values"));
     }
@@ -126,20 +119,22 @@ pub(super) fn union(children: &UnionFields, mode: UnionMode, leaves: &[Leaf], de
     let mut offsets = vec![0; len];
     let mut arrays = Vec::with_capacity(children.len());
     for (owner, ((id, child), part)) in children.iter().zip(parts).enumerate() {
-        let mut picks = Picks::default();
+        let (mut picks, mut valid) = (Picks::default(), Vec::new());
         for item in 0..len {
-            if owners[item] == owner {
+            let owned = owners[item] == owner;
+            if owned {
                 (type_ids[item], offsets[item]) = (id, picks.len() as i32);
-                picks.push(part[0].layers[depth].children(item..item + 1).next());
-            } else if mode == UnionMode::Sparse {
-                picks.push(None);
+            }
+            if owned || mode == UnionMode::Sparse {
+                picks.push(part[0].layers[depth].children(item..item + 1).next().filter(|_| owned));
+                valid.push(owned && validity.as_ref().is_none_or(|validity| validity.is_valid(item)));
             }
         }
         let mut part = gather(part, depth + 1, &picks);
-        if mode == UnionMode::Sparse && child.is_nullable() {
-            let claimed = Some(owners.iter().map(|&other| other == owner).collect::<NullBuffer>());
+        if child.is_nullable() {
+            let valid = NullBuffer::from(valid);
             for layer in part.iter_mut().map(|leaf| &mut leaf.layers[0]) {
-                layer.validity = NullBuffer::union(layer.validity.as_ref(), claimed.as_ref());
+                layer.validity = NullBuffer::union(layer.validity.as_ref(), Some(&valid));
             }
         }
         arrays.push(build(child, &part, 0)?);

@@ -11,17 +11,27 @@ use arrow_array::{
     Array, DictionaryArray, GenericByteViewArray, GenericListViewArray, OffsetSizeTrait, RunArray,
     UnionArray, downcast_dictionary_array,
 };
-use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, ScalarBuffer};
+use arrow_buffer::{ArrowNativeType, NullBuffer, ScalarBuffer};
 use arrow_schema::{DataType, Field, UnionFields};
 
 use super::picks::Picks;
-use super::types::{dictionary_values, keeps_keys, value_type};
+use super::types::{dictionary_values, value_type};
 use super::{Fanout, Layer, Leaf, Offsets, ValueType, Values};
 use crate::base::{Error, Result};
 use crate::kernel::arrays::is_text;
 
 /// Splits a column into its leaves, sharing its buffers where it can.
 pub(crate) fn shred(field: &Field, array: &dyn Array) -> Result<Vec<Leaf>> {
+    shred_rows(field, array, Picks::range(0..array.len()), None)
+}
+
+/// Splits the rows at `picks`, and makes null those that `validity` marks so.
+pub(super) fn shred_rows(
+    field: &Field,
+    array: &dyn Array,
+    picks: Picks,
+    validity: Option<NullBuffer>,
+) -> Result<Vec<Leaf>> {
     let refuse = |why: &str| Error::invalid(format!("column {:?} {why}", field.name()));
     if !array.data_type().equals_datatype(field.data_type()) {
         return Err(refuse(&format!("should be {}, but is {}", field.data_type(), array.data_type())));
@@ -29,10 +39,9 @@ pub(crate) fn shred(field: &Field, array: &dyn Array) -> Result<Vec<Leaf>> {
     // These have no validity of their own, and a record batch lets them hold nulls whatever the field says.
     let nullable = field.is_nullable()
         || matches!(field.data_type(), DataType::Null | DataType::Union(..) | DataType::RunEndEncoded(..));
-    let mut shredder = Shredder::default();
-    shredder
-        .visit(field, array, &Items::new(Picks::range(0..array.len()), None, nullable))
-        .map_err(refuse)?;
+    let (mut shredder, items) =
+        (Shredder::default(), Items { keyed: validity, ..Items::new(picks, None, nullable) });
+    shredder.visit(field, array, &items).map_err(refuse)?;
     Ok(shredder.leaves)
 }
 
@@ -44,7 +53,7 @@ struct Items {
     picks: Picks,
     /// Null where the item lies under a null.
     visible: Option<NullBuffer>,
-    /// Null where a dictionary key made the item null.
+    /// Null where the key or index that chose the item was.
     keyed: Option<NullBuffer>,
     nullable: bool,
 }
@@ -93,7 +102,7 @@ impl Shredder {
                 let picked =
                     downcast_dictionary_array!(array => pick_keys(array, picks, alive)?, _ => unreachable!());
                 let through = Items { picks: picked, visible: items.visible.clone(), keyed: valid, ..*items };
-                return self.dictionary(field, values, array.as_any_dictionary().values(), through);
+                return self.visit(&dictionary_values(values), array.as_any_dictionary().values(), &through);
             }
             RunEndEncoded(ends, values) => {
                 return match ends.data_type() {
@@ -174,25 +183,6 @@ impl Shredder {
         self.leaves.push(Leaf { layers: self.above.iter().cloned().chain([last]).collect(), values });
     }
 
-    /// `items` are those of the dictionary's values.
-    fn dictionary(
-        &mut self,
-        field: &Field,
-        data_type: &DataType,
-        values: &dyn Array,
-        items: Items,
-    ) -> Checked {
-        self.visit(&dictionary_values(data_type), values, &items)?;
-        if keeps_keys(field) {
-            let keys = items.picks.iter(None).map(|key| key.unwrap_or(0) as u64).collect::<Buffer>();
-            self.emit(
-                items.layer(None, Fanout::Single)?,
-                Values::Fixed { width: size_of::<u64>(), data: keys },
-            );
-        }
-        Ok(())
-    }
-
     fn runs<R: RunEndIndexType>(&mut self, field: &Field, array: &RunArray<R>, items: &Items) -> Checked {
         let (ends, skipped) = (array.run_ends().values(), array.run_ends().offset());
         let (mut run, mut covered) = (0, 0..0);
@@ -210,7 +200,8 @@ impl Shredder {
             picks: picks.collect::<Checked<_>>()?,
             visible: items.visible.clone(),
             keyed: items.keyed.clone(),
-            nullable: items.nullable && field.is_nullable(),
+            // A null key is the dictionary's, whatever its values allow.
+            nullable: items.nullable && (field.is_nullable() || items.keyed.is_some()),
         };
         self.visit(field, array.values(), &through)
     }

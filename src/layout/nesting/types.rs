@@ -85,7 +85,7 @@ fn is_well_formed(data_type: &DataType) -> bool {
         Time32(unit) => matches!(unit, TimeUnit::Second | TimeUnit::Millisecond),
         Time64(unit) => matches!(unit, TimeUnit::Microsecond | TimeUnit::Nanosecond),
         FixedSizeBinary(size) | FixedSizeList(_, size) => *size >= 0,
-        Dictionary(keys, _) => keys.is_dictionary_key_type(),
+        Dictionary(keys, values) => keys.is_dictionary_key_type() && !matches!(**values, Dictionary(..)),
         RunEndEncoded(ends, _) => ends.data_type().is_run_ends_type() && !ends.is_nullable(),
         Map(entries, _) => {
             !entries.is_nullable()
@@ -99,7 +99,7 @@ fn is_well_formed(data_type: &DataType) -> bool {
     }
 }
 
-fn for_each_child(field: &Field, visit: &mut dyn FnMut(&Field)) {
+pub(super) fn for_each_child(field: &Field, visit: &mut dyn FnMut(&Field)) {
     use DataType::*;
     match field.data_type() {
         List(child) | LargeList(child) | ListView(child) | LargeListView(child) => visit(child),
@@ -116,14 +116,9 @@ pub(super) fn dictionary_values(data_type: &DataType) -> Field {
     Field::new("", data_type.clone(), true)
 }
 
-/// An ordered dictionary also stores its keys, as its last leaf, so that its values can be put back in order.
-pub(super) fn keeps_keys(field: &Field) -> bool {
-    field.dict_is_ordered() == Some(true)
-}
-
 /// The leaves that a field has apart from those of its children.
 fn own_leaves(field: &Field) -> usize {
-    usize::from(keeps_keys(field) || value_type(field.data_type()).is_some())
+    usize::from(value_type(field.data_type()).is_some())
 }
 
 /// The values of the leaf that ends at this type, if one does. A union's comes before its children's.
@@ -195,9 +190,6 @@ fn collect_leaf_types(field: &Field, above: &mut Vec<Shape>, wide: bool, types: 
     });
     for_each_child(field, &mut |child| collect_leaf_types(child, above, wide, types));
     above.truncate(depth);
-    if keeps_keys(field) {
-        types.push(leaf(above, ValueType::Fixed { width: size_of::<u64>(), kind: Kind::Unsigned }));
-    }
 }
 
 /// The column cut down to some struct children, and the numbers of the leaves that assemble into it.

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader};
 use arrow_schema::{Field, Schema, SchemaRef};
-use arrow_select::interleave::interleave_record_batch;
 
 use crate::base::{ColumnPath, Control, Result};
-use crate::layout::nesting::overflow;
+use crate::layout::nesting::combine;
 use crate::table::columns::Columns;
 use crate::table::convert::{batch_of, conform};
 use crate::table::read::descend;
@@ -156,7 +155,7 @@ impl Input {
                     (at, batches[at].num_rows() - (ends[at] - row) as usize)
                 };
                 let picks: Vec<_> = rows.iter().map(pick).collect();
-                Ok(interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &picks).map_err(overflow)?)
+                combine::interleave(&batches.iter().collect::<Vec<_>>(), &picks)
             }
             Place::Files(files) => {
                 renamed(files.reread_ids(&Columns::all(files).paths(), rows, control)?, &self.schema)

@@ -7,13 +7,13 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::{DataType, Field, Schema};
-use arrow_select::interleave::interleave_record_batch;
 use rayon::slice::ParallelSliceMut;
 
 use super::input::{Input, InputWriter, values_at};
 use crate::base::{ColumnPath, Error, ROW_ID, Result};
 use crate::filter::Keys;
 use crate::layout::blob::stored_schema;
+use crate::layout::nesting::combine;
 use crate::table::blobs::BlobSources;
 use crate::table::columns::Columns;
 use crate::table::reread::in_bounded_chunks;
@@ -226,8 +226,7 @@ fn emit_picks<T>(
     mut emit: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
     let batches: Vec<_> = sources.iter().map(|keyed| &keyed.batch).collect();
-    let gather =
-        |rows: &[T]| Ok(interleave_record_batch(&batches, &rows.iter().map(&pick).collect::<Vec<_>>())?);
+    let gather = |rows: &[T]| combine::interleave(&batches, &rows.iter().map(&pick).collect::<Vec<_>>());
     in_bounded_chunks(rows, gather).try_for_each(|batch| emit(batch?))
 }
 

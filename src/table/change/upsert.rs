@@ -4,13 +4,13 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchReader, UInt32Array};
-use arrow_select::take::take_record_batch;
 use roaring::RoaringTreemap;
 
 use super::input::Input;
 use super::matches::{FilterMatches, KeyMatches, check_keys};
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::Filter;
+use crate::layout::nesting::combine;
 use crate::table::blobs::BlobSources;
 use crate::table::columns::Columns;
 use crate::table::convert::conform;
@@ -202,10 +202,7 @@ impl Step {
             }
             first += batch.num_rows() as u64;
             let new_values = |sources: &[(u32, _)]| -> Result<RecordBatch> {
-                Ok(take_record_batch(
-                    &batch,
-                    &UInt32Array::from_iter_values(sources.iter().map(|source| source.0)),
-                )?)
+                combine::take(&batch, &UInt32Array::from_iter_values(sources.iter().map(|source| source.0)))
             };
             if !keeps_values {
                 writer.write(&new_values(&sources)?)?;

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
-use arrow_select::concat::concat_batches;
 
 use crate::base::{ColumnPath, Control, Counter, FieldId, ROW_ID, Result};
 use crate::file::{ColumnRequest, FileReader, Rows, Selection};
-use crate::layout::nesting::overflow;
+use crate::layout::nesting::combine;
 use crate::table::{Fragment, Snapshot};
 
 /// Output columns, bound to one schema.
@@ -154,7 +153,7 @@ impl Projection {
     pub(crate) fn concat(&self, mut batches: Vec<RecordBatch>) -> Result<RecordBatch> {
         match batches.len() {
             1 => Ok(batches.remove(0)),
-            _ => concat_batches(&self.schema, &batches).map_err(overflow),
+            _ => combine::concat(&self.schema, &batches),
         }
     }
 

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use arrow_select::interleave::interleave_record_batch;
 
 use super::Projection;
 use super::stream::in_parts;
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::file::Rows;
-use crate::layout::nesting::overflow;
+use crate::layout::nesting::combine;
 use crate::table::{Snapshot, Table};
 
 /// Below about this much work, waking another thread costs more than it saves.
@@ -186,6 +185,6 @@ impl Snapshot {
         if fragments.is_sorted() || projection.schema().fields().is_empty() {
             return projection.concat(batches);
         }
-        interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &picks).map_err(overflow)
+        combine::interleave(&batches.iter().collect::<Vec<_>>(), &picks)
     }
 }
