@@ -14,6 +14,9 @@ pub(crate) const SLACK: usize = 64;
 /// The codes decoded between looks at the strings' bounds.
 const STRETCH: usize = 512;
 
+/// A lone string of this many codes is decoded sooner than a stretch is set up.
+const FEW: usize = 24;
+
 /// A table loaded for decoding. Owns its memory.
 pub(crate) struct SymbolTable {
     /// One for every code of this width; those that the table does not define are empty.
@@ -59,11 +62,9 @@ impl SymbolTable {
         codes * MAX_LEN + SLACK
     }
 
-    /// Decodes the codes numbered `codes` of a packed run into the start of `out`, and returns their length.
-    /// `out` needs room for that length and [`SLACK`]; less is reported as damage.
+    /// Decodes a few codes into the start of `out`, and returns their length.
     #[inline]
-    pub fn decode(&self, packed: &[u8], codes: Range<usize>, out: &mut [u8]) -> Result<usize> {
-        self.check(packed, &codes)?;
+    fn decode_few(&self, packed: &[u8], codes: Range<usize>, out: &mut [u8]) -> Result<usize> {
         let (bits, mask) = (self.code_bits(), self.symbols.len() - 1);
         let mut at = 0;
         for code in codes {
@@ -76,18 +77,44 @@ impl SymbolTable {
 
     /// Decodes neighbouring strings, string `i` being the codes numbered `bounds[i]..bounds[i + 1]` of a
     /// packed run, into `out[at..]`. Sets `ends[i]` to where string `i` ends in `out`, and returns the last end.
-    /// Bounds that do not ascend give ends that mean nothing.
+    /// `out` needs room for [`SLACK`] more; less is reported as damage. Bounds that do not ascend give
+    /// ends that mean nothing.
+    #[inline]
     pub fn decode_run<O: OffsetSizeTrait>(
         &self,
         packed: &[u8],
         bounds: &[u32],
         out: &mut [u8],
+        at: usize,
+        ends: &mut [O],
+    ) -> Result<usize> {
+        let [first, .., last] = *bounds else { return Ok(at) };
+        let codes = first as usize..last as usize;
+        if first > last || codes.end * self.code_bits() > packed.len() * 8 {
+            return Err(Error::corrupt("a string's codes lie outside its chunk"));
+        }
+        let end = match ends {
+            [only] if codes.len() <= FEW => {
+                let end = at + self.decode_few(packed, codes, out.get_mut(at..).ok_or_else(too_long)?)?;
+                *only = O::usize_as(end);
+                end
+            }
+            _ => self.decode_many(packed, codes, &bounds[1..], out, at, ends)?,
+        };
+        if end > O::MAX_OFFSET { Err(too_long()) } else { Ok(end) }
+    }
+
+    /// `bounds` say after which of the `codes` each string ends.
+    fn decode_many<O: OffsetSizeTrait>(
+        &self,
+        packed: &[u8],
+        codes: Range<usize>,
+        mut bounds: &[u32],
+        out: &mut [u8],
         mut at: usize,
         mut ends: &mut [O],
     ) -> Result<usize> {
-        let [first, .., last] = *bounds else { return Ok(at) };
-        let (mut from, last, mut bounds) = (first as usize, last as usize, &bounds[1..]);
-        self.check(packed, &(from..last))?;
+        let (mut from, last) = (codes.start, codes.end);
         let mut starts = [0; STRETCH];
         while !bounds.is_empty() {
             let count = (last - from).min(STRETCH - 4);
@@ -102,15 +129,7 @@ impl SymbolTable {
             from += count;
             at += usize::from(starts[count]);
         }
-        if at > O::MAX_OFFSET { Err(too_long()) } else { Ok(at) }
-    }
-
-    #[inline]
-    fn check(&self, packed: &[u8], codes: &Range<usize>) -> Result<()> {
-        if codes.start > codes.end || codes.end.saturating_mul(self.code_bits()) > packed.len() * 8 {
-            return Err(Error::corrupt("a string's codes lie outside its chunk"));
-        }
-        Ok(())
+        Ok(at)
     }
 }
 
