@@ -40,6 +40,8 @@ pub(crate) struct Buckets {
     /// By the first two bytes: the code of that pair, or else of the first byte.
     pairs: [u16; 1 << 16],
     lens: [u8; MAX_CODES],
+    /// Whether any long bucket is in use. Matching is a third quicker without them.
+    has_long: bool,
 }
 
 /// A bucket's symbols, longest first, each padded to 8 or 16 bytes.
@@ -72,7 +74,7 @@ pub(crate) fn long_bucket(head: u64) -> usize {
 impl Buckets {
     /// Knows the single bytes only, each as the code of its own value.
     pub fn new() -> Box<Self> {
-        // SAFETY: the type holds only integers, for which zero is valid.
+        // SAFETY: the type holds only integers and a flag, for which zero is valid.
         let mut buckets = unsafe { Box::<Self>::new_zeroed().assume_init() };
         buckets.clear();
         buckets
@@ -80,6 +82,7 @@ impl Buckets {
 
     /// Forgets all but the single bytes.
     pub fn clear(&mut self) {
+        self.has_long = false;
         self.lens.fill(1);
         self.ways.fill(Ways::default());
         self.pairs.as_chunks_mut::<256>().0.fill(std::array::from_fn(|byte| byte as u16));
@@ -95,6 +98,7 @@ impl Buckets {
         }
         let (bucket, width) =
             if long { (SHORT_BUCKETS + long_bucket(head), 16) } else { (short_bucket(head), 8) };
+        self.has_long |= long;
         let ways = &mut self.ways[bucket];
         let at = (64 - ways.used.leading_zeros() as usize).next_multiple_of(width);
         self.lines[bucket].0[at..at + width].copy_from_slice(&symbol[..width]);
@@ -104,7 +108,7 @@ impl Buckets {
 
     /// The code of the longest symbol that the first `left` bytes of `text` start with.
     #[inline(always)]
-    fn find(&self, text: &[u8; WINDOW], left: usize, compare: &impl Compare) -> u16 {
+    fn find<const LONG: bool>(&self, text: &[u8; WINDOW], left: usize, compare: &impl Compare) -> u16 {
         let head = word(text);
         let [past_short, past_long, past_pair] = [PAST[0][left], PAST[1][left], PAST[2][left]];
         let first_match = |bucket: usize, differ: u64, lowest: u64, highest: u64| {
@@ -114,13 +118,17 @@ impl Buckets {
             let matches = differ.wrapping_sub(lowest) & !differ & highest;
             u32::from(ways.codes[matches.trailing_zeros() as usize / 8])
         };
-        let (short, long) = (short_bucket(head), SHORT_BUCKETS + long_bucket(head));
+        let greater = |a: u32, b: u32| select_unpredictable(a > b, a, b);
+        let short = short_bucket(head);
         let short =
             first_match(short, compare(&self.lines[short], [head; 2]) | past_short, BYTES, BYTES << 7);
-        let both = [head, word(&text[8..])];
-        let long = first_match(long, compare(&self.lines[long], both) | past_long, SHORTS, SHORTS << 15);
-        let greater = |a: u32, b: u32| select_unpredictable(a > b, a, b);
-        greater(greater(self.pairs[usize::from((head | past_pair) as u16)].into(), short), long) as u16
+        let best = greater(self.pairs[usize::from((head | past_pair) as u16)].into(), short);
+        if !LONG {
+            return best as u16;
+        }
+        let long = SHORT_BUCKETS + long_bucket(head);
+        let differ = compare(&self.lines[long], [head, word(&text[8..])]) | past_long;
+        greater(best, first_match(long, differ, SHORTS, SHORTS << 15)) as u16
     }
 }
 
@@ -248,14 +256,29 @@ impl Block {
         ends: &[usize; LANES],
         compare: &impl Compare,
     ) -> [usize; LANES] {
+        match buckets.has_long {
+            true => self.run::<true>(buckets, ends, compare),
+            false => self.run::<false>(buckets, ends, compare),
+        }
+    }
+
+    #[inline(always)]
+    fn run<const LONG: bool>(
+        &mut self,
+        buckets: &Buckets,
+        ends: &[usize; LANES],
+        compare: &impl Compare,
+    ) -> [usize; LANES] {
         let mut at: [usize; LANES] = std::array::from_fn(|lane| if lane == 0 { 0 } else { ends[lane - 1] });
         let mut together = 0;
         // While every lane is sure to have so many symbols left, none needs a test for its end.
         while let Some(sure @ 1..) = (0..LANES).map(|lane| (ends[lane] - at[lane]).div_ceil(MAX_LEN)).min() {
             for count in together..LANE.min(together + sure) {
-                for (lane, at) in at.iter_mut().enumerate() {
-                    *at = self.step(buckets, compare, *at, lane, count);
+                // Spelled out, so that each lane's addresses are constants.
+                macro_rules! each {
+                    ($($lane:literal)*) => { at = [$(self.step::<LONG>(buckets, compare, at[$lane], $lane, count)),*] };
                 }
+                each!(0 1 2 3 4 5 6 7);
             }
             together += sure;
         }
@@ -263,7 +286,7 @@ impl Block {
         while at != *ends {
             for lane in 0..LANES {
                 if at[lane] < ends[lane] {
-                    at[lane] = self.step(buckets, compare, at[lane], lane, counts[lane]);
+                    at[lane] = self.step::<LONG>(buckets, compare, at[lane], lane, counts[lane]);
                     counts[lane] += 1;
                 }
             }
@@ -273,7 +296,7 @@ impl Block {
 
     /// Encodes the symbol at `at`, and returns where the next one starts.
     #[inline(always)]
-    fn step(
+    fn step<const LONG: bool>(
         &mut self,
         buckets: &Buckets,
         compare: &impl Compare,
@@ -283,7 +306,7 @@ impl Block {
     ) -> usize {
         let at = at % ROOM;
         let left = usize::from(self.left[WINDOW + at]);
-        let code = buckets.find(bytemuck::from_bytes(&self.text[at..at + WINDOW]), left, compare);
+        let code = buckets.find::<LONG>(bytemuck::from_bytes(&self.text[at..at + WINDOW]), left, compare);
         self.before[at] = count as u16;
         self.codes[lane][count] = code;
         at + usize::from(buckets.lens[usize::from(code) % MAX_CODES])

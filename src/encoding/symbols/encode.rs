@@ -3,7 +3,7 @@
 use arrow_array::OffsetSizeTrait;
 
 use super::matcher::Matcher;
-use super::{MAX_LEN, SINGLES, code_bits, train};
+use super::{MAX_LEN, SINGLES, code_bits, count_leading, train};
 use crate::kernel::multiversion;
 use crate::kernel::symbols::{BLOCK, Block, Buckets, LANES};
 
@@ -86,16 +86,9 @@ pub(super) fn encode<O: OffsetSizeTrait>(buckets: &Buckets, offsets: &[O], data:
         let len = BLOCK.min(end - from);
         block.load(&data[from..from + len]);
         let ends: [usize; LANES] = std::array::from_fn(|lane| (lane + 1) * len / LANES);
-        // No more strings start in a block than it has bytes, unless some are empty.
-        let near = if bounds.get(BLOCK).is_some_and(|bound| bound.as_usize() >= from + len) {
-            BLOCK
-        } else {
-            bounds.len()
-        };
-        let mut rest = &bounds[..near];
         let starting = ends.map(|end| {
-            let count = rest.partition_point(|bound| bound.as_usize() < from + end);
-            rest.split_off(..count).unwrap_or_default()
+            let count = count_leading(bounds, |bound| bound.as_usize() < from + end);
+            bounds.split_off(..count).unwrap_or_default()
         });
         for (&end, starting) in ends.iter().zip(starting).rev() {
             block.mark_end(end);
@@ -108,7 +101,6 @@ pub(super) fn encode<O: OffsetSizeTrait>(buckets: &Buckets, offsets: &[O], data:
                 starting.iter().map(|bound| first + u32::from(block.codes_before(bound.as_usize() - from))),
             );
             out.codes.extend_from_slice(block.codes(lane, counts[lane]));
-            bounds = &bounds[starting.len()..];
         }
         from += len;
     }

@@ -14,12 +14,19 @@ pub(super) struct Matcher {
     /// Those after the singles, best first, and whether each is in a long bucket.
     ranked: Vec<(Symbol, bool)>,
     pub buckets: Box<Buckets>,
+    /// Whether the long buckets may be used.
+    pub allows_long: bool,
 }
 
 impl Matcher {
     /// Knows the single bytes only.
     pub fn new() -> Self {
-        Matcher { symbols: Symbol::singles().collect(), ranked: Vec::new(), buckets: Buckets::new() }
+        Matcher {
+            symbols: Symbol::singles().collect(),
+            ranked: Vec::new(),
+            buckets: Buckets::new(),
+            allows_long: true,
+        }
     }
 
     /// Replaces the symbols with the first of `candidates` that fit, to `codes` codes in all.
@@ -40,7 +47,7 @@ impl Matcher {
             if len == 2 || len <= 8 && claim(short, SHORT_WAYS) {
                 return Some((symbol, false));
             }
-            (len >= 8 && claim(long, LONG_WAYS)).then_some((symbol, true))
+            (self.allows_long && len >= 8 && claim(long, LONG_WAYS)).then_some((symbol, true))
         });
         self.ranked.extend(placed.take(room));
 

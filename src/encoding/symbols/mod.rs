@@ -57,5 +57,15 @@ fn code_bits(symbols: usize) -> usize {
     MIN_BITS.max(symbols.next_power_of_two().ilog2() as usize)
 }
 
+/// How many of the ascending `items` are `below`. Takes time by the logarithm of the answer, not of the length.
+#[inline]
+fn count_leading<T>(items: &[T], below: impl Fn(&T) -> bool) -> usize {
+    let mut end = 16;
+    while items.get(end).is_some_and(&below) {
+        end *= 4;
+    }
+    items[..end.min(items.len())].partition_point(below)
+}
+
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,6 @@ use arrow_array::OffsetSizeTrait;
 
 use super::{MAX_BITS, MAX_LEN, SINGLES, Symbol, code_bits};
 use crate::base::{Error, Result};
-use crate::kernel::multiversion;
 
 /// How far past the end of its result a decoder may write.
 pub(crate) const SLACK: usize = 64;
@@ -160,35 +159,33 @@ fn word_at(packed: &[u8], bit: usize) -> u64 {
     u64::from_le_bytes(padded(&packed[bit / 8..])) >> (bit % 8)
 }
 
-multiversion! {
-    /// Writes out `count` codes from number `first`, and notes where each starts, and where the next would.
-    /// Works in fours, so it may write up to three symbols more. `None` if `out` has no room.
-    fn expand(
-        symbols: &[Symbol],
-        packed: &[u8],
-        first: usize,
-        count: usize,
-        out: &mut [u8],
-        starts: &mut [u16; STRETCH],
-    ) -> Option<()> {
-        let (bits, mask) = (symbols.len().trailing_zeros() as usize, symbols.len().checked_sub(1)?);
-        let groups = count.div_ceil(4);
-        let (mut at, mut bit) = (0, first * bits);
-        for starts in &mut starts.as_chunks_mut::<4>().0[..groups] {
-            let mut word = word_at(packed, bit);
-            let window: &mut [u8; SLACK] = out.get_mut(at..)?.first_chunk_mut()?;
-            let mut filled = 0;
-            for start in starts {
-                let symbol = &symbols[word as usize & mask];
-                *start = (at + filled) as u16;
-                window[filled..filled + symbol.0.len()].copy_from_slice(&symbol.0);
-                filled += symbol.len() & MAX_LEN;
-                word >>= bits;
-            }
-            at += filled;
-            bit += 4 * bits;
+/// Writes out `count` codes from number `first`, and notes where each starts, and where the next would.
+/// Works in fours, so it may write up to three symbols more. `None` if `out` has no room.
+fn expand(
+    symbols: &[Symbol],
+    packed: &[u8],
+    first: usize,
+    count: usize,
+    out: &mut [u8],
+    starts: &mut [u16; STRETCH],
+) -> Option<()> {
+    let (bits, mask) = (symbols.len().trailing_zeros() as usize, symbols.len().checked_sub(1)?);
+    let groups = count.div_ceil(4);
+    let (mut at, mut bit) = (0, first * bits);
+    for starts in &mut starts.as_chunks_mut::<4>().0[..groups] {
+        let mut word = word_at(packed, bit);
+        let window: &mut [u8; SLACK] = out.get_mut(at..)?.first_chunk_mut()?;
+        let mut filled = 0;
+        for start in starts {
+            let symbol = &symbols[word as usize & mask];
+            *start = (at + filled) as u16;
+            window[filled..filled + symbol.0.len()].copy_from_slice(&symbol.0);
+            filled += symbol.len() & MAX_LEN;
+            word >>= bits;
         }
-        starts[4 * groups] = at as u16;
-        Some(())
+        at += filled;
+        bit += 4 * bits;
     }
+    starts[4 * groups] = at as u16;
+    Some(())
 }

@@ -7,7 +7,7 @@ use arrow_array::OffsetSizeTrait;
 
 use super::encode::{Codes, encode};
 use super::matcher::Matcher;
-use super::{MAX_BITS, MAX_LEN, MIN_BITS, SINGLES, Symbol, code_bits};
+use super::{MAX_BITS, MAX_LEN, MIN_BITS, SINGLES, Symbol, code_bits, count_leading};
 
 /// Each round's sample, in bytes for each code. Early rounds only have to find the common symbols.
 const ROUNDS: [usize; 7] = [3, 4, 6, 10, 16, 28, 64];
@@ -18,6 +18,8 @@ const DATA_PER_CODE: usize = 512;
 const MIN_DATA: usize = 4096;
 /// The bytes that are sampled in one place.
 const PIECE: usize = 128;
+/// Symbols of over eight bytes are not worth their time if they make up under one in this many.
+const RARE: usize = 25;
 const WORST_RATIO: f64 = 0.9;
 
 /// The table and the ratio that it reaches, if that is worth having.
@@ -42,6 +44,11 @@ pub(super) fn train<O: OffsetSizeTrait>(
             return None;
         }
         let mut candidates = candidates(&matcher.symbols, &sample.encoded, round < SETTLED);
+        if round == SETTLED {
+            let long =
+                candidates.iter().filter(|(_, symbol)| symbol.len() > 8).map(|(count, _)| *count as usize);
+            matcher.allows_long = long.sum::<usize>() * RARE > sample.encoded.codes.len();
+        }
         // A symbol has to save the bytes that it takes in the table.
         let scale = expected / sample.data.len();
         candidates
@@ -80,9 +87,10 @@ impl Sample {
         let stride = PIECE.max((last - first) / (size / PIECE));
         self.offsets.clear();
         self.data.clear();
+        let mut next = 0;
         for stretch in (first..last).step_by(stride) {
             let spot = stretch + random.usize(..=stride.min(last - stretch).saturating_sub(PIECE));
-            let next = offsets.partition_point(|bound| bound.as_usize() <= spot);
+            next += count_leading(&offsets[next..], |bound| bound.as_usize() <= spot);
             // Start with a string where one is near, since matching does.
             let start =
                 Some(offsets[next - 1].as_usize()).filter(|start| spot - start < PIECE && stride > 2 * PIECE);
