@@ -63,7 +63,7 @@ pub(super) fn places_by_name(fields: &Fields) -> Result<foldhash::HashMap<&str, 
 /// `array` as values of the column `field`.
 pub(super) fn convert_column(array: &ArrayRef, field: &Field, leeway: Leeway) -> Result<ArrayRef> {
     let converted = convert(array, field.data_type(), leeway).and_then(|array| {
-        if !field.is_nullable() && array.logical_null_count() > 0 {
+        if !field.is_nullable() && array.null_count() > 0 {
             return Err(Error::invalid("it is not nullable, and a value is null"));
         }
         Ok(array)

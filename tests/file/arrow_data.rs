@@ -7,10 +7,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Int8Type, Int16Type};
 use arrow_array::{
     Array, ArrayRef, BooleanArray, DictionaryArray, Int8Array, Int16Array, Int32Array, ListArray,
-    RecordBatch, RecordBatchIterator, RunArray, StringArray, StructArray,
+    RecordBatch, RecordBatchIterator, RunArray, StringArray, StructArray, UnionArray,
 };
 use arrow_buffer::{NullBuffer, OffsetBuffer};
-use arrow_schema::{Field, Schema};
+use arrow_schema::{DataType, Field, Schema};
 use pilum::{Context, Error, FileReader, Table, col};
 
 use crate::common::{batch, ints, ints_of, stream, table_of};
@@ -191,4 +191,14 @@ fn an_ordered_dictionary_keeps_all_its_values_in_order() {
     table.compact().unwrap();
     assert_order(table.take(&[2]).run().unwrap());
     assert_rows(&table.scan().batches().unwrap(), &rows_of(&batches), "compacted");
+}
+
+#[test]
+fn a_union_that_is_not_nullable_may_have_null_members() {
+    let members = [(3, Arc::new(Field::new("number", DataType::Int32, true)))].into_iter().collect();
+    let numbers: ArrayRef = Arc::new(Int32Array::from(vec![Some(1), None]));
+    let union: ArrayRef = Arc::new(UnionArray::try_new(members, vec![3, 3].into(), None, vec![numbers]).unwrap());
+    let data = [RecordBatch::try_from_iter_with_nullable([("union", union, false)]).unwrap()];
+    round_trip(&data);
+    assert_rows(&table_of(&data[0]).scan().batches().unwrap(), &rows_of(&data), "table");
 }
