@@ -11,6 +11,7 @@ mod model;
 mod options;
 mod probe;
 mod ranking;
+mod risk;
 mod scan;
 mod segment;
 mod space;
@@ -31,17 +32,13 @@ pub(crate) use self::train::{needs_retraining, train};
 pub(crate) use self::vectors::{Vectors, check_dimension, check_type, fixed_dimension};
 
 // TUNING
+pub(crate) static KNOBS: std::sync::RwLock<Vec<(String, f32)>> = std::sync::RwLock::new(Vec::new());
 pub(crate) fn knob(name: &'static str, default: f32) -> f32 {
-    static ALL: std::sync::OnceLock<Vec<(String, f32)>> = std::sync::OnceLock::new();
-    let all = ALL.get_or_init(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    all.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
+    KNOBS.read().unwrap().iter().rev().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
 }
 pub(crate) fn lap(name: &str, t: std::time::Instant) {
     if knob("SHOW", 0.0) > 0.0 {
         eprintln!("{name} {:?}", t.elapsed());
     }
 }
+

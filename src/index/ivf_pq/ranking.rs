@@ -4,7 +4,7 @@ use super::model::Model;
 use crate::kernel::vector::{LANES, least};
 
 /// The partitions that are ranked first. Each later stage doubles them.
-const FIRST_STAGE: usize = 40;
+const FIRST_STAGE: usize = 64;
 
 /// A partition, as one query sees it.
 #[derive(Clone, Copy)]
@@ -76,7 +76,7 @@ impl<'a> Ranking<'a> {
             self.ranked.len().max(crate::index::ivf_pq::knob("STAGE", FIRST_STAGE as f32) as usize),
         );
         // The nearest partitions lie in few groups, but in a far greater share of them.
-        let share = crate::index::ivf_pq::knob("OPEN", 2.5)
+        let share = crate::index::ivf_pq::knob("OPEN", 1.7)
             * ((self.ranked.len() + count) as f32 / tree.partitions() as f32).sqrt();
         self.open((share * tree.groups.len() as f32).ceil() as usize);
 

@@ -27,13 +27,6 @@ pub(super) struct Estimator {
     width: f32,
 }
 
-/// What [`Estimator::scan`] found.
-pub(super) struct Scanned {
-    pub candidates: Vec<Candidate>,
-    /// The rank of each list, and how many of its rows the mask let through.
-    pub passing: Vec<(u32, u32)>,
-}
-
 impl Estimator {
     pub fn new(model: &Model, point: &[f32], margins: Margins) -> Self {
         /// Rounding normal values to any of the grids errs by about this.
@@ -64,14 +57,12 @@ impl Estimator {
         ranked: &[Ranked],
         (bound, k): (f32, Option<usize>),
         control: &Control,
-    ) -> Result<Scanned> {
+    ) -> Result<Vec<Candidate>> {
         control.check()?;
         let segment = source.segment;
         let partition = |rank: &u32| ranked[*rank as usize].partition;
         segment.with_lists(ranks.iter().map(partition), control, |lists| {
-            let mut passing: Vec<_> =
-                ranks.iter().map(|rank| (*rank, segment.rows(partition(rank)))).collect();
-            let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask.words(), &mut passing));
+            let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask.words()));
             let (mut kept, mut first_row) = (Kept::with_capacity(1000), 0);
             Scan::prepare(lists[0].blocks);
             for (at, (list, &rank)) in lists.iter().zip(ranks).enumerate() {
@@ -95,7 +86,7 @@ impl Estimator {
             }
             let bound =
                 k.filter(|k| kept.rows.len() / 4 > *k).map_or(bound, |k| least::bound(&kept.upper, k));
-            Ok(Scanned { candidates: candidates(segment, lists, ranks, &kept, bound)?, passing })
+            candidates(segment, lists, ranks, &kept, bound)
         })
     }
 }
@@ -131,16 +122,13 @@ fn candidates(
 }
 
 multiversion! {
-    /// For each block of `lists`, the lanes whose slots are set in `mask`. Counts them in `passing`.
-    fn lane_masks(lists: &[List], mask: &[u64], passing: &mut [(u32, u32)]) -> Vec<u16> {
+    /// For each block of `lists`, the lanes whose slots are set in `mask`.
+    fn lane_masks(lists: &[List], mask: &[u64]) -> Vec<u16> {
         let mut masks = Vec::with_capacity(lists.iter().map(|list| list.slots.len()).sum());
-        for (at, (list, (_, passing))) in lists.iter().zip(passing).enumerate() {
+        for (at, list) in lists.iter().enumerate() {
             lists.get(at + 1).iter().flat_map(|next| next.slots.iter().take(32)).for_each(prefetch);
-            *passing = 0;
             for slots in list.slots {
-                let lanes = lanes_in(slots, mask);
-                *passing += lanes.count_ones();
-                masks.push(lanes);
+                masks.push(lanes_in(slots, mask));
             }
         }
         masks

@@ -8,7 +8,7 @@ use super::vectors::check_dimension;
 use crate::base::{Error, Result};
 use crate::kernel::vector::rotation::Rotation;
 use crate::kernel::vector::{WIDTH_STEP, distance};
-use crate::kernel::vectorized;
+use crate::kernel::multiversion;
 
 /// Placed values are held within this, so that no sum of their squares overflows.
 const EXTENT: f32 = 1e12;
@@ -155,15 +155,16 @@ impl Space {
     fn place(&self, vector: &[f32], scale: f64, point: &mut [f32], spare: &mut [f32]) {
         let StoredSpace { centre, gain, .. } = &self.stored;
         let (values, padding) = point.split_at_mut(centre.len());
-        vectorized(
-            #[inline(always)]
-            || {
-                for ((placed, &value), centre) in values.iter_mut().zip(vector).zip(centre) {
-                    *placed = (((f64::from(value) * scale) as f32 - centre) * gain).clamp(-EXTENT, EXTENT);
-                }
-            },
-        );
+        shift(vector, scale, centre, *gain, values);
         padding.fill(0.0);
         self.rotation.apply(point, spare);
+    }
+}
+
+multiversion! {
+    fn shift(vector: &[f32], scale: f64, centre: &[f32], gain: f32, out: &mut [f32]) {
+        for ((out, &value), centre) in out.iter_mut().zip(vector).zip(centre) {
+            *out = (((f64::from(value) * scale) as f32 - centre) * gain).clamp(-EXTENT, EXTENT);
+        }
     }
 }

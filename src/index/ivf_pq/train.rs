@@ -23,9 +23,9 @@ const FEWEST_VECTORS: usize = 1000;
 const SAMPLED_PER_PARTITION: usize = 48;
 const FEWEST_PER_PARTITION: usize = 12;
 /// The most rows, values in them, and queries that calibrate a model.
-const TRIAL_ROWS: usize = 64_000;
-const TRIAL_VALUES: usize = 12 << 20;
-const TRIAL_QUERIES: usize = 768;
+const TRIAL_ROWS: usize = 48_000;
+const TRIAL_VALUES: usize = 8 << 20;
+const TRIAL_QUERIES: usize = 1024;
 
 /// Balances the centroids that a query measures against the codes that it scans.
 fn default_partitions(rows: u64) -> usize {
@@ -77,6 +77,7 @@ pub(crate) fn train(
     let grid = grid.ok_or_else(|| Error::invalid("no grid has that many bits"))?;
     let model = fit(space, grid, training, partitions(rows), context, control)?;
     super::lap("fit", t0);
+    if super::knob("NOCAL", 0.0) > 0.0 { return Model { calibration: Calibration { misses: vec![0.1; 20] }, ..model }.write(rows, Fit::default(), store).map(Some); }
     let (model, fit) = calibrate(model, trial, queries, context, control)?;
     super::lap("calibrate", t0);
     model.write(rows, fit, store).map(Some)

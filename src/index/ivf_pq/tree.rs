@@ -4,7 +4,7 @@ use crate::kernel::vector::byte_dots::{Interleaved, quantize};
 use crate::kernel::vector::{add_scaled, least};
 
 /// The groups in which a row's partition is looked for.
-const BEAM: usize = 6;
+const BEAM: usize = 4;
 
 /// Positions, ordered by a small key.
 pub(super) struct Buckets {

@@ -1,6 +1,6 @@
 //! Finding the least of many floats by counting and comparing, without a heap or a sort.
 
-use super::{LANES, chunks, keep_loop, lanes, reduce};
+use super::{LANES, chunks, keep_loop, lanes};
 use crate::kernel::multiversion;
 
 /// Maps the bits of floats to integers in the same order, and back.
@@ -9,22 +9,31 @@ pub(crate) fn flip(bits: i32) -> i32 {
     bits ^ ((bits >> 31) & i32::MAX)
 }
 
-/// Folds `values` lane by lane, as if they were padded with infinity.
-#[inline(always)]
-fn fold<T: Copy + Default>(values: &[f32], start: T, step: impl Fn(T, f32) -> T) -> [T; LANES] {
-    let (whole, tail) = values.as_chunks::<LANES>();
-    let mut folded = [start; LANES];
-    if !tail.is_empty() {
-        folded = lanes(|lane| step(start, tail.get(lane).copied().unwrap_or(f32::INFINITY)));
+/// Floats in whole chunks of lanes, the last padded with infinity.
+struct Padded<'a> {
+    whole: &'a [[f32; LANES]],
+    last: [f32; LANES],
+}
+
+impl<'a> Padded<'a> {
+    #[inline(always)]
+    fn new(values: &'a [f32]) -> Self {
+        let (whole, tail) = values.as_chunks();
+        let mut last = [f32::INFINITY; LANES];
+        last[..tail.len()].copy_from_slice(tail);
+        Self { whole, last }
     }
-    for chunk in whole {
-        keep_loop();
-        folded = lanes(
-            #[inline(always)]
-            |lane| step(folded[lane], chunk[lane]),
-        );
+
+    /// Combines what `term` makes of each value.
+    #[inline(always)]
+    fn fold(&self, term: impl Fn(f32) -> i32, combine: impl Fn(i32, i32) -> i32) -> i32 {
+        let mut folded = lanes(|lane| term(self.last[lane]));
+        for chunk in self.whole {
+            keep_loop();
+            folded = lanes(|lane| combine(folded[lane], term(chunk[lane])));
+        }
+        folded[1..].iter().fold(folded[0], |all, &lane| combine(all, lane))
     }
-    folded
 }
 
 multiversion! {
@@ -32,20 +41,15 @@ multiversion! {
     ///
     /// Halves the bucket of distances that holds the k-th until it is nearly empty.
     pub(crate) fn bound(values: &[f32], k: usize) -> f32 {
-        let lesser = |a: f32, b: f32| if b < a { b } else { a };
-        let greater = |a: f32, b: f32| if b > a && b < f32::INFINITY { b } else { a };
-        let lowest = reduce(fold(values, f32::MAX, lesser), lesser);
-        if k <= 1 && lowest < f32::MAX {
-            return lowest;
-        }
-        let highest = reduce(fold(values, f32::MIN, greater), greater);
-        let (mut low, mut high) = (i64::from(flip(lowest.to_bits() as i32)), i64::from(flip(highest.to_bits() as i32)));
+        let values = Padded::new(values);
+        let place = |value: f32, or: i32| if value < f32::INFINITY { flip(value.to_bits() as i32) } else { or };
+        let mut low = i64::from(values.fold(|value| place(value, i32::MAX), i32::min));
+        let mut high = if k > 1 { values.fold(|value| place(value, i32::MIN), i32::max).into() } else { low };
         let mut found = f32::INFINITY;
         while low <= high {
             let middle = (low + high) >> 1;
             let limit = f32::from_bits(flip(middle as i32) as u32);
-            let counts = fold(values, 0, |count: u32, value| count + u32::from(value <= limit));
-            let count = counts.iter().sum::<u32>() as usize;
+            let count = values.fold(|value| (value <= limit).into(), i32::wrapping_add) as usize;
             if count < k {
                 low = middle + 1;
             } else if count - k <= k / 32 {

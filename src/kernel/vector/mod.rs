@@ -65,19 +65,15 @@ fn lanes<T: Copy + Default>(mut value: impl FnMut(usize) -> T) -> [T; LANES] {
     all
 }
 
-/// Combines the lanes pairwise.
-#[inline(always)]
-fn reduce<T: Copy>(all: [T; LANES], combine: impl Fn(T, T) -> T) -> T {
-    // Seeing the narrow steps below, the compiler would narrow the loop that made `all` to match.
-    let all = std::hint::black_box(all);
-    let half: [T; 8] = std::array::from_fn(|lane| combine(all[lane], all[lane + 8]));
-    let quarter: [T; 4] = std::array::from_fn(|lane| combine(half[lane], half[lane + 4]));
-    combine(combine(quarter[0], quarter[2]), combine(quarter[1], quarter[3]))
-}
-
+/// Adds the lanes pairwise.
 #[inline(always)]
 fn total(all: [f32; LANES]) -> f32 {
-    reduce(all, |a, b| a + b)
+    // Seeing the narrow steps below, the compiler would narrow the loop that made `all` to match.
+    let all = std::hint::black_box(all);
+    let half: [f32; 8] = std::array::from_fn(|lane| all[lane] + all[lane + 8]);
+    let quarter: [f32; 4] = std::array::from_fn(|lane| half[lane] + half[lane + 4]);
+    let [a, b, c, d] = std::hint::black_box(quarter);
+    (a + c) + (b + d)
 }
 
 /// Seeded values in `-1.0..1.0`.
