@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, RecordBatchReader};
-use pilum::{MemoryStorage, Storage, Table};
+use pilum::{Control, MemoryStorage, Merged, Result, SearchTask, Storage, Table, TaskOutput};
 
 /// A batch of nullable columns.
 pub fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
@@ -31,4 +31,28 @@ pub fn stream(batch: &RecordBatch) -> impl RecordBatchReader + Send + use<> {
 pub fn table_of(batch: &RecordBatch) -> Table {
     let storage: Arc<dyn Storage> = Arc::new(MemoryStorage::new());
     Table::create(storage, stream(batch)).unwrap()
+}
+
+/// Runs tasks as another process would: from their bytes, on a handle of its own, in no set order.
+pub fn run_round(table: &Table, tasks: &[SearchTask]) -> Vec<TaskOutput> {
+    let run = |task: &SearchTask| {
+        let task = SearchTask::from_bytes(&task.to_bytes()).unwrap();
+        let output = task.run(&table.checkout(task.version()).unwrap(), &Control::new()).unwrap();
+        TaskOutput::from_bytes(&output.to_bytes()).unwrap()
+    };
+    tasks.iter().rev().map(run).collect()
+}
+
+/// Runs and merges rounds of tasks until there is a result.
+pub fn run_rounds(
+    table: &Table,
+    mut tasks: Vec<SearchTask>,
+    merge: impl Fn(&[TaskOutput]) -> Result<Merged>,
+) -> RecordBatch {
+    loop {
+        match merge(&run_round(table, &tasks)).unwrap() {
+            Merged::Tasks(next) => tasks = next,
+            Merged::Rows(rows) => return rows,
+        }
+    }
 }

@@ -9,7 +9,7 @@ use pilum::{Error, FullText, HybridSearch, Queries, Table, TextMode, col};
 
 use crate::common::{batch, ints, ints_of, table_of};
 use crate::naive::assert_top;
-use crate::tasks::run_rounds;
+use crate::common::run_rounds;
 use crate::{Prose, floats_of, indexed, scored, strings};
 
 /// Row `i` is at `(i, 0)`.

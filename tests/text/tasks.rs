@@ -1,34 +1,10 @@
 //! A search that is run as tasks gives what it gives in one piece.
 
-use arrow_array::RecordBatch;
-use pilum::{Control, Error, Merged, Result, SearchTask, Table, TaskOutput, col};
+use pilum::{Control, Error, Table, col};
 
 use crate::columns::{articles, index_unevenly};
-use crate::common::stream;
+use crate::common::{run_round, run_rounds, stream};
 use crate::{MODES, Prose, table_within};
-
-/// Runs tasks as another process would: from their bytes, on a handle of its own, in no set order.
-fn run_round(table: &Table, tasks: &[SearchTask]) -> Vec<TaskOutput> {
-    let run = |task: &SearchTask| {
-        let task = SearchTask::from_bytes(&task.to_bytes()).unwrap();
-        let output = task.run(&table.checkout(task.version()).unwrap(), &Control::new()).unwrap();
-        TaskOutput::from_bytes(&output.to_bytes()).unwrap()
-    };
-    tasks.iter().rev().map(run).collect()
-}
-
-pub fn run_rounds(
-    table: &Table,
-    mut tasks: Vec<SearchTask>,
-    merge: impl Fn(&[TaskOutput]) -> Result<Merged>,
-) -> RecordBatch {
-    loop {
-        match merge(&run_round(table, &tasks)).unwrap() {
-            Merged::Tasks(next) => tasks = next,
-            Merged::Rows(rows) => return rows,
-        }
-    }
-}
 
 /// Several segments in each column, deleted rows, and more unindexed ones than one task takes.
 fn uneven_table() -> Table {

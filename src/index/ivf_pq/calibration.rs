@@ -18,14 +18,14 @@ pub(crate) const RERANKING_SHARE: f32 = 0.12;
 const FEWEST_MISSES: f32 = 0.08;
 
 fn risk_at(rung: usize) -> f32 {
-    (1.0 - 0.4 * rung as f32).exp()
+    (-0.3 * rung as f32).exp()
 }
 
 /// The share of neighbours missed at each rung.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Calibration {
     #[prost(float, repeated, tag = "1")]
-    pub misses: Vec<f32>,
+    misses: Vec<f32>,
 }
 
 impl Model {
@@ -51,28 +51,37 @@ impl Calibration {
 
     /// Searches `segment`, which holds `rows` with ids from zero, for each family of queries, and
     /// keeps the worst result. Neither rows nor queries may have been trained on.
-    pub fn measure(segment: &Segment, rows: &[f32], families: &[Vec<f32>], control: &Control) -> Result<Self> {
+    pub fn measure(
+        segment: &Segment,
+        rows: &[f32],
+        families: &[Vec<f32>],
+        control: &Control,
+    ) -> Result<Self> {
         const QUERIES_PER_JOB: usize = 128;
         let (model, sources) = (&segment.model, [Source { segment, mask: None }]);
         let dimension = model.dimension();
         let ids: Vec<_> = (0..(rows.len() / dimension) as u64).collect();
         let trial = |queries: &[f32]| -> Result<Vec<_>> {
-            let mut truth = NearestEach::new(model.metric(), queries, dimension, &Nearest::new(FEWEST_HITS, f32::INFINITY));
+            let mut truth = NearestEach::new(
+                model.metric(),
+                queries,
+                dimension,
+                &Nearest::new(FEWEST_HITS, f32::INFINITY),
+            );
             truth.measure(&ids, rows);
             let walk = |(query, truth): (_, Nearest)| misses(&sources, query, &truth.finish(), control);
             queries.chunks_exact(dimension).zip(truth.each).map(walk).collect()
         };
         let mut worst = vec![0.0; RUNGS];
         for queries in families {
-            let trials = segment.file.context().map(queries.chunks(QUERIES_PER_JOB * dimension), trial)?.concat();
+            let trials =
+                segment.file.context().map(queries.chunks(QUERIES_PER_JOB * dimension), trial)?.concat();
             let count = trials.len() as f32;
             for (rung, worst) in worst.iter_mut().enumerate() {
                 let mean = trials.iter().map(|misses| misses[rung]).sum::<f32>() / count;
                 let variance = trials.iter().map(|misses| (misses[rung] - mean).powi(2)).sum::<f32>() / count;
-                if super::knob("SHOW", 0.0) > 0.0 { eprint!("{mean:.3} "); }
                 *worst = f32::max(*worst, mean + (variance / count).sqrt());
             }
-            if super::knob("SHOW", 0.0) > 0.0 { eprintln!(); }
         }
         Ok(Self { misses: worst })
     }
@@ -81,7 +90,8 @@ impl Calibration {
 /// Walks down the rungs, and notes at each the share of `truth` that has not been found by then.
 fn misses(sources: &[Source], query: &[f32], truth: &[Hit], control: &Control) -> Result<[f32; RUNGS]> {
     let (k, margins) = (FEWEST_HITS, Margins::for_recall(0.999));
-    let goal = Goal { k, max_distance: f32::INFINITY, margins, share: 1.0, is_sifted: false, is_parallel: false };
+    let goal =
+        Goal { k, max_distance: f32::INFINITY, margins, share: 1.0, is_sifted: false, is_parallel: false };
     let (mut probe, mut missing) = (Probe::new(sources, query, goal, control), truth.len());
     let mut misses = [0.0; RUNGS];
     for (rung, share) in misses.iter_mut().enumerate() {

@@ -31,7 +31,7 @@ pub(crate) fn standard_score(chance: f32) -> f32 {
 impl Margins {
     /// Margins so wide that a true neighbour is seldom ruled out, even where many rows nearly tie.
     pub fn for_recall(recall: f32) -> Self {
-        Self { below: standard_score((1.0 - recall) / 5.0), above: crate::index::ivf_pq::knob("ABOVE", 1.25) }
+        Self { below: standard_score((1.0 - recall) / 5.0), above: 1.25 }
     }
 
     /// The standard deviation of the error of a candidate's estimate.

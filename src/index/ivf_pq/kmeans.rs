@@ -87,7 +87,7 @@ pub(super) fn train(
 ) -> Result<(Tree, Buckets)> {
     let progress = |done: usize| control.progress("training", done as u64, JOINT_ROUNDS as u64 + 2);
     progress(0);
-    let group_count = (partitions.isqrt() as f32 * super::knob("GROUPS", 1.0)) as usize;
+    let group_count = partitions.isqrt();
     let first: Vec<_> = (0..points.len().min(group_count * POINTS_PER_GROUP) as u32).collect();
     let top = Tree::new(vec![cluster(points, &first, group_count, control)?]);
     let by_group = assign(&top, points, context, control)?;
@@ -98,7 +98,7 @@ pub(super) fn train(
         cluster(points, members, share.clamp(1, members.len()), control)
     })?);
     let mut by_partition = Buckets::new(&[], 0);
-    for round in 0..super::knob("JOINT", JOINT_ROUNDS as f32) as usize {
+    for round in 0..JOINT_ROUNDS {
         progress(2 + round);
         by_partition = assign(&tree, points, context, control)?;
         tree = Tree::new(

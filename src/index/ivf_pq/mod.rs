@@ -30,15 +30,3 @@ pub(crate) use self::scan::Source;
 pub(crate) use self::segment::Segment;
 pub(crate) use self::train::{needs_retraining, train};
 pub(crate) use self::vectors::{Vectors, check_dimension, check_type, fixed_dimension};
-
-// TUNING
-pub(crate) static KNOBS: std::sync::RwLock<Vec<(String, f32)>> = std::sync::RwLock::new(Vec::new());
-pub(crate) fn knob(name: &'static str, default: f32) -> f32 {
-    KNOBS.read().unwrap().iter().rev().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
-}
-pub(crate) fn lap(name: &str, t: std::time::Instant) {
-    if knob("SHOW", 0.0) > 0.0 {
-        eprintln!("{name} {:?}", t.elapsed());
-    }
-}
-

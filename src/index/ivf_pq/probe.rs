@@ -13,7 +13,7 @@ use crate::base::{Control, Counter, Result};
 /// The rows that the first round scans at least.
 const FIRST_ROWS: f32 = 200.0;
 /// A round multiplies the rows scanned by at most this, so that its bound is not far out of date.
-const GROWTH: f32 = 4.0;
+const GROWTH: f32 = 6.0;
 /// The codes that one thread scans at a time, and that one batch of reads holds at most.
 const SHARED_JOB_BYTES: usize = 512 << 10;
 const LONE_JOB_BYTES: usize = 8 << 20;
@@ -123,12 +123,14 @@ impl<'a> Probe<'a> {
         let (from, has_enough) = (self.scanned, self.bound < f32::INFINITY);
         let (risk, fewest, last) = match until {
             Until::Risk(limit) => (has_enough.then(|| (self.risk(), limit)), 0, usize::MAX),
-            Until::Partitions(count) => (None, count, if has_enough || from == 0 { count } else { usize::MAX }),
+            Until::Partitions(count) => {
+                (None, count, if has_enough || from == 0 { count } else { usize::MAX })
+            }
         };
         let most_rows = match from {
             0 if self.goal.max_distance < f32::INFINITY => FIRST_ROWS,
             0 => FIRST_ROWS.max(2.0 * self.goal.k as f32),
-            _ => self.rows * self.goal.share * super::knob("GROWTH", GROWTH) + 1.0,
+            _ => self.rows * self.goal.share * GROWTH + 1.0,
         } / self.goal.share;
         let (mut to, mut rows) = (from, self.rows);
         while to < last && (rows < most_rows || to < fewest) {
@@ -172,4 +174,3 @@ impl<'a> Probe<'a> {
         jobs
     }
 }
-

@@ -71,13 +71,9 @@ impl<'a> Ranking<'a> {
 
     /// A group that opens late may hold a partition nearer than some already ranked. It comes next.
     fn rank_more(&mut self) {
-        let (tree, count) = (
-            &self.model.tree,
-            self.ranked.len().max(crate::index::ivf_pq::knob("STAGE", FIRST_STAGE as f32) as usize),
-        );
+        let (tree, count) = (&self.model.tree, self.ranked.len().max(FIRST_STAGE));
         // The nearest partitions lie in few groups, but in a far greater share of them.
-        let share = crate::index::ivf_pq::knob("OPEN", 1.7)
-            * ((self.ranked.len() + count) as f32 / tree.partitions() as f32).sqrt();
+        let share = 1.7 * ((self.ranked.len() + count) as f32 / tree.partitions() as f32).sqrt();
         self.open((share * tree.groups.len() as f32).ceil() as usize);
 
         let sortable =

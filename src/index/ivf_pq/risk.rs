@@ -5,12 +5,12 @@
 //! partitions scanned, all distances squared:
 //!
 //! ```text
-//! risk = t / n * exp(-6 (a - h) / sqrt(t a)) * j^(-1/3) * (k / 10)^0.04
+//! risk = t / n * exp(-6 (a - h) / sqrt(t a)) * j^(-1/3) * (k / 10)^0.02
 //! ```
 //!
 //! The exponent says how far the walk has left the best rows behind, in units of their own reach.
-//! The share of neighbours that is missed is nearly proportional to the risk, whatever the data, its
-//! density, the filter or the query's distribution. Calibration supplies the factor.
+//! The share of neighbours that is missed follows from the risk in nearly the same way whatever the
+//! rows' density, the filter or the query's distribution. Calibration measures how, for one model.
 
 use super::ranking::Ranked;
 
@@ -36,7 +36,7 @@ impl Risk {
         // A query may sit right on a centroid, or on k equal rows.
         let nearest = first.distance.max((mean_key + lift) / 8.0).max(1e-12);
         let kth = (bound + lift).max(nearest / if lift == 0.0 { 32.0 } else { 2.0 });
-        let factor = kth / nearest * (hits as f32 / FEWEST_HITS as f32).max(1.0).powf(0.04);
+        let factor = kth / nearest * (hits as f32 / FEWEST_HITS as f32).max(1.0).powf(0.02);
         Self { lift, nearest, kth, mean_key, factor }
     }
 

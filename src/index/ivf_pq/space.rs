@@ -6,9 +6,9 @@
 use super::Metric;
 use super::vectors::check_dimension;
 use crate::base::{Error, Result};
+use crate::kernel::multiversion;
 use crate::kernel::vector::rotation::Rotation;
 use crate::kernel::vector::{WIDTH_STEP, distance};
-use crate::kernel::multiversion;
 
 /// Placed values are held within this, so that no sum of their squares overflows.
 const EXTENT: f32 = 1e12;

@@ -29,8 +29,7 @@ const TRIAL_QUERIES: usize = 1024;
 
 /// Balances the centroids that a query measures against the codes that it scans.
 fn default_partitions(rows: u64) -> usize {
-    ((rows / super::knob("PER", 128.0) as u64).min(super::knob("SQRT", 8.0) as u64 * rows.isqrt()) as usize)
-        .clamp(1, MAX_PARTITIONS as usize)
+    ((rows / 128).min(8 * rows.isqrt()) as usize).clamp(1, MAX_PARTITIONS as usize)
 }
 
 /// An estimate's error falls with the length of the code, so narrow vectors get more bits a value.
@@ -53,7 +52,6 @@ pub(crate) fn train(
     if column.rows() < FEWEST_VECTORS as u64 {
         return Ok(None);
     }
-    let t0 = std::time::Instant::now();
     let (metric, context) = (options.metric(), store.context());
     let partitions =
         |rows: u64| options.partition_count.map_or(default_partitions(rows), |count| count as usize);
@@ -68,7 +66,6 @@ pub(crate) fn train(
     let rows = (column.rows() as f64 * vectors.len() as f64 / sample.len() as f64) as u64;
     let mut rng = fastrand::Rng::with_seed(0);
     rng.shuffle(&mut vectors);
-    super::lap("sample", t0);
 
     let (queries, rest) = vectors.split_at(TRIAL_QUERIES.min(vectors.len() / 6));
     let (trial, training) = rest.split_at(TRIAL_ROWS.min(TRIAL_VALUES / dimension).min(rest.len() / 3));
@@ -76,10 +73,7 @@ pub(crate) fn train(
     let grid = Grid::new(options.code_bits.unwrap_or(default_bits(space.width())));
     let grid = grid.ok_or_else(|| Error::invalid("no grid has that many bits"))?;
     let model = fit(space, grid, training, partitions(rows), context, control)?;
-    super::lap("fit", t0);
-    if super::knob("NOCAL", 0.0) > 0.0 { return Model { calibration: Calibration { misses: vec![0.1; 20] }, ..model }.write(rows, Fit::default(), store).map(Some); }
     let (model, fit) = calibrate(model, trial, queries, context, control)?;
-    super::lap("calibrate", t0);
     model.write(rows, fit, store).map(Some)
 }
 
@@ -91,8 +85,7 @@ fn sample_size(column: &dyn Column, partitions: usize, context: &Context) -> Res
     };
     let affordable =
         context.memory() * 3 / 4 / (2 * size_of::<f32>() * dimension.next_multiple_of(WIDTH_STEP));
-    let wanted =
-        (partitions * super::knob("SAMPLED", SAMPLED_PER_PARTITION as f32) as usize).max(32 * FEWEST_VECTORS);
+    let wanted = (partitions * SAMPLED_PER_PARTITION).max(32 * FEWEST_VECTORS);
     Ok(wanted.min(affordable).max(2 * FEWEST_VECTORS).min(column.rows() as usize))
 }
 
@@ -138,7 +131,8 @@ fn fit(
     Ok(Model::new(space, grid, tree, lifts))
 }
 
-/// Indexes `rows` in memory and searches them, for `queries` and for points between pairs of them.
+/// Indexes `rows` in memory and searches them, for `queries` and for two kinds of query
+/// that are unlike the data: points between pairs of them, and some with their values reversed.
 fn calibrate(
     model: Model,
     rows: &[&[f32]],
@@ -159,8 +153,10 @@ fn calibrate(
 
     let midpoint =
         |[a, b]: &[&[f32]; 2]| a.iter().zip(*b).map(|(a, b)| a * 0.5 + b * 0.5).collect::<Vec<_>>();
-    let midpoints: Vec<_> = queries.as_chunks().0.iter().flat_map(midpoint).collect();
-    let calibration = Calibration::measure(&segment, &rows.concat(), &[queries.concat(), midpoints], &quiet)?;
+    let midpoints: Vec<_> = queries.as_chunks().0.iter().take(TRIAL_QUERIES / 3).flat_map(midpoint).collect();
+    let reversed = queries.iter().take(TRIAL_QUERIES / 8).flat_map(|query| query.iter().rev().copied());
+    let families = [queries.concat(), midpoints, reversed.collect()];
+    let calibration = Calibration::measure(&segment, &rows.concat(), &families, &quiet)?;
     control.progress("calibrating", 1, 1);
     let model = Arc::into_inner(segment.model).expect("only the trial segment shared the model");
     Ok((Model { calibration, ..model }, fit))

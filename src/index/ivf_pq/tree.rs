@@ -110,8 +110,7 @@ impl Tree {
 
     /// The group of each point's partition, and the partition.
     pub fn assign(&self, points: &[f32]) -> Vec<(u32, u32)> {
-        let (width, beam) =
-            (self.width(), (super::knob("BEAM", BEAM as f32) as usize).min(self.groups.len()));
+        let (width, beam) = (self.width(), BEAM.min(self.groups.len()));
         let (mut spare, mut distances) = (vec![0; width], Vec::new());
         let mut near_groups = Vec::with_capacity(points.len() / width * beam);
         for point in points.chunks_exact(width) {
