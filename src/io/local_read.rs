@@ -38,6 +38,8 @@ pub(super) struct LocalFile {
     /// A cold touch of this reads megabytes, as huge pages: later touches then cost a tenth as much as
     /// they do on the small pages that reads and `WILLNEED` leave behind.
     bulk_map: OnceBox<Option<Bytes>>,
+    /// How many fetches in a row have been served from `map`.
+    warm_streak: AtomicUsize,
 }
 
 struct CountedMap(Mmap);
@@ -101,7 +103,22 @@ impl LocalFile {
             size: metadata.len(),
             map,
             bulk_map: OnceBox::new(),
+            warm_streak: AtomicUsize::new(0),
         })
+    }
+
+    /// Asking costs as much as a few small reads, so after a long streak only some fetches do.
+    fn is_warm(&self, map: &[u8], ranges: &[Range<u64>]) -> bool {
+        const LONG_STREAK: usize = 64;
+        const ASKED_EVERY: usize = 8;
+        const MOST_UNASKED_RANGES: usize = 256;
+        let streak = self.warm_streak.load(Ordering::Relaxed);
+        let is_trusted = streak >= LONG_STREAK
+            && !streak.is_multiple_of(ASKED_EVERY)
+            && ranges.len() <= MOST_UNASKED_RANGES;
+        let is_warm = is_trusted || seems_warm(map, ranges);
+        self.warm_streak.store(if is_warm { streak.wrapping_add(1) } else { 0 }, Ordering::Relaxed);
+        is_warm
     }
 
     fn bulk_map(&self) -> Option<&Bytes> {
@@ -136,10 +153,14 @@ fn seems_warm(map: &[u8], ranges: &[Range<u64>]) -> bool {
     const FEWEST_TOUCHES: usize = 6;
     const MOST_TOUCHES: usize = 32;
     let touches = (ranges.len() / 64).clamp(FEWEST_TOUCHES, MOST_TOUCHES);
+    let sampled = ranges.iter().step_by(ranges.len().div_ceil(touches).max(1));
+    // The middle, since the ends may share a page with a neighbour that was read before.
+    let mut bytes = sampled.filter_map(|range| map.get(range.start.midpoint(range.end) as usize));
+    // Reading the clock waits for each touch, so their trips to memory are started together.
+    bytes.clone().for_each(crate::kernel::prefetch);
     let mut before = Instant::now();
-    ranges.iter().step_by(ranges.len().div_ceil(touches).max(1)).all(|range| {
-        // The middle, since the ends may share a page with a neighbour that was read before.
-        std::hint::black_box(map.get(range.start.midpoint(range.end) as usize).copied());
+    bytes.all(|byte| {
+        std::hint::black_box(*byte);
         let start = std::mem::replace(&mut before, Instant::now());
         before - start < SLOWEST_WARM_TOUCH
     })
@@ -153,7 +174,7 @@ impl ReadFile for LocalFile {
     fn mapped(&self, ranges: &[Range<u64>], in_bulk: bool) -> Option<&Bytes> {
         let map = self.map.as_ref()?;
         let bulk = (in_bulk || are_dense(ranges)).then(|| self.bulk_map()).flatten();
-        bulk.or_else(|| seems_warm(map, ranges).then_some(map))
+        bulk.or_else(|| self.is_warm(map, ranges).then_some(map))
     }
 
     fn read(&self, requests: &mut [ReadRequest<'_>]) -> Result<()> {

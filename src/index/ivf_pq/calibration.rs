@@ -12,8 +12,8 @@ use crate::index::hits::Hit;
 
 /// The levels of risk that are measured.
 const RUNGS: usize = 20;
-/// The part of the permitted misses that is left to re-ranking.
-pub(crate) const RERANKING_SHARE: f32 = 0.12;
+/// The trial's rows are sparser than a table's, where up to this many times as many are missed.
+const DENSER_ROWS: f32 = 1.15;
 /// However well the trial went, the misses are taken to be at least this times the risk.
 const FEWEST_MISSES: f32 = 0.08;
 
@@ -31,7 +31,7 @@ pub(super) struct Calibration {
 impl Model {
     /// The end of a walk that misses at most a share `misses` of the neighbours, on average.
     pub(crate) fn until(&self, misses: f32) -> Until {
-        let curve = &self.calibration.misses;
+        let (curve, misses) = (&self.calibration.misses, misses / DENSER_ROWS);
         let risk = match curve.iter().position(|&missed| missed <= misses) {
             Some(0) => risk_at(0),
             Some(rung) => {
@@ -89,7 +89,7 @@ impl Calibration {
 
 /// Walks down the rungs, and notes at each the share of `truth` that has not been found by then.
 fn misses(sources: &[Source], query: &[f32], truth: &[Hit], control: &Control) -> Result<[f32; RUNGS]> {
-    let (k, margins) = (FEWEST_HITS, Margins::for_recall(0.999));
+    let (k, margins) = (FEWEST_HITS, Margins::losing(0.001));
     let goal =
         Goal { k, max_distance: f32::INFINITY, margins, share: 1.0, is_sifted: false, is_parallel: false };
     let (mut probe, mut missing) = (Probe::new(sources, query, goal, control), truth.len());

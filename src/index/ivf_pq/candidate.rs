@@ -29,9 +29,9 @@ pub(crate) fn standard_score(chance: f32) -> f32 {
 }
 
 impl Margins {
-    /// Margins so wide that a true neighbour is seldom ruled out, even where many rows nearly tie.
-    pub fn for_recall(recall: f32) -> Self {
-        Self { below: standard_score((1.0 - recall) / 5.0), above: 1.25 }
+    /// Margins that rule out well under a share `misses` of true neighbours, even where many rows nearly tie.
+    pub fn losing(misses: f32) -> Self {
+        Self { below: standard_score(2.0 * misses), above: 1.25 }
     }
 
     /// The standard deviation of the error of a candidate's estimate.

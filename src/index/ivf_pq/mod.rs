@@ -20,7 +20,6 @@ mod tree;
 mod vectors;
 
 pub(crate) use self::build::build;
-pub(crate) use self::calibration::RERANKING_SHARE;
 pub(crate) use self::candidate::{Candidate, Margins, prune, standard_score};
 pub(crate) use self::exact::{Nearest, NearestEach};
 pub(crate) use self::model::Model;

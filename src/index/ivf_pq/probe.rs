@@ -11,9 +11,9 @@ use super::space::Units;
 use crate::base::{Control, Counter, Result};
 
 /// The rows that the first round scans at least.
-const FIRST_ROWS: f32 = 200.0;
+const FIRST_ROWS: f32 = 250.0;
 /// A round multiplies the rows scanned by at most this, so that its bound is not far out of date.
-const GROWTH: f32 = 6.0;
+const GROWTH: f32 = 9.0;
 /// The codes that one thread scans at a time, and that one batch of reads holds at most.
 const SHARED_JOB_BYTES: usize = 512 << 10;
 const LONE_JOB_BYTES: usize = 8 << 20;
@@ -62,7 +62,7 @@ impl<'a> Probe<'a> {
         let (point, units) = model.space.place_query(query);
         let estimator = Estimator::new(model, &point, goal.margins);
         let (ranking, goal) = (Ranking::new(model, point), Goal { k: goal.k.max(FEWEST_HITS), ..goal });
-        let (scanned, rows, candidates, bound) = (0, 0.0, Vec::new(), f32::INFINITY);
+        let (scanned, rows, candidates, bound) = (0, 0.0, Vec::with_capacity(256), f32::INFINITY);
         Self { model, sources, goal, control, units, estimator, ranking, scanned, rows, candidates, bound }
     }
 
@@ -84,15 +84,16 @@ impl<'a> Probe<'a> {
         let scan = |(source, ranks): (&Source, Vec<u32>)| {
             self.estimator.scan(source, &ranks, &self.ranking.ranked, limits, self.control)
         };
-        let scans: Vec<_> =
-            if is_parallel { file.context().map(jobs, scan) } else { jobs.into_iter().map(scan).collect() }?;
-
-        (self.scanned, self.rows) = (ranks.end, rows);
-        let join = |mut all: Vec<Candidate>, more| {
-            all.extend(more);
-            all
+        let found = if is_parallel {
+            file.context().map(jobs, scan)?.concat()
+        } else {
+            let mut scans = jobs.into_iter().map(scan);
+            let mut found = scans.next().transpose()?.unwrap_or_default();
+            scans.try_for_each(|more| more.map(|more| found.extend(more)))?;
+            found
         };
-        Ok(Some(scans.into_iter().reduce(join).unwrap_or_default()))
+        (self.scanned, self.rows) = (ranks.end, rows);
+        Ok(Some(found))
     }
 
     /// Adds the candidates of a round, or those of them that are eligible.

@@ -1,10 +1,14 @@
 //! Lists the partitions in order of their distance from a query, only as far as they are asked for.
 
+use super::Metric;
 use super::model::Model;
 use crate::kernel::vector::{LANES, least};
 
 /// The partitions that are ranked first. Each later stage doubles them.
 const FIRST_STAGE: usize = 64;
+
+/// The nearest partitions are spread over this times the square root of their share of the groups.
+const OPENNESS: f32 = 1.7;
 
 /// A partition, as one query sees it.
 #[derive(Clone, Copy)]
@@ -25,6 +29,7 @@ pub(super) struct Ranking<'a> {
     /// The key of each group; infinity once it is open.
     group_keys: Vec<f32>,
     open_groups: usize,
+    open_partitions: usize,
     /// The key of each partition of the open groups; infinity once it is ranked.
     keys: Vec<f32>,
     /// For each [`LANES`] keys, the first one's partition and the query's step.
@@ -54,9 +59,10 @@ impl<'a> Ranking<'a> {
             spare,
             group_keys,
             open_groups: 0,
+            open_partitions: 0,
             keys: Vec::new(),
             blocks: Vec::new(),
-            ranked: Vec::new(),
+            ranked: Vec::with_capacity(3 * FIRST_STAGE),
         }
     }
 
@@ -72,47 +78,54 @@ impl<'a> Ranking<'a> {
     /// A group that opens late may hold a partition nearer than some already ranked. It comes next.
     fn rank_more(&mut self) {
         let (tree, count) = (&self.model.tree, self.ranked.len().max(FIRST_STAGE));
-        // The nearest partitions lie in few groups, but in a far greater share of them.
-        let share = 1.7 * ((self.ranked.len() + count) as f32 / tree.partitions() as f32).sqrt();
-        self.open((share * tree.groups.len() as f32).ceil() as usize);
+        let total = self.ranked.len() + count;
+        let share = OPENNESS * (total as f32 / tree.partitions() as f32).sqrt();
+        self.open(((share * tree.groups.len() as f32).ceil() as usize).saturating_sub(self.open_groups));
+        // The nearest groups may be small ones.
+        while self.open_partitions < 2 * total && self.open(1) {}
 
         let sortable =
             |at: u32| i64::from(least::flip(self.keys[at as usize].to_bits() as i32)) << 32 | i64::from(at);
         let mut order: Vec<_> = least_of(&self.keys, count).into_iter().map(sortable).collect();
         order.sort_unstable();
+        let is_lifted = self.model.metric() == Metric::Dot;
         self.ranked.extend(order.into_iter().map(|sorted| {
             let at = sorted as u32 as usize;
             let (key, (first, step)) =
                 (std::mem::replace(&mut self.keys[at], f32::INFINITY), self.blocks[at / LANES]);
             let partition = (first + (at % LANES) as u32).min(tree.partitions() as u32 - 1);
-            Ranked { partition, distance: (key + self.model.lifts[partition as usize]).max(0.0), key, step }
+            let lift = if is_lifted { self.model.lifts[partition as usize] } else { 0.0 };
+            Ranked { partition, distance: (key + lift).max(0.0), key, step }
         }));
     }
 
-    /// Opens the nearest groups until `count` are open.
-    fn open(&mut self, count: usize) {
-        let tree = &self.model.tree;
-        let more = count.min(tree.groups.len()).saturating_sub(self.open_groups);
-        if more == 0 {
-            return;
+    /// Opens the next `count` groups, and says whether there were any.
+    fn open(&mut self, count: usize) -> bool {
+        let (tree, before) = (&self.model.tree, self.open_groups);
+        if count == 0 || before == tree.groups.len() {
+            return false;
         }
-        let mut numbers = least_of(&self.group_keys, more);
+        let mut numbers = least_of(&self.group_keys, count);
         numbers.retain(|&number| (number as usize) < tree.groups.len());
-        let len = numbers.iter().map(|&number| tree.groups[number as usize].rounded.padded_len()).sum();
-        self.keys.reserve(len);
-        self.blocks.reserve(len / LANES);
+        let len: usize =
+            numbers.iter().map(|&number| tree.groups[number as usize].rounded.padded_len()).sum();
+        // With room for the next stage.
+        self.keys.reserve(if before == 0 { 2 * len } else { len });
+        self.blocks.reserve(self.keys.capacity() / LANES - self.blocks.len());
         for number in numbers.into_iter().map(|number| number as usize) {
             let (partitions, from) = (tree.starts[number]..tree.starts[number + 1], self.keys.len());
             let step = tree.groups[number].distances(&self.point, &mut self.spare, &mut self.keys);
-            if self.model.group_lifts[number] != 0.0 {
+            if self.model.metric() == Metric::Dot {
                 lower(
                     &mut self.keys[from..],
                     &self.model.lifts[partitions.start as usize..partitions.end as usize],
                 );
             }
+            self.open_partitions += partitions.len();
             self.blocks.extend(partitions.step_by(LANES).map(|first| (first, step)));
             self.group_keys[number] = f32::INFINITY;
             self.open_groups += 1;
         }
+        self.open_groups > before
     }
 }

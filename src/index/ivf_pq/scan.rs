@@ -1,5 +1,7 @@
 //! Scans some lists of one segment for one query.
 
+use std::cell::Cell;
+
 use super::candidate::{Candidate, Margins};
 use super::model::Model;
 use super::ranking::Ranked;
@@ -62,34 +64,32 @@ impl Estimator {
         let segment = source.segment;
         let partition = |rank: &u32| ranked[*rank as usize].partition;
         segment.with_lists(ranks.iter().map(partition), control, |lists| {
-            let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask.words()));
-            let (mut kept, mut first_row) = (Kept::with_capacity(1000), 0);
             Scan::prepare(lists[0].blocks);
+            let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask.words()));
+            let (mut kept, mut first_row) = (SPARE.take().unwrap_or_default(), 0);
             for (at, (list, &rank)) in lists.iter().zip(ranks).enumerate() {
-                let [lower, upper] = self.ends(&ranked[rank as usize]);
-                let masks = masks
-                    .as_ref()
-                    .map_or(&[][..], |masks| &masks[first_row as usize / LANES..][..list.slots.len()]);
+                let (tables, blocks, [lower, upper]) =
+                    (&self.tables, list.blocks, self.ends(&ranked[rank as usize]));
+                let masks = masks.as_ref().map_or(&[][..], |masks| &masks[first_row as usize / LANES..]);
                 let next = lists.get(at + 1).map_or(&[][..], |next| next.blocks);
-                Scan {
-                    tables: &self.tables,
-                    blocks: list.blocks,
-                    masks,
-                    next,
-                    first_row,
-                    lower,
-                    upper,
-                    bound,
-                }
-                .run(&mut kept);
+                Scan { tables, blocks, masks, next, first_row, lower, upper, bound }.run(&mut kept);
                 first_row += (list.slots.len() * LANES) as u32;
             }
             let bound =
                 k.filter(|k| kept.rows.len() / 4 > *k).map_or(bound, |k| least::bound(&kept.upper, k));
-            candidates(segment, lists, ranks, &kept, bound)
+            let candidates = candidates(segment, lists, ranks, &kept, bound);
+            kept.clear();
+            SPARE.set((kept.rows.capacity() <= MOST_SPARE_ROWS).then_some(kept));
+            candidates
         })
     }
 }
+
+thread_local! {
+    /// Fresh memory is seldom in the processor's cache, so each thread's scans reuse this.
+    static SPARE: Cell<Option<Kept>> = const { Cell::new(None) };
+}
+const MOST_SPARE_ROWS: usize = 1 << 16;
 
 /// Looks up the ids of the kept rows that may lie within `bound`.
 fn candidates(
@@ -101,22 +101,26 @@ fn candidates(
 ) -> Result<Vec<Candidate>> {
     let mut near = Vec::with_capacity(kept.rows.len());
     least::within(&kept.lower, bound, &mut near);
-    // Ids are seldom in the cache, so all are asked for before any is used.
+    // Ids are seldom in the cache, so all are asked for before any is used. Until then a candidate
+    // holds its list and its row there.
     let (mut list, mut first_row) = (0, 0);
-    let locate = |&at: &u32| {
-        let row = kept.rows[at as usize] as usize;
+    let locate = |at: usize| {
+        let row = kept.rows[at] as usize;
         while row - first_row >= lists[list].slots.len() * LANES {
             first_row += lists[list].slots.len() * LANES;
             list += 1;
         }
         prefetch(&lists[list].slots[(row - first_row) / LANES]);
-        (at as usize, list, row - first_row)
+        Candidate {
+            id: (row - first_row) as u64,
+            lower: kept.lower[at],
+            upper: kept.upper[at],
+            rank: list as u32,
+        }
     };
-    let places: Vec<_> = near.iter().map(locate).collect();
-    let mut candidates = Vec::with_capacity(places.len());
-    for (at, list, row) in places {
-        let id = segment.id(&lists[list], row)?;
-        candidates.push(Candidate { id, lower: kept.lower[at], upper: kept.upper[at], rank: ranks[list] });
+    let mut candidates: Vec<_> = near.iter().map(|&at| at as usize).map(locate).collect();
+    for Candidate { id, rank, .. } in &mut candidates {
+        (*id, *rank) = (segment.id(&lists[*rank as usize], *id as usize)?, ranks[*rank as usize]);
     }
     Ok(candidates)
 }

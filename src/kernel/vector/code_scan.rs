@@ -51,6 +51,7 @@ pub(crate) struct End {
 }
 
 /// The rows that scans have kept, with the ends of their intervals.
+#[derive(Default)]
 pub(crate) struct Kept {
     pub lower: Vec<f32>,
     pub upper: Vec<f32>,
@@ -58,12 +59,10 @@ pub(crate) struct Kept {
 }
 
 impl Kept {
-    pub fn with_capacity(rows: usize) -> Self {
-        Self {
-            lower: Vec::with_capacity(rows),
-            upper: Vec::with_capacity(rows),
-            rows: Vec::with_capacity(rows),
-        }
+    pub fn clear(&mut self) {
+        self.lower.clear();
+        self.upper.clear();
+        self.rows.clear();
     }
 }
 
@@ -322,7 +321,7 @@ mod tests {
 
     fn scan(tables: &Tables, blocks: &[Line], masks: &[u16], bound: f32) -> Kept {
         let (lower, upper) = (End { base: 0.0, margin: 0.0 }, End { base: 1.0, margin: 1.0 });
-        let mut kept = Kept::with_capacity(0);
+        let mut kept = Kept::default();
         Scan { tables, blocks, masks, next: blocks, first_row: 100, lower, upper, bound }.run(&mut kept);
         kept
     }

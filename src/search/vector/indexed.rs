@@ -6,7 +6,7 @@ use super::exact::PARALLEL_NANOS;
 use super::plan::Plan;
 use crate::base::{Error, Result};
 use crate::filter::RowSet;
-use crate::index::ivf_pq::{Candidate, Goal, Model, Nearest, Probe, RERANKING_SHARE, Segment, Source, Until};
+use crate::index::ivf_pq::{Candidate, Goal, Model, Nearest, Probe, Segment, Source, Until};
 use crate::table::FilterPlan;
 
 /// A walk has about this many candidates whatever k is, and this many more for each of the k.
@@ -158,16 +158,25 @@ impl<'a> IndexedRows<'a> {
         // Alike queries run one after another, and so find their partitions in the processor's cache.
         let mut queries: Vec<_> = queries.enumerate().collect();
         queries.sort_by_cached_key(|(_, (query, _))| self.segments[0].model.group_of(query));
-        let mut found = context.map(queries, |(number, query)| Ok((number, one(query)?)))?;
+        let (run_len, mut queries) =
+            ((queries.len() / context.threads() / 8).clamp(1, 32), queries.into_iter());
+        let runs = std::iter::repeat_with(|| queries.by_ref().take(run_len).collect::<Vec<_>>());
+        let run = |run: Vec<_>| {
+            run.into_iter()
+                .map(|(number, query)| Ok((number, one(query)?)))
+                .collect::<Result<Vec<(usize, _)>>>()
+        };
+        let mut found: Vec<_> =
+            context.map(runs.take_while(|run| !run.is_empty()), run)?.into_iter().flatten().collect();
         found.sort_unstable_by_key(|(number, _)| *number);
         Ok(found.into_iter().map(|(_, found)| found).collect())
     }
 
     fn until(&self, model: &Model, eligible: u64) -> Until {
         let search = self.plan.search;
-        // A filter or a deletion can empty the query's neighbourhood, where the calibration fits less well.
+        // A filter or a deletion can empty the query's neighbourhood, and a few hits are slow to show it.
         let is_thinned = search.request.prefilter().is_some() || eligible < self.rows - self.rows / 16;
-        let misses = (1.0 - search.recall) * (1.0 - RERANKING_SHARE) * if is_thinned { 0.7 } else { 1.0 };
+        let misses = search.walk_misses() * if is_thinned && search.request.k < 1000 { 0.7 } else { 1.0 };
         search.probes.map_or_else(|| model.until(misses), Until::Partitions)
     }
 

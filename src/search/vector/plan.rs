@@ -25,7 +25,21 @@ pub(super) struct Plan<'a> {
     margins: Margins,
 }
 
+/// The part of the permitted misses that is left to re-ranking, at a small k.
+const RERANKING_SHARE: f32 = 0.12;
+
 impl Search {
+    /// The share of the true neighbours that the walk through the partitions may miss.
+    pub(super) fn walk_misses(&self) -> f32 {
+        (1.0 - self.recall) * (1.0 - RERANKING_SHARE)
+    }
+
+    /// The share that re-ranking may miss. As k grows, it takes up what the walk then leaves unused.
+    pub(super) fn reranking_misses(&self) -> f32 {
+        let unused = 0.08 * (self.request.k as f32 / 10.0).log10().clamp(0.0, 3.0);
+        (1.0 - self.recall) * (RERANKING_SHARE + unused)
+    }
+
     fn check_settings(&self) -> Result<()> {
         if !(self.recall > 0.0 && self.recall <= 1.0) {
             return Err(Error::invalid(format!("recall must be above 0 and at most 1, not {}", self.recall)));
@@ -84,7 +98,7 @@ impl<'a> Plan<'a> {
             segments: entry.map(within),
             uncovered: entry.map_or_else(|_| vec![ids.clone()], |entry| entry.uncovered(ids.clone())),
             ids,
-            margins: Margins::for_recall(search.recall),
+            margins: Margins::losing(search.reranking_misses()),
         })
     }
 

@@ -6,12 +6,12 @@
 use super::exact::PARALLEL_NANOS;
 use super::plan::Plan;
 use crate::base::Result;
-use crate::index::ivf_pq::{Candidate, Nearest, RERANKING_SHARE, standard_score};
+use crate::index::ivf_pq::{Candidate, Nearest, standard_score};
 use crate::kernel::vector::least;
 use crate::search::hits::Hit;
 
-/// Fewer candidates than this are not worth cutting into two reads.
-const SMALL_READ: usize = 16;
+/// A read costs about this much apart from its rows.
+const NANOS_PER_READ: f32 = 2500.0;
 const MOST_READS: usize = 3;
 
 impl Plan<'_> {
@@ -27,18 +27,19 @@ impl Plan<'_> {
         }
         let deviation =
             waiting.iter().map(|candidate| margins.deviation(candidate)).sum::<f32>() / waiting.len() as f32;
-        let mut count = k.saturating_add(k.isqrt() + 2);
+        let rows_per_read = (NANOS_PER_READ / self.column.nanos_per_row()) as usize;
+        let mut count = k.saturating_add(k.isqrt() + rows_per_read.min(2 * k.min(16)) / 2 + 2);
         for read in 1..=MOST_READS {
             let best = self.take_best(&mut waiting, if read == MOST_READS { usize::MAX } else { count });
             self.measure(query, best, nearest)?;
             let (hits, bound) = nearest.tighten();
-            let misses = (1.0 - self.search.recall) * RERANKING_SHARE;
-            let score = standard_score(misses / share_at_risk(hits, bound, deviation));
-            waiting.retain(|candidate| margins.lowered(candidate, score) < bound);
+            let score =
+                standard_score(self.search.reranking_misses() / share_at_risk(hits, bound, deviation));
+            waiting.retain(|candidate| margins.lowered(candidate, score) <= bound);
             if waiting.is_empty() {
                 break;
             }
-            count = if waiting.len() < SMALL_READ { usize::MAX } else { waiting.len() / 2 };
+            count = if waiting.len() < 4 * rows_per_read { usize::MAX } else { waiting.len() / 2 };
         }
         Ok(())
     }
