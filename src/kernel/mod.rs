@@ -8,6 +8,8 @@ pub(crate) mod compare;
 pub(crate) mod lanes;
 mod level;
 pub(crate) mod packing;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod registers;
 pub(crate) mod survey;
 pub(crate) mod symbols;
 pub(crate) mod vector;

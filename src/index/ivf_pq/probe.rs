@@ -10,8 +10,8 @@ use super::scan::{Estimator, Source};
 use super::space::Units;
 use crate::base::{Control, Counter, Result};
 
-/// The rows that the first round scans at least.
-const FIRST_ROWS: f32 = 250.0;
+/// The fewest in a first round. A floor in rows would make a calibration's sparse trial walk too far.
+const FIRST_PARTITIONS: usize = 2;
 /// A round multiplies the rows scanned by at most this, so that its bound is not far out of date.
 const GROWTH: f32 = 9.0;
 /// The codes that one thread scans at a time, and that one batch of reads holds at most.
@@ -122,17 +122,14 @@ impl<'a> Probe<'a> {
     /// The ranks that the next round scans, and the rows that will then have been scanned.
     fn next_ranks(&mut self, until: Until) -> (Range<usize>, f32) {
         let (from, has_enough) = (self.scanned, self.bound < f32::INFINITY);
+        let Goal { k, max_distance, share, .. } = self.goal;
         let (risk, fewest, last) = match until {
-            Until::Risk(limit) => (has_enough.then(|| (self.risk(), limit)), 0, usize::MAX),
-            Until::Partitions(count) => {
-                (None, count, if has_enough || from == 0 { count } else { usize::MAX })
-            }
+            Until::Risk(limit) => (has_enough.then(|| (self.risk(), limit)), FIRST_PARTITIONS, usize::MAX),
+            Until::Partitions(count) if has_enough || from == 0 => (None, count, count),
+            Until::Partitions(count) => (None, count, usize::MAX),
         };
-        let most_rows = match from {
-            0 if self.goal.max_distance < f32::INFINITY => FIRST_ROWS,
-            0 => FIRST_ROWS.max(2.0 * self.goal.k as f32),
-            _ => self.rows * self.goal.share * GROWTH + 1.0,
-        } / self.goal.share;
+        let first_hits = if max_distance < f32::INFINITY { FEWEST_HITS } else { k };
+        let most_rows = if from == 0 { 2.0 * first_hits as f32 / share } else { self.rows * GROWTH + 1.0 };
         let (mut to, mut rows) = (from, self.rows);
         while to < last && (rows < most_rows || to < fewest) {
             let Some(next) = self.ranking.get(to) else { break };

@@ -3,14 +3,15 @@
 use std::arch::aarch64::*;
 
 use super::{Pairs, mask};
+use crate::kernel::registers::cast;
 
 /// Unpacks groups of eight while whole loads fit in `bytes`, and returns the values done.
 #[target_feature(enable = "neon")]
 pub(super) fn unpack(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) -> usize {
     let pairs = Pairs::new(width as usize);
-    let spread: [uint8x16_t; 4] = bytemuck::cast(pairs.bytes);
+    let spread: [uint8x16_t; 4] = cast(pairs.bytes);
     // A negative count shifts to the right.
-    let shifts: [int64x2_t; 4] = bytemuck::cast(pairs.shifts.map(u64::wrapping_neg));
+    let shifts: [int64x2_t; 4] = cast(pairs.shifts.map(u64::wrapping_neg));
     let (low_bits, base) = (vdupq_n_u64(mask(width)), vdupq_n_u64(base));
     let mut done = 0;
     for group in out.as_chunks_mut::<8>().0 {

@@ -5,9 +5,9 @@ use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-use super::registers::cast;
 use super::{LANES, Line, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round};
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use crate::kernel::registers::cast;
 use crate::kernel::{Level, level, vectorized};
 
 /// A vector as signed bytes times one step.

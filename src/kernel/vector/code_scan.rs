@@ -8,9 +8,9 @@ use std::arch::aarch64::*;
 use std::arch::x86_64::*;
 
 use super::codes::Tables;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-use super::registers::cast;
 use super::{LANES, Line, lanes};
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use crate::kernel::registers::cast;
 use crate::kernel::{Level, level, prefetch};
 
 /// A row's bias and scale in one word: the top 19 bits of the bias as an `f32`, then the top 13 bits

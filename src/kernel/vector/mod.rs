@@ -8,8 +8,6 @@ pub(crate) mod code_scan;
 pub(crate) mod codes;
 pub(crate) mod distance;
 pub(crate) mod least;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-mod registers;
 pub(crate) mod rotation;
 
 use super::level::keep_loop;

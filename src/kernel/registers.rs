@@ -12,7 +12,7 @@ macro_rules! plain {
     )*};
 }
 
-plain!(u8, i8, u16, u32, i32, f32);
+plain!(u8, i8, u16, u32, i32, f32, u64);
 #[cfg(target_arch = "x86_64")]
 plain!(
     std::arch::x86_64::__m128i,
@@ -25,7 +25,8 @@ plain!(
     std::arch::aarch64::int8x16_t,
     std::arch::aarch64::uint8x16_t,
     std::arch::aarch64::uint16x8_t,
-    std::arch::aarch64::int32x4_t
+    std::arch::aarch64::int32x4_t,
+    std::arch::aarch64::int64x2_t
 );
 
 // SAFETY: an array adds no padding to its elements.
