@@ -77,6 +77,7 @@ fn total(all: [f32; LANES]) -> f32 {
 /// Seeded values in `-1.0..1.0`.
 #[cfg(test)]
 fn seeded(seed: u64, len: usize) -> Vec<f32> {
-    let mut rng = fastrand::Rng::with_seed(seed);
+    // Neighbouring seeds give correlated streams, unless they are mixed first.
+    let mut rng = fastrand::Rng::with_seed(seed).fork();
     (0..len).map(|_| rng.f32() * 2.0 - 1.0).collect()
 }
