@@ -14,8 +14,8 @@ use crate::kernel::lanes::{LANES, byte_mask};
 const LONGEST_TERM: usize = 127;
 /// The positions left empty after each string of a list, so that no phrase spans two.
 const STRING_GAP: u32 = 32;
-/// How many spellings are remembered before starting afresh.
-const MOST_SPELLINGS: u32 = 1 << 15;
+/// Spellings are remembered up to this many bytes, and then afresh.
+const SPELLINGS_MEMORY: usize = 12 << 20;
 
 /// What the text is. Rows hold each character of an unspaced script both alone and paired with the
 /// next, so that a query can use the pairs, which are far more telling, unless it has only one.
@@ -38,6 +38,11 @@ pub(super) struct Analyzer {
 impl Analyzer {
     pub fn new(options: &FullText, purpose: Purpose) -> Result<Self> {
         Ok(Self { purpose, speller: Speller::new(options)?, lowered: Vec::new(), position: 0, length: 0 })
+    }
+
+    /// The bytes that it has allocated.
+    pub fn memory(&self) -> usize {
+        self.speller.memory() + self.lowered.capacity()
     }
 
     /// Calls `emit` with each term of a row's strings and its position. Returns the length in words.
@@ -169,9 +174,13 @@ impl Speller {
         })
     }
 
+    fn memory(&self) -> usize {
+        self.spellings.memory() + self.terms.memory()
+    }
+
     /// Empty for a stop word.
     fn term(&mut self, word: &str) -> &[u8] {
-        if self.spellings.len() == MOST_SPELLINGS || self.spellings.memory() > 128 * MOST_SPELLINGS as usize {
+        if self.memory() > SPELLINGS_MEMORY {
             (self.spellings, self.terms) = Default::default();
         }
         let number = self.spellings.number(Term::new(word.as_bytes()));

@@ -93,7 +93,7 @@ struct Reader {
 impl Reader {
     fn memory(&self) -> usize {
         // A table that grows is briefly there twice, and each term is sorted and encoded later.
-        self.tokens.memory() + 2 * self.vocabulary.memory()
+        self.tokens.memory() + 2 * self.vocabulary.memory() + self.analyzer.memory()
     }
 }
 

@@ -47,6 +47,7 @@ pub(crate) struct Scope<'a> {
 }
 
 struct Clause<'a> {
+    term: usize,
     weight: f32,
     postings: Postings<'a>,
 }
@@ -86,7 +87,7 @@ impl<'a> Ranker<'a> {
     pub fn new(part: &'a Part<'a>, scorer: &'a Scorer<'a>, control: &'a Control) -> Self {
         let mode = scorer.query.mode;
         let postings = |term: usize| Postings::new(&part.lists[term].postings);
-        let clause = |&(term, weight): &(usize, f32)| Clause { weight, postings: postings(term) };
+        let clause = |&(term, weight): &(usize, f32)| Clause { term, weight, postings: postings(term) };
         let mut clauses: Vec<_> = scorer.weights.iter().map(clause).collect();
         clauses.retain(|clause| clause.postings.holders() > 0);
         if mode != TextMode::Any && clauses.len() < scorer.weights.len() {
@@ -165,7 +166,9 @@ impl<'a> Ranker<'a> {
 
     /// Whether the row `id` holds the query's term number `term`.
     pub fn holds(&self, id: u64, term: usize) -> Result<bool> {
-        let postings = Postings::new(&self.part.lists[term].postings);
+        let Some(Clause { postings, .. }) = self.clauses.iter().find(|clause| clause.term == term) else {
+            return Ok(false);
+        };
         Ok(self.document_of(id)?.is_some_and(|document| postings.frequency_in(document) > 0))
     }
 
@@ -220,7 +223,7 @@ impl<'a> Ranker<'a> {
         scratch: &mut Scratch<'a>,
     ) -> Result<()> {
         let (earlier, clauses) = self.clauses.split_at(lead);
-        let Clause { postings, weight } = clauses[0];
+        let Clause { postings, weight, .. } = clauses[0];
         let ceiling: f32 = clauses.iter().map(|clause| clause.weight).sum();
         let widest = if postings.is_dense() { CAPACITY } else { SPARSE_WINDOW };
         let join = match self.mode {
@@ -285,7 +288,7 @@ impl<'a> Ranker<'a> {
         bounds: &mut [Bound],
     ) -> bool {
         let mut total = 0.0;
-        for (Clause { postings, weight }, bound) in clauses.iter().zip(&mut *bounds).rev() {
+        for (Clause { postings, weight, .. }, bound) in clauses.iter().zip(&mut *bounds).rev() {
             let peak =
                 if threshold > 0.0 { postings.peak(*documents.start(), *documents.end()) } else { SATURATED };
             (bound.own, bound.rest) =
@@ -351,7 +354,7 @@ impl<'a> Ranker<'a> {
         let norms: Vec<_> =
             self.documents.numbers().map(|document| self.scorer.norm(lengths.of(document))).collect();
         let mut sums = vec![0.0; norms.len()];
-        for Clause { weight, postings } in &self.clauses {
+        for Clause { weight, postings, .. } in &self.clauses {
             self.control.check()?;
             add_scores(postings, *weight, &norms, &mut sums);
         }

@@ -63,3 +63,60 @@ impl Part<'_> {
         Ok(Self { ids: span, rows, words, documents, lists, file: None, dead: None })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::StringArray;
+
+    use super::*;
+    use crate::index::full_text::{Collector, Counts, FullText, Ranker, Scope, Scorer};
+
+    struct Count(usize);
+
+    impl Collector for Count {
+        fn threshold(&self) -> f32 {
+            if self.0 < 50 { 0.0 } else { 0.5 }
+        }
+
+        fn offer(&mut self, _: u64, _: f32) -> Result<()> {
+            self.0 += 1;
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn lists_that_make_no_sense_cannot_make_a_search_panic() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let body =
+            |row: usize| "a ".repeat([1, 2, 0, 300][row % 97 % 4] % (row + 1)) + ["b", ""][(row % 40).min(1)];
+        let texts = Texts::new(&StringArray::from_iter_values((0..200).map(body))).unwrap();
+        let (ids, settings, control) = (Vec::from_iter(0..200), FullText::new(), Control::new());
+        for mode in [TextMode::Any, TextMode::All, TextMode::Phrase] {
+            let query = Query::new(&settings, "a a b", mode).unwrap();
+            let mut part = Part::read_rows(&ids, &texts, 0..200, &query, &Context::default()).unwrap();
+            let mut counts = Counts::default();
+            part.count(&mut counts, &control).unwrap();
+            let (scorer, mut found) = (Scorer::new(&query, &counts, 1.0), Count(0));
+            for turn in 0..3000 {
+                let pick = |part: &'_ mut Part<'_>, bytes| {
+                    let List { postings, positions, .. } = &mut part.lists[turn % 2];
+                    let arrays = [postings, positions, &mut part.documents];
+                    std::mem::replace(arrays.into_iter().nth(turn % 3).unwrap(), bytes)
+                };
+                let intact = pick(&mut part, Default::default());
+                let mut damaged = intact.to_vec();
+                for reach in [20, damaged.len()].into_iter().filter(|_| !intact.is_empty()) {
+                    damaged[random.usize(..reach.min(intact.len()))] =
+                        [0, 255, random.u8(..)][random.usize(..3)];
+                }
+                damaged.truncate(random.usize(..=4 * intact.len()));
+                pick(&mut part, damaged.into());
+                let ranker = Ranker::new(&part, &scorer, &control);
+                found.0 %= 100;
+                ranker.search(&Scope { ids: 0..200, filter: None }, &mut found).unwrap();
+                assert!(ranker.score_of(40).unwrap().is_none_or(|score| score <= scorer.ceiling()));
+                pick(&mut part, intact);
+            }
+        }
+    }
+}

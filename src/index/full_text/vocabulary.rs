@@ -71,6 +71,10 @@ impl Strings {
     pub fn len(&self) -> u32 {
         self.ends.len() as u32
     }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity() + self.ends.capacity() * size_of::<usize>()
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -171,8 +175,6 @@ impl Vocabulary {
 
     /// The bytes that it has allocated.
     pub fn memory(&self) -> usize {
-        size_of_val(&self.slots[..])
-            + self.terms.bytes.capacity()
-            + self.terms.ends.capacity() * size_of::<usize>()
+        size_of_val(&self.slots[..]) + self.terms.memory()
     }
 }

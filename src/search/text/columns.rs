@@ -9,6 +9,9 @@ use super::top::Top;
 use crate::base::Result;
 use crate::index::full_text::{Collector, Counts, Query, Ranker, Scope};
 
+/// With this many times k matches, the threshold soon rises enough to prune.
+const PLENTY: f64 = 16.0;
+
 /// One searched column.
 pub(super) struct Ranked<'a> {
     pub query: &'a Query<'a>,
@@ -40,13 +43,29 @@ fn required_words(columns: &[Ranked<'_>]) -> Vec<Terms> {
         by_position.entry(word.position).or_default().push(word.term);
     }
     let mut words: Vec<_> = by_position.into_values().filter(|terms| terms.len() == columns.len()).collect();
-    let holders = |terms: &Terms| {
-        let each = columns.iter().zip(terms).map(|(column, &term)| column.counts.holders_of(term));
-        each.fold(0, u64::saturating_add)
-    };
-    words.sort_by_cached_key(|terms| (holders(terms), terms.clone()));
+    words.sort_by_cached_key(|word| (holders(columns, word), word.clone()));
     words.dedup();
     words
+}
+
+fn holders(columns: &[Ranked<'_>], word: &Terms) -> u64 {
+    let each = columns.iter().zip(word).map(|(column, &term)| column.counts.holders_of(term));
+    each.fold(0, u64::saturating_add)
+}
+
+/// How many rows would hold all `words` if they fell at random.
+fn expected_matches(columns: &[Ranked<'_>], words: &[Terms]) -> f64 {
+    let rows = columns.iter().map(|column| column.counts.rows).fold(1, u64::max) as f64;
+    words.iter().map(|word| (holders(columns, word) as f64 / rows).min(1.0)).product::<f64>() * rows
+}
+
+fn holds_all(columns: &[Ranked<'_>], words: &[Terms], id: u64) -> Result<bool> {
+    for word in words {
+        if !holds(columns, word, id)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn holds(columns: &[Ranked<'_>], word: &Terms, id: u64) -> Result<bool> {
@@ -66,23 +85,21 @@ pub(super) fn search(
     top: &mut Top,
 ) -> Result<()> {
     let required = if needs_all { required_words(columns) } else { Vec::new() };
-    let Some((rarest, others)) = required.split_first() else {
+    // Where few rows match, the threshold stays low, and it is quicker to try those with the rarest word.
+    let is_selective = expected_matches(columns, &required) < PLENTY * top.k() as f64;
+    let Some((rarest, others)) = required.split_first().filter(|_| is_selective) else {
         let ceiling: f32 = columns.iter().map(|column| column.ceiling).sum();
         for (own, column) in columns.iter().enumerate() {
-            let mut completer = Completer { columns, own, share: column.ceiling / ceiling, top };
+            let mut completer =
+                Completer { columns, required: &required, own, share: column.ceiling / ceiling, top };
             column.rankers.iter().try_for_each(|ranker| ranker.search(scope, &mut completer))?;
         }
         return Ok(());
     };
     for (own, column) in columns.iter().enumerate() {
         let mut visit = |id| {
-            for word in others {
-                if !holds(columns, word, id)? {
-                    return Ok(());
-                }
-            }
             // The first column that holds the rarest word offers the row.
-            if holds(&columns[..own], rarest, id)? {
+            if !holds_all(columns, others, id)? || holds(&columns[..own], rarest, id)? {
                 return Ok(());
             }
             top.offer(id, columns.iter().map(|column| column.score_of(id)).sum::<Result<f32>>()?)
@@ -98,6 +115,7 @@ pub(super) fn search(
 /// Adds the other columns' scores to the rows that column `own` offers.
 struct Completer<'a> {
     columns: &'a [Ranked<'a>],
+    required: &'a [Terms],
     own: usize,
     share: f32,
     top: &'a mut Top,
@@ -120,6 +138,7 @@ impl Collector for Completer<'_> {
             }
             sum += score;
         }
-        self.top.offer(id, sum)
+        let is_wanted = sum >= self.top.threshold() && holds_all(self.columns, self.required, id)?;
+        if is_wanted { self.top.offer(id, sum) } else { Ok(()) }
     }
 }

@@ -17,6 +17,10 @@ impl Top {
         Self { k, hits: Vec::with_capacity(k.min(1024) * 2), limit: k, threshold: 0.0 }
     }
 
+    pub fn k(&self) -> usize {
+        self.k
+    }
+
     /// Best first.
     pub fn finish(self) -> Vec<Hit> {
         Best::Highest.top(self.hits, self.k)
