@@ -116,7 +116,7 @@ def test_rankings_are_naive_bm25s_through_appends_deletes_and_compaction(tmp_pat
     changes = [
         lambda: table.append({"id": list(range(half, len(bodies))), "body": bodies[half:]}),
         lambda: table.delete(pilum.col("id").isin(list(range(0, len(bodies), 3)))),
-        lambda: table.compact(purge=True),
+        table.compact,
         table.optimize,
     ]
     for change in changes:

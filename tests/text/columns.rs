@@ -32,7 +32,7 @@ fn scores_are_the_weighted_sum_over_the_columns() {
         naive.0.retain(|id, _| !(600..800).contains(id));
         naive
     });
-    for query in (0..16).map(|turn| prose.query([&titles, &bodies][turn % 2])) {
+    for query in (0..16).map(|turn| prose.query([&titles, &bodies][turn % 2])).chain(["w2 w1".into()]) {
         for mode in MODES {
             let each = if mode == TextMode::All { TextMode::Any } else { mode };
             let mut scores = body.scores(&query, each);

@@ -36,8 +36,12 @@ fn assert_ranks_through_changes(bodies: &[String], queries: &[String]) {
         naive.0.retain(|id, _| id % step as i64 != 0);
         assert_ranks_as(&table, &naive, queries, stage);
     }
-    table.purge().unwrap();
+    let deleted_at = table.version();
+    table.compact().unwrap();
+    assert!(table.version() > deleted_at);
     assert_ranks_as(&table, &naive, queries, "compacted");
+    table.purge().unwrap();
+    assert_ranks_as(&table, &naive, queries, "purged");
     table.append(stream(&rows(most as i64, strings(&bodies[most..])))).unwrap();
     naive.add(most as i64, &bodies[most..]);
     table.optimize().unwrap();
