@@ -178,12 +178,7 @@ impl Fragment {
             }))
         })?;
         let live = self.live.get_or_try_init(|| {
-            if self.deletions.is_none() {
-                return Ok(Box::new(Subset::full(record.rows)));
-            }
-            let mut live = RoaringBitmap::new();
-            live.insert_range(..record.rows);
-            Ok::<_, Error>(Box::new(Subset::new(&(live - self.deleted(control)?))))
+            self.deleted(control).map(|deleted| Box::new(Subset::all_but(record.rows, &deleted)))
         })?;
         Ok(RowMap { first_id: record.first_id, ids, live })
     }
@@ -201,6 +196,23 @@ impl Fragment {
     /// The same stored rows, with other deletions.
     pub(super) fn with_deletions(&self, deletions: Option<Deletions>) -> Arc<Self> {
         Arc::new(Self { stored: self.stored.clone(), deletions, live: OnceBox::new() })
+    }
+
+    /// The same stored rows, after deleting some live ones, though not all, at `offsets`.
+    pub(super) fn deleting(
+        &self,
+        store: &Store,
+        offsets: &RoaringBitmap,
+        control: &Control,
+    ) -> Result<Arc<Self>> {
+        let deleted = self.deleted(control)? | offsets;
+        let count = deleted.len() as u32;
+        let fragment = self
+            .with_deletions(Some(Deletions { count, offsets: Attachment::write_bitmap(store, deleted)? }));
+        if let Some(live) = self.live.get().and_then(|live| live.without(offsets)) {
+            fragment.live.get_or_init(|| Box::new(live));
+        }
+        Ok(fragment)
     }
 
     /// A view for reading, never for a manifest, in which only the rows at `offsets` are alive.

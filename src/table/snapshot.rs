@@ -177,18 +177,23 @@ impl Fragments {
     pub(super) fn minus(&self, other: &Self, control: &Control) -> Result<RoaringTreemap> {
         let mut ids = RoaringTreemap::new();
         for fragment in &self.list {
-            let same = |twin: &Arc<Fragment>| {
-                twin.record() == fragment.record() && twin.deletions == fragment.deletions
-            };
-            if !other.starting_at(fragment.span().start).is_some_and(same) {
-                let mut live = fragment.live_ids(control)?;
-                for theirs in &other.list[other.overlapping(fragment.span())] {
-                    let map = theirs.row_map(control)?;
-                    map.for_each_live_run(map.offsets_within(fragment.span()), |run| {
-                        _ = live.remove_range(run)
-                    });
+            match other.starting_at(fragment.span().start).filter(|twin| twin.record() == fragment.record()) {
+                Some(twin) if twin.deletions == fragment.deletions => {}
+                Some(twin) => {
+                    let (map, offsets) =
+                        (fragment.row_map(control)?, twin.deleted(control)? - fragment.deleted(control)?);
+                    ids.extend(offsets.iter().map(|offset| map.id_at(offset.into())));
                 }
-                ids |= live;
+                None => {
+                    let mut live = fragment.live_ids(control)?;
+                    for theirs in &other.list[other.overlapping(fragment.span())] {
+                        let map = theirs.row_map(control)?;
+                        map.for_each_live_run(map.offsets_within(fragment.span()), |run| {
+                            _ = live.remove_range(run)
+                        });
+                    }
+                    ids |= live;
+                }
             }
         }
         Ok(ids)

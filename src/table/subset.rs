@@ -23,25 +23,52 @@ impl Subset {
         Self::Runs { starts: vec![0], ranks: vec![0, len] }
     }
 
-    /// The members of `set`, which must have fewer than 2^32 of them.
+    /// The members of `set`, which are all below `u32::MAX`.
     pub(crate) fn new(set: &RoaringBitmap) -> Self {
         let word_count = set.max().map_or(0, |max| max as usize / 64 + 1);
-        let (mut starts, mut ranks) = (Vec::new(), vec![0]);
-        let mut members = set.iter();
-        while let Some(run) = members.next_range() {
-            if starts.len() > word_count {
-                return Self::bits(set, word_count);
-            }
-            ranks.push(ranks[starts.len()] + (run.end() - run.start() + 1));
-            starts.push(*run.start());
-        }
-        Self::Runs { starts, ranks }
+        Self::from_runs(runs(set), word_count).unwrap_or_else(|| Self::flipping(vec![0; word_count], set))
     }
 
-    fn bits(set: &RoaringBitmap, word_count: usize) -> Self {
-        let mut words = vec![0_u64; word_count];
-        set.iter().for_each(|member| words[member as usize / 64] |= 1 << (member % 64));
-        let mut ranks = vec![0; word_count + 1];
+    /// Every number below `len` but those in `missing`, which are all below it too.
+    pub(crate) fn all_but(len: u32, missing: &RoaringBitmap) -> Self {
+        let (word_count, mut from) = (len.div_ceil(64) as usize, 0);
+        let gaps = runs(missing).chain(std::iter::once(len..len));
+        let gaps = gaps.map(|run| std::mem::replace(&mut from, run.end)..run.start);
+        Self::from_runs(gaps, word_count).unwrap_or_else(|| {
+            let mut words = vec![u64::MAX; word_count];
+            words[word_count - 1] >>= len.wrapping_neg() % 64;
+            Self::flipping(words, missing)
+        })
+    }
+
+    /// This set less some of its `members`, if that is quicker to derive than to build anew.
+    pub(crate) fn without(&self, members: &RoaringBitmap) -> Option<Self> {
+        match self {
+            Self::Runs { .. } => None,
+            Self::Bits { words, .. } => Some(Self::flipping(words.clone(), members)),
+        }
+    }
+
+    /// `None` if there are more than `limit` runs.
+    fn from_runs(runs: impl Iterator<Item = Range<u32>>, limit: usize) -> Option<Self> {
+        let (mut starts, mut ranks) = (Vec::new(), vec![0]);
+        for run in runs.filter(|run| !run.is_empty()) {
+            if starts.len() == limit {
+                return None;
+            }
+            ranks.push(ranks[starts.len()] + (run.end - run.start));
+            starts.push(run.start);
+        }
+        Some(Self::Runs { starts, ranks })
+    }
+
+    /// The bitmap `words`, with each of the `bits` flipped.
+    fn flipping(mut words: Vec<u64>, bits: &RoaringBitmap) -> Self {
+        let (mut bits, mut buffer) = (bits.iter(), [0; 1024]);
+        while let some @ [_, ..] = bits.next_many(&mut buffer) {
+            some.iter().for_each(|&bit| words[bit as usize / 64] ^= 1 << (bit % 64));
+        }
+        let mut ranks = vec![0; words.len() + 1];
         for (at, word) in words.iter().enumerate() {
             ranks[at + 1] = ranks[at] + word.count_ones();
         }
@@ -97,7 +124,8 @@ impl Subset {
         };
         match self {
             Self::Runs { starts, ranks } => {
-                let first = starts.partition_point(|&start| u64::from(start) <= range.start).saturating_sub(1);
+                let first =
+                    starts.partition_point(|&start| u64::from(start) <= range.start).saturating_sub(1);
                 let end = starts.partition_point(|&start| u64::from(start) < range.end);
                 (first..end).for_each(|run| clipped(starts[run].into(), ranks[run + 1] - ranks[run]));
             }
@@ -136,28 +164,43 @@ impl Subset {
     }
 }
 
+fn runs(set: &RoaringBitmap) -> impl Iterator<Item = Range<u32>> {
+    let mut members = set.iter();
+    std::iter::from_fn(move || members.next_range()).map(|run| *run.start()..run.end() + 1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn check(subset: &Subset, list: &[u64], rng: &mut fastrand::Rng) {
+        for number in 0..3100 {
+            let found = list.binary_search(&number);
+            assert_eq!(subset.locate(number), (found.unwrap_or_else(|rank| rank) as u64, found.is_ok()));
+        }
+        assert!(list.iter().zip(0..).all(|(&member, rank)| subset.select(rank) == member));
+        for _ in 0..50 {
+            let start = rng.u64(..3100);
+            let range = start..rng.u64(start..3200);
+            let within: Vec<u64> = list.iter().copied().filter(|member| range.contains(member)).collect();
+            assert_eq!(subset.members(range.clone(), 0), within);
+            assert!(subset.mask(range).set_indices().map(|at| at as u64 + start).eq(within));
+        }
+    }
+
     #[test]
-    fn both_forms_agree_with_a_sorted_list() {
+    fn both_forms_agree_with_a_sorted_list_however_they_are_built() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for (keep, in_runs) in [(0.0, true), (0.002, true), (0.5, false), (0.998, true), (1.0, true)] {
-            let list: Vec<u64> = (0..3000).filter(|_| rng.f64() < keep).collect();
-            let subset = Subset::new(&list.iter().map(|&member| member as u32).collect());
-            assert_eq!(matches!(subset, Subset::Runs { .. }), in_runs);
-            for number in 0..3100 {
-                let found = list.binary_search(&number);
-                assert_eq!(subset.locate(number), (found.unwrap_or_else(|rank| rank) as u64, found.is_ok()));
-            }
-            assert!(list.iter().zip(0..).all(|(&member, rank)| subset.select(rank) == member));
-            for _ in 0..50 {
-                let start = rng.u64(..3100);
-                let range = start..rng.u64(start..3200);
-                let within: Vec<u64> = list.iter().copied().filter(|member| range.contains(member)).collect();
-                assert_eq!(subset.members(range.clone(), 0), within);
-                assert!(subset.mask(range).set_indices().map(|at| at as u64 + start).eq(within));
+        let bitmap = |list: &[u64]| list.iter().map(|&member| member as u32).collect::<RoaringBitmap>();
+        for len in [2944, 3000] {
+            for (keep, in_runs) in [(0.0, true), (0.002, true), (0.5, false), (0.998, true), (1.0, true)] {
+                let (list, missing): (Vec<u64>, Vec<u64>) = (0..len).partition(|_| rng.f64() < keep);
+                for subset in [Subset::new(&bitmap(&list)), Subset::all_but(len as u32, &bitmap(&missing))] {
+                    assert_eq!(matches!(subset, Subset::Runs { .. }), in_runs);
+                    check(&subset, &list, &mut rng);
+                    let (gone, left) = list.split_at(list.len() / 3);
+                    subset.without(&bitmap(gone)).inspect(|smaller| check(smaller, left, &mut rng));
+                }
             }
         }
     }

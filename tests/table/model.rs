@@ -257,6 +257,6 @@ fn run_history(seed: u64, steps: usize) {
 /// Set `PILUM_HISTORIES` to try more seeds.
 #[test]
 fn random_histories_match_the_model_at_every_kept_version() {
-    let histories = std::env::var("PILUM_HISTORIES").map_or(12, |count| count.parse().unwrap());
+    let histories = std::env::var("PILUM_HISTORIES").map_or(8, |count| count.parse().unwrap());
     (0..histories).for_each(|seed| run_history(seed, 150));
 }

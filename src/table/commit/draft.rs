@@ -7,8 +7,6 @@ use arrow_schema::SchemaRef;
 
 use crate::base::{Control, FieldId, Result};
 use crate::io::Store;
-use crate::table::attachment::Attachment;
-use crate::table::fragment::Deletions;
 use crate::table::manifest::{Layer, Root, Uuid};
 use crate::table::{Fragment, SegmentEntry, Snapshot, unique};
 
@@ -142,13 +140,9 @@ impl Draft {
         let mut fragments: Vec<_> = self.fragments.iter().cloned().map(Some).collect();
         for (at, offsets) in found {
             let fragment = &self.fragments[at];
-            fragments[at] = None;
-            if offsets.len() < fragment.live_rows() {
-                let deleted = fragment.deleted(&self.control)? | offsets;
-                let count = deleted.len() as u32;
-                let offsets = Attachment::write_bitmap(&self.store, deleted)?;
-                fragments[at] = Some(fragment.with_deletions(Some(Deletions { count, offsets })));
-            }
+            let has_rows_left = offsets.len() < fragment.live_rows();
+            fragments[at] =
+                has_rows_left.then(|| fragment.deleting(&self.store, &offsets, &self.control)).transpose()?;
         }
         self.edit().fragments = fragments.into_iter().flatten().collect();
         Ok(count)
