@@ -50,6 +50,9 @@ def memory():
         name: pa.array([[*values, None][at] for at in rng.integers(0, len(values) + 1, ROWS)], kind)
         for name, (values, kind) in VALUES.items()
     }
+    # DataFusion reads a field without looking at its struct, so the field must be null too.
+    place = columns["place"]
+    columns["place"] = pa.StructArray.from_arrays(place.flatten(), ["x"], mask=place.is_null())
     return pa.table({"id": np.arange(ROWS), **columns})
 
 

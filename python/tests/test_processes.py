@@ -93,13 +93,21 @@ def test_threads_share_a_handle(write):
 LONG_CALL = """
 import os, signal, sys, threading, time
 import numpy as np, pilum
-table = pilum.write({"v": np.random.default_rng(0).random((200_000, 32), np.float32)}, sys.argv[1])
-queries = np.ones((2_000_000, 32), np.float32)
-# A thread can send it only if the search has let go of the GIL.
-threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+table = pilum.write({"v": np.random.default_rng(0).random((1_000_000, 16), np.float32)}, sys.argv[1])
+queries = np.ones((20_000, 16), np.float32)
+
+def interrupt():
+    # This thread runs only if the search has let go of the GIL.
+    while not profile.counts["reranked"]:
+        time.sleep(0.001)
+    os.kill(os.getpid(), signal.SIGINT)
+
 try:
-    table.search("v", queries, k=1, columns=[])
+    with table.profile() as profile:
+        threading.Thread(target=interrupt).start()
+        table.search("v", queries, k=1, columns=[])
 except KeyboardInterrupt:
+    assert profile.counts["reranked"] < len(table)
     assert len(table.search("v", queries[0], k=3)) == 3
     try:
         signal.raise_signal(signal.SIGINT)
@@ -108,7 +116,7 @@ except KeyboardInterrupt:
 """
 
 
-def test_ctrl_c_stops_a_search_that_would_take_minutes(tmp_path):
+def test_ctrl_c_stops_a_search_and_leaves_the_table_and_the_handler_as_they_were(tmp_path):
     restore = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     assert (
         run_python(LONG_CALL, tmp_path / "t", stdout=subprocess.PIPE, preexec_fn=restore).stdout

@@ -80,9 +80,15 @@ pub(super) fn build(field: &Field, leaves: &[Leaf], depth: usize) -> Built {
     let array: ArrayRef = match field.data_type() {
         Struct(children) => {
             let mut rest = leaves;
-            let columns = children
-                .iter()
-                .map(|child| build(child, rest.split_off(..leaf_count(child)).ok_or(MISMATCH)?, depth + 1));
+            let columns = children.iter().map(|child| {
+                let leaves = rest.split_off(..leaf_count(child)).ok_or(MISMATCH)?;
+                match &layer.validity {
+                    Some(validity) if takes_nulls(child) => {
+                        build(child, &nulled(leaves, depth + 1, validity)?, depth + 1)
+                    }
+                    _ => build(child, leaves, depth + 1),
+                }
+            });
             Arc::new(StructArray::try_new_with_length(
                 children.clone(),
                 columns.collect::<Built<_>>()?,
@@ -111,6 +117,25 @@ pub(super) fn build(field: &Field, leaves: &[Leaf], depth: usize) -> Built {
         flat => flat_array(flat, &leaves[0].values, nulls(), len)?,
     };
     if array.len() == len { Ok(array) } else { Err(MISMATCH) }
+}
+
+/// Whether a field of a null struct can be null too. It should be, as some engines, DataFusion among them,
+/// read a field without looking at its struct, and would find whatever fills the slot.
+fn takes_nulls(field: &Field) -> bool {
+    field.is_nullable() && !matches!(field.data_type(), DataType::Union(..) | DataType::RunEndEncoded(..))
+}
+
+/// `leaves`, whose items at `depth` are also null where `above` is.
+fn nulled(leaves: &[Leaf], depth: usize, above: &NullBuffer) -> Built<Vec<Leaf>> {
+    let own = layer_at(leaves, depth)?;
+    if own.len != above.len() {
+        return Err(MISMATCH);
+    }
+    let (validity, mut leaves) = (NullBuffer::union(own.validity.as_ref(), Some(above)), leaves.to_vec());
+    for leaf in &mut leaves {
+        leaf.layers.get_mut(depth).ok_or(MISMATCH)?.validity = validity.clone();
+    }
+    Ok(leaves)
 }
 
 fn list<O: OffsetSizeTrait>(item: &FieldRef, leaves: &[Leaf], depth: usize) -> Built<GenericListArray<O>> {
