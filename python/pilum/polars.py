@@ -1,6 +1,7 @@
 """Lets a lazy Polars query read a table with its columns, filters and limits pushed down."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -64,33 +65,34 @@ class _Source:
             case {"Function": {"function": {"Boolean": "Not"}, "input": [operand]}}:
                 return self._superset(_inputs(expr)[0], operand, not negated)
         try:
-            test = self._test(expr, node)
+            test = self._test(expr, node, negated)
             check_filter(self._table._handle, test)
         except (NotPushed, Error):
             return None
         return ~test if negated else test
 
-    def _test(self, expr: pl.Expr, node: Any) -> Filter:
-        """The filter that is true, false and null exactly where `expr` is."""
+    def _test(self, expr: pl.Expr, node: Any, negated: bool) -> Filter:
+        """A filter that is true wherever `expr` is true, or if `negated`, false wherever it is false."""
         match node:
             case {"BinaryExpr": {"op": op, "left": column, "right": {"Literal": _}}} if op in _SIGNS:
-                return self._compare(column, _SIGNS[op], _inputs(expr)[1])
+                return self._compare(column, _SIGNS[op], _inputs(expr)[1], negated)
             case {"BinaryExpr": {"op": op, "left": {"Literal": _}, "right": column}} if op in _SIGNS:
-                return self._compare(column, MIRRORED[_SIGNS[op]], _inputs(expr)[0])
+                return self._compare(column, MIRRORED[_SIGNS[op]], _inputs(expr)[0], negated)
             case {"Function": {"function": {"Boolean": "IsNull" | "IsNotNull" as name}, "input": [column]}}:
                 is_null = self._column(column)[0].is_null()
                 return is_null if name == "IsNull" else ~is_null
             case {"Function": {"function": function, "input": [column, {"Literal": _}, *rest]}} if all(
                 "Literal" in other for other in rest
             ):
-                return self._call(function, column, _inputs(expr)[1:])
-        return self._compare(node, "=", pl.lit(True))
+                return self._call(function, column, _inputs(expr)[1:], negated)
+        return self._compare(node, "=", pl.lit(True), negated)
 
-    def _call(self, function: Any, node: Any, literals: list[pl.Expr]) -> Filter:
+    def _call(self, function: Any, node: Any, literals: list[pl.Expr], negated: bool) -> Filter:
         match function:
             case {"Boolean": {"IsBetween": {"closed": closed}}}:
-                above, below = _BOUNDS[closed]
-                return self._compare(node, above, literals[0]) & self._compare(node, below, literals[1])
+                bounds = zip(_BOUNDS[closed], literals, strict=True)
+                above, below = (self._compare(node, sign, bound, negated) for sign, bound in bounds)
+                return above & below
             case {"Boolean": {"IsIn": {"nulls_equal": False}}}:
                 column, dtype = self._column(node)
                 members = _constant(literals[0])[0]
@@ -102,14 +104,28 @@ class _Source:
                 return self._column(node)[0].starts_with(_constant(literals[0]).item())
         raise NotPushed
 
-    def _compare(self, node: Any, sign: str, literal: pl.Expr) -> Filter:
-        column, dtype = self._column(node)
+    def _compare(self, node: Any, sign: str, literal: pl.Expr, negated: bool) -> Filter:
         constant = _constant(literal)
+        match node:
+            case {"Cast": {"expr": inner, "dtype": {"Literal": "Float64"}}}:
+                return self._compare_rounded(inner, sign, constant.item(), negated)
+        column, dtype = self._column(node)
         _check_comparable(dtype, constant.dtype)
         # An enum is ordered by its categories, not its text.
         if dtype == pl.Enum and sign not in ("=", "!="):
             raise NotPushed
         compared: Filter = COMPARISONS[sign](column, constant.to_arrow()[0])
+        return compared
+
+    def _compare_rounded(self, node: Any, sign: str, bound: float, negated: bool) -> Filter:
+        """A number that Polars first makes a float: the bound gives way by more than that can round."""
+        column, dtype = self._column(node)
+        if not (dtype.is_decimal() or dtype.is_integer()) or sign in ("=", "!=") or not math.isfinite(bound):
+            raise NotPushed
+        slack = max(abs(bound), 1) * 1e-12
+        compared: Filter = COMPARISONS[sign](
+            column, bound - slack if (">" in sign) != negated else bound + slack
+        )
         return compared
 
     def _column(self, node: Any) -> tuple[Column, pl.DataType]:

@@ -267,6 +267,12 @@ def test_columns_and_filters_reach_the_scan(engine, table, scenes):
     assert "embedding" not in profile.plan
 
 
+def test_a_polars_float_narrows_a_scan_of_decimals(stored):
+    with stored.profile() as profile:
+        found = pilum.polars.scan(stored).filter(pl.col("price").is_between(0.05, 0.07)).collect()
+    assert 0 < len(found) == profile.counts["rows_read"] < ROWS
+
+
 @pytest.mark.parametrize("engine", [duckdb_on, datafusion_on, polars_on])
 def test_a_limit_ends_the_scan_early(engine, write):
     table = write({"id": np.arange(20_000_000, dtype=np.int32)}, context=pilum.Context(threads=2))
