@@ -230,6 +230,7 @@ def test_polars_filters(stored, memory):
         lambda t: t.filter(pl.col("id") < 0),
         lambda t: t.slice(590, 20),
         lambda t: t.tail(3),
+        lambda t: t.filter(pl.col("flag")).top_k(3, by="id").sort("id"),
         lambda t: t.with_row_index().filter(pl.col("small") == 2).select("index"),
         lambda t: t.join(t.filter(pl.col("id") < 3), on="text").select("id", "id_right").sort(pl.all()),
     ],
