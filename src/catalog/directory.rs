@@ -56,12 +56,21 @@ impl Directory {
         Ok(TableNames { names, next: None })
     }
 
-    /// A folder that is no table is left alone.
+    /// A folder that is no table, or is a namespace too, is left alone.
     pub fn drop_table(&self, name: &str, catalog: &Catalog) -> Result<()> {
         if !catalog.locate(name)?.options().exists()? {
             return Err(Error::not_found(format!("no table {name:?}")).at(self));
         }
-        storage_at(&self.root, &catalog.storage_options)?.delete_folder(name)
+        let (table, at) = (self.root.join(name), |path: &Path| storage_at(path, &catalog.storage_options));
+        for folder in at(&table)?.folders()? {
+            // A table's own folders hold only files.
+            if !at(&table.join(&folder))?.folders()?.is_empty() {
+                let message =
+                    format!("{name:?} is also a namespace, which holds {folder:?}: drop that first");
+                return Err(Error::invalid(message).at(self));
+            }
+        }
+        at(&self.root)?.delete_folder(name)
     }
 }
 

@@ -204,6 +204,8 @@ impl Catalog {
     }
 
     fn completed(&self, (location, mut storage_options): Place) -> TablePlace {
+        #[cfg(feature = "s3")]
+        storage_options.retain(|name, _| crate::io::accepts_from_server(name, &self.storage_options));
         storage_options.extend(self.storage_options.clone());
         TablePlace { location, storage_options, context: self.context.clone() }
     }

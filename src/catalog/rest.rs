@@ -72,13 +72,23 @@ impl Rest {
     }
 
     pub fn declare(&self, name: &str) -> Result<Place> {
-        for depth in 1..=self.namespace.len() {
-            match self.post("namespace", &self.namespace[..depth], "create") {
-                Ok(_) | Err(Error::AlreadyExists(_)) => {}
-                Err(error) => return Err(error),
+        let reply = match self.post_to_table(name, "declare") {
+            // Only now, as a user who may create tables need not be allowed to create namespaces.
+            Err(Error::NotFound(_)) => {
+                self.create_namespace().and_then(|()| self.post_to_table(name, "declare"))
             }
-        }
-        self.place(&self.post_to_table(name, "declare")?)
+            reply => reply,
+        };
+        self.place(&reply?)
+    }
+
+    fn create_namespace(&self) -> Result<()> {
+        (1..=self.namespace.len()).try_for_each(|depth| {
+            match self.post("namespace", &self.namespace[..depth], "create") {
+                Ok(_) | Err(Error::AlreadyExists(_)) => Ok(()),
+                Err(error) => Err(error),
+            }
+        })
     }
 
     pub fn describe(&self, name: &str) -> Result<Place> {
@@ -97,9 +107,6 @@ impl Rest {
             false => location,
         };
         let options = reply["storage_options"].as_object().into_iter().flatten();
-        // The protocol's own keys, not the object store's.
-        let options = options
-            .filter(|(key, _)| !["expires_at_millis", "refresh_offset_millis"].contains(&key.as_str()));
         let storage_options = options.filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect();
         Ok((location.into(), storage_options))
     }
@@ -140,12 +147,14 @@ impl Rest {
         }
         let response = request.send().map_err(failed)?;
         let status = response.status();
-        let reply: Value = serde_json::from_slice(&response.bytes().map_err(failed)?).unwrap_or_default();
+        let body = response.bytes().map_err(failed)?;
+        let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         let message = self
             .secrets
             .hidden_in(&text(&reply["error"]).unwrap_or_else(|| format!("the server answered {status}")));
         let error = match status {
-            _ if status.is_success() => return Ok(reply),
+            _ if status.is_success() && (reply.is_object() || body.is_empty()) => return Ok(reply),
+            _ if status.is_success() => return Err(self.lacks("JSON object")),
             StatusCode::NOT_FOUND => Error::NotFound(message),
             StatusCode::CONFLICT => Error::AlreadyExists(message),
             StatusCode::BAD_REQUEST => Error::InvalidInput(message),
@@ -156,7 +165,7 @@ impl Rest {
     }
 
     fn lacks(&self, field: &str) -> Error {
-        Error::io(format!("the reply has no `{field}`; is this a Lance Namespace server?")).at(self)
+        Error::io(format!("the reply has no {field}; is this a Lance Namespace server?")).at(self)
     }
 }
 

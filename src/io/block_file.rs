@@ -21,6 +21,10 @@ use crate::base::{Control, Counter, Error, FileId, Result};
 const SMALL_FILE: u64 = 32 << 10;
 /// How much of its end is read on opening a file whose footer's length is not known.
 const GUESSED_TAIL: u64 = 16 << 10;
+/// How much of a remote file's end is read on opening it. Its other metadata is likely to be there.
+const REMOTE_TAIL: u64 = 256 << 10;
+/// About what a store sends in the time of a round trip, over several connections.
+const MOST_READ_AHEAD: u64 = 16 << 20;
 /// Units at least this long remember having passed, by one bit for each stretch of this length.
 const REMEMBERED_UNIT: u64 = 256;
 
@@ -82,9 +86,9 @@ impl Source {
         self.paged_as.map(|id| Pages { file: &*self.file, id, context: &self.context })
     }
 
-    /// Has the next read of `range` go to the store, in case these bytes were damaged on the way.
-    fn distrust(&self, range: &Range<u64>) {
-        self.pages().inspect(|pages| pages.forget(range));
+    /// Has the next reads go to the store, in case the bytes were damaged on the way.
+    fn distrust(&self) {
+        self.pages().inspect(|pages| pages.forget());
     }
 
     fn tail(&self, len: u64) -> Result<Bytes> {
@@ -122,8 +126,9 @@ impl BlockFile {
             context: context.clone(),
         };
         let (trailer, footer) = Self::read_footer(&source, expected).map_err(|error| {
-            let tail = expected.map_or(0, |expected| u64::from(expected.footer_len)) + TRAILER_LEN as u64;
-            source.distrust(&(source.file.size().saturating_sub(tail)..source.file.size()));
+            if matches!(error, Error::Corrupt(_)) {
+                source.distrust();
+            }
             error.at(&source.name)
         })?;
         Ok(Self { source, trailer, footer, passed: OnceBox::new() })
@@ -135,8 +140,9 @@ impl BlockFile {
             return Err(Error::corrupt(format!("truncated or replaced: it has {size} bytes, not {len}")));
         }
         let with_trailer = |footer_len| u64::from(footer_len) + TRAILER_LEN as u64;
+        let wanted = expected.map_or(GUESSED_TAIL, |expected| with_trailer(expected.footer_len));
         let mut tail =
-            source.tail(expected.map_or(GUESSED_TAIL, |expected| with_trailer(expected.footer_len)))?;
+            source.tail(if source.paged_as.is_some() { wanted.max(REMOTE_TAIL) } else { wanted })?;
         let claimed = with_trailer(Trailer::claimed_footer_len(&tail)?);
         if expected.is_none() && claimed > tail.len() as u64 && claimed <= size {
             tail = source.tail(claimed)?;
@@ -146,7 +152,9 @@ impl BlockFile {
             return Err(Error::corrupt("another pilum file has taken this one's place"));
         }
         let end = tail.len() - TRAILER_LEN;
-        Ok((trailer, tail.slice(end - trailer.footer_len as usize..end)))
+        let footer = tail.slice(end - trailer.footer_len as usize..end);
+        // A slice would keep the whole tail in memory.
+        Ok((trailer, if source.is_remote { aligned_copy(&footer) } else { footer }))
     }
 
     pub fn id(&self) -> FileId {
@@ -183,6 +191,19 @@ impl BlockFile {
     #[inline]
     pub fn fetch(&self, ranges: &[Range<u64>], control: &Control) -> Result<Fetched<'_>> {
         Ok(Fetched { file: self, held: self.source.fetch(ranges, control)? })
+    }
+
+    /// Brings `ranges` of a remote file into the caches by one batch of reads, to spare later round trips.
+    pub fn read_ahead(&self, ranges: impl Iterator<Item = Range<u64>>, control: &Control) -> Result<()> {
+        if self.source.paged_as.is_none() {
+            return Ok(());
+        }
+        let mut spare = self.context().cache_stats().capacity.min(MOST_READ_AHEAD * 8) / 8;
+        let fits = |range: &Range<u64>| {
+            spare = spare.saturating_sub(range.end.saturating_sub(range.start));
+            spare > 0
+        };
+        self.fetch(&ranges.take_while(fits).collect::<Vec<_>>(), control).map(drop)
     }
 
     /// See [`blocks`](Self::blocks).
@@ -268,7 +289,7 @@ impl BlockFile {
 
     #[cold]
     fn bad_checksum(&self, range: &Range<u64>) -> Error {
-        self.source.distrust(range);
+        self.source.distrust();
         let offset = range.start;
         Error::corrupt(format!("bad checksum at byte {offset}; restore the file from a backup"))
             .at(self.name())

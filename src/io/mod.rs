@@ -37,6 +37,8 @@ pub use memory::MemoryStorage;
 pub(crate) use ordered::Ordered;
 pub(crate) use output::Output;
 pub(crate) use per_process::PerProcess;
+#[cfg(feature = "s3")]
+pub(crate) use s3::accepts_from_server;
 #[cfg(any(feature = "s3", feature = "rest"))]
 pub(crate) use secrets::Secrets;
 pub use storage::{Entry, ReadFile, ReadRequest, Storage, WriteFile};

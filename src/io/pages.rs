@@ -11,6 +11,9 @@ use crate::base::{Control, Counter, FileId, Result};
 /// Small enough that taking a row wastes little, large enough that bookkeeping does not show in a scan.
 pub(super) const PAGE_BYTES: u64 = 32 << 10;
 
+/// Bounds the work that a damaged length can cause.
+const MOST_FORGOTTEN_BYTES: u64 = 256 << 30;
+
 struct Page(Vec<u8>);
 
 /// One remote file and the caches in front of it. Pages are not checked here: their units are, on use.
@@ -51,9 +54,9 @@ impl Pages<'_> {
         Ok(())
     }
 
-    /// Drops pages that failed a checksum, in case they were damaged on the way.
-    pub fn forget(&self, range: &Range<u64>) {
-        for page in pages_of(range) {
+    /// Drops all of the file's pages, since any may have been damaged on the way.
+    pub fn forget(&self) {
+        for page in pages_of(&(0..self.file.size().min(MOST_FORGOTTEN_BYTES))) {
             self.context.cache().remove::<Page>(self.id, page);
             self.context.disk_cache().map(|disk| disk.remove(self.id, page));
         }

@@ -8,6 +8,8 @@ pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
+        // A message may show a stray newline escaped.
+        let secret = secret.trim();
         if !secret.is_empty() {
             self.0.push(secret.into());
             // Longest first, as one secret may hold another.
@@ -16,6 +18,7 @@ impl Secrets {
     }
 
     /// Adds the `user:password` of a URL that has one.
+    #[cfg(feature = "s3")]
     pub fn add_from_url(&mut self, url: &str) {
         if let Some((user, _)) = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
             self.add(user);

@@ -1,59 +1,23 @@
 //! A blocking client for one bucket, shared by all tables that have the same settings.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::{BackoffConfig, RetryConfig};
+use object_store::HeaderMap;
+use object_store::aws::AmazonS3;
 use tokio::runtime::Runtime;
 
+use super::TRUNCATED;
+use super::create::Creator;
+use super::settings::Settings;
 use crate::base::{Error, Result, locked};
-use crate::io::{PerProcess, Secrets, StorageOptions};
+use crate::io::{PerProcess, Secrets};
 
 /// Rotating session tokens would otherwise add clients without end.
 const MOST_CLIENTS: usize = 64;
 
-/// A bucket and how to reach it. It holds credentials, so it has no `Debug`.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Settings {
-    bucket: String,
-    /// From the environment, then from the caller, whose values win.
-    config: Vec<(AmazonS3ConfigKey, String)>,
-}
-
 impl Settings {
-    pub fn new(bucket: &str, options: &StorageOptions) -> Result<Self> {
-        let from_environment = std::env::vars_os().filter_map(|(name, value)| {
-            let name = name.into_string().ok().filter(|name| name.starts_with("AWS_"))?;
-            Some((name.to_ascii_lowercase().parse().ok()?, value.into_string().ok()?))
-        });
-        let mut config: Vec<_> = from_environment.collect();
-        let given = options.iter().map(|(name, value)| match name.to_ascii_lowercase().parse() {
-            Ok(key) => Ok((key, value.clone())),
-            Err(_) => Err(Error::invalid(format!("unknown storage option {name:?}"))),
-        });
-        let given = given.collect::<Result<Vec<_>>>()?;
-        // A token from the environment belongs to other keys than the caller's.
-        if given.iter().any(|(key, _)| *key == AmazonS3ConfigKey::AccessKeyId) {
-            config.retain(|(key, _)| *key != AmazonS3ConfigKey::Token);
-        }
-        config.extend(given);
-        Ok(Self { bucket: bucket.into(), config })
-    }
-
-    fn secrets(&self) -> Secrets {
-        let is_secret =
-            |key: &AmazonS3ConfigKey| ["key", "token"].iter().any(|word| key.as_ref().contains(word));
-        let mut secrets = Secrets::default();
-        for (key, value) in &self.config {
-            if is_secret(key) { secrets.add(value) } else { secrets.add_from_url(value) }
-        }
-        secrets
-    }
-
     /// Connections and parsed certificates are worth keeping, so equal settings share a client.
     pub fn client(&self) -> Result<Arc<Client>> {
         static CLIENTS: PerProcess<Mutex<HashMap<Settings, Arc<Client>>>> = PerProcess::new();
@@ -64,35 +28,18 @@ impl Settings {
         if clients.len() >= MOST_CLIENTS {
             clients.clear();
         }
-        Ok(clients.entry(self.clone()).or_insert(Arc::new(self.connect()?)).clone())
-    }
-
-    fn connect(&self) -> Result<Client> {
-        let is_plain_http = |(key, value): &(AmazonS3ConfigKey, String)| {
-            key.as_ref().contains("endpoint") && value.starts_with("http://")
-        };
-        let backoff = BackoffConfig {
-            init_backoff: Duration::from_millis(50),
-            max_backoff: Duration::from_secs(4),
-            base: 2.0,
-        };
-        let builder = AmazonS3Builder::new()
-            .with_retry(RetryConfig { backoff, ..RetryConfig::default() })
-            .with_allow_http(self.config.iter().any(is_plain_http));
-        let builder =
-            self.config.iter().fold(builder, |builder, (key, value)| builder.with_config(*key, value));
-        let secrets = self.secrets();
-        let store = builder.with_bucket_name(&self.bucket).build();
-        let store = store.map_err(|error| Error::invalid(secrets.hidden_in(&error)))?;
-        Ok(Client { store, secrets: Arc::new(secrets), refuses_overwrites: AtomicBool::new(false) })
+        let (store, secrets) = (self.connect(HeaderMap::new())?, Arc::new(self.secrets()));
+        let client = Arc::new(Client { store, secrets, creator: OnceLock::new() });
+        clients.insert(self.clone(), client.clone());
+        Ok(client)
     }
 }
 
 pub(super) struct Client {
-    store: AmazonS3,
+    pub store: AmazonS3,
     secrets: Arc<Secrets>,
-    /// Whether the store has been seen to honour create-if-absent.
-    pub refuses_overwrites: AtomicBool,
+    /// Set once the store has been seen to honour create-if-absent.
+    pub creator: OnceLock<Creator>,
 }
 
 /// A request under way.
@@ -128,11 +75,15 @@ impl Client {
 fn translate(error: &object_store::Error, secrets: &Secrets) -> Error {
     use object_store::Error as Theirs;
     let message = secrets.hidden_in(error);
+    // object_store has no kinds for these, and keeps the status private.
+    let mentions = |words: &[&str]| words.iter().any(|word| message.contains(word));
     match error {
         Theirs::NotFound { .. } => Error::NotFound(message),
         Theirs::AlreadyExists { .. } => Error::AlreadyExists(message),
         Theirs::NotImplemented { .. } | Theirs::NotSupported { .. } => Error::Unsupported(message),
-        _ if message.contains("501 Not Implemented") => Error::Unsupported(message),
+        _ if mentions(&["501 Not Implemented", "<Code>NotImplemented<"]) => Error::Unsupported(message),
+        _ if mentions(&["<Code>NoSuchBucket<"]) => Error::NotFound(message),
+        _ if mentions(&["416 Range Not Satisfiable"]) => Error::corrupt(TRUNCATED),
         _ => Error::Io(message),
     }
 }

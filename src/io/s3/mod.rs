@@ -1,27 +1,30 @@
 //! Storage under a prefix of a bucket, on S3 or a compatible store.
 
 mod client;
+mod create;
+mod settings;
 mod upload;
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
-use object_store::{ListResult, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ListResult, ObjectStore, ObjectStoreExt};
 
-use self::client::{Client, Settings};
+use self::settings::Settings;
+pub(crate) use self::settings::accepts_from_server;
 use self::upload::Upload;
-use super::{Entry, FILES_DIR, ReadFile, ReadRequest, Storage, StorageOptions, WriteFile};
-use crate::base::{Error, FileId, Result};
+use super::{Entry, ReadFile, ReadRequest, Storage, StorageOptions, WriteFile};
+use crate::base::{Error, Result};
 
 /// Reads in flight for one batch.
 const IN_FLIGHT: usize = 64;
 const KEYS_IN_A_PAGE: usize = 1000;
+const TRUNCATED: &str = "truncated: it is shorter than its table says";
 
 #[derive(Clone)]
 pub(super) struct S3Storage {
@@ -52,10 +55,8 @@ impl Object {
         reply.wait().map_err(|error| error.at(&self.url))
     }
 
-    fn put(&self, bytes: Vec<u8>, mode: PutMode) -> Result<()> {
-        self.request(
-            |store, key| async move { store.put_opts(&key, bytes.into(), mode.into()).await.map(drop) },
-        )
+    fn put(&self, bytes: Vec<u8>) -> Result<()> {
+        self.request(|store, key| async move { store.put(&key, bytes.into()).await.map(drop) })
     }
 
     fn size(&self) -> Result<u64> {
@@ -86,35 +87,7 @@ impl S3Storage {
         Ok(Object { settings: self.settings.clone(), key, url })
     }
 
-    /// Refuses a store that would let two writers commit the same version. Some ignore the condition
-    /// without a word, so it is tried, once for each client.
-    fn check_writable(&self) -> Result<()> {
-        let client: Arc<Client> = self.settings.client()?;
-        if client.refuses_overwrites.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        let path = format!("{FILES_DIR}/{}.tmp", FileId::random()?);
-        let probe = self.object(&path)?;
-        probe.put(vec![0], PutMode::Overwrite)?;
-        let second = probe.put(vec![0], PutMode::Create);
-        // If it stays, a table's cleanup gets it.
-        let _ = self.delete(&path);
-        let cause = match second {
-            Err(Error::AlreadyExists(_)) => {
-                client.refuses_overwrites.store(true, Ordering::Relaxed);
-                return Ok(());
-            }
-            Ok(()) => "it ignores If-None-Match".into(),
-            Err(Error::Unsupported(cause)) => cause,
-            Err(error) => return Err(error),
-        };
-        let refusal = format!(
-            "this store cannot create a file only if it is absent, so racing writers would lose commits ({cause})"
-        );
-        Err(Error::unsupported(refusal).at(&self.url))
-    }
-
-    /// Calls `visit` with each page of a folder's listing, until it returns false.
+    /// Calls `visit` with each page of a folder's listing, until it returns false. The first has `keys`.
     fn pages(&self, dir: &str, keys: usize, mut visit: impl FnMut(ListResult) -> bool) -> Result<()> {
         let prefix = if dir.is_empty() { self.prefix.clone() } else { format!("{}{dir}/", self.prefix) };
         let mut options = PaginatedListOptions {
@@ -128,7 +101,7 @@ impl S3Storage {
                 store.list_paginated(Some(&prefix), request).await
             };
             let page = self.object(dir)?.request(list)?;
-            options.page_token = page.page_token;
+            (options.page_token, options.max_keys) = (page.page_token, Some(KEYS_IN_A_PAGE));
             if !visit(page.result) || options.page_token.is_none() {
                 return Ok(());
             }
@@ -169,17 +142,17 @@ impl Storage for S3Storage {
     }
 
     fn create(&self, path: &str) -> Result<Box<dyn WriteFile>> {
-        self.check_writable()?;
+        // A store that could not commit the file is refused before any of it is sent.
+        self.creator()?;
         Ok(Box::new(Upload::new(self.object(path)?)))
     }
 
     fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        self.check_writable()?;
-        self.object(path)?.put(bytes.to_vec(), PutMode::Create)
+        self.creator()?.put(&self.object(path)?, bytes)
     }
 
     fn replace(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        self.object(path)?.put(bytes.to_vec(), PutMode::Overwrite)
+        self.object(path)?.put(bytes.to_vec())
     }
 
     fn sync_dir(&self, _: &str) -> Result<()> {
@@ -193,7 +166,8 @@ impl Storage for S3Storage {
                 let (name, modified) = (object.location.filename()?.into(), object.last_modified.into());
                 Some(Entry { name, len: object.size, modified })
             }));
-            entries.len() < limit
+            // Some stores, such as S3's directory buckets, list in no order.
+            entries.len() < limit || !entries.is_sorted_by(|a, b| a.name <= b.name)
         })?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         entries.truncate(limit);
@@ -253,9 +227,7 @@ impl ReadFile for S3File {
             let Some((buffer, reply)) = sent.pop_front() else { return Ok(()) };
             let bytes = reply.wait().map_err(|error| error.at(&self.object.url))?;
             if bytes.len() != buffer.len() {
-                return Err(
-                    Error::corrupt("truncated: it is shorter than its table says").at(&self.object.url)
-                );
+                return Err(Error::corrupt(TRUNCATED).at(&self.object.url));
             }
             buffer.copy_from_slice(&bytes);
         }

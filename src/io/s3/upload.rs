@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use object_store::{MultipartUpload, ObjectStoreExt, PutMode};
+use object_store::{MultipartUpload, ObjectStoreExt};
 
 use super::Object;
 use super::client::Reply;
@@ -16,13 +16,14 @@ const PARTS_IN_FLIGHT: usize = 4;
 pub(super) struct Upload {
     object: Object,
     part: Vec<u8>,
+    len: u64,
     multipart: Option<Box<dyn MultipartUpload>>,
     sent: VecDeque<Reply<()>>,
 }
 
 impl Upload {
     pub fn new(object: Object) -> Self {
-        Self { object, part: Vec::new(), multipart: None, sent: VecDeque::new() }
+        Self { object, part: Vec::new(), len: 0, multipart: None, sent: VecDeque::new() }
     }
 
     fn send_part(&mut self) -> Result<()> {
@@ -45,6 +46,7 @@ impl Upload {
 
 impl WriteFile for Upload {
     fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.len += bytes.len() as u64;
         while let Some((head, rest)) = bytes.split_at_checked(PART_BYTES - self.part.len()) {
             self.part.extend_from_slice(head);
             self.send_part()?;
@@ -59,12 +61,18 @@ impl WriteFile for Upload {
             self.send_part()?;
         }
         self.wait_until_in_flight(0)?;
-        match self.multipart.take() {
-            Some(mut multipart) => {
-                self.object.request(|_, _| async move { multipart.complete().await.map(drop) })
+        let Some(mut multipart) = self.multipart.take() else {
+            return self.object.put(std::mem::take(&mut self.part));
+        };
+        let completed = self.object.request(|_, _| async move {
+            let completed = multipart.complete().await.map(drop);
+            if completed.is_err() {
+                let _ = multipart.abort().await;
             }
-            None => self.object.put(std::mem::take(&mut self.part), PutMode::Overwrite),
-        }
+            completed
+        });
+        // If a reply was lost, the request that was repeated found the upload over.
+        completed.or_else(|error| if self.object.size().ok() == Some(self.len) { Ok(()) } else { Err(error) })
     }
 }
 
