@@ -41,6 +41,8 @@ pub(super) struct ColumnsWriter {
     pages: u32,
     /// The weight that has come in since pages were last encoded.
     arrived: usize,
+    /// The bytes of the page headers that have come since headers were last written.
+    held_headers: u64,
 }
 
 struct LeafWriter {
@@ -89,7 +91,17 @@ impl ColumnsWriter {
             }));
         }
         let (file, context, control) = (Mutex::new(file), context.clone(), control.clone());
-        ColumnsWriter { file, stored, leaves, context, control, rows: 0, pages: 0, arrived: 0 }
+        ColumnsWriter {
+            file,
+            stored,
+            leaves,
+            context,
+            control,
+            rows: 0,
+            pages: 0,
+            arrived: 0,
+            held_headers: 0,
+        }
     }
 
     pub fn file(&self) -> MutexGuard<'_, BlockWriter> {
@@ -168,9 +180,27 @@ impl ColumnsWriter {
         let heavy = jobs.iter().map(|job| job.rows.weight).sum::<usize>() >= PARALLEL_WEIGHT;
         let (file, zoned) = (self.file().id(), more || self.rows >= FEWEST_ZONED_ROWS);
         for done in self.map(heavy, jobs, |job| self.encode(job, file, zoned))? {
+            self.held_headers += done.entry.header.len();
             self.leaves[done.leaf].record(done, &mut locked(&self.file))?;
         }
+        if !more || self.held_headers > self.context.memory() as u64 / 16 {
+            self.write_headers()?;
+        }
         self.arrived = 0;
+        Ok(())
+    }
+
+    /// Writes each leaf's large page headers side by side, so that one read gets them all.
+    fn write_headers(&mut self) -> Result<()> {
+        let file = &mut locked(&self.file);
+        for page in self.leaves.iter_mut().flat_map(|leaf| &mut leaf.metadata.pages) {
+            if let Stored::Inline(header) = &page.header
+                && header.len() > INLINE_HEADER
+            {
+                page.header = Stored::At(write_unit(header, file)?);
+            }
+        }
+        self.held_headers = 0;
         Ok(())
     }
 
@@ -189,8 +219,7 @@ impl ColumnsWriter {
         }
         let _timer = self.control.phase("write");
         let file = &mut self.file();
-        let is_small = page.header.len() <= INLINE_HEADER;
-        let header = Stored::new(page.header, is_small, file)?;
+        let header = Stored::Inline(page.header.into());
         page.info.offset = file.raw(&page.data)?;
         let entry = PageEntry { info: page.info, symbols: None, header, kept: OnceBox::new() };
         Ok(Done { leaf: job.leaf, entry, symbols: page.symbols, zones: page.zones })

@@ -36,6 +36,15 @@ impl LeafMetadata {
         self.pages.push(page);
     }
 
+    /// Where its symbol tables are, and the page headers that it does not hold.
+    pub fn blocks_apart(&self) -> impl Iterator<Item = Block> {
+        let headers = self.pages.iter().filter_map(|page| match page.header {
+            Stored::At(block) => Some(block),
+            Stored::Inline(_) => None,
+        });
+        self.tables.iter().copied().chain(headers)
+    }
+
     fn rows(&self) -> u64 {
         self.ends.last().copied().unwrap_or_default()
     }

@@ -184,7 +184,9 @@ impl FileReader {
         if missing.is_empty() {
             Ok(())
         } else {
-            self.load(&missing, control).map_err(|error| self.located(error))
+            self.load(&missing, control)
+                .and_then(|()| self.read_headers_ahead(&missing, control))
+                .map_err(|error| self.located(error))
         }
     }
 
@@ -214,6 +216,13 @@ impl FileReader {
         // A copy, since a slice would keep all that the fetch merged in memory.
         let copies = file.blocks(&blocks, control)?.into_iter().map(|bytes| bytes.to_vec().into());
         apart.into_iter().zip(copies).try_for_each(|(column, bytes)| keep(column, bytes))
+    }
+
+    /// On a remote store, a later read of any page of these columns then needs no round trip for its header.
+    fn read_headers_ahead(&self, columns: &[usize], control: &Control) -> Result<()> {
+        let leaves = columns.iter().filter_map(|&column| self.0.columns[column].get()).flatten();
+        let blocks = leaves.flat_map(LeafMetadata::blocks_apart);
+        self.file().read_ahead(blocks.map(|block| block.sealed_range()), control)
     }
 
     /// A leaf of a column that has been loaded.

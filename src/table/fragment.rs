@@ -183,6 +183,10 @@ impl Fragment {
         Ok(RowMap { first_id: record.first_id, ids, live })
     }
 
+    pub(super) fn store(&self) -> &Store {
+        &self.stored.store
+    }
+
     pub(super) fn record(&self) -> &FragmentRecord {
         &self.stored.record
     }

@@ -127,11 +127,17 @@ impl Projection {
     ) -> Result<RecordBatch> {
         let len = rows.len();
         let mut arrays: Vec<Option<ArrayRef>> = vec![None; self.stored.len()];
-        for file in 0..fragment.files().len() {
-            let (requests, outputs) = self.requests(fragment, file);
-            if !requests.is_empty() {
-                let read = fragment.reader(file)?.read(&requests, rows.clone(), control)?;
-                outputs.into_iter().zip(read).for_each(|(output, array)| arrays[output] = Some(array));
+        let wanted = (0..fragment.files().len()).map(|file| (file, self.requests(fragment, file)));
+        let wanted = wanted.filter(|(_, (requests, _))| !requests.is_empty());
+        let read = |(file, (requests, outputs)): (usize, (Vec<ColumnRequest>, Vec<usize>))| {
+            Ok(outputs.into_iter().zip(fragment.reader(file)?.read(&requests, rows.clone(), control)?))
+        };
+        let mut place = |(output, array): (usize, ArrayRef)| arrays[output] = Some(array);
+        if fragment.files().len() > 1 && fragment.store().storage().is_remote() {
+            fragment.store().context().map(wanted, read)?.into_iter().flatten().for_each(place);
+        } else {
+            for file in wanted {
+                read(file)?.for_each(&mut place);
             }
         }
         let or_nulls = |(array, (_, request)): (Option<ArrayRef>, &(FieldId, ColumnRequest))| {

@@ -1,5 +1,6 @@
 //! Random access: rows by position or by id, in any order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -80,6 +81,8 @@ impl Take {
             return self.snapshot.places_of_ids(&self.rows, &self.control);
         }
         let fragments = &self.snapshot.fragments;
+        let touched = self.rows.iter().filter_map(|&position| Some(fragments.at_position(position)?.0));
+        self.snapshot.load_row_maps(touched, &self.control)?;
         let place = |&position| {
             let (at, within) = fragments.at_position(position).ok_or_else(|| {
                 let rows = fragments.live_rows();
@@ -115,7 +118,20 @@ impl Snapshot {
         self.gather(projection, &self.places_of_ids(ids, control)?, control)
     }
 
+    /// On a remote store, loads the deletions of these fragments side by side, rather than as they are met.
+    fn load_row_maps(&self, fragments: impl Iterator<Item = usize>, control: &Control) -> Result<()> {
+        if self.store.storage().is_remote() {
+            let distinct: BTreeSet<usize> = fragments.collect();
+            self.store.context().map(distinct, |at| self.fragments[at].row_map(control).map(drop))?;
+        }
+        Ok(())
+    }
+
     fn places_of_ids(&self, ids: &[u64], control: &Control) -> Result<Places> {
+        self.load_row_maps(
+            ids.iter().flat_map(|&id| self.fragments.overlapping(id..id.saturating_add(1))),
+            control,
+        )?;
         let missing = |id| Error::not_found(format!("version {} has no row with id {id}", self.version));
         ids.iter().map(|&id| self.fragments.find(id, control)?.ok_or_else(|| missing(id))).collect()
     }
