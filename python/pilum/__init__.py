@@ -1,7 +1,7 @@
 """A columnar file format and versioned table library for data that is scanned, sampled and searched.
 
-Start with `write` or `open`. The modules `duckdb`, `polars`, `datafusion` and `torch` connect a table to
-those libraries, and `distributed` spreads work over processes.
+Start with `write` or `open`. The modules `duckdb`, `polars`, `datafusion`, `torch` and `ray` connect a table
+to those libraries, and `distributed` spreads work over processes.
 """
 
 import importlib
@@ -58,7 +58,7 @@ __all__ = [
     "write",
 ]
 
-_SUBMODULES = ("datafusion", "distributed", "duckdb", "polars", "torch")
+_SUBMODULES = ("datafusion", "distributed", "duckdb", "polars", "ray", "torch")
 
 
 def __getattr__(name: str) -> ModuleType:

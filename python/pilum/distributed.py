@@ -7,6 +7,7 @@ the table's own method.
 
 import copy
 import functools
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -58,11 +59,8 @@ def search(
 ) -> pa.Table:
     """Calls the table's method `verb`, with a task for each index segment."""
     table = copy.copy(table)
-    planned = table._plan(verb, *args, **kwargs)
-    outcome = planned.tasks()
-    while isinstance(outcome, list):
-        outcome = planned.merge(list(map(functools.partial(_search_part, table), outcome)))
-    return outcome
+    part = functools.partial(_search_part, table)
+    return in_rounds(table._plan(verb, *args, **kwargs), lambda tasks: list(map(part, tasks)))
 
 
 def create_index(map: Map, table: Table, column: Name, kind: IndexKind, **settings: Any) -> None:
@@ -104,10 +102,26 @@ def write(
 ) -> Table:
     """`pilum.write`, with a task that writes `read(shard)` for each shard. All commit as one version."""
     access = Access(storage_options, context)
-    place = functools.partial(_place, access, path, mode, names_in(blobs), unique)
-    return Table(
-        place().commit(list(map(functools.partial(_rows_part, place, read, schema), shards))), access
-    )
+    place = destination(access, path, mode, names_in(blobs), unique)
+    staged = list(map(functools.partial(_rows_part, place, read, schema), shards))
+    return Table(place().commit(staged or [place().stage(to_stream(None, schema))]), access)
+
+
+def in_rounds(planned: _pilum.Search, run: Callable[[list[bytes]], list[bytes]]) -> pa.Table:
+    """The result of a search, each round of whose tasks is done by `run`."""
+    outcome = planned.tasks()
+    while isinstance(outcome, list):
+        outcome = planned.merge(run(outcome))
+    return outcome
+
+
+def destination(
+    access: Access, path: Path, mode: WriteMode, blobs: list[str], unique: Columns
+) -> Callable[[], _pilum.Place]:
+    """Where and how to write, in a form that pickles."""
+    # A worker may have another working directory.
+    path = path if "://" in os.fspath(path) else os.path.abspath(path)
+    return functools.partial(_place, access, path, mode, blobs, unique)
 
 
 def _search_part(table: Table, task: bytes) -> bytes:

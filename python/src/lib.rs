@@ -41,11 +41,11 @@ mod _pilum {
     #[pymodule_export]
     use crate::blob::{BlobReader, append_blobs, open_blob};
     #[pymodule_export]
+    use crate::catalog::Catalog;
+    #[pymodule_export]
     use crate::change::{Transaction, append, compact, delete, optimize, sort, update, upsert};
     #[pymodule_export]
     use crate::columns::{NewColumns, cast_column, drop_columns, id_ranges, rename_column, set_metadata};
-    #[pymodule_export]
-    use crate::catalog::Catalog;
     #[cfg(feature = "cli")]
     #[pymodule_export]
     use crate::command::run_command;
@@ -66,7 +66,9 @@ mod _pilum {
     #[pymodule_export]
     use crate::scan::{Batches, Scan, scan, scan_task};
     #[pymodule_export]
-    use crate::search::{Search, hybrid_search, run_search_task, text_search, vector_search};
+    use crate::search::{
+        Search, hybrid_search, locate_search_task, run_search_task, text_search, vector_search,
+    };
     #[pymodule_export]
     use crate::take::{get, take, take_ids};
 

@@ -141,3 +141,9 @@ impl Search {
 pub(crate) fn run_search_task(py: Python<'_>, table: &Handle, task: &[u8]) -> PyResult<Vec<u8>> {
     table.read(py, |table, control| Ok(SearchTask::from_bytes(task)?.run(&table, &control)?.to_bytes()))
 }
+
+/// A task's version, and the first id of its rows.
+#[pyfunction]
+pub(crate) fn locate_search_task(task: &[u8]) -> PyResult<(u64, u64)> {
+    SearchTask::from_bytes(task).map(|task| (task.version(), task.first_id())).or_raise()
+}

@@ -26,6 +26,9 @@ struct Label {
     place: u64,
     #[prost(uint64, tag = "4")]
     tasks: u64,
+    /// Part of the table's id, which tells it from one made in its place.
+    #[prost(fixed64, tag = "5")]
+    table: u64,
 }
 
 /// One independent part of a search, which can run wherever the table can be opened.
@@ -35,6 +38,8 @@ pub struct SearchTask {
     label: Label,
     #[prost(bytes, tag = "2")]
     body: Vec<u8>,
+    #[prost(uint64, tag = "3")]
+    first_id: u64,
 }
 
 /// What a [`SearchTask`] found.
@@ -67,13 +72,26 @@ fn decode<T: Message + Default>(bytes: &[u8], what: &str) -> Result<T> {
 
 impl SearchTask {
     /// One round: a task for each of `bodies`, of which there must be at least one.
-    pub(super) fn round(snapshot: &Snapshot, step: Step, bodies: &[impl Message]) -> Vec<Self> {
+    pub(super) fn round<Body: Message>(
+        snapshot: &Snapshot,
+        step: Step,
+        bodies: &[Body],
+        first_id: impl Fn(&Body) -> u64,
+    ) -> Vec<Self> {
         let (version, step, tasks) = (snapshot.version, step.into(), bodies.len() as u64);
-        let label = |place| Label { version, step, place, tasks };
-        (0..)
-            .zip(bodies)
-            .map(|(place, body)| Self { label: label(place), body: body.encode_to_vec() })
-            .collect()
+        let label = |place| Label { version, step, place, tasks, table: snapshot.table_id().low() };
+        let task = |(place, body): (u64, &Body)| Self {
+            first_id: first_id(body),
+            label: label(place),
+            body: body.encode_to_vec(),
+        };
+        (0..).zip(bodies).map(task).collect()
+    }
+
+    /// Where the task's range of row ids starts. Tasks with the same start read the same segment, in any
+    /// round, search or version, so sending them to the same worker keeps its cache warm.
+    pub fn first_id(&self) -> u64 {
+        self.first_id
     }
 
     /// The version at which to open the table for [`run`](Self::run).
@@ -146,6 +164,9 @@ impl TaskOutput {
 
 impl Label {
     fn check_version(&self, snapshot: &Snapshot) -> Result<()> {
+        if self.table != snapshot.table_id().low() {
+            return Err(Error::invalid("the task was made for another table"));
+        }
         let (wanted, found) = (self.version, snapshot.version);
         if wanted != found {
             return Err(Error::invalid(format!(

@@ -71,7 +71,7 @@ fn round(search: &TextSearch, step: Step, counts: Vec<Counts>) -> Result<Vec<Sea
     let ranges = Plan::new(search)?.ranges()?.into_iter();
     let tasks: Vec<_> =
         ranges.map(|ids| Task { first_id: ids.start, end_id: ids.end, ..shared.clone() }).collect();
-    Ok(SearchTask::round(&search.request.snapshot, step, &tasks))
+    Ok(SearchTask::round(&search.request.snapshot, step, &tasks, |task| task.first_id))
 }
 
 /// Runs a task of either round, and returns the body of its output.

@@ -38,7 +38,7 @@ pub(in crate::search) struct Task {
     refine: Option<u64>,
     #[prost(bytes, optional, tag = "9")]
     prefilter: Option<Vec<u8>>,
-    /// In the first round, the range of ids to search.
+    /// The range of ids to search. In the second round it is empty, and starts where it did.
     #[prost(uint64, tag = "10")]
     first_id: u64,
     #[prost(uint64, tag = "11")]
@@ -52,6 +52,9 @@ pub(in crate::search) struct Task {
 struct Output {
     #[prost(message, repeated, tag = "1")]
     queries: Vec<Found>,
+    /// That of the task.
+    #[prost(uint64, tag = "2")]
+    first_id: u64,
 }
 
 /// One query's rows whose distances are known, and those whose are only estimated.
@@ -108,7 +111,7 @@ pub(super) fn first_round(search: &Search) -> Result<Vec<SearchTask>> {
         ranges.push(0..0);
     }
     let tasks: Vec<_> = ranges.into_iter().map(|ids| Task::new(&plan, ids, None)).collect();
-    Ok(SearchTask::round(snapshot, Step::EstimateDistances, &tasks))
+    Ok(SearchTask::round(snapshot, Step::EstimateDistances, &tasks, |task| task.first_id))
 }
 
 /// Does one task of either round, and returns the body of its output.
@@ -127,7 +130,7 @@ pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) 
             },
         )?,
     };
-    Ok(Output { queries }.encode_to_vec())
+    Ok(Output { queries, first_id: task.first_id }.encode_to_vec())
 }
 
 pub(super) fn merge(search: &Search, outputs: &[TaskOutput]) -> Result<Round<Vec<Vec<Hit>>>> {
@@ -160,6 +163,7 @@ pub(super) fn merge(search: &Search, outputs: &[TaskOutput]) -> Result<Round<Vec
     outputs[0].queries.iter_mut().zip(hits).for_each(|(found, hits)| found.hits = hits);
     let has_rows = |output: &Output| output.queries.iter().any(|found| !found.candidates.is_empty());
     let needed = outputs.into_iter().enumerate().filter(|(at, output)| *at == 0 || has_rows(output));
-    let tasks: Vec<_> = needed.map(|(_, output)| Task::new(&plan, 0..0, Some(output))).collect();
-    Ok(Round::Tasks(SearchTask::round(snapshot, Step::Rerank, &tasks)))
+    let tasks: Vec<_> =
+        needed.map(|(_, output)| Task::new(&plan, output.first_id..output.first_id, Some(output))).collect();
+    Ok(Round::Tasks(SearchTask::round(snapshot, Step::Rerank, &tasks, |task| task.first_id)))
 }

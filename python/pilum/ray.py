@@ -1,0 +1,205 @@
+"""Reads, writes, indexes and searches a table on a Ray cluster.
+
+Every node must reach the table at the same path or URL. Workers only read, or write files that nothing
+refers to until the driver commits, so Ray can safely repeat the work of one that dies.
+"""
+
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeAlias
+
+import pyarrow as pa
+import ray
+from ray.data.block import Block, BlockAccessor
+from ray.data.datasource import Datasink, WriteResult
+
+from pilum import _pilum, distributed
+from pilum._data import Data, to_stream
+from pilum._errors import InvalidInput
+from pilum._pilum import Context
+from pilum._ray_source import TableSource
+from pilum._table import Access, IndexKind, Path, Source, StorageOptions, Table, WriteMode, names_in, pinned
+from pilum._view import Columns, Name, Where
+
+__all__ = ["Searcher", "add_columns", "create_index", "read", "write"]
+
+RemoteArgs: TypeAlias = Mapping[str, Any] | None
+"""Ray's options for each task or actor, such as `{"num_gpus": 1}`."""
+
+
+def read(table: Source, columns: Columns = None, filter: Where = None, **options: Any) -> ray.data.Dataset:
+    """A dataset of the rows that pass `filter`, at the version that `table`, a table or a path, has now.
+
+    The dataset's own `select_columns` and `filter(expr=...)` are pushed down too. `options` go to
+    `ray.data.read_datasource`.
+    """
+    source = pinned(table)
+    if not isinstance(source, Table):
+        raise InvalidInput("workers can open a table, but not a view of its changes")
+    return ray.data.read_datasource(TableSource(source, columns, filter), **options)
+
+
+def write(
+    dataset: ray.data.Dataset,
+    path: Path,
+    mode: WriteMode = "create",
+    schema: pa.Schema | None = None,
+    blobs: str | Iterable[str] = (),
+    unique: Columns = None,
+    *,
+    storage_options: StorageOptions = None,
+    context: Context | None = None,
+    remote_args: RemoteArgs = None,
+) -> Table:
+    """`pilum.write` for a dataset: workers write its blocks, and all commit as one version, or none does."""
+    access = Access(storage_options, context)
+    place = distributed.destination(access, path, mode, names_in(blobs), unique)
+    sink = _Sink(place, schema)
+    dataset.write_datasink(sink, ray_remote_args=dict(remote_args or {}))
+    if not sink.staged:
+        columns = schema or dataset.schema()
+        sink.staged = [place().stage(to_stream(None, getattr(columns, "base_schema", columns)))]
+    return Table(place().commit(sink.staged), access)
+
+
+class _Sink(Datasink[tuple[int, bytes | None]]):
+    def __init__(self, place: Callable[[], _pilum.Place], schema: pa.Schema | None) -> None:
+        self._place, self._schema = place, schema
+        self.staged: list[bytes] = []
+
+    def get_name(self) -> str:
+        return "Pilum"
+
+    def write(self, blocks: Iterable[Block], ctx: Any) -> tuple[int, bytes | None]:
+        # An empty block may lack its columns.
+        tables = (block.to_arrow() for block in map(BlockAccessor.for_block, blocks) if block.num_rows())
+        if (first := next(tables, None)) is None:
+            return ctx.task_idx, None
+        rows = map(_with_vectors, itertools.chain([first], tables))
+        return ctx.task_idx, self._place().stage(to_stream(rows, self._schema))
+
+    def on_write_complete(self, write_result: WriteResult[tuple[int, bytes | None]]) -> None:
+        in_order = sorted(write_result.write_returns, key=lambda result: result[0])
+        self.staged = [staged for _, staged in in_order if staged]
+
+
+def _with_vectors(rows: pa.Table) -> pa.Table:
+    """Ray holds a NumPy matrix as a column of tensors, which is stored as `pilum.write` would the matrix."""
+    for number, field in enumerate(rows.schema):
+        if len(shape := getattr(field.type, "shape", ())) == 1:
+            vector = pa.list_(field.type.storage_type.value_type, shape[0])
+            chunks = [chunk.storage.cast(vector) for chunk in rows[number].chunks]
+            rows = rows.set_column(number, field.with_type(vector), pa.chunked_array(chunks, vector))
+    return rows
+
+
+def create_index(
+    table: Table, column: Name, kind: IndexKind, *, remote_args: RemoteArgs = None, **settings: Any
+) -> None:
+    """`Table.create_index`: trains here, builds each `segment_rows` rows as a task, and commits once."""
+    distributed.create_index(functools.partial(_map, remote_args), table, column, kind, **settings)
+
+
+def add_columns(
+    table: Table,
+    function: Callable[[pa.RecordBatch], Data],
+    reads: Columns = None,
+    replace: bool = False,
+    *,
+    schema: pa.Schema | None = None,
+    batch_size: int | None = None,
+    remote_args: RemoteArgs = None,
+) -> None:
+    """`Table.add_columns`, with a task for each fragment, and one commit."""
+    tasks = functools.partial(_map, remote_args)
+    distributed.add_columns(tasks, table, function, reads, replace, schema=schema, batch_size=batch_size)
+
+
+@ray.remote
+def _call(function: Callable[[Any], Any], item: Any) -> Any:
+    return function(item)
+
+
+def _map(remote_args: RemoteArgs, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    call, shared = _call.options(**(remote_args or {})), ray.put(function)
+    results = [call.remote(shared, item) for item in items]
+    try:
+        return ray.get(results)
+    except BaseException:
+        for result in results:
+            ray.cancel(result)
+        raise
+
+
+class Searcher(Table):
+    """A handle on a table whose `search`, `search_text` and `search_hybrid` run on long-lived actors.
+
+    Each index segment stays with one actor, from search to search and version to version, so caches stay
+    warm. An actor that dies is restarted and its work repeated. Everything else runs here, as on any table.
+
+    Args:
+        table: A table or its path. Each actor makes its own copy of the table's context.
+        actors: How many. By default one for each node, as an actor uses all of its node's cores.
+    """
+
+    def __init__(
+        self, table: Table | Path, actors: int | None = None, remote_args: RemoteArgs = None
+    ) -> None:
+        table = copy.copy(table) if isinstance(table, Table) else Access(None, None).open(table, None)
+        super().__init__(table._handle, table._access)
+        if actors is not None and actors < 1:
+            raise InvalidInput(f"a searcher needs at least 1 actor, not {actors}")
+        if not ray.is_initialized():
+            ray.init()
+        nodes = sum(node["Alive"] and "CPU" in node["Resources"] for node in ray.nodes())
+        options = {"max_restarts": -1, "max_task_retries": 3, "scheduling_strategy": "SPREAD"}
+        actor = ray.remote(_Actor).options(**options | dict(remote_args or {}))
+        self.actors: list[Any] = [actor.remote(self._access, self.path) for _ in range(actors or nodes or 1)]
+        """Ray's handles on the actors."""
+        self._homes: dict[int, int] = {}
+
+    def close(self) -> None:
+        """Ends the actors, as dropping the last reference to the searcher does too."""
+        while self.actors:
+            ray.kill(self.actors.pop())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _finish_search(self, planned: _pilum.Search) -> pa.Table:
+        return distributed.in_rounds(planned, self._run_round)
+
+    def _run_round(self, tasks: list[bytes]) -> list[bytes]:
+        if not self.actors:
+            raise InvalidInput("the searcher is closed")
+        shares: dict[int, list[bytes]] = {}
+        for task in tasks:
+            version, first_id = _pilum.locate_search_task(task)
+            # Ranges of rows are dealt out in turn as they are first seen.
+            home = self._homes.setdefault(first_id, len(self._homes) % len(self.actors))
+            shares.setdefault(home, []).append(task)
+        replies = ray.get([self.actors[home].run.remote(version, share) for home, share in shares.items()])
+        return [output for reply in replies for output in reply]
+
+
+class _Actor:
+    """Runs search tasks. It holds nothing that it cannot load again after a restart."""
+
+    def __init__(self, access: Access, path: str) -> None:
+        self._access, self._path = access, path
+        self._table: Table | None = None
+        self._threads = ThreadPoolExecutor()
+
+    def run(self, version: int, tasks: list[bytes]) -> list[bytes]:
+        if self._table is None:
+            self._table = self._access.open(self._path, version)
+        elif self._table.version != version:
+            self._table = self._table.checkout(version)
+        run = functools.partial(_pilum.run_search_task, self._table._handle)
+        return list(self._threads.map(run, tasks)) if len(tasks) > 1 else [run(tasks[0])]
