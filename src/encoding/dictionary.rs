@@ -29,6 +29,8 @@ pub(crate) struct Dictionary {
     /// Short strings again, each padded to a [`cell_len`] that ends with its length.
     cells: Vec<u8>,
     longest: usize,
+    /// Whether all the values have one length.
+    is_even: bool,
 }
 
 /// The bytes that are copied for each string of a dictionary, if its longest is short.
@@ -51,7 +53,7 @@ impl Dictionary {
                     }
                     _ => return Err(malformed("dictionary")),
                 }
-                Ok(Dictionary { len, data, strings: Vec::new(), cells: Vec::new(), longest: width })
+                Ok(Dictionary { len, data, strings: Vec::new(), cells: Vec::new(), longest: width, is_even: true })
             }
             ValueType::Bytes { .. } if len > 0 => {
                 let total = read_bounds(cursor, len, 0..len, scratch)?;
@@ -65,7 +67,8 @@ impl Dictionary {
                     cell[..len as usize].copy_from_slice(&data[start as usize..][..len as usize]);
                     cell[cell.len() - 1] = len as u8;
                 }
-                Ok(Dictionary { len, data, strings, cells, longest })
+                let is_even = strings.iter().all(|[_, len]| *len as usize == longest);
+                Ok(Dictionary { len, data, strings, cells, longest, is_even })
             }
             _ => Err(malformed("dictionary")),
         }
@@ -125,6 +128,13 @@ impl Dictionary {
         allowance: &mut Allowance,
     ) -> Result<()> {
         let start = data.len();
+        // Flags and codes often have one length, and are then gathered as numbers are.
+        if self.longest.is_power_of_two() && self.is_even {
+            allowance.spend(codes.len() * self.longest)?;
+            ends.extend_evenly(codes.len(), self.longest);
+            self.gather_fixed(codes, self.longest, grow(data, codes.len() * self.longest));
+            return Ok(());
+        }
         let mut most = codes.len() * self.longest;
         // The loose bound spares a pass over the codes, but must not be what makes the buffer grow.
         if start + most + SLACK > data.capacity() {

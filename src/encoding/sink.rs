@@ -1,6 +1,6 @@
 //! The buffers that values are decoded into, which then become Arrow's own.
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
 use arrow_buffer::BooleanBufferBuilder;
 
@@ -8,6 +8,7 @@ use super::cursor::malformed;
 use super::values::{Offsets, ValueType, Values};
 use crate::base::Result;
 use crate::io::{Context, Output};
+use crate::kernel::multiversion;
 
 /// Room past the end of some bytes, so that short strings are copied at a fixed length.
 pub(crate) const SLACK: usize = 256;
@@ -44,6 +45,16 @@ pub(crate) fn grow<T: bytemuck::Pod>(output: &mut Output<T>, count: usize) -> &m
     &mut output[len..]
 }
 
+multiversion! {
+    fn step_from[T: Copy + AddAssign](last: T, step: T, ends: &mut [T]) {
+        let mut next = last;
+        for end in ends {
+            next += step;
+            *end = next;
+        }
+    }
+}
+
 impl Ends {
     pub fn new(context: &Context, wide: bool, items: usize) -> Self {
         let bounds = match wide {
@@ -51,7 +62,10 @@ impl Ends {
             false => Bounds::Narrow(reserved(context, items + 1)),
         };
         let mut ends = Ends { bounds, context: context.clone() };
-        ends.fill(1, 0);
+        match ends.grow(1, 0) {
+            NewEnds::Narrow(first) => first[0] = 0,
+            NewEnds::Wide(first) => first[0] = 0,
+        }
         ends
     }
 
@@ -84,11 +98,12 @@ impl Ends {
         }
     }
 
-    /// Adds `count` ends that are all `end`.
-    pub fn fill(&mut self, count: usize, end: usize) {
-        match self.grow(count, end) {
-            NewEnds::Narrow(ends) => ends.fill(end as i32),
-            NewEnds::Wide(ends) => ends.fill(end as i64),
+    /// Adds `count` items of one `length`.
+    pub fn extend_evenly(&mut self, count: usize, length: usize) {
+        let last = self.last();
+        match self.grow(count, last + count * length) {
+            NewEnds::Narrow(ends) => step_from(last as i32, length as i32, ends),
+            NewEnds::Wide(ends) => step_from(last as i64, length as i64, ends),
         }
     }
 
@@ -163,7 +178,7 @@ impl ValueSink {
             ValueSink::Null => {}
             ValueSink::Bits(bits) => bits.append_n(count, false),
             ValueSink::Fixed { width, data } => grow(data, count * *width).fill(0),
-            ValueSink::Bytes { ends, data } => ends.fill(count, data.len()),
+            ValueSink::Bytes { ends, .. } => ends.extend_evenly(count, 0),
         }
     }
 

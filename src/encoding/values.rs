@@ -22,6 +22,14 @@ pub(crate) enum ValueType {
     },
 }
 
+impl ValueType {
+    /// The bytes of a fixed-width value; zero for any other.
+    #[inline]
+    pub fn width(self) -> usize {
+        if let ValueType::Fixed { width, .. } = self { width } else { 0 }
+    }
+}
+
 /// How fixed-width values are best read as numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {

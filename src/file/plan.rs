@@ -187,10 +187,13 @@ impl<'a> Plan<'a> {
             stretches.iter().map(|stretch| share(&self.pages[stretch.page].info, stretch.rows.len()));
         let mut expected = shares.fold(Extent::default(), Extent::plus);
         let margin = |size: usize| size + size / 8 + size.min(2 << 10);
-        expected.bytes = margin(expected.bytes);
         if leaf_type.layers.contains(&Shape::List) {
             expected.slots = margin(expected.slots);
         }
+        // Sizes that the metadata only claims must not be able to exhaust memory.
+        const MOST_RESERVED: usize = 1 << 30;
+        expected.slots = expected.slots.min(MOST_RESERVED / leaf_type.values.width().max(8));
+        expected.bytes = margin(expected.bytes).min(MOST_RESERVED);
         expected
     }
 }

@@ -2,7 +2,7 @@
 
 use arrow_buffer::NullBuffer;
 
-use super::nesting::{Fanout, Layer, Leaf, LeafType, Shape, ValueType};
+use super::nesting::{Fanout, Layer, Leaf, LeafType, Shape};
 use super::weight::{LIST_WEIGHT, slot_weight, string_bytes};
 use crate::base::Result;
 use crate::encoding::sink::{Allowance, Ends, ValueSink};
@@ -64,11 +64,7 @@ impl LeafSink {
         LeafSink {
             layers: leaf_type.layers.iter().map(layer).collect(),
             values: ValueSink::new(context, leaf_type.values, leaf_type.wide, expected.slots, expected.bytes),
-            slot_weight: slot_weight(if let ValueType::Fixed { width, .. } = leaf_type.values {
-                width
-            } else {
-                0
-            }),
+            slot_weight: slot_weight(leaf_type.values.width()),
             allowance: Allowance::default(),
         }
     }
@@ -111,7 +107,7 @@ impl LeafSink {
                 FanoutSink::Fixed(size) => items = items.saturating_mul(*size),
                 FanoutSink::List(ends) => {
                     self.allowance.spend(items * LIST_WEIGHT)?;
-                    ends.fill(std::mem::take(&mut items), ends.last());
+                    ends.extend_evenly(std::mem::take(&mut items), 0);
                 }
             }
         }

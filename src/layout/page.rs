@@ -50,7 +50,7 @@ impl PageInfo {
 
     /// Reads a page of a file of `file_len` bytes, and refuses one that claims more than it could hold.
     pub fn read(cursor: &mut Cursor, file_len: u64) -> Result<Self> {
-        let rows = cursor.count(PAGE_WEIGHT / slot_weight(0))?;
+        let rows = cursor.count(PAGE_WEIGHT)?;
         let extent =
             Extent { rows, slots: cursor.count(u32::MAX as usize)?, bytes: cursor.count(u32::MAX as usize)? };
         let (weight, serial) = (cursor.varint()?, cursor.count(i32::MAX as usize)? as u32);
@@ -100,7 +100,7 @@ impl Page {
         let nullable = mask.iter().rev().fold(0, |mask, &byte| mask << 8 | u128::from(byte));
         let compression = Compression::read(cursor)?;
         let codec = Codec::read(cursor, values, symbols)?;
-        let width = if let ValueType::Fixed { width, .. } = values { width } else { 0 };
+        let width = values.width();
         if (info.extent.slots as u64).saturating_mul(width as u64) > info.weight {
             return Err(malformed("page: its sizes disagree"));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::full_zip::{Stride, slots_per_row, write_indexed};
 use super::leaf_sink::{Extent, LeafSink};
 use super::mini_block::{self, shift_for};
-use super::nesting::{Fanout, Layer, Leaf, LeafType, ValueType};
+use super::nesting::{Fanout, Layer, Leaf, LeafType};
 use super::page::{CONSTANT, FULL_ZIP_FIXED, FULL_ZIP_INDEXED, MINI_BLOCK, PageInfo, SPARSE};
 use super::unit::UnitWriter;
 use super::weight::{PAGE_WEIGHT, WEIGHT_PER_BYTE, weight};
@@ -110,10 +110,8 @@ impl PageWriter {
         let (rows, valid) = (leaf.rows(), leaf.rows() - validity.null_count());
         let is_rare = rows >= BLOCK && valid <= rows / 32;
         // Null rows would take as much room as the others, and keep them from a fixed stride.
-        let is_large = match (slots_per_row(&self.leaf_type.layers), self.leaf_type.values) {
-            (Some(slots), ValueType::Fixed { width, .. }) => slots * width >= LARGE_ROW,
-            _ => false,
-        };
+        let row_slots = slots_per_row(&self.leaf_type.layers).unwrap_or(0);
+        let is_large = row_slots * self.leaf_type.values.width() >= LARGE_ROW;
         if valid == 0 || valid == rows || !(is_rare || is_large) {
             return None;
         }
@@ -174,7 +172,7 @@ impl PageWriter {
         let is_regular = units.nullable == 0 && units.values.compression == Compression::None;
         if !is_regular
             || row_bytes < shortest * 0.75
-            || !matches!(self.leaf_type.values, ValueType::Fixed { .. })
+            || self.leaf_type.values.width() == 0
         {
             return None;
         }

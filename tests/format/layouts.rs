@@ -74,6 +74,14 @@ fn constant_pages_take_no_read() {
 }
 
 #[test]
+fn millions_of_rows_that_hold_nothing_share_a_page() {
+    let item = Arc::new(Field::new_list_field(arrow_schema::DataType::Null, true));
+    let empty = FixedSizeListArray::try_new_with_length(item, 0, Arc::new(NullArray::new(0)), None, 3_000_000);
+    let batch = one_column(Arc::new(empty.unwrap()));
+    assert_eq!(file_of(&batch).take(&[2_999_999]).run().unwrap(), batch.slice(0, 1));
+}
+
+#[test]
 fn sparse_pages_store_and_read_only_the_rows_that_are_not_null() {
     let mut random = random();
     let is_set = |row: &usize| row % 500 < 3;
