@@ -53,7 +53,14 @@ impl Dictionary {
                     }
                     _ => return Err(malformed("dictionary")),
                 }
-                Ok(Dictionary { len, data, strings: Vec::new(), cells: Vec::new(), longest: width, is_even: true })
+                Ok(Dictionary {
+                    len,
+                    data,
+                    strings: Vec::new(),
+                    cells: Vec::new(),
+                    longest: width,
+                    is_even: true,
+                })
             }
             ValueType::Bytes { .. } if len > 0 => {
                 let total = read_bounds(cursor, len, 0..len, scratch)?;

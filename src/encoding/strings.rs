@@ -19,6 +19,8 @@ use crate::base::{Result, locked};
 const LARGE_STRING: usize = 512;
 /// Strings this long on average need no table to find their repeats.
 const HUGE_STRING: usize = 64 << 10;
+/// Training takes longer than writing a small file, and would save it a few kilobytes.
+const FEWEST_TRAINED: usize = 32 << 10;
 
 /// What a leaf's pages of strings learn from each other.
 #[derive(Default)]
@@ -43,10 +45,12 @@ impl StringHistory {
         data: &[u8],
         stale: Option<&Arc<SymbolEncoder>>,
     ) -> Option<Arc<SymbolEncoder>> {
-        let mut shared = locked(&self.encoder);
+        let (mut shared, expected) = (locked(&self.encoder), self.expected_bytes.load(Ordering::Relaxed));
+        if expected < FEWEST_TRAINED {
+            return None;
+        }
         if shared.as_ref().is_none_or(|shared| stale.is_some_and(|stale| Arc::ptr_eq(shared, stale))) {
-            *shared =
-                SymbolEncoder::train(bounds, data, self.expected_bytes.load(Ordering::Relaxed)).map(Arc::new);
+            *shared = SymbolEncoder::train(bounds, data, expected).map(Arc::new);
         }
         shared.clone()
     }

@@ -142,7 +142,8 @@ impl FileScan {
         let projection = self.source.projection()?.into_owned();
         let (schema, context) = (projection.schema.clone(), self.source.reader.file().context().clone());
         let mut rest = self.offset..self.offset.saturating_add(self.limit).min(self.source.reader.rows());
-        let (rows, stored) = (rest.end.saturating_sub(rest.start), self.source.reader.schema().fields().len());
+        let (rows, stored) =
+            (rest.end.saturating_sub(rest.start), self.source.reader.schema().fields().len());
         self.source.control = self.source.control.for_scan(rows, projection.requests.len(), stored);
         let scan = std::sync::Arc::new(RunningScan { source: self.source, projection });
         let (cutter, most_bytes) = (scan.clone(), BATCH_BYTES.min(context.memory() / 8));

@@ -26,7 +26,7 @@ const REMOTE_TAIL: u64 = 256 << 10;
 /// About what a store sends in the time of a round trip, over several connections.
 const MOST_READ_AHEAD: u64 = 16 << 20;
 /// Units at least this long remember having passed, by one bit for each stretch of this length.
-const REMEMBERED_UNIT: u64 = 256;
+pub(crate) const REMEMBERED_UNIT: u64 = 256;
 
 /// An open file whose footer has been checked.
 pub(crate) struct BlockFile {
@@ -336,15 +336,31 @@ impl Fetched<'_> {
     /// The contents of the sealed unit that fills `range`, anywhere inside what was fetched.
     #[inline]
     pub fn unit(&self, range: Range<u64>, place: u64) -> Result<&[u8]> {
+        let unit = self.checked(range, |unit| unseal(self.file.id(), place, unit).is_some())?;
+        Ok(&unit[..unit.len() - CHECKSUM_LEN])
+    }
+
+    /// The sealed units of `len` bytes that fill `range`, with their checksums; their places count up
+    /// from `place`. Several are remembered as one, so a unit must always be asked for in the same company
+    /// or alone, and alone only if it is under [`REMEMBERED_UNIT`].
+    #[inline]
+    pub fn units(&self, range: Range<u64>, len: usize, place: u64) -> Result<&[u8]> {
+        let passes = |unit: &[u8], place| unseal(self.file.id(), place, unit).is_some();
+        self.checked(range, |units| units.chunks(len).zip(place..).all(|(unit, place)| passes(unit, place)))
+    }
+
+    #[inline(always)]
+    fn checked(&self, range: Range<u64>, passes: impl FnOnce(&[u8]) -> bool) -> Result<&[u8]> {
         let file = self.file;
-        let unit = &self.held.bytes()[self.held.locate(&range).ok_or_else(|| file.source.outside(&range))?];
-        let check = || unseal(file.id(), place, unit).ok_or_else(|| file.bad_checksum(&range));
-        if matches!(self.held, Held::Read(_)) || (unit.len() as u64) < REMEMBERED_UNIT {
+        let bytes =
+            &self.held.bytes()[self.held.locate(&range).ok_or_else(|| file.source.outside(&range))?];
+        let check = || if passes(bytes) { Ok(bytes) } else { Err(file.bad_checksum(&range)) };
+        if matches!(self.held, Held::Read(_)) || (bytes.len() as u64) < REMEMBERED_UNIT {
             return check();
         }
         let (word, bit) = file.passed_bit(range.start);
         if word.load(Ordering::Relaxed) & bit != 0 {
-            return Ok(&unit[..unit.len() - CHECKSUM_LEN]);
+            return Ok(bytes);
         }
         // A bit that is lost to a race only costs a second check.
         check().inspect(|_| word.store(word.load(Ordering::Relaxed) | bit, Ordering::Relaxed))

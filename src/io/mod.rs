@@ -26,7 +26,7 @@ mod secrets;
 mod storage;
 mod store;
 
-pub(crate) use block_file::{BlockFile, Fetched};
+pub(crate) use block_file::{BlockFile, Fetched, REMEMBERED_UNIT};
 pub(crate) use block_writer::BlockWriter;
 pub use cache::CacheStats;
 pub use context::{Context, ContextBuilder};

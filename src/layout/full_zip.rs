@@ -2,6 +2,7 @@
 //! found through a repetition index that follows them.
 
 use std::ops::Range;
+use std::slice::from_ref;
 
 use super::leaf_sink::LeafSink;
 use super::nesting::Shape;
@@ -13,7 +14,7 @@ use crate::encoding::encoded::Form;
 use crate::encoding::frame::{Frame, Packed, Patches};
 use crate::encoding::positions::Positions;
 use crate::encoding::scratch::Scratch;
-use crate::io::CHECKSUM_LEN;
+use crate::io::{CHECKSUM_LEN, REMEMBERED_UNIT};
 use crate::kernel::packing::{mask, pack, packable, packed_len, width_of};
 use crate::kernel::survey::{count_above, spread};
 
@@ -175,24 +176,37 @@ impl Stride {
         (self.len + CHECKSUM_LEN) as u64
     }
 
-    /// Adds the values of a row, whose layers `sink` has already.
+    /// The rows that a scan checks and decodes together. Short ones could not be remembered as checked alone.
+    #[inline]
+    pub fn group(&self) -> u32 {
+        if self.sealed_len() < REMEMBERED_UNIT { 8 } else { 1 }
+    }
+
+    /// Adds the values of some sealed rows, whose layers `sink` has already.
     #[inline]
     pub fn decode(
         &self,
-        unit: &[u8],
+        units: &[u8],
         codec: &Codec,
         sink: &mut LeafSink,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let LeafSink { values, allowance, .. } = sink;
+        let mut rows = units.chunks(self.len + CHECKSUM_LEN);
         if !codec.has_integers() {
             let all = 0..self.slots;
-            return codec.decode(&mut Cursor::new(unit), self.slots, &[all], values, allowance, scratch);
+            let decode = |row| {
+                codec.decode(&mut Cursor::new(row), self.slots, from_ref(&all), values, allowance, scratch)
+            };
+            return rows.try_for_each(decode);
         }
-        let flags = &unit[packed_len(self.slots, self.frame.width)..];
-        let highs = flags.get(self.slots.div_ceil(8)..).unwrap_or_default();
-        let integers = scratch.block.get(self.slots);
-        Packed { frame: self.frame, lows: unit, patched: Positions::Bitmap(flags), highs }.decode(integers);
+        let integers = scratch.block.get(rows.len() * self.slots);
+        for (row, integers) in rows.zip(integers.chunks_mut(self.slots.max(1))) {
+            let flags = &row[packed_len(self.slots, self.frame.width)..];
+            let highs = flags.get(self.slots.div_ceil(8)..).unwrap_or_default();
+            Packed { frame: self.frame, lows: row, patched: Positions::Bitmap(flags), highs }
+                .decode(integers);
+        }
         codec.emit(integers, values, allowance)
     }
 }

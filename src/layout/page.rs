@@ -289,12 +289,14 @@ impl Page {
         workspace: &mut Workspace,
     ) -> Result<()> {
         sink.push_regular(visit.rows(), false)?;
-        let mut start = visit.bytes.start;
-        for row in visit.unit..visit.unit + visit.unit_rows {
-            let end = start + stride.sealed_len();
-            let unit = fetched.unit(start..end, place(self.info.serial, row))?;
-            stride.decode(unit, &self.format.codec, sink, &mut workspace.scratch)?;
-            start = end;
+        let (len, group) = (stride.sealed_len(), stride.group());
+        let (mut start, mut row, end) = (visit.bytes.start, visit.unit, visit.unit + visit.unit_rows);
+        while row < end {
+            let rows = if row.is_multiple_of(group) && row + group <= end { group } else { 1 };
+            let bytes = start..start + u64::from(rows) * len;
+            (start, row) = (bytes.end, row + rows);
+            let units = fetched.units(bytes, len as usize, place(self.info.serial, row - rows))?;
+            stride.decode(units, &self.format.codec, sink, &mut workspace.scratch)?;
         }
         Ok(())
     }

@@ -170,10 +170,7 @@ impl PageWriter {
         let slots = slots_per_row(&self.leaf_type.layers)?;
         let shortest = if slots > 1 { LARGE_VECTOR } else { LARGE_ROW } as f64;
         let is_regular = units.nullable == 0 && units.values.compression == Compression::None;
-        if !is_regular
-            || row_bytes < shortest * 0.75
-            || self.leaf_type.values.width() == 0
-        {
+        if !is_regular || row_bytes < shortest * 0.75 || self.leaf_type.values.width() == 0 {
             return None;
         }
         let fits = |stride: &Stride| (shortest..=row_bytes * 1.25).contains(&(stride.len as f64));

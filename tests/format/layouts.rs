@@ -76,7 +76,8 @@ fn constant_pages_take_no_read() {
 #[test]
 fn millions_of_rows_that_hold_nothing_share_a_page() {
     let item = Arc::new(Field::new_list_field(arrow_schema::DataType::Null, true));
-    let empty = FixedSizeListArray::try_new_with_length(item, 0, Arc::new(NullArray::new(0)), None, 3_000_000);
+    let empty =
+        FixedSizeListArray::try_new_with_length(item, 0, Arc::new(NullArray::new(0)), None, 3_000_000);
     let batch = one_column(Arc::new(empty.unwrap()));
     assert_eq!(file_of(&batch).take(&[2_999_999]).run().unwrap(), batch.slice(0, 1));
 }

@@ -6,7 +6,7 @@ use arrow_array::*;
 use arrow_schema::{DataType, Field};
 use pilum::{ColumnPath, Context, Control, Counter, Error, FileReader, MemoryStorage, Profile, Storage};
 
-use crate::{NAME, collect, file_of, noise, one_column, prose, random, write_with};
+use crate::{NAME, collect, file_of, noise, one_column, prose, random, vectors, write_with};
 
 fn numbers(rows: i64) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values((0..rows).map(|row| row * row % 1009)))
@@ -76,6 +76,25 @@ fn a_budget_smaller_than_a_page_still_scans_wide_and_narrow_columns() {
         FileReader::open_in(&*storage, NAME, &Context::builder().memory(1 << 20).build().unwrap()).unwrap();
     assert!(collect(file.scan().offset(31)) == batch.slice(31, 29));
     assert!(file.scan().run().unwrap().all(|batch| batch.unwrap().num_rows() == 1));
+}
+
+#[test]
+fn a_damaged_vector_is_reported_however_its_neighbours_were_read_before() {
+    let mut random = random();
+    let batch = one_column(Arc::new(vectors((0..2000 * 128).map(|_| random.u8(..).into()), 128, None)));
+    let mut bytes = write_with(&batch, 2000, &Context::default()).read(NAME).unwrap().to_vec();
+    // The magic, then rows of 128 bytes and a checksum.
+    bytes[8 + 803 * 132 + 5] ^= 1;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(NAME), bytes).unwrap();
+    let file = FileReader::open(folder.path().join(NAME)).unwrap();
+    for rows in [0..803, 804..2000, 800..803, 800..801] {
+        let rows = Vec::from_iter(rows);
+        assert_eq!(file.take(&rows).run().unwrap(), batch.slice(rows[0] as usize, rows.len()));
+    }
+    for rows in [800..808, 803..804, 0..2000] {
+        assert!(matches!(file.take(&Vec::from_iter(rows)).run(), Err(Error::Corrupt(_))));
+    }
 }
 
 #[test]

@@ -167,6 +167,11 @@ pub(crate) fn add_flagged(flags: &[u8], highs: &[u8], high_width: u32, shift: u3
         // SAFETY: the processor has this level.
         #[cfg(target_arch = "x86_64")]
         Level::Avx512 => unsafe { x86::add_flagged(flags, highs, high_width, shift, out) },
+        // SAFETY: the processor has this level.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2 if high_width <= 8 => unsafe {
+            x86::add_flagged_avx2(flags, highs, high_width, shift, out)
+        },
         _ => (0, 0),
     };
     for (block, values) in out[done..].chunks_mut(64).enumerate() {

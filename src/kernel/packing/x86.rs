@@ -196,6 +196,32 @@ pub(super) fn add_flagged(
     (groups.len() * 8, used)
 }
 
+/// Like [`add_flagged`], for highs of at most eight bits.
+#[target_feature(enable = "avx2,bmi2,popcnt")]
+pub(super) fn add_flagged_avx2(
+    flags: &[u8],
+    highs: &[u8],
+    width: u32,
+    shift: u32,
+    out: &mut [u64],
+) -> (usize, usize) {
+    let (shift, low_bits) = (_mm256_set1_epi64x(shift.into()), mask(width));
+    let (groups, mut used) = (out.as_chunks_mut::<8>().0, 0);
+    for (group, &flags) in groups.iter_mut().zip(flags) {
+        // A word holds all that a group needs. Near the end, that is the last word.
+        let bit = used * width as usize;
+        let at = (bit / 8).min(highs.len().saturating_sub(8));
+        let word = word_at(highs, at).checked_shr((bit - 8 * at) as u32).unwrap_or(0);
+        let bytes = _pdep_u64(word, _pdep_u64(flags.into(), u64::MAX / 0xFF) * low_bits);
+        for (values, bytes) in group.as_chunks_mut::<4>().0.iter_mut().zip([bytes, bytes >> 32]) {
+            let highs = _mm256_sllv_epi64(_mm256_cvtepu8_epi64(_mm_cvtsi32_si128(bytes as i32)), shift);
+            *values = bytemuck::cast(_mm256_add_epi64(bytemuck::cast(*values), highs));
+        }
+        used += flags.count_ones() as usize;
+    }
+    (groups.len() * 8, used)
+}
+
 /// For each byte of flags, how many of bits 1 to `lane` are set, a byte for each lane.
 static STEPS: [u64; 256] = {
     let mut steps = [0; 256];
