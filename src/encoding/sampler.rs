@@ -26,6 +26,8 @@ pub(crate) struct Options<'a> {
     pub history: &'a StringHistory,
     /// The page is one huge row, which is not worth a copy eight times its size.
     pub is_oversized: bool,
+    /// Rows are vectors, each of which would touch much of a large dictionary.
+    pub is_vector: bool,
 }
 
 /// Encodes the `slots` of `values`. Those that `present` leaves out may decode as anything.
@@ -132,7 +134,7 @@ fn encode_fixed<'a>(
         let map =
             || Mapping::choose(&data, width, kind, &mut integers, |integers| fill_nulls(integers, present));
         candidate = match Mapping::suits(width, kind).then(map).flatten() {
-            Some(mapping) => Some(encode_numbers(&mapping, integers, width, options.context, packer)),
+            Some(mapping) => Some(encode_numbers(&mapping, integers, width, options, packer)),
             None => distinct::of_fixed(&data, width, slots / 2, &mut integers).map(|firsts| {
                 let mut header = dictionary_header(firsts.len());
                 header.push(RAW_ENTRIES);
@@ -149,7 +151,7 @@ fn encode_numbers<'a>(
     mapping: &Mapping,
     integers: Output<u64>,
     width: usize,
-    context: &Context,
+    options: Options,
     packer: &mut Packer,
 ) -> Encoded<'a> {
     let direct = Encoded::of_integers(numbers_header(mapping), integers, packer);
@@ -157,10 +159,11 @@ fn encode_numbers<'a>(
     // With more entries than this, codes would be nearly as wide as the integers.
     let bits = direct.estimate as f64 * 8.0 / integers.len() as f64;
     let most = ((bits - 0.7).floor().exp2() as usize).min(integers.len() / 8);
+    let most = if options.is_vector { most.min(256) } else { most };
     if most < 2 {
         return direct;
     }
-    let mut codes = context.output(integers.len());
+    let mut codes = options.context.output(integers.len());
     let entries = distinct::of_integers(integers, width, most, &mut codes);
     let coded = entries.filter(|entries| entries.len() > 1).map(|entries| {
         let mut header = dictionary_header(entries.len());

@@ -67,8 +67,14 @@ impl PageWriter {
         let (whole, leaf) = (leaf, stored.as_ref().unwrap_or(leaf));
 
         let is_oversized = weight > PAGE_WEIGHT;
-        let options =
-            Options { context, compression: self.compression, history: &self.history, is_oversized };
+        let is_vector = slots_per_row(&self.leaf_type.layers).is_some_and(|slots| slots >= 16);
+        let options = Options {
+            context,
+            compression: self.compression,
+            history: &self.history,
+            is_oversized,
+            is_vector,
+        };
         let mut packer = Packer::default();
         let values = sampler::encode(
             &leaf.values,

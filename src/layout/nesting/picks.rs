@@ -66,6 +66,16 @@ impl Picks {
         }
     }
 
+    /// The runs of chosen items, unless they are so many that all `items` of the source are as quickly walked.
+    pub fn few_runs(&self, items: usize) -> Option<impl Iterator<Item = Range<usize>>> {
+        let runs = self
+            .runs
+            .iter()
+            .filter_map(|run| if let Run::Items(items) = run { Some(items.clone()) } else { None });
+        // With no items chosen, the first bound still stands for their start.
+        (self.runs.len() < items / 64).then(|| std::iter::once(0..0).chain(runs))
+    }
+
     /// Each item in turn; `None` for blanks and for the places that `live` marks null.
     pub fn iter<'a>(&'a self, live: Option<&'a NullBuffer>) -> impl Iterator<Item = Option<usize>> + 'a {
         let items = self.runs.iter().flat_map(|run| {

@@ -135,7 +135,7 @@ impl Shredder {
                 (
                     item,
                     list.values(),
-                    picks.lists(&checked(list.offsets().inner(), list.values().len())?, alive),
+                    picks.lists(&checked(list.offsets().inner(), list.values().len(), picks)?, alive),
                 )
             }
             LargeList(item) => {
@@ -143,12 +143,12 @@ impl Shredder {
                 (
                     item,
                     list.values(),
-                    picks.lists(&checked(list.offsets().inner(), list.values().len())?, alive),
+                    picks.lists(&checked(list.offsets().inner(), list.values().len(), picks)?, alive),
                 )
             }
             Map(entries, _) => {
                 let map = array.as_map();
-                let offsets = checked(map.offsets().inner(), map.entries().len())?;
+                let offsets = checked(map.offsets().inner(), map.entries().len(), picks)?;
                 (entries, &map.entries().to_arc(), picks.lists(&offsets, alive))
             }
             ListView(item) => {
@@ -233,8 +233,14 @@ impl Shredder {
     }
 }
 
-fn checked<O: OffsetSizeTrait>(bounds: &ScalarBuffer<O>, children: usize) -> Checked<Offsets> {
-    Some(Offsets::new(bounds.clone())).filter(|offsets| offsets.is_sound(children)).ok_or(BAD_OFFSETS)
+fn checked<O: OffsetSizeTrait>(bounds: &ScalarBuffer<O>, children: usize, picks: &Picks) -> Checked<Offsets> {
+    let offsets = Offsets::new(bounds.clone());
+    // A slice of a batch shares its parent's children, and must not cost a look at them all.
+    let is_sound = match picks.few_runs(bounds.len()) {
+        Some(mut runs) => runs.all(|run| run.end < bounds.len() && offsets.slice(run).is_sound(children)),
+        None => offsets.is_sound(children),
+    };
+    is_sound.then_some(offsets).ok_or(BAD_OFFSETS)
 }
 
 fn pick_keys<K: ArrowDictionaryKeyType>(
@@ -275,8 +281,8 @@ fn pick_values(array: &dyn Array, picks: &Picks, live: Option<&NullBuffer>) -> C
             let parts = array.to_data();
             let (bounds, data) = (parts.buffers()[0].clone(), &parts.buffers()[1]);
             let offsets = match data_type {
-                DataType::Utf8 | DataType::Binary => checked::<i32>(&bounds.into(), data.len())?,
-                _ => checked::<i64>(&bounds.into(), data.len())?,
+                DataType::Utf8 | DataType::Binary => checked::<i32>(&bounds.into(), data.len(), picks)?,
+                _ => checked::<i64>(&bounds.into(), data.len(), picks)?,
             };
             picks.bytes(&offsets, data, live)
         }
