@@ -4,23 +4,21 @@ Every node must reach the table at the same path or URL. Workers only read, or w
 refers to until the driver commits, so Ray can safely repeat the work of one that dies.
 """
 
+from __future__ import annotations
+
 import copy
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
 import ray
-from ray.data.block import Block, BlockAccessor
-from ray.data.datasource import Datasink, WriteResult
 
 from pilum import _pilum, distributed
 from pilum._data import Data, to_stream
 from pilum._errors import InvalidInput
 from pilum._pilum import Context
-from pilum._ray_source import TableSource
 from pilum._table import Access, IndexKind, Path, Source, StorageOptions, Table, WriteMode, names_in, pinned
 from pilum._view import Columns, Name, Where
 
@@ -36,10 +34,14 @@ def read(table: Source, columns: Columns = None, filter: Where = None, **options
     The dataset's own `select_columns` and `filter(expr=...)` are pushed down too. `options` go to
     `ray.data.read_datasource`.
     """
+    # Ray Data is slow to import, and actors and tasks do without it.
+    from pilum._ray_source import TableSource
+
     source = pinned(table)
     if not isinstance(source, Table):
         raise InvalidInput("workers can open a table, but not a view of its changes")
-    return ray.data.read_datasource(TableSource(source, columns, filter), **options)
+    dataset: ray.data.Dataset = ray.data.read_datasource(TableSource(source, columns, filter), **options)
+    return dataset
 
 
 def write(
@@ -55,45 +57,16 @@ def write(
     remote_args: RemoteArgs = None,
 ) -> Table:
     """`pilum.write` for a dataset: workers write its blocks, and all commit as one version, or none does."""
+    from pilum._ray_sink import TableSink
+
     access = Access(storage_options, context)
     place = distributed.destination(access, path, mode, names_in(blobs), unique)
-    sink = _Sink(place, schema)
+    sink = TableSink(place, schema)
     dataset.write_datasink(sink, ray_remote_args=dict(remote_args or {}))
     if not sink.staged:
         columns = schema or dataset.schema()
         sink.staged = [place().stage(to_stream(None, getattr(columns, "base_schema", columns)))]
     return Table(place().commit(sink.staged), access)
-
-
-class _Sink(Datasink[tuple[int, bytes | None]]):
-    def __init__(self, place: Callable[[], _pilum.Place], schema: pa.Schema | None) -> None:
-        self._place, self._schema = place, schema
-        self.staged: list[bytes] = []
-
-    def get_name(self) -> str:
-        return "Pilum"
-
-    def write(self, blocks: Iterable[Block], ctx: Any) -> tuple[int, bytes | None]:
-        # An empty block may lack its columns.
-        tables = (block.to_arrow() for block in map(BlockAccessor.for_block, blocks) if block.num_rows())
-        if (first := next(tables, None)) is None:
-            return ctx.task_idx, None
-        rows = map(_with_vectors, itertools.chain([first], tables))
-        return ctx.task_idx, self._place().stage(to_stream(rows, self._schema))
-
-    def on_write_complete(self, write_result: WriteResult[tuple[int, bytes | None]]) -> None:
-        in_order = sorted(write_result.write_returns, key=lambda result: result[0])
-        self.staged = [staged for _, staged in in_order if staged]
-
-
-def _with_vectors(rows: pa.Table) -> pa.Table:
-    """Ray holds a NumPy matrix as a column of tensors, which is stored as `pilum.write` would the matrix."""
-    for number, field in enumerate(rows.schema):
-        if len(shape := getattr(field.type, "shape", ())) == 1:
-            vector = pa.list_(field.type.storage_type.value_type, shape[0])
-            chunks = [chunk.storage.cast(vector) for chunk in rows[number].chunks]
-            rows = rows.set_column(number, field.with_type(vector), pa.chunked_array(chunks, vector))
-    return rows
 
 
 def create_index(
@@ -154,7 +127,8 @@ class Searcher(Table):
             raise InvalidInput(f"a searcher needs at least 1 actor, not {actors}")
         if not ray.is_initialized():
             ray.init()
-        nodes = sum(node["Alive"] and "CPU" in node["Resources"] for node in ray.nodes())
+        cluster = ray.nodes()  # type: ignore[no-untyped-call]
+        nodes = sum(node["Alive"] and "CPU" in node["Resources"] for node in cluster)
         options = {"max_restarts": -1, "max_task_retries": 3, "scheduling_strategy": "SPREAD"}
         actor = ray.remote(_Actor).options(**options | dict(remote_args or {}))
         self.actors: list[Any] = [actor.remote(self._access, self.path) for _ in range(actors or nodes or 1)]

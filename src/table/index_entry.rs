@@ -88,6 +88,10 @@ impl SegmentEntry {
         Self { ids, rows, file, model, reader: Arc::default() }
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.reader.get().is_some()
+    }
+
     /// The segment's reader, made by `open` on first use and shared by later versions.
     pub(crate) fn reader<T: Any + Send + Sync>(&self, open: impl FnOnce() -> Result<T>) -> Result<&T> {
         let reader = self.reader.get_or_try_init(|| Ok::<_, Error>(Box::new(Box::new(open()?) as Box<_>)))?;

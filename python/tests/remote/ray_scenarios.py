@@ -100,10 +100,10 @@ def test_pushed_filters_answer_as_ray_does(ray, write):
 
 
 def test_ray_hands_its_filter_and_columns_to_the_scan(ray, table, scenes):
-    """The other columns are damaged, so reading them would fail."""
+    """The vectors, which fill most of the file, are damaged half way, so reading them all would fail."""
     (file,) = Path(table.path).rglob("*.pilum")
     contents = bytearray(file.read_bytes())
-    contents[contents.index(scenes["embedding"][1500].values.to_numpy().tobytes()[:8])] ^= 1
+    contents[len(contents) // 2] ^= 1
     file.unlink()
     file.write_bytes(contents)
     with pytest.raises(pilum.Corrupt):
@@ -118,7 +118,8 @@ def test_a_dataset_is_written_in_order_as_one_version(ray, tmp_path, monkeypatch
         return batch | {"vector": np.repeat(batch["id"][:, None], 4, axis=1).astype(np.float32)}
 
     monkeypatch.chdir(tmp_path)
-    dataset = ray.data.range(1000, override_num_blocks=5).filter(expr="id < 200 or id >= 400")
+    number = ray.data.expressions.col("id")
+    dataset = ray.data.range(1000, override_num_blocks=5).filter(expr=(number < 200) | (number >= 400))
     table = pilum.ray.write(dataset.map_batches(embedded), "relative", unique="id")
     assert table.version == 1
     assert table.to_arrow() == pilum.write(embedded({"id": np.r_[:200, 400:1000]}), "local").to_arrow()
@@ -139,9 +140,11 @@ def test_a_failed_task_commits_nothing(ray, table):
 
 
 def test_workers_killed_after_writing_lose_and_double_nothing(ray, tmp_path, monkeypatch):
+    from pilum import _ray_sink
+
     markers = {name: tmp_path / name for name in ("write", "columns", "index")}
 
-    class DyingSink(pilum.ray._Sink):
+    class DyingSink(_ray_sink.TableSink):
         def write(self, blocks, ctx):
             staged = super().write(blocks, ctx)
             die_once(markers["write"])
@@ -152,7 +155,7 @@ def test_workers_killed_after_writing_lose_and_double_nothing(ray, tmp_path, mon
             die_once(markers["columns"])
         return {"twice": pc.multiply(batch["id"], 2)}
 
-    monkeypatch.setattr(pilum.ray, "_Sink", DyingSink)
+    monkeypatch.setattr(_ray_sink, "TableSink", DyingSink)
     dying_build = functools.partial(then_die_once, markers["index"], "run_index_task")
     monkeypatch.setattr(pilum.distributed, "_index_part", dying_build)
     table = pilum.ray.write(ray.data.range(3000, override_num_blocks=3), tmp_path / "t")

@@ -77,6 +77,22 @@ def test_a_take_reads_all_its_files_at_once(proxy, url, data):
     assert cost(proxy, lambda: table.take([10, 6000, 11_000, 16_000])) <= 3
 
 
+def test_a_first_search_reads_its_segments_and_fragments_at_once(proxy, url):
+    rng = np.random.default_rng(0)
+    shards = [{"note": ["fog"] * 100} for _ in range(12)]
+    table = pilum.distributed.write(map, lambda shard: shard, shards, url)
+    table.create_index("note", "full_text", segment_rows=100)
+    table.add_columns(lambda rows: {"short": rng.random((len(rows), 8), np.float32)})
+    table.create_index("short", "ivf_pq", segment_rows=100)
+
+    def cold():
+        return pilum.open(url, storage_options=proxy.options, context=pilum.Context())
+
+    by_vector, by_text = cold(), cold()
+    assert cost(proxy, lambda: by_vector.search("short", [0.5] * 8, k=50, probes=4)) <= 4
+    assert cost(proxy, lambda: by_text.search_text("note", "fog", k=1200)) <= 3
+
+
 def test_the_memory_cache_keeps_to_its_size(proxy, stored, data):
     for size, is_read_again in [(64 << 20, False), (256 << 10, True)]:
         context = pilum.Context(cache=size)

@@ -154,9 +154,11 @@ impl<'a> Plan<'a> {
         }
         let timer = control.phase("look up");
         let mut wanted = Vec::new();
-        for entry in
-            target.segments().iter().filter(|entry| entry.ids.start < ids.end && ids.start < entry.ids.end)
-        {
+        let segments = target.segments();
+        let segments = &segments[segments.partition_point(|entry| entry.ids.end <= ids.start)..];
+        let segments = &segments[..segments.partition_point(|entry| entry.ids.start < ids.end)];
+        snapshot.read_footers_ahead(segments)?;
+        for entry in segments {
             let segment = entry.reader(|| Segment::open(store, &entry.file))?;
             let has_lost_rows = snapshot.fragments.count(entry.ids.clone(), control)? != entry.rows;
             wanted.extend(segment.parts_within(ids).map(|part| (segment, part, has_lost_rows)));

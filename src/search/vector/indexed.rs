@@ -37,6 +37,7 @@ impl<'a> IndexedRows<'a> {
     pub fn open(plan: &'a Plan<'a>) -> Result<Self> {
         let (snapshot, control) = (plan.snapshot(), plan.control());
         let mut index = Self { plan, segments: Vec::new(), rows: 0, live_rows: 0 };
+        snapshot.read_footers_ahead(plan.segments())?;
         let mut last = None;
         for entry in plan.segments() {
             let segment = entry.reader(|| {

@@ -13,6 +13,8 @@ use crate::search::hits::Hit;
 /// A read costs about this much apart from its rows.
 const NANOS_PER_READ: f32 = 2500.0;
 const MOST_READS: usize = 3;
+/// The rows that a remote store fetches side by side.
+const ROWS_PER_ROUND_TRIP: usize = 64;
 
 impl Plan<'_> {
     /// Adds to `nearest` the candidates that belong there.
@@ -27,7 +29,10 @@ impl Plan<'_> {
         }
         let deviation =
             waiting.iter().map(|candidate| margins.deviation(candidate)).sum::<f32>() / waiting.len() as f32;
-        let rows_per_read = (NANOS_PER_READ / self.column.nanos_per_row()) as usize;
+        let rows_per_read = match self.snapshot().store.storage().is_remote() {
+            true => ROWS_PER_ROUND_TRIP,
+            false => (NANOS_PER_READ / self.column.nanos_per_row()) as usize,
+        };
         let mut count = k.saturating_add(k.isqrt() + rows_per_read.min(2 * k.min(16)) / 2 + 2);
         for read in 1..=MOST_READS {
             let best = self.take_best(&mut waiting, if read == MOST_READS { usize::MAX } else { count });
@@ -63,10 +68,17 @@ impl Plan<'_> {
         if self.snapshot().fragments.len() > 1 {
             ids.sort_unstable();
         }
-        let mut pieces = ids.chunks(self.column.piece_rows());
-        if self.search.queries.len() > 1 || ids.len() as f32 * self.column.nanos_per_row() < PARALLEL_NANOS {
-            return pieces.try_for_each(|ids| measure(ids, nearest));
+        let (fragments, is_remote) =
+            (&self.snapshot().fragments, self.snapshot().store.storage().is_remote());
+        let is_short =
+            self.search.queries.len() > 1 || ids.len() as f32 * self.column.nanos_per_row() < PARALLEL_NANOS;
+        if is_short && !is_remote {
+            return ids.chunks(self.column.piece_rows()).try_for_each(|ids| measure(ids, nearest));
         }
+        // Each remote file is a round trip, so they are read side by side.
+        let fragment_of = |id: u64| fragments.overlapping(id..id.saturating_add(1)).start;
+        let runs = ids.chunk_by(|&a, &b| !is_remote || fragment_of(a) == fragment_of(b));
+        let pieces = runs.flat_map(|run| run.chunks(self.column.piece_rows()));
         let alone = |ids| {
             let mut nearest = self.no_hits();
             measure(ids, &mut nearest).map(|()| nearest)
