@@ -163,7 +163,7 @@ fn compare(line: &Line, pattern: [u64; 2]) -> u64 {
     const LOW_SEVEN: u64 = 0x7F * BYTES;
     (0..8).fold(0, |bits, at| {
         let differ = word(&line.0[8 * at..]) ^ pattern[at % 2];
-        let tops = ((differ & LOW_SEVEN) + LOW_SEVEN | differ) & !LOW_SEVEN;
+        let tops = (((differ & LOW_SEVEN) + LOW_SEVEN) | differ) & !LOW_SEVEN;
         // The product gathers each byte's top bit into the top byte.
         bits | tops.wrapping_mul(0x0002_0408_1020_4081) >> 56 << (8 * at)
     })
