@@ -205,7 +205,7 @@ impl Table {
         let (old, new) = (self.checkout(since)?.snapshot, &self.snapshot);
         let difference = |one: &Arc<Snapshot>, other: &Snapshot| {
             let ids: RoaringTreemap = one.fragments.minus(&other.fragments, &self.control)?;
-            Ok::<_, Error>(Self::read_only(one.only(ids, &self.control)?))
+            Ok::<_, Error>(Self::read_only(one.only(ids, &self.control)?.as_view()?))
         };
         Ok(Changes { added: difference(new, &old)?, removed: difference(&old, new)? })
     }

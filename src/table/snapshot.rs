@@ -26,6 +26,8 @@ pub(crate) struct Snapshot {
     pub(crate) next_row_id: u64,
     /// How it is stored. In a draft, how the version before it is.
     pub(super) manifest: Arc<Manifest>,
+    /// Set if callers can read it although it is not a stored version.
+    pub(super) view_id: Option<FileId>,
 }
 
 impl Snapshot {
@@ -41,6 +43,7 @@ impl Snapshot {
             indexes: Vec::new(),
             next_row_id: 0,
             manifest: Arc::new(Manifest::empty(root)),
+            view_id: None,
         }))
     }
 
@@ -48,9 +51,15 @@ impl Snapshot {
         &self.manifest.root
     }
 
-    /// Tells this table from any other, even one that took its place.
+    /// Tells this table from any other, even one that took its place. A view counts as a table of its
+    /// own, so that a task planned on it cannot run on the stored version of the same number.
     pub(crate) fn table_id(&self) -> FileId {
-        self.root().table.into()
+        self.view_id.unwrap_or_else(|| self.root().table.into())
+    }
+
+    /// The same state, to hand to callers without publishing it.
+    pub(super) fn as_view(&self) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { view_id: Some(FileId::random()?), ..self.clone() }))
     }
 
     /// Fails unless files that were written for `version` of `table` can be committed after this one.
@@ -84,6 +93,7 @@ impl Snapshot {
             indexes: Vec::new(),
             next_row_id,
             manifest,
+            view_id: None,
         })
     }
 

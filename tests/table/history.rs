@@ -87,6 +87,8 @@ fn changes_are_the_rows_added_and_removed_whatever_was_compacted() {
     assert_eq!(contents(&changes.added), [(5, 0), (7, 0), (3, 1)]);
     assert_eq!(contents(&changes.removed), [(1, 0), (3, 0)]);
     assert_eq!(changes.added.count(col("key").lt(6)).unwrap(), 2);
+    let task = changes.added.scan().tasks(None).unwrap().remove(0);
+    assert_fails!(task.scan(&table), InvalidInput, "another table");
     assert_fails!(changes.added.delete(true), InvalidInput, "read-only");
     let changes = table.changes(4).unwrap();
     assert!(changes.added.is_empty() && changes.removed.is_empty());

@@ -1,7 +1,7 @@
 //! Blob columns in a table.
 //!
 //! Their bytes lie in blob files, which each column file lists, and the column files hold pointers.
-//! Whatever copies rows copies only the so a blob file outlives the fragment that wrote it.
+//! Whatever copies rows copies only the pointers, so a blob file outlives the fragment that wrote it.
 
 mod upkeep;
 mod writer;

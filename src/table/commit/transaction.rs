@@ -38,13 +38,13 @@ impl Pending {
         draft.control = control.clone();
         let mut step = prepare(&draft).map_err(|error| commit.explain(error))?;
         let output = step(&mut draft).map_err(|error| commit.explain(error))?;
-        let shown = output.clone();
+        let (shown, view) = (output.clone(), draft.as_view()?);
         replays.push(Box::new(move |draft| match step(draft)? == shown {
             true => Ok(()),
             false => Err(draft.conflict("another writer changed the rows that this transaction counted")),
         }));
         commit.draft = draft;
-        Ok((output, Arc::clone(&commit.draft)))
+        Ok((output, view))
     }
 }
 

@@ -146,6 +146,7 @@ impl Snapshot {
             field_ids,
             next_row_id: manifest.root.next_row_id,
             manifest: Arc::new(manifest),
+            view_id: None,
         })
     }
 

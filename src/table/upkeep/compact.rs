@@ -32,7 +32,7 @@ impl Table {
         self.compact_with(false)
     }
 
-    /// Compacts so that no file of the new version holds any byte of a deleted row or dropped column.
+    /// Compacts so that no file of the new version holds any byte of a row or column removed until now.
     /// A [`cleanup`](Self::cleanup) of the older versions then erases those bytes.
     pub fn purge(&mut self) -> Result<Compacted> {
         self.compact_with(true)
