@@ -36,5 +36,5 @@ pub use search::{HybridSearch, Merged, Queries, Search, SearchTask, TaskOutput, 
 pub use table::{
     Batches, BuiltSegment, Changes, Cleaned, Compacted, Get, IndexBuild, IndexInfo, IndexOptions, IndexTask, Location,
     NewColumns, Scan, ScanTask, SortKey, StagedColumns, StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update,
-    Upsert, Upserted, Value, Verified, VersionInfo, VersionRef, WhenMatched, WriteMode,
+    Upsert, Upserted, Value, Verified, VersionInfo, VersionRef, WhenMatched, WriteMode, convert_batch,
 };

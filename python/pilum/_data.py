@@ -1,10 +1,11 @@
 """Turns rows and values, in the forms that users have them, into Arrow.
 
 Types are inferred here and never forced, since pyarrow rounds silently when it is told a type.
-Fitting the result to a table's schema is the library's job.
+Converting the result to a schema is the library's job.
 """
 
 import contextlib
+import datetime
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from pilum._errors import Error, InvalidInput
+from pilum import _pilum
+from pilum._errors import InvalidInput
 
 Data: TypeAlias = Any
 """An Arrow stream, table, batch or dataset, a pandas or Polars frame, a dict of columns, or an iterable
@@ -29,33 +31,38 @@ _FINER_TIMES = {
     **{f"M8[{unit}]": "M8[s]" for unit in "hm"},
     **{f"m8[{unit}]": "m8[s]" for unit in "WDhm"},
 }
+_GAP = "some rows lack a column that others have, and would erase its values: give every row the same columns"
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
-def to_stream(data: Data, schema: pa.Schema | None = None, like: pa.Schema | None = None) -> Stream:
-    """`data` as a stream, cast to `schema` if given. `like` has the types that values cannot show."""
+def to_stream(
+    data: Data, schema: pa.Schema | None = None, like: pa.Schema | None = None, *, gaps: bool = True
+) -> Stream:
+    """`data` as a stream, converted to `schema` if given. `like` is that of the table that it is for.
+
+    With `gaps`, some rows may leave out a column that others have, and are null there.
+    """
     if schema is None and isinstance(data, pa.Table):
-        return data.schema, data.to_batches()
+        return _checked(data.schema), data.to_batches()
     if data is None and schema is None:
         raise InvalidInput("there is no data to write: pass rows, or a schema for an empty table")
     if isinstance(data, pa.Schema):
-        return data, []
+        return _checked(data), []
     if schema is not None:
         like = schema = to_schema(schema)
-    tables = _tables(() if data is None else data, like)
+    tables = _tables(() if data is None else data, like, gaps)
     first = next(tables, None)
     if first is None and like is None:
         raise InvalidInput("the data is empty, so its columns are unknown: pass a schema")
     if first is None:
         return like, []
-    if schema is None:
-        schema = _with_known_types(first.schema, like)
-    return schema, _conformed(itertools.chain([first], tables), schema)
+    common = _with_known_types(first.schema, like) if schema is None else schema
+    return common, _converted(itertools.chain([first], tables), common, schema is not None, gaps)
 
 
-def to_batch(data: Data, like: pa.Schema | None = None) -> pa.RecordBatch:
+def to_batch(data: Data, schema: pa.Schema | None = None, like: pa.Schema | None = None) -> pa.RecordBatch:
     """All of `data` as one batch."""
-    schema, batches = to_stream(data, like=like)
+    schema, batches = to_stream(data, schema, like)
     whole = pa.Table.from_batches(batches, schema).combine_chunks().to_batches()
     if len(whole) > 1:
         raise InvalidInput("a column holds over 2 GiB: pass fewer rows at a time")
@@ -65,7 +72,7 @@ def to_batch(data: Data, like: pa.Schema | None = None) -> pa.RecordBatch:
 def to_schema(fields: Any) -> pa.Schema:
     """A schema from another, from fields, or from a dict of types."""
     with _refusing("the schema"):
-        return pa.schema(fields)
+        return _checked(pa.schema(fields))
 
 
 def to_array(values: Any, name: str, like: pa.DataType | None = None) -> pa.Array:
@@ -82,9 +89,6 @@ def to_cell(value: Any, name: str, like: pa.DataType | None = None) -> pa.Array:
             return pa.repeat(value, 1)
         if isinstance(value, np.generic):
             return _column(np.array([value]), None)
-        if _is_from(value, "pandas", "Timestamp", "Timedelta"):
-            # Inference would drop the nanoseconds.
-            return pa.array(sys.modules["pandas"].Series([value]))
         return _column([value], like)
 
 
@@ -148,8 +152,6 @@ def type_in(schema: pa.Schema | None, name: str) -> pa.DataType | None:
 def _refusing(subject: str) -> Iterator[None]:
     try:
         yield
-    except Error:
-        raise
     except _CONVERSION_ERRORS as error:
         raise InvalidInput(f"cannot convert {subject}: {error}") from error
 
@@ -176,7 +178,7 @@ def _lazy_reader(data: Data) -> pa.RecordBatchReader | None:
     return None
 
 
-def _tables(data: Data, like: pa.Schema | None) -> Iterator[pa.Table]:
+def _tables(data: Data, like: pa.Schema | None, gaps: bool) -> Iterator[pa.Table]:
     if isinstance(data, pa.Table):
         yield data
     elif isinstance(data, pa.RecordBatch):
@@ -192,12 +194,14 @@ def _tables(data: Data, like: pa.Schema | None) -> Iterator[pa.Table]:
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | np.ndarray):
         for are_rows, items in itertools.groupby(data, lambda item: isinstance(item, Mapping)):
             if not are_rows:
-                yield from (table for item in items for table in _tables(item, like))
+                yield from (table for item in items for table in _tables(item, like, gaps))
                 continue
             # A list is in memory already, so every row of it has a say in the types.
             count = None if isinstance(data, list | tuple) else _ROWS_PER_BATCH
             while rows := list(itertools.islice(items, count)):
                 names = dict.fromkeys(itertools.chain.from_iterable(rows))
+                if not gaps and any(len(row) < len(names) for row in rows):
+                    raise InvalidInput(_GAP)
                 yield _from_columns({name: [row.get(name) for row in rows] for name in names}, like)
     else:
         raise InvalidInput(
@@ -231,6 +235,8 @@ def _column(values: Any, like: pa.DataType | None) -> pa.Array | pa.ChunkedArray
         return pa.chunked_array(values)
     if _is_from(values, "torch", "Tensor"):
         values = values.detach().cpu().numpy()  # type: ignore[attr-defined]
+    if isinstance(values, list) and values and getattr(values[0], "ndim", 0) > 1:
+        values = np.stack(values)
     if isinstance(values, np.ndarray) and values.ndim > 1:
         inner = _column(values.reshape(len(values) * values.shape[1], *values.shape[2:]), None)
         return pa.FixedSizeListArray.from_arrays(inner, values.shape[1])
@@ -241,34 +247,55 @@ def _column(values: Any, like: pa.DataType | None) -> pa.Array | pa.ChunkedArray
     if like is not None and (pa.types.is_map(like) or isinstance(like, pa.BaseExtensionType)):
         return pa.array(values, like)
     try:
-        return pa.array(values)
+        column = pa.array(values)
     except OverflowError:
         return pa.array(values, pa.uint64())
+    if getattr(values, "dtype", np.dtype(object)) != np.dtype(object):
+        return column
+    if column.type == pa.float64() and like in (pa.float32(), pa.float16()):
+        # A Python float has no width of its own to keep.
+        return _pilum.convert_batch(pa.record_batch({"value": column}), pa.schema({"value": like}), True)[0]
+    return _exact_times(column, values) if pa.types.is_temporal(column.type) else column
+
+
+def _exact_times(times: pa.Array, values: Iterable[Any]) -> pa.Array:
+    """`times`, which pyarrow made of `values` by the first one's kind, with nothing cut off or shifted."""
+    given = [value for value in values if isinstance(value, datetime.date | datetime.timedelta)]
+    if (
+        len(
+            {
+                (isinstance(value, datetime.datetime), getattr(value, "tzinfo", None) is None)
+                for value in given
+            }
+        )
+        > 1
+    ):
+        raise ValueError("it mixes dates, datetimes with a time zone and datetimes without one")
+    if not any(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0) for value in given):
+        return times
+    return pa.array(
+        values, pa.duration("ns") if pa.types.is_duration(times.type) else pa.timestamp("ns", times.type.tz)
+    )
 
 
 def _with_known_types(schema: pa.Schema, like: pa.Schema | None) -> pa.Schema:
-    """`schema`, but for columns that hold only nulls so far: later batches may fill them."""
-    for at, field in enumerate(schema):
-        if pa.types.is_null(field.type) and (known := type_in(like, field.name)) is not None:
-            schema = schema.set(at, field.with_type(known))
+    """`schema` with the types of `like`, so that the first batch does not narrow what later ones may hold."""
+    known = {} if like is None else {field.name: field for field in like}
+    return pa.schema([known.get(field.name, field) for field in schema], schema.metadata)
+
+
+def _checked(schema: pa.Schema) -> pa.Schema:
+    if "\0" in "".join(schema.names):
+        raise InvalidInput("a column's name holds a NUL character, where Arrow's C interface would cut it")
     return schema
 
 
-def _conformed(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _converted(
+    tables: Iterable[pa.Table], schema: pa.Schema, round_floats: bool, gaps: bool
+) -> Iterator[pa.RecordBatch]:
     for table in tables:
-        yield from (table if table.schema.equals(schema) else _cast(table, schema)).to_batches()
-
-
-def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """`table` with the columns of `schema`, matched by name. A missing column is null."""
-    if extra := [name for name in table.schema.names if name not in schema.names]:
-        raise InvalidInput(f"the data has the columns {extra}, which are not among {schema.names}")
-    columns = []
-    for field in schema:
-        with _refusing(f"column {field.name!r} to {field.type}"):
-            is_given = field.name in table.schema.names
-            column = table[field.name].cast(field.type) if is_given else pa.nulls(len(table), field.type)
-        if column.null_count and not field.nullable:
-            raise InvalidInput(f"column {field.name!r} is missing or has nulls, but is not nullable")
-        columns.append(column)
-    return pa.Table.from_arrays(columns, schema=schema)
+        if not gaps and table.num_columns < len(schema):
+            raise InvalidInput(_GAP)
+        fits = _checked(table.schema).equals(schema)
+        for batch in table.to_batches():
+            yield batch if fits else _pilum.convert_batch(batch, schema, round_floats)

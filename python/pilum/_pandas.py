@@ -8,7 +8,7 @@ from pyarrow.pandas_compat import get_logical_type
 
 
 def to_frame(rows: pa.Table) -> Any:
-    """Restores the dtypes and the index that pandas recorded, but for columns whose type has changed since."""
+    """Restores the dtypes and the index that pandas recorded, but not for a column whose type changed."""
     if (recorded := rows.schema.pandas_metadata) is not None:
         kinds = {field.name: get_logical_type(field.type) for field in rows.schema}
         columns = [

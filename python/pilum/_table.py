@@ -80,7 +80,7 @@ def write(
             batches or of rows as dicts. A schema alone makes an empty table.
         mode: If the table exists: "create" fails, "append" adds the rows, and "overwrite" replaces its
             rows, columns and indexes.
-        schema: Casts the data to this, matching columns by name.
+        schema: Converts the data to this as `Table.append` would, but may round any float.
         blobs: Binary columns whose values are large, and may be read in part with `open_blob`.
         unique: A column, or several, each of which never repeats a value.
     """
@@ -127,9 +127,11 @@ class Table(View):
         """Adds rows, in any form that `pilum.write` takes, and returns how many.
 
         Columns go by name, and nullable ones may be left out. Values are converted to the table's types
-        if none changes by it; the floats of vectors may be rounded.
+        if none changes by it; Python floats, and the floats of vectors, may be rounded.
         """
-        return _pilum.append(self._handle, self._stream(data))
+        from pilum._data import to_stream
+
+        return _pilum.append(self._handle, to_stream(data, like=self.schema))
 
     def append_blobs(self, data: Data, column: str, files: Iterable[Path | IO[bytes] | None]) -> int:
         """Adds rows whose values in the blob column `column` stream from `files`, and may be of any size.
@@ -139,7 +141,7 @@ class Table(View):
         from pilum._data import to_batch
 
         with contextlib.closing(opened(files)) as sources:
-            return _pilum.append_blobs(self._handle, to_batch(data, self.schema), column, sources)
+            return _pilum.append_blobs(self._handle, to_batch(data, like=self.schema), column, sources)
 
     def delete(self, filter: str | Filter | Column) -> int:
         """Deletes the rows that pass `filter`, and returns how many."""
@@ -163,13 +165,16 @@ class Table(View):
     ) -> Upserted:
         """Inserts the rows whose keys are new, and updates or ignores the others.
 
-        Columns that `rows` leaves out keep their values. A key in `rows` must not be null or come twice.
+        Every row has the same columns; those left out keep their values. No key may be null or come twice.
 
         Args:
             on: The key: one column, or several.
             delete_missing: Also deletes the rows that pass this filter and whose keys are not in `rows`.
         """
-        return Upserted(*_pilum.upsert(self._handle, self._stream(rows), on, when_matched, delete_missing))
+        from pilum._data import to_stream
+
+        stream = to_stream(rows, like=self.schema, gaps=False)
+        return Upserted(*_pilum.upsert(self._handle, stream, on, when_matched, delete_missing))
 
     def add_columns(
         self,
@@ -330,11 +335,6 @@ class Table(View):
 
     def _title(self) -> str:
         return f"pilum.Table {self.path!r}, version {self.version}: {len(self):,} rows"
-
-    def _stream(self, data: Data) -> Any:
-        from pilum._data import to_stream
-
-        return to_stream(data, like=self.schema)
 
 
 class _Pending(Table):

@@ -10,6 +10,21 @@ use crate::error::invalid;
 use crate::filter::Where;
 use crate::handle::Handle;
 use crate::import::{Stream, Values};
+use crate::{call, export, import};
+
+/// A `pyarrow.RecordBatch` under another schema.
+#[pyfunction]
+pub(crate) fn convert_batch<'py>(
+    batch: &Bound<'py, PyAny>,
+    schema: &Bound<'py, PyAny>,
+    round_floats: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (rows, wanted) = (import::lone_batch(batch)?, import::schema(schema)?);
+    export::batch(
+        schema,
+        call::run_briefly(batch.py(), || pilum::convert_batch(&rows, &wanted, round_floats))?,
+    )
+}
 
 #[pyfunction]
 pub(crate) fn append(py: Python<'_>, table: &Handle, data: Stream) -> PyResult<u64> {

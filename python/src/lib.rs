@@ -43,7 +43,9 @@ mod _pilum {
     #[pymodule_export]
     use crate::catalog::Catalog;
     #[pymodule_export]
-    use crate::change::{Transaction, append, compact, delete, optimize, sort, update, upsert};
+    use crate::change::{
+        Transaction, append, compact, convert_batch, delete, optimize, sort, update, upsert,
+    };
     #[pymodule_export]
     use crate::columns::{NewColumns, cast_column, drop_columns, id_ranges, rename_column, set_metadata};
     #[cfg(feature = "cli")]

@@ -51,6 +51,14 @@ def test_a_value_that_does_not_fit_is_refused(jobs, values):
         jobs.append([values])
 
 
+def test_an_upsert_never_erases_what_one_row_leaves_out(jobs):
+    uneven = [{"key": 1, "status": "done"}, {"key": 2}]
+    for form in (uneven, [pa.Table.from_pylist([row]) for row in uneven]):
+        with pytest.raises(pilum.InvalidInput, match="same columns"):
+            jobs.upsert(form)
+    assert pilum.open(jobs.path).version == 1
+
+
 def test_update_sets_a_vector(table):
     table.update({"embedding": np.full(16, 9.0)}, "id = 4")
     assert table.search("embedding", [9] * 16, k=1, columns=["id"]).to_pylist() == [{"id": 4, "_distance": 0}]

@@ -71,11 +71,18 @@ def test_rows_may_each_have_their_own_keys(write):
         ({"name": "abc"}, None, "'name'.*sequence"),
         ({"a": [1], "b": [1, 2]}, None, "length"),
         ({"a": [1, "x"]}, None, "'a'"),
-        ({"a": [1.5]}, {"a": pa.int64()}, "'a'.*truncated"),
-        ({"a": [300]}, {"a": pa.int8()}, "'a'.*300"),
-        ({"a": [dt.datetime(2020, 1, 1, microsecond=1)]}, {"a": pa.timestamp("s")}, "'a'.*lose"),
-        ({"a": [1], "b": [2]}, {"a": pa.int8()}, "'b'"),
-        ([pa.record_batch({"a": [1]}), pa.record_batch({"b": [1]})], None, "'b'"),
+        ({"a": [1.5]}, {"a": pa.int64()}, "a: .*change"),
+        ({"a": [300]}, {"a": pa.int8()}, "a: .*300"),
+        ({"a": [dt.datetime(2020, 1, 1, microsecond=1)]}, {"a": pa.timestamp("s")}, "a: .*change"),
+        ({"a": [dt.datetime(2020, 1, 1, 5)]}, {"a": pa.date32()}, "a: .*change"),
+        ({"a": [1e300]}, {"a": pa.float32()}, "'a'.*change"),
+        ({"a": [{"x": 1, "y": 2}]}, {"a": pa.struct({"x": pa.int8()})}, '"y"'),
+        ([pa.table({"a": [True]}), pa.table({"a": [5]})], None, "a: "),
+        ({"a": [dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 5)]}, None, "mixes"),
+        ({"a": [dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 1, tzinfo=dt.UTC)]}, None, "mixes"),
+        ({"a\0b": [1]}, None, "NUL"),
+        ({"a": [1], "b": [2]}, {"a": pa.int8()}, '"b"'),
+        ([pa.record_batch({"a": [1]}), pa.record_batch({"b": [1]})], None, '"b"'),
         ([], None, "schema"),
         (None, None, "schema"),
         ("rows.csv", None, "str"),
@@ -86,6 +93,15 @@ def test_data_that_would_change_or_makes_no_sense_is_refused(tmp_path, data, sch
     with pytest.raises(pilum.InvalidInput, match=cause):
         pilum.write(data, tmp_path / "t", schema=schema)
     assert not pilum.exists(tmp_path / "t")
+
+
+def test_python_values_keep_all_that_their_column_can_hold(write):
+    table = write(pa.schema({"score": pa.float32(), "time": pa.timestamp("ns")}))
+    table.append(pa.table({"score": scores}) for scores in ([1], [1.5]))
+    table.append([{"score": 0.1, "time": pd.Timestamp(1)}])
+    assert table.to_arrow()["score"].to_pylist() == [1, 1.5, np.float32(0.1)]
+    assert table.to_arrow()["time"].to_pylist() == [None, None, pd.Timestamp(1)]
+    assert write([{"image": np.eye(2)}]).to_arrow().to_pylist() == [{"image": [[1, 0], [0, 1]]}]
 
 
 def test_a_generator_raises_its_own_exception_and_nothing_is_written(write):

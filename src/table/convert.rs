@@ -43,6 +43,16 @@ pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
     batch_of(schema, schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?, batch.num_rows())
 }
 
+/// `batch` under `schema`, converted as [`Table::append`](crate::Table::append) converts its rows.
+///
+/// Columns go by name, and nullable ones may be left out. No value may change, but floats in lists may be
+/// rounded, and with `round_floats` all others too.
+pub fn convert_batch(batch: &RecordBatch, schema: &SchemaRef, round_floats: bool) -> Result<RecordBatch> {
+    let leeway = if round_floats { Leeway::Rounding } else { Leeway::Exact };
+    let rows = convert_struct(&batch.clone().into(), schema.fields(), leeway)?;
+    batch_of(schema, rows.as_struct().columns().to_vec(), batch.num_rows())
+}
+
 /// A batch that knows its length even with no columns.
 pub(super) fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));

@@ -39,6 +39,7 @@ pub(crate) use self::read::innermost;
 pub(crate) use self::commit::Draft;
 use self::commit::Pending;
 pub use self::commit::Transaction;
+pub use self::convert::convert_batch;
 pub use self::describe::StoredPages;
 pub(crate) use self::fragment::Fragment;
 pub use self::get::Get;
