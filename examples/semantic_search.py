@@ -76,4 +76,4 @@ def main(folder: Path, question: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary), sys.argv[1] if len(sys.argv) > 1 else "erase a folder with everything in it")
+        main(Path(temporary), sys.argv[1] if len(sys.argv) > 1 else "remove a folder and its files")

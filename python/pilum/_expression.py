@@ -69,7 +69,7 @@ def _metadata_in_order(schema: pa.Schema) -> list[tuple[str, str]]:
     """`schema.metadata` keeps one value for each key; the C data interface has them all."""
     exported = (ctypes.c_void_p * 9)()
     schema._export_to_c(ctypes.addressof(exported))
-    at: int = exported[2]
+    at: Any = exported[2]
 
     def read(size: int) -> bytes:
         nonlocal at
