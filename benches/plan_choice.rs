@@ -44,7 +44,7 @@ fn columns() -> [Column; 6] {
     ]
 }
 
-/// The median time of a count, in milliseconds.
+/// The least time that a count takes, in milliseconds.
 fn time(table: &Table, filter: &Filter) -> Result<f64> {
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < 3 || start.elapsed().as_millis() < 30 {
@@ -52,8 +52,7 @@ fn time(table: &Table, filter: &Filter) -> Result<f64> {
         table.count(filter)?;
         times.push(start.elapsed().as_secs_f64() * 1e3);
     }
-    times.sort_by(f64::total_cmp);
-    Ok(times[times.len() / 2])
+    Ok(times.into_iter().fold(f64::INFINITY, f64::min))
 }
 
 /// Prints one line, and returns the chosen plan's time over the quicker one's.

@@ -106,7 +106,9 @@ impl FileReader {
             let ruled_out = found.clone().inverted().kept(&before).count() - left;
             control.count(Counter::RowsSkipped, ruled_out as u64);
         }
-        if let Some(bits) = open.trimmed(0..open.len()).filter(|bits| left * SPARSE > bits.len()) {
+        if left > 0
+            && let Some(bits) = open.trimmed(0..open.len()).filter(|bits| left * SPARSE > bits.len())
+        {
             let wanted = Rows::Range(rows.start + bits.start as u64..rows.start + bits.end as u64);
             let plan = Plan::new(self, from_ref(request), wanted, control);
             let sifted =

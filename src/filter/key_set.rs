@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use once_cell::race::OnceBox;
 
 use super::expression::Junction;
-use super::keys::Keys;
+use super::keys::{Keys, is_same};
 use super::order::Lane;
 use super::{Mask, Ranges};
 use crate::kernel::compare::{Word, mark_where, mark_within};
@@ -221,7 +221,7 @@ impl ByteSet {
             Box::new(pairs.iter().map(point).collect::<Option<_>>().filter(|_| odd.is_empty()))
         });
         match (points, pairs) {
-            (Some(_), [[only, _]]) => Mask::from_fn(keys.len(), |row| (keys.bytes(row) == only) != flip),
+            (Some(_), [[only, _]]) => Mask::from_fn(keys.len(), |row| is_same(keys.bytes(row), only) != flip),
             (Some(points), _) => Mask::from_fn(keys.len(), |row| points.contains(keys.bytes(row)) != flip),
             (None, _) => Mask::from_fn(keys.len(), |row| self.ranges.contains(keys.bytes(row))),
         }

@@ -5,11 +5,12 @@ use std::cmp::Ordering;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal256Type;
 use arrow_array::{Array, ArrayRef, BinaryViewArray};
-use arrow_buffer::{Buffer, NullBuffer, ScalarBuffer, i256};
+use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, ScalarBuffer, i256};
 use arrow_schema::DataType;
 
 use super::order::{Lane, Order, value_type};
 use crate::base::Result;
+use crate::kernel::vectorized;
 
 /// The keys of one array, sharing its memory. Null rows have arbitrary keys.
 pub(crate) struct Keys {
@@ -32,6 +33,14 @@ pub(crate) fn plain(array: &dyn Array) -> Result<ArrayRef> {
         same if same == array.data_type() => Ok(array.slice(0, array.len())),
         values => Ok(arrow_cast::cast(array, values)?),
     }
+}
+
+/// `a == b`, settled in line where it can be. The C library is also slow on an empty slice, whose
+/// dangling address it probes.
+#[inline(always)]
+pub(crate) fn is_same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len()
+        && if a.len() <= 8 { a.iter().zip(b).fold(true, |same, (a, b)| same & (a == b)) } else { a == b }
 }
 
 /// The key of a 256-bit decimal: bytes that sort as the numbers do.
@@ -131,6 +140,37 @@ impl Keys {
             8 => lane.key(raw.typed_data::<u64>()[row]),
             _ => raw.typed_data::<i128>()[row],
         }
+    }
+
+    /// Each row's key less the least that there can be, if keys are numbers of at most 8 bytes.
+    pub(crate) fn words(&self) -> Option<Vec<u64>> {
+        #[inline(always)]
+        fn convert<T: ArrowNativeType + Into<u64>>(lane: fn(usize) -> Lane, raw: &Buffer) -> Vec<u64> {
+            let (lane, values) = (lane(size_of::<T>()), raw.typed_data::<T>());
+            let mut words = vec![0; values.len()];
+            for (word, &value) in words.iter_mut().zip(values) {
+                *word = (lane.key(value.into()) as u64).wrapping_sub(lane.limits().0 as u64);
+            }
+            words
+        }
+        #[inline(always)]
+        fn by_width(lane: fn(usize) -> Lane, width: usize, raw: &Buffer) -> Vec<u64> {
+            match width {
+                1 => convert::<u8>(lane, raw),
+                2 => convert::<u16>(lane, raw),
+                4 => convert::<u32>(lane, raw),
+                _ => convert::<u64>(lane, raw),
+            }
+        }
+        let (lane, raw) = self.numbers().filter(|(lane, _)| lane.width() <= 8)?;
+        Some(vectorized(
+            #[inline(always)]
+            || match lane {
+                Lane::Unsigned(width) => by_width(Lane::Unsigned, width, raw),
+                Lane::Signed(width) => by_width(Lane::Signed, width, raw),
+                Lane::Float(width) => by_width(Lane::Float, width, raw),
+            },
+        ))
     }
 
     /// How the key of `row` compares with that of `other_row` in `other`, whose order is the same.

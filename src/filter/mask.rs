@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_buffer::BooleanBuffer;
 
-use crate::kernel::{bits, compare};
+use crate::kernel::{bits, compare, vectorized};
 
 /// A fixed number of bits, least significant first. Bits past the end are always clear.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +65,7 @@ impl Mask {
     }
 
     pub(crate) fn any(&self) -> bool {
-        self.words.iter().any(|&word| word != 0)
+        self.words.chunks(32).any(|words| words.iter().fold(0, |all, word| all | word) != 0)
     }
 
     /// False past the end.
@@ -79,13 +79,11 @@ impl Mask {
         self.words[at / 64] |= 1 << (at % 64);
     }
 
-    #[inline]
-    pub(crate) fn clear(&mut self, at: usize) {
-        self.words[at / 64] &= !(1 << (at % 64));
-    }
-
     fn combine(&mut self, other: &Mask, operation: impl Fn(u64, u64) -> u64) {
-        zip(&mut self.words, &other.words).for_each(|(word, &other)| *word = operation(*word, other));
+        vectorized(
+            #[inline(always)]
+            || zip(&mut self.words, &other.words).for_each(|(word, &other)| *word = operation(*word, other)),
+        );
     }
 
     pub(crate) fn keep(&mut self, other: &Mask) {
@@ -114,10 +112,16 @@ impl Mask {
     /// Sets the bits that are set in `words`, laid down from bit `at`.
     pub(crate) fn insert(&mut self, at: usize, words: &[u64]) {
         let shift = at % 64;
-        zip(&mut self.words[at / 64..], words).for_each(|(word, new)| *word |= new << shift);
-        if shift > 0 {
-            zip(&mut self.words[at / 64 + 1..], words).for_each(|(word, new)| *word |= new >> (64 - shift));
-        }
+        vectorized(
+            #[inline(always)]
+            || {
+                zip(&mut self.words[at / 64..], words).for_each(|(word, new)| *word |= new << shift);
+                if shift > 0 {
+                    zip(&mut self.words[at / 64 + 1..], words)
+                        .for_each(|(word, new)| *word |= new >> (64 - shift));
+                }
+            },
+        );
         self.clear_padding();
     }
 
@@ -134,19 +138,27 @@ impl Mask {
 
     pub(crate) fn slice(&self, bits: Range<usize>) -> Self {
         let (source, shift) = (&self.words[bits.start / 64..bits.end.div_ceil(64)], bits.start % 64);
-        let mut words: Vec<u64> = source.iter().map(|word| word >> shift).collect();
+        let mut words = source.to_vec();
         if shift > 0 {
-            zip(&mut words, &source[1..]).for_each(|(word, next)| *word |= next << (64 - shift));
+            vectorized(
+                #[inline(always)]
+                || {
+                    zip(&mut words, &source[1..])
+                        .for_each(|(word, next)| *word = *word >> shift | next << (64 - shift))
+                },
+            );
+            words[source.len() - 1] >>= shift;
         }
         Self::from_words(words, bits.len())
     }
 
     /// Sets or clears all of `bits`.
     pub(crate) fn fill(&mut self, bits: Range<usize>, value: bool) {
-        let first = bits.start / 64;
-        for (at, word) in zip(first.., &mut self.words[first..bits.end.div_ceil(64)]) {
+        let whole = bits.start.div_ceil(64)..bits.end / 64;
+        self.words.get_mut(whole).unwrap_or_default().fill(if value { u64::MAX } else { 0 });
+        for at in [bits.start, bits.end].into_iter().filter(|bit| bit % 64 > 0).map(|bit| bit / 64) {
             let part = part_of_word(at, &bits);
-            *word = if value { *word | part } else { *word & !part };
+            self.words[at] = if value { self.words[at] | part } else { self.words[at] & !part };
         }
     }
 
@@ -188,7 +200,12 @@ impl Mask {
     /// `start` plus the place of each set bit, ascending.
     pub(crate) fn positions(&self, start: u64) -> Vec<u64> {
         let mut positions = Vec::with_capacity(self.count());
-        self.ones().for_each(|at| positions.push(start + at as u64));
+        for (first, mut word) in zip((start..).step_by(64), self.words.iter().copied()) {
+            while word != 0 {
+                positions.push(first + u64::from(word.trailing_zeros()));
+                word &= word - 1;
+            }
+        }
         positions
     }
 }

@@ -25,7 +25,7 @@ mod wire;
 pub(crate) use expression::Junction;
 pub use expression::{Access, Col, Comparison, Filter, Operand, col};
 pub(crate) use key_set::{KeySet, NumberSet};
-pub(crate) use keys::Keys;
+pub(crate) use keys::{Keys, is_same};
 pub use literal::Literal;
 pub(crate) use mask::Mask;
 pub(crate) use order::{Lane, Order, is_ordered, value_type};

@@ -2,6 +2,7 @@
 
 use memchr::memmem::Finder;
 
+use super::keys::is_same;
 use crate::base::{Error, Result};
 
 /// A compiled pattern. Matching never backtracks past a `%`.
@@ -84,6 +85,19 @@ impl Pattern {
     }
 }
 
+#[inline]
+fn after<'a>(text: &'a [u8], start: &str) -> Option<&'a [u8]> {
+    text.split_at_checked(start.len())
+        .filter(|(ours, _)| is_same(ours, start.as_bytes()))
+        .map(|(_, rest)| rest)
+}
+
+#[inline]
+fn before<'a>(text: &'a [u8], end: &str) -> Option<&'a [u8]> {
+    let (rest, ours) = text.split_at(text.len().checked_sub(end.len())?);
+    is_same(ours, end.as_bytes()).then_some(rest)
+}
+
 fn starts_character(byte: &u8) -> bool {
     byte & 0xC0 != 0x80
 }
@@ -95,18 +109,16 @@ fn without_first_character(text: &[u8]) -> Option<&[u8]> {
 
 impl Part {
     fn strip_from_start<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
-        let rest = text.strip_prefix(self.texts[0].as_bytes())?;
-        self.texts[1..]
-            .iter()
-            .try_fold(rest, |rest, next| without_first_character(rest)?.strip_prefix(next.as_bytes()))
+        let rest = after(text, &self.texts[0])?;
+        self.texts[1..].iter().try_fold(rest, |rest, next| after(without_first_character(rest)?, next))
     }
 
     fn strip_from_end<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         let rest = self.texts[1..].iter().rev().try_fold(text, |rest, next| {
-            let rest = rest.strip_suffix(next.as_bytes())?;
+            let rest = before(rest, next)?;
             Some(&rest[..rest.iter().rposition(starts_character)?])
         })?;
-        rest.strip_suffix(self.texts[0].as_bytes())
+        before(rest, &self.texts[0])
     }
 
     fn strip_through_first<'a>(&self, mut text: &'a [u8]) -> Option<&'a [u8]> {

@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use roaring::RoaringTreemap;
-
 use super::Mask;
-use crate::base::{Error, Result};
 
 /// A set is kept as one bit an id when that takes at most this many bits for each member.
 const DENSE_BITS_PER_ID: u64 = 1024;
@@ -124,6 +121,12 @@ impl RowSet {
 
     /// One bit for each id of `ids`, set for the members.
     pub(crate) fn mask(&self, ids: Range<u64>) -> Mask {
+        if let Some((start, mask)) = &self.dense
+            && *start <= ids.start
+            && ids.end <= self.span().end
+        {
+            return mask.slice((ids.start - start) as usize..(ids.end - start) as usize);
+        }
         let mut window = Mask::none((ids.end - ids.start) as usize);
         match &self.dense {
             Some((start, mask)) => {
@@ -140,20 +143,5 @@ impl RowSet {
             }
         }
         window
-    }
-
-    /// The set in roaring's portable 64-bit form.
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        RoaringTreemap::from_iter(self.iter()).serialize_into(&mut bytes)?;
-        Ok(bytes)
-    }
-
-    /// Reads [`to_bytes`](Self::to_bytes), refusing an id at or past `end`.
-    pub(crate) fn from_bytes(bytes: &[u8], end: u64) -> Result<Self> {
-        match RoaringTreemap::deserialize_from(bytes) {
-            Ok(ids) if ids.max().is_none_or(|last| last < end) => Ok(Self::from_sorted(ids.iter().collect())),
-            _ => Err(Error::invalid("the bytes are not a set of this table's row ids")),
-        }
     }
 }

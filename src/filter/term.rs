@@ -1,6 +1,8 @@
 //! One test on one column, and how it is evaluated on Arrow arrays.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::iter::zip;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
@@ -13,6 +15,8 @@ use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
 use super::{Access, Comparison, Filter, KeySet, Lane, Literal, Mask};
 use crate::base::{ColumnPath, Error, Result};
+use crate::kernel::compare::mark_within;
+use crate::kernel::vectorized;
 
 /// A leaf of a bound filter. Negation is part of the test, so a row passes or it does not.
 pub(crate) struct Term {
@@ -153,6 +157,21 @@ fn compare(left: &ArrayRef, comparison: Comparison, right: &ArrayRef) -> Result<
     let (our_order, their_order) = (Order::of(left.data_type())?, Order::of(right.data_type())?);
     let (ours, theirs) = (Keys::of(left)?, Keys::of(right)?);
     let len = ours.len();
+    if our_order == their_order
+        && let Some((ours, theirs)) = ours.words().zip(theirs.words())
+    {
+        let [less, equal, greater] =
+            [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|way| comparison.holds(way));
+        let holds =
+            |(a, b): (&u64, &u64)| u8::from((less & (a < b)) | (equal & (a == b)) | (greater & (a > b)));
+        let (mut answers, mut marks) = (vec![0; len], vec![0; len.div_ceil(64)]);
+        vectorized(
+            #[inline(always)]
+            || zip(&mut answers, zip(&ours, &theirs)).for_each(|(answer, pair)| *answer = holds(pair)),
+        );
+        mark_within(&answers, 1, 0, &mut marks);
+        return Ok(Mask::from_words(marks, len));
+    }
     if our_order == their_order
         || (our_order.meaning == Meaning::Integer && their_order.meaning == Meaning::Integer)
     {

@@ -1,6 +1,5 @@
-//! Keys of one or more columns, for hashing and sorting whole rows.
+//! Keys of one or more columns, for hashing whole rows.
 
-use std::cmp::Ordering;
 use std::hash::BuildHasher;
 use std::iter::{successors, zip};
 
@@ -39,18 +38,6 @@ impl KeyTuples {
 
     pub(crate) fn len(&self) -> usize {
         self.columns.first().map_or(0, Keys::len)
-    }
-
-    /// How the tuple of `row` sorts against that of `other_row` in `other`. Nulls come last.
-    #[inline]
-    pub(crate) fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
-        let mut parts = zip(&self.columns, &other.columns).map(|(ours, theirs)| {
-            match (ours.is_null(row), theirs.is_null(other_row)) {
-                (false, false) => ours.compare(row, theirs, other_row),
-                (is_null, other_is_null) => is_null.cmp(&other_is_null),
-            }
-        });
-        parts.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
     }
 
     /// Spells the tuple of `row` in `scratch`. `None` if any part is null, as a null equals nothing.

@@ -54,7 +54,9 @@ impl Writer {
             self.segment.bitmap(self.ranks.clone(), &rows)?;
         }
         self.ranks.start = self.ranks.end;
-        self.few.drain(..).try_for_each(|row| self.segment.list(row))
+        self.segment.list(&self.few)?;
+        self.few.clear();
+        Ok(())
     }
 }
 
@@ -64,7 +66,7 @@ impl Sink for Writer {
         self.segment.key(key, self.ranks.start)
     }
 
-    #[inline]
+    #[inline(always)]
     fn row(&mut self, row: u64) -> Result<()> {
         self.ranks.end += 1;
         if let Some(rows) = &mut self.many {

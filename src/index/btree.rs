@@ -16,8 +16,8 @@ use crate::io::{FileRef, Store};
 
 /// Checkpoints take this many bits for each row, in all.
 const CHECKPOINT_BITS_PER_ROW: u64 = 16;
-/// Fewer rows than this are quick enough to read from the list.
-const LEAST_ROWS_BETWEEN_CHECKPOINTS: u64 = 256;
+/// Rows are handled this many at a time, so that the cache misses of marking them overlap.
+const BATCH_ROWS: usize = 256;
 
 pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
     Order::of(data_type).map(drop)
@@ -25,39 +25,46 @@ pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
 
 pub(crate) fn build(column: &dyn Column, store: &Store, control: &Control) -> Result<FileRef> {
     let segment = SegmentWriter::new(column, store)?;
-    let spacing = (segment.span() / CHECKPOINT_BITS_PER_ROW).max(LEAST_ROWS_BETWEEN_CHECKPOINTS);
+    let spacing = (segment.span() / CHECKPOINT_BITS_PER_ROW).max(1).next_multiple_of(BATCH_ROWS as u64);
     let so_far = (spacing <= column.rows()).then(|| Mask::none(segment.span() as usize));
-    let mut writer = Writer { segment, rank: 0, so_far, spacing, next_checkpoint: spacing };
+    let mut writer = Writer { segment, rank: 0, batch: [0; _], so_far, spacing };
     sort_entries(column, column.data_type(), add_values, &mut writer, store, control)?;
+    writer.segment.list(&writer.batch[..writer.rank as usize % BATCH_ROWS])?;
     writer.segment.finish(writer.rank)
 }
 
 struct Writer {
     segment: SegmentWriter,
     rank: u64,
-    /// The rows before `rank`, unless the segment is too small or too sparse for checkpoints.
+    batch: [u64; BATCH_ROWS],
+    /// The rows before the batch, unless the segment is too small or too sparse for checkpoints.
     so_far: Option<Mask>,
     spacing: u64,
-    next_checkpoint: u64,
+}
+
+impl Writer {
+    fn end_batch(&mut self) -> Result<()> {
+        if let Some(so_far) = &mut self.so_far {
+            self.batch.iter().for_each(|&row| so_far.set(row as usize));
+            if self.rank.is_multiple_of(self.spacing) {
+                self.segment.bitmap(0..self.rank, so_far)?;
+            }
+        }
+        self.segment.list(&self.batch)
+    }
 }
 
 impl Sink for Writer {
-    #[inline]
+    #[inline(always)]
     fn key(&mut self, key: &[u8]) -> Result<()> {
         self.segment.key(key, self.rank)
     }
 
-    #[inline]
+    #[inline(always)]
     fn row(&mut self, row: u64) -> Result<()> {
+        self.batch[self.rank as usize % BATCH_ROWS] = row;
         self.rank += 1;
-        if let Some(so_far) = &mut self.so_far {
-            so_far.set(row as usize);
-            if self.rank == self.next_checkpoint {
-                self.segment.bitmap(0..self.rank, so_far)?;
-                self.next_checkpoint += self.spacing;
-            }
-        }
-        self.segment.list(row)
+        if self.rank.is_multiple_of(BATCH_ROWS as u64) { self.end_batch() } else { Ok(()) }
     }
 }
 

@@ -60,6 +60,7 @@ impl Level {
 
     /// Writes the page and empties it.
     fn flush(&mut self, file: &mut BlockWriter) -> Result<Block> {
+        const SHORT: usize = 16;
         let count = self.ends.len();
         let shared = count.checked_sub(1).map_or(0, |last| common_len(self.key(0), self.key(last)));
         let mut bounds = vec![shared as u64];
@@ -68,7 +69,20 @@ impl Level {
         write_numbers(&bounds, 0, &mut page);
         write_numbers(&self.values, 0, &mut page);
         page.extend_from_slice(&self.keys[..shared]);
-        (0..count).for_each(|at| page.extend_from_slice(&self.key(at)[shared..]));
+        let (text, len) = (page.len() - shared, page.len() + self.keys.len() - count * shared);
+        // Most keys have only a few bytes left, and one fixed move is quicker than a call for each.
+        self.keys.extend_from_slice(&[0; SHORT]);
+        page.resize(len + SHORT, 0);
+        for (at, bounds) in bounds.windows(2).enumerate() {
+            let (start, len) = (bounds[0] as usize, (bounds[1] - bounds[0]) as usize);
+            let (from, to) = (&self.keys[start + at * shared..], &mut page[text + start..]);
+            if len <= SHORT {
+                to[..SHORT].copy_from_slice(&from[..SHORT])
+            } else {
+                to[..len].copy_from_slice(&from[..len])
+            }
+        }
+        page.truncate(len);
         self.keys.clear();
         self.ends.clear();
         self.values.clear();
@@ -87,7 +101,7 @@ impl TreeWriter {
         Self { levels: vec![Level::default()] }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, key: &[u8], rank: u64, file: &mut BlockWriter) -> Result<()> {
         let leaf = &mut self.levels[0];
         // A leaf ends with the rank that follows its last key.

@@ -4,16 +4,32 @@
 
 use super::damaged;
 use crate::base::Result;
+use crate::kernel::multiversion;
 
 /// Follows the last number, so that any can be loaded as a whole word.
 const PADDING: usize = 8;
 
+multiversion! {
+    /// The step, and the least and greatest value once it is taken out.
+    fn fit(values: &[u64]) -> (u64, u64, u64) {
+        let Some((&first, rest)) = values.split_first() else { return (0, 0, 0) };
+        let mut step = if rest.is_empty() { 0 } else { u64::MAX };
+        for (before, value) in values.iter().zip(rest) {
+            step = step.min(value.saturating_sub(*before));
+        }
+        let (mut least, mut greatest) = (first, first);
+        for (at, value) in values.iter().enumerate() {
+            let levelled = value - at as u64 * step;
+            (least, greatest) = (least.min(levelled), greatest.max(levelled));
+        }
+        (step, least, greatest)
+    }
+}
+
 /// Appends `values`, in at least `least_width` bytes each.
 pub(super) fn write_numbers(values: &[u64], least_width: usize, out: &mut Vec<u8>) {
-    let step = values.windows(2).map(|pair| pair[1].saturating_sub(pair[0])).min().unwrap_or(0);
-    let levelled = || values.iter().enumerate().map(|(at, value)| value - at as u64 * step);
-    let base = levelled().min().unwrap_or(0);
-    let bits = 64 - levelled().fold(0, |bits, value| bits | (value - base)).leading_zeros();
+    let (step, base, greatest) = fit(values);
+    let bits = 64 - (greatest - base).leading_zeros();
     let width = (bits.div_ceil(8) as usize).max(least_width);
     out.extend((values.len() as u32).to_le_bytes());
     out.push(width as u8);
@@ -22,8 +38,9 @@ pub(super) fn write_numbers(values: &[u64], least_width: usize, out: &mut Vec<u8
     let start = out.len();
     out.resize(start + values.len() * width + PADDING, 0);
     if width > 0 {
-        for (at, value) in levelled().enumerate() {
-            out[start + at * width..][..8].copy_from_slice(&(value - base).to_le_bytes());
+        let stored = &mut out[start..];
+        for (at, value) in values.iter().enumerate() {
+            stored[at * width..][..8].copy_from_slice(&(value - at as u64 * step - base).to_le_bytes());
         }
     }
 }

@@ -31,9 +31,13 @@ pub(super) struct RowListWriter {
 
 impl RowListWriter {
     #[inline]
-    pub(super) fn push(&mut self, row: u64, file: &mut BlockWriter) -> Result<()> {
-        self.page.push(row);
-        if self.page.len() as u64 == PAGE_ROWS { self.flush(file) } else { Ok(()) }
+    pub(super) fn push(&mut self, mut rows: &[u64], file: &mut BlockWriter) -> Result<()> {
+        while let Some(filling) = rows.split_off(..PAGE_ROWS as usize - self.page.len()) {
+            self.page.extend_from_slice(filling);
+            self.flush(file)?;
+        }
+        self.page.extend_from_slice(rows);
+        Ok(())
     }
 
     fn flush(&mut self, file: &mut BlockWriter) -> Result<()> {

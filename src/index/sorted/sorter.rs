@@ -4,7 +4,7 @@ use super::radix::{Entry, sort_bytes, sort_words};
 use super::spill::{Run, merge};
 use super::{Sink, stored_key};
 use crate::base::{Control, Result};
-use crate::filter::{Keys, Lane};
+use crate::filter::{Keys, Lane, is_same};
 use crate::io::{Context, Output};
 use crate::kernel::prefetch;
 
@@ -35,10 +35,6 @@ impl<'a> Sorter<'a> {
         Self { context, control, lane, entries, records: Vec::new(), nulls: Vec::new(), runs: Vec::new() }
     }
 
-    fn word_lane(&self) -> Option<Lane> {
-        self.lane.filter(|lane| lane.width() <= 8)
-    }
-
     pub(in crate::index) fn push_nulls(&mut self, rows: impl Iterator<Item = u64>) {
         self.nulls.extend(rows);
     }
@@ -51,20 +47,24 @@ impl<'a> Sorter<'a> {
         count: usize,
         entries: impl Iterator<Item = (usize, u64)>,
     ) -> Result<()> {
-        let (word_lane, mut len) = (self.word_lane(), self.entries.len());
+        let (words, mut len) = (keys.words(), self.entries.len());
         self.entries.resize(len + count);
-        for ((at, row), slot) in entries.zip(&mut self.entries[len..]) {
-            len += 1;
-            if let Some(lane) = word_lane {
-                *slot = Entry { key: (keys.number(at) - lane.limits().0) as u64, value: row };
-                continue;
-            }
-            *slot = Entry { key: 0, value: self.records.len() as u64 };
-            let number = self.lane.map(|lane| stored_key(lane, keys.number(at)));
-            let key = number.as_ref().map_or_else(|| keys.bytes(at), |number| &number[..]);
-            self.records.extend(row.to_le_bytes());
-            self.records.extend((key.len() as u32).to_le_bytes());
-            self.records.extend_from_slice(key);
+        let slots = &mut self.entries[..];
+        if let Some(words) = words {
+            entries.for_each(|(at, row)| {
+                slots[len] = Entry { key: words[at], value: row };
+                len += 1;
+            });
+        } else {
+            entries.for_each(|(at, row)| {
+                slots[len] = Entry { key: 0, value: self.records.len() as u64 };
+                len += 1;
+                let number = self.lane.map(|lane| stored_key(lane, keys.number(at)));
+                let key = number.as_ref().map_or_else(|| keys.bytes(at), |number| &number[..]);
+                self.records.extend_from_slice(&row.to_le_bytes());
+                self.records.extend_from_slice(&(key.len() as u32).to_le_bytes());
+                self.records.extend_from_slice(key);
+            });
         }
         self.entries.resize(len);
         // Sorting takes a second copy of the entries; the other half of the budget is for reading ahead.
@@ -94,7 +94,7 @@ impl<'a> Sorter<'a> {
     /// Sorts what is in memory into `sink`.
     fn drain(&mut self, sink: &mut impl Sink) -> Result<()> {
         self.nulls.drain(..).try_for_each(|row| sink.row(row))?;
-        match self.word_lane() {
+        match self.lane.filter(|lane| lane.width() <= 8) {
             Some(lane) => self.drain_words(lane, sink)?,
             None => self.drain_records(sink)?,
         }
@@ -132,7 +132,7 @@ impl<'a> Sorter<'a> {
             for (at, entry) in entries.iter().enumerate() {
                 entries.get(at + AHEAD).inspect(|later| prefetch(&records[later.value as usize]));
                 let key = key_of(entry.value);
-                if previous.replace(key) != Some(key) {
+                if !previous.replace(key).is_some_and(|previous| is_same(previous, key)) {
                     sink.key(key)?;
                 }
                 sink.row(u64::from_le(bytemuck::pod_read_unaligned(&records[entry.value as usize..][..8])))?;

@@ -50,8 +50,8 @@ impl SegmentWriter {
     }
 
     #[inline]
-    pub(in crate::index) fn list(&mut self, row: u64) -> Result<()> {
-        self.list.push(row, &mut self.file)
+    pub(in crate::index) fn list(&mut self, rows: &[u64]) -> Result<()> {
+        self.list.push(rows, &mut self.file)
     }
 
     /// Stores `rows`, which are those of the entries at `ranks`.
@@ -101,8 +101,9 @@ pub(in crate::index) fn sort_entries(
 pub(in crate::index) fn add_values(sorter: &mut Sorter, rows: &[u64], values: &ArrayRef) -> Result<()> {
     let keys = Keys::of(values)?;
     let entries = rows.iter().copied().enumerate();
-    if keys.nulls().is_some() {
-        sorter.push_nulls(entries.clone().filter(|&(at, _)| keys.is_null(at)).map(|(_, row)| row));
+    if keys.nulls().is_none() {
+        return sorter.push(&keys, rows.len(), entries);
     }
+    sorter.push_nulls(entries.clone().filter(|&(at, _)| keys.is_null(at)).map(|(_, row)| row));
     sorter.push(&keys, rows.len(), entries.filter(|&(at, _)| !keys.is_null(at)))
 }
