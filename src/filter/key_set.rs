@@ -9,14 +9,12 @@ use once_cell::race::OnceBox;
 use super::expression::Junction;
 use super::keys::{Keys, is_same};
 use super::order::Lane;
+use super::point_table::PointTable;
 use super::{Mask, Ranges};
 use crate::kernel::compare::{Word, mark_where, mark_within};
 
 /// Up to this many edges, one SIMD pass for each stretch beats a look-up for each value.
 const FEW_EDGES: usize = 16;
-/// A table of one bit a key is used when it takes at most this many bits for each edge.
-const TABLE_BITS_PER_EDGE: u128 = 4096;
-const MAX_TABLE_BITS: u128 = 1 << 28;
 
 /// A set of keys of one column.
 pub(crate) enum KeySet {
@@ -116,21 +114,12 @@ impl KeySet {
 /// A set of keys that are numbers.
 pub(crate) struct NumberSet {
     pub(crate) ranges: Ranges<i128>,
-    lookup: OnceBox<Lookup>,
-}
-
-/// Tells whether a key lies after an odd number of edges.
-enum Lookup {
-    /// One bit for each key from the first edge to the last.
-    Table(Mask),
-    /// The keys between each pair of edges, where they are few.
-    Points(HashSet<i128>),
-    Search,
+    points: OnceBox<Option<PointTable>>,
 }
 
 impl NumberSet {
-    pub(crate) fn new(ranges: Ranges<i128>) -> Self {
-        Self { ranges, lookup: OnceBox::new() }
+    fn new(ranges: Ranges<i128>) -> Self {
+        Self { ranges, points: OnceBox::new() }
     }
 
     /// Whether it is tested a stretch at a time, and not a value at a time.
@@ -148,6 +137,7 @@ impl NumberSet {
     }
 
     /// Sets the bit of each of `values`, which are in `lane`, whose key is in the set.
+    /// `marks` must start clear, and bits past the last value may be set too.
     pub(crate) fn mark<T: Word + ArrowNativeType + Into<u64>>(
         &self,
         lane: Lane,
@@ -155,7 +145,16 @@ impl NumberSet {
         marks: &mut [u64],
     ) {
         if !self.is_simple() {
-            return self.mark_each(values, |value| lane.key(value.into()), marks);
+            // Each closure has its lane as a constant, which lets it be vectorised.
+            return match lane {
+                Lane::Unsigned(_) => self.mark_each(values, |value| value.into().into(), marks),
+                Lane::Signed(_) => {
+                    self.mark_each(values, |value| Lane::Signed(size_of::<T>()).key(value.into()), marks)
+                }
+                Lane::Float(_) => {
+                    self.mark_each(values, |value| Lane::Float(size_of::<T>()).key(value.into()), marks)
+                }
+            };
         }
         let (least, greatest) = lane.limits();
         for stretch in self.within(least, greatest) {
@@ -163,43 +162,17 @@ impl NumberSet {
         }
     }
 
-    /// Sets the bit of each of `values` whose `key` is in the set, one value at a time.
-    #[inline]
-    pub(crate) fn mark_each<T: Copy + Default>(
-        &self,
-        values: &[T],
-        key: impl Fn(T) -> i128,
-        marks: &mut [u64],
-    ) {
-        let flip = self.ranges.starts_in();
-        match self.lookup.get_or_init(|| Box::new(Lookup::new(self.ranges.edges()))) {
-            Lookup::Table(table) => {
-                let first = self.ranges.edges()[0];
-                let is_set = |at: i128| usize::try_from(at).is_ok_and(|at| table.get(at));
-                mark_where(values, marks, |value| is_set(key(value).wrapping_sub(first)) != flip);
-            }
-            Lookup::Points(points) => mark_where(values, marks, |value| points.contains(&key(value)) != flip),
-            Lookup::Search => mark_where(values, marks, |value| self.ranges.contains(&key(value))),
-        }
-    }
-}
-
-impl Lookup {
-    fn new(edges: &[i128]) -> Self {
-        let ([first, .., last], (pairs, [])) = (edges, edges.as_chunks::<2>()) else { return Self::Search };
-        let span = last.abs_diff(*first);
-        let members: u128 = pairs.iter().map(|[start, end]| end.abs_diff(*start)).sum();
-        let keys = pairs.iter().flat_map(|&[start, end]| start..end);
-        if members > 64 * edges.len() as u128 {
-            Self::Search
-        } else if span <= MAX_TABLE_BITS.min(TABLE_BITS_PER_EDGE * edges.len() as u128) {
-            let mut table = Mask::none(span as usize);
-            keys.for_each(|key| table.set((key - first) as usize));
-            Self::Table(table)
-        } else if members <= edges.len() as u128 {
-            Self::Points(keys.collect())
-        } else {
-            Self::Search
+    /// As [`mark`](Self::mark), by a look-up for each value's `key`.
+    fn mark_each<T: Copy + Default>(&self, values: &[T], key: impl Fn(T) -> i128, marks: &mut [u64]) {
+        let points = || Box::new(PointTable::new(self.ranges.edges()));
+        let Some(points) =
+            (!self.is_simple()).then(|| self.points.get_or_init(points)).and_then(Option::as_ref)
+        else {
+            return mark_where(values, marks, |value| self.ranges.contains(&key(value)));
+        };
+        points.mark(values, key, marks);
+        if self.ranges.starts_in() {
+            marks.iter_mut().for_each(|mark| *mark = !*mark);
         }
     }
 }

@@ -74,6 +74,7 @@ impl Literal {
     /// Reads a number such as `-12`, `0.07` or `1.5e-3` without rounding it. One with more than 76
     /// digits becomes a float.
     pub fn parse_number(text: &str) -> Option<Literal> {
+        const LONGEST_EXACT: usize = 256;
         let exact = || {
             let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
             let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
@@ -85,7 +86,7 @@ impl Literal {
             })
         };
         let float = text.parse().ok()?;
-        exact().or(Some(Self::Float(float)))
+        Some((text.len() <= LONGEST_EXACT).then(exact).flatten().unwrap_or(Self::Float(float)))
     }
 }
 

@@ -11,6 +11,7 @@ mod mask;
 mod order;
 mod pattern;
 mod placing;
+mod point_table;
 mod ranges;
 mod row_set;
 mod term;

@@ -77,12 +77,12 @@ pub(crate) struct KeyTable {
 
 impl KeyTable {
     /// `keys` has a list of one length for each column. A key that no value of its column equals is left out.
-    pub(crate) fn new(schema: &Schema, columns: &[ColumnPath], keys: &[&[Literal]]) -> Result<Self> {
+    pub(crate) fn new(schema: &Schema, columns: &[ColumnPath], keys: &[Vec<Literal>]) -> Result<Self> {
         let order = |path: &ColumnPath| {
             Order::of(&super::bind::type_at(path, schema)?).map_err(|error| error.at(path))
         };
         let orders: Vec<_> = columns.iter().map(order).collect::<Result<_>>()?;
-        let len = keys.first().map_or(0, |keys| keys.len());
+        let len = keys.first().map_or(0, Vec::len);
         let mut table = Self { bounds: vec![0], latest: HashTable::with_capacity(len), ..Self::default() };
         for position in 0..len {
             let mut can_match = true;
@@ -114,11 +114,6 @@ impl KeyTable {
         let latest = self.latest.entry(hash(&position), |&other| key(other) == key(position), hash);
         Some(std::mem::replace(latest.or_insert(position).get_mut(), position))
             .filter(|&earlier| earlier != position)
-    }
-
-    /// The first position whose key is also at an earlier one.
-    pub(crate) fn first_repeat(&self) -> Option<usize> {
-        self.earlier.iter().position(Option::is_some)
     }
 
     /// The positions whose key is spelled `key`, last first.

@@ -6,52 +6,55 @@ use std::sync::Arc;
 
 use super::snapshot::Snapshot;
 use crate::base::{ColumnPath, Control, Error, Result};
-use crate::filter::{KeyTable, Literal, col};
+use crate::filter::{Literal, col, describe_key};
 use crate::index::Column;
+use crate::index::sorted::find_repeat;
 
-/// About the memory that checking one key takes, beside copies of its bytes.
-const BYTES_PER_KEY: usize = 256;
+/// About the memory that looking for one key takes, beside copies of its bytes.
+const BYTES_PER_KEY: usize = 192;
 
-/// Fails if a live row in `new_ids` shares a unique key with any other live row.
+/// Fails if a live row in `new_ids` shares a unique key with any other live row. No row comes after them.
 pub(super) fn check(snapshot: &Arc<Snapshot>, new_ids: Range<u64>, control: &Control) -> Result<()> {
     for entry in snapshot.indexes.iter().filter(|entry| entry.unique) {
         let path = snapshot.indexed_column(entry)?;
-        let (mut keys, mut bytes) = (Vec::new(), 0);
-        for batch in snapshot.column(&path, new_ids.clone(), control)?.scan() {
-            let (_, values) = batch?;
-            keys.extend(Literal::from_array(&values)?.into_iter().filter(|key| *key != Literal::Null));
-            bytes += values.len() * BYTES_PER_KEY + 4 * values.to_data().get_slice_memory_size()?;
-            if bytes > snapshot.store.context().memory() / 2 {
-                check_keys(snapshot, &path, &std::mem::take(&mut keys), control)?;
-                bytes = 0;
-            }
+        let new = snapshot.column(&path, new_ids.clone(), control)?;
+        let repeat = match find_repeat(&new, &snapshot.store, &control.without_progress())? {
+            None => find_older(snapshot, &path, &new, control)?,
+            among_the_new => among_the_new,
+        };
+        if let Some(id) = repeat {
+            let key = describe_key(from_ref(&path), &[new.take(&[id])?], 0)?;
+            return Err(Error::invalid(format!(
+                "{path} is a unique key, and more than one row would have {key}"
+            )));
         }
-        check_keys(snapshot, &path, &keys, control)?;
     }
     Ok(())
 }
 
-/// Each of `keys` is from a different live row.
-fn check_keys(snapshot: &Snapshot, path: &ColumnPath, keys: &[Literal], control: &Control) -> Result<()> {
-    let has_repeat = |keys: &[Literal]| -> Result<bool> {
-        let filter = col(path).is_in(keys.iter().cloned());
-        Ok(snapshot.plan_filter(&filter, 0..snapshot.next_row_id, control)?.count(control)?
-            > keys.len() as u64)
-    };
-    let repeated = match KeyTable::new(&snapshot.schema, from_ref(path), &[keys])?.first_repeat() {
-        Some(position) => &keys[position],
-        None if has_repeat(keys)? => {
-            let mut suspects = keys;
-            while suspects.len() > 1 {
-                let (front, back) = suspects.split_at(suspects.len() / 2);
-                suspects = if has_repeat(front)? { front } else { back };
+/// The id of a row before those of `new` that has one of their keys.
+fn find_older(
+    snapshot: &Snapshot,
+    path: &ColumnPath,
+    new: &impl Column,
+    control: &Control,
+) -> Result<Option<u64>> {
+    let older = 0..new.ids().start;
+    if snapshot.fragments.count(older.clone(), control)? == 0 {
+        return Ok(None);
+    }
+    let (mut batches, mut keys, mut bytes) = (new.scan().peekable(), Vec::new(), 0);
+    while let Some(batch) = batches.next() {
+        let (_, values) = batch?;
+        keys.extend(Literal::from_array(&values)?);
+        bytes += values.len() * BYTES_PER_KEY + 4 * values.to_data().get_slice_memory_size()?;
+        if bytes > snapshot.store.context().memory() / 2 || batches.peek().is_none() {
+            let filter = col(path).is_in(std::mem::take(&mut keys));
+            if let Some(id) = snapshot.select(&filter, older.clone(), control)?.iter().next() {
+                return Ok(Some(id));
             }
-            suspects.first().unwrap_or(&Literal::Null)
+            bytes = 0;
         }
-        None => return Ok(()),
-    };
-    let key = repeated.to_string();
-    Err(Error::invalid(format!(
-        "{path} is a unique key, and more than one row would have the value {key:.200}"
-    )))
+    }
+    Ok(None)
 }

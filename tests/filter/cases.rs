@@ -166,6 +166,9 @@ fn numbers_are_placed_without_rounding() {
     let paths = Paths::of(UInt64Array::from(vec![0, 1 << 63, (1 << 63) + 1, u64::MAX]));
     paths.check(x.eq(2f64.powi(63)), [1]);
     paths.check(x.ge(u64::MAX) | x.le(-1), [3]);
+    // A long list goes through a table that is indexed by a key's low 64 bits.
+    paths.check(x.is_in((-41..40).step_by(2)), []);
+    paths.check(x.is_in((0..40).step_by(2).map(|step| (1i128 << 64) + step)), []);
 
     let paths = Paths::of(Float64Array::from(vec![2f64.powi(53), 0.1]));
     paths.check(x.lt((1i64 << 53) + 1), [0, 1]);

@@ -99,11 +99,11 @@ fn statistics_spare_a_sorted_column_from_being_read() {
 fn the_most_selective_term_comes_to_be_tested_first() {
     let columns =
         [("wide", ints((0..ROWS).map(shuffled))), ("narrow", ints((0..ROWS).map(|row| shuffled(row + 1))))];
-    let table = table_of(&batch(columns));
+    let storage: Arc<dyn Storage> = Arc::new(MemoryStorage::new());
+    let one_thread = Context::builder().threads(1).build().unwrap();
+    let table = Table::at(storage).context(one_thread).write(stream(&batch(columns))).unwrap();
     // Written so that a guess from the operators alone would put the wide term first.
     let profile = profiled(&table, col("wide").between(1, ROWS - 2) & col("narrow").lt(300));
-    assert!(
-        profile.count(Counter::RowsFiltered) < 2 * ROWS as u64 - 1000 || table.context().threads() > 4,
-        "{profile}"
-    );
+    // The first of four pieces teaches it the order.
+    assert!(profile.count(Counter::RowsFiltered) < ROWS as u64 * 14 / 10, "{profile}");
 }

@@ -57,10 +57,10 @@ fn with_unique_key(keys: impl IntoIterator<Item = i64>) -> Table {
 fn no_write_can_repeat_a_unique_key() {
     let mut table = with_unique_key(0..100);
     let version = table.version();
-    assert_refused(table.append(stream(&numbered(ints([100, 57, 101])))), "would have the value 57");
-    assert_refused(table.append(stream(&numbered(ints([100, 101, 100])))), "would have the value 100");
-    assert_refused(table.update().set("x", 5i64).filter(col("x").eq(6)).run(), "would have the value 5");
-    assert_refused(table.upsert(stream(&numbered(ints([9]))), ["row"]).run(), "would have the value 9");
+    assert_refused(table.append(stream(&numbered(ints([100, 57, 101])))), "would have x = 57");
+    assert_refused(table.append(stream(&numbered(ints([100, 101, 100])))), "would have x = 100");
+    assert_refused(table.update().set("x", 5i64).filter(col("x").eq(6)).run(), "would have x = 5");
+    assert_refused(table.upsert(stream(&numbered(ints([9]))), ["row"]).run(), "would have x = 9");
     assert_eq!((table.version(), table.len()), (version, 100));
 
     table.delete(col("x").eq(57)).unwrap();
@@ -69,7 +69,7 @@ fn no_write_can_repeat_a_unique_key() {
     assert_eq!(table.len(), 102);
     assert_refused(
         table.create_index("row", IndexOptions::from(Index::BTree).unique()),
-        "would have the value 0",
+        "would have row = 0",
     );
 }
 

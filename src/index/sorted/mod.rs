@@ -7,12 +7,14 @@
 mod key_tree;
 mod numbers;
 mod radix;
+mod repeats;
 mod row_list;
 mod segment;
 mod sorter;
 mod spill;
 mod writer;
 
+pub(crate) use self::repeats::find_repeat;
 pub(super) use self::segment::Recipe;
 pub(crate) use self::segment::{Estimate, Found, Segment};
 pub(super) use self::sorter::Sorter;

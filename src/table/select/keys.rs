@@ -31,8 +31,7 @@ impl Snapshot {
         let literals =
             |(path, keys): (_, &ArrayRef)| Literal::from_array(keys).map_err(|error| error.at(path));
         let literals: Vec<_> = zip(columns, keys).map(literals).collect::<Result<_>>()?;
-        let table =
-            KeyTable::new(&self.schema, columns, &literals.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        let table = KeyTable::new(&self.schema, columns, &literals)?;
         // With several columns this also passes mixes of the keys' parts, which the table then rejects.
         let filter = Filter::all(zip(columns, literals).map(|(path, values)| col(path).is_in(values)));
         let projections = columns.iter().map(|path| self.project(Some(std::slice::from_ref(path))));

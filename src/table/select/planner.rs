@@ -23,6 +23,8 @@ const LONE_ROW_COST: f64 = 25.0;
 /// Testing one encoded value, and decoding one.
 const SIFT_COST: f64 = 0.04;
 const DECODE_COST: f64 = 0.5;
+/// Getting a long list of keys ready for a scan, for each edge.
+const TABLE_EDGE_COST: f64 = 15.0;
 /// Reading a stored byte from memory, and from an object store.
 const BYTE_COST: f64 = 0.1;
 const REMOTE_BYTE_COST: f64 = 2.0;
@@ -132,6 +134,8 @@ impl Planner<'_> {
         let threads = self.snapshot.store.context().threads();
         let by_index = lookup.estimate.cost / threads.min(lookup.parts.len()) as f64;
         let by_scan = lookup.covered as f64 * step.guess.cost.min(open * LONE_ROW_COST) / threads as f64;
+        let by_scan =
+            by_scan + step.term.test.keys().map_or(0, |keys| keys.outline().1) as f64 * TABLE_EDGE_COST;
         if is_worth_weighing(step) && by_scan < by_index {
             step.lookup = None;
         } else {
@@ -142,10 +146,11 @@ impl Planner<'_> {
 
 /// The cost of testing one row of a file, apart from reading its bytes.
 fn test_cost(term: &Term, survey: &Survey) -> f64 {
-    match &term.test {
-        Test::In(KeySet::Numbers(numbers)) if !numbers.is_simple() => guess(term).cost,
-        _ if survey.is_sifted => SIFT_COST,
-        _ => guess(term).cost + DECODE_COST,
+    let looks_up_each = matches!(&term.test, Test::In(KeySet::Numbers(numbers)) if !numbers.is_simple());
+    match survey.is_sifted {
+        true if looks_up_each => guess(term).cost,
+        true => SIFT_COST,
+        false => guess(term).cost + DECODE_COST,
     }
 }
 
@@ -157,8 +162,8 @@ fn guess(term: &Term) -> Outlook {
         Test::In(keys) => {
             let cost = match keys {
                 KeySet::Numbers(numbers) if numbers.is_simple() => 0.2,
-                KeySet::Numbers(_) => 1.5,
-                KeySet::Bytes(_) => 5.0,
+                KeySet::Numbers(_) => 1.2,
+                KeySet::Bytes(_) => 12.0,
             };
             (cost, keys.guess_share())
         }

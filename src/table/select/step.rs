@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::chosen;
 use super::lookup::Lookup;
-use crate::base::{ColumnPath, Control, Counter, Result};
+use crate::base::{ColumnPath, Control, Counter, ROW_ID, Result};
 use crate::file::Rows;
-use crate::filter::{Mask, Outlook, Reached, Term, Weighed};
+use crate::filter::{Mask, Outlook, Reached, Term, Test, Weighed};
 use crate::layout::nesting::is_overflow;
 use crate::table::{Fragment, Projection};
 
@@ -72,11 +72,25 @@ impl Step {
             Some(lookup) => lookup.decide(&self.term, fragment, rows, &mut open, control)?,
             None => Mask::none(open.len()),
         };
-        if let Rows::Range(offsets) = rows
-            && open.any()
-            && let Some((reader, request)) = self.projections[0].source(fragment)?
-        {
-            reader.sift((&request, &self.term), offsets.clone(), (&mut open, &mut passing), control)?;
+        if open.any() && self.term.column.names() != [ROW_ID] {
+            match (self.projections[0].source(fragment)?, rows) {
+                (Some((reader, request)), Rows::Range(offsets)) => {
+                    reader.sift(
+                        (&request, &self.term),
+                        offsets.clone(),
+                        (&mut open, &mut passing),
+                        control,
+                    )?;
+                }
+                (Some(_), Rows::At(_)) => {}
+                // The column was added after these rows, so they are null in it.
+                (None, _) => {
+                    if matches!(self.term.test, Test::IsNull) {
+                        passing.add(&open);
+                    }
+                    open.fill(0..open.len(), false);
+                }
+            }
         }
         if open.any() {
             self.decode(fragment, rows, 0..open.len(), &open, &mut passing, control)?;
