@@ -5,9 +5,10 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import duckdb
-import pilum
 import pyarrow as pa
 import pytest
+
+import pilum
 
 ROWS = 5000
 WORDS = ["", "a", "ab", "abc", "Ab", "a%", "a_c", "a\\b", "it's", "é", "Éa", "z", "-- x"]
@@ -73,7 +74,9 @@ def make_rows(rng):
 
     columns = {name: column(make, kind) for name, (kind, make, _) in COLUMNS.items()}
     car = column(lambda rng: {"speed": rng.choice([1, 2, None])}, pa.struct({"speed": pa.int32()}))
-    return pa.table({"id": range(ROWS), "car": car, "labels": column(labels, pa.list_(pa.string())), **columns})
+    return pa.table(
+        {"id": range(ROWS), "car": car, "labels": column(labels, pa.list_(pa.string())), **columns}
+    )
 
 
 def term(rng):
@@ -81,6 +84,7 @@ def term(rng):
     name, negation = f'"{name}"', rng.choice(["", "NOT "])
     comparison = rng.choice(["=", "==", "!=", "<>", "<", "<=", ">", ">="])
     pattern = quoted("".join(rng.choices(["a", "b", "é", "%", "_", "\\"], k=rng.randint(0, 3))))
+    function = rng.choice(["starts_with", "ends_with", "contains"])
     wanted = ", ".join(map(quoted, rng.sample(WORDS[:6], rng.randint(1, 2))))
     # DuckDB gives all of a list one type, so each list repeats one form of literal.
     listed = [literal(rng), *rng.choices(["NULL"], k=rng.random() < 0.2)]
@@ -95,10 +99,12 @@ def term(rng):
             f"small {negation}IN ({', '.join(number(rng) for _ in range(20))})",
             f"{rng.choice(['small', 'car.speed'])} {comparison} {rng.choice(['price', 'ratio', 'big'])}",
             f"day {comparison} seen",
-            rng.choice(["flag", f"flag IS {negation}TRUE", f"car.speed IS {negation}NULL", "car IS NULL", "1 = 1"]),
+            rng.choice(
+                ["flag", f"flag IS {negation}TRUE", f"car.speed IS {negation}NULL", "car IS NULL", "1 = 1"]
+            ),
             f'"unit name" {negation}{rng.choice(["LIKE", "ILIKE"])} {pattern}',
             f"\"unit name\" LIKE 'a!{rng.choice('%_')}%' ESCAPE '!'",
-            f'{rng.choice(["starts_with", "ends_with", "contains"])}("unit name", {quoted(rng.choice(WORDS))})',
+            f'{function}("unit name", {quoted(rng.choice(WORDS))})',
             f"{rng.choice(['list_has_any', 'list_has_all'])}(labels, [{wanted}])",
         ]
     )
