@@ -71,7 +71,9 @@ class Cursor:
         starts = [0, *self.set(count)] if stages & 1 else range(count)
         slope = self.zig() if stages & 2 else 0
         anchors = self.packed((len(starts) + 15) // 16) if stages & 4 else [0] * count
-        stored = [signed(rest + slope * j + anchors[j // 16]) for j, rest in enumerate(self.packed(len(starts)))]
+        stored = [
+            signed(rest + slope * j + anchors[j // 16]) for j, rest in enumerate(self.packed(len(starts)))
+        ]
         runs = zip(stored, starts, [*starts[1:], count], strict=True)
         return [value for value, start, end in runs for _ in range(start, end)]
 
@@ -113,11 +115,13 @@ def grouped(items, lengths):
 
 
 class Page:
-    """`layers` has, for each but the last, None for a list or the size of a fixed one. `width` is 0 for strings."""
+    """`layers` are all but the last: None for a list, or a fixed size. `width` is 0 for strings."""
 
     def __init__(self, file, entry, tables, layers, width):
         self.file, self.layers, self.width = file, layers, width
-        self.rows, _slots, _bytes, _weight, self.serial, self.offset, self.length, table = (entry.var() for _ in range(8))
+        self.rows, _slots, _bytes, _weight, self.serial, self.offset, self.length, table = (
+            entry.var() for _ in range(8)
+        )
         self.header = header = file.stored(entry)
         self.layout = header.number()
         self.present = sorted(header.sets(self.rows)) if self.layout >= 128 else range(self.rows)
@@ -134,10 +138,14 @@ class Page:
             stored = Cursor(tables[table - 1])
             counts = [stored.number(2) for _ in range(14)]
             self.symbols = [bytes([byte]) for byte in range(256)]
-            self.symbols += [stored.take(length) for length, count in enumerate(counts, 2) for _ in range(count)]
+            self.symbols += [
+                stored.take(length) for length, count in enumerate(counts, 2) for _ in range(count)
+            ]
 
     def unit(self, number, start, end):
-        return Cursor(self.file.unit(self.offset + start, end - start - 4, 2**63 + self.serial * 2**32 + number))
+        return Cursor(
+            self.file.unit(self.offset + start, end - start - 4, 2**63 + self.serial * 2**32 + number)
+        )
 
     def values(self, unit, slots):
         if self.codec == 0:
@@ -161,7 +169,9 @@ class Page:
         if self.compression:
             plain, stored = unit.var(), unit.take(unit.var())
             codec = ["lz4_raw", "zstd"][self.compression - 1]
-            unit = Cursor(stored if len(stored) == plain else pa.decompress(stored, plain, codec, asbytes=True))
+            unit = Cursor(
+                stored if len(stored) == plain else pa.decompress(stored, plain, codec, asbytes=True)
+            )
         return self.items(unit, count)
 
     def mini_block(self, count):
@@ -183,7 +193,10 @@ class Page:
             unit = self.unit(row, row * stride, (row + 1) * stride)
             if self.codec:
                 lows, patched = unit.bits(slots, width), unit.flagged(slots) if high_width else []
-                values = [self.value_of(i) for i in unframed(base, width, lows, patched, unit.bits(patches, high_width))]
+                values = [
+                    self.value_of(i)
+                    for i in unframed(base, width, lows, patched, unit.bits(patches, high_width))
+                ]
             else:
                 values = unit.plain(slots, self.width)
             yield values if self.layers else values[0]

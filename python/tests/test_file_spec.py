@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-from second_reader import Cursor, File
 
 import pilum
+from second_reader import Cursor, File
 
 ROWS = 1100
 

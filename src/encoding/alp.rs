@@ -5,6 +5,7 @@
 
 use hashbrown::HashMap;
 
+use super::BLOCK;
 use super::cursor::{Cursor, Put};
 use super::numbers::{for_width, load, low_word, store};
 use crate::base::Result;
@@ -71,7 +72,8 @@ fn choose_exponent(data: &[u8], width: usize) -> Option<usize> {
     let step = (data.len() / width).div_ceil(SAMPLE) | 1;
     let sample: Vec<u8> = data.chunks_exact(width).step_by(step).flatten().copied().collect();
     let digits = &mut [0; SAMPLE][..sample.len() / width];
-    let (mut best, mut to_beat) = (None, digits.len() * (8 * width - 6));
+    // A float's own bits pack too, and need neither a division nor exceptions.
+    let (mut best, mut to_beat) = (None, digits.len() * (8 * width - 10));
     for exponent in 0..=GREATEST_EXPONENT {
         find_digits(&sample, width, power_of_ten(exponent), digits);
         let exact = digits.iter().filter(|&&digits| digits != UNLISTED);
@@ -93,12 +95,16 @@ impl Alp {
     /// Sets `out` to the integers for the floats in `data`, unless too many are no short decimals.
     pub fn choose(data: &[u8], width: usize, out: &mut [u64]) -> Option<Self> {
         let exponent = if width >= 4 { choose_exponent(data, width)? } else { None? };
-        find_digits(data, width, power_of_ten(exponent), out);
-        let (least, range) = spread(out);
-        let first_exception =
-            if range == 0 && least == UNLISTED { 0 } else { least.wrapping_add(range) as i64 + 1 };
+        let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+        // A block at a time, so that its bounds are found while it is in the cache.
+        for (data, out) in data.chunks(BLOCK * width).zip(out.chunks_mut(BLOCK)) {
+            find_digits(data, width, power_of_ten(exponent), out);
+            let (base, range) = spread(out);
+            (least, greatest) = (least.min(base as i64), greatest.max(base.wrapping_add(range) as i64));
+        }
+        let first_exception = if greatest == UNLISTED as i64 { 0 } else { greatest + 1 };
         let mut alp = Alp { exponent, first_exception, exceptions: Vec::new() };
-        if least == UNLISTED {
+        if least == UNLISTED as i64 {
             alp.list_exceptions(data, width, out)?;
         }
         Some(alp)

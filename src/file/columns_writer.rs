@@ -1,6 +1,7 @@
 //! Gathers a file's columns into pages, and encodes those in parallel within the memory budget.
 
 use std::cmp::Reverse;
+use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow_array::ArrayRef;
@@ -29,6 +30,10 @@ const INLINE_COLUMNS: usize = 32 << 10;
 const FEWEST_ZONED_ROWS: u64 = 1024;
 /// Less work than this is done sooner than a thread wakes.
 const PARALLEL_WEIGHT: usize = 256 << 10;
+/// More work than this is worth starting a thread that writes while the others encode.
+const OVERLAPPED_WEIGHT: usize = 16 << 20;
+/// Encoded pages that may wait for that thread.
+const QUEUED_PAGES: usize = 8;
 
 pub(super) struct ColumnsWriter {
     file: Mutex<BlockWriter>,
@@ -62,7 +67,7 @@ struct Job {
     rows: PageRows,
 }
 
-/// A page that is in the file.
+/// A page that is encoded. Its offset is set when it is written.
 struct Done {
     leaf: usize,
     entry: PageEntry,
@@ -177,9 +182,7 @@ impl ColumnsWriter {
         }
         // Row order keeps the pages that a scan needs together near each other, and threads on different leaves.
         jobs.sort_by_key(|job| (job.rows.first, Reverse(self.leaves[job.leaf].buffer.string_bytes)));
-        let heavy = jobs.iter().map(|job| job.rows.weight).sum::<usize>() >= PARALLEL_WEIGHT;
-        let (file, zoned) = (self.file().id(), more || self.rows >= FEWEST_ZONED_ROWS);
-        for done in self.map(heavy, jobs, |job| self.encode(job, file, zoned))? {
+        for done in self.run(jobs, more || self.rows >= FEWEST_ZONED_ROWS)? {
             self.held_headers += done.entry.header.len();
             self.leaves[done.leaf].record(done, &mut locked(&self.file))?;
         }
@@ -188,6 +191,35 @@ impl ColumnsWriter {
         }
         self.arrived = 0;
         Ok(())
+    }
+
+    /// Encodes and writes pages, and returns them with each leaf's in order.
+    fn run(&self, jobs: Vec<Job>, zoned: bool) -> Result<Vec<Done>> {
+        let (file, weight) = (self.file().id(), jobs.iter().map(|job| job.rows.weight).sum::<usize>());
+        let encode = |job| self.encode(job, file, zoned);
+        if weight < OVERLAPPED_WEIGHT || self.context.threads() == 1 {
+            return self.map(weight >= PARALLEL_WEIGHT, jobs, |job| self.write_page(encode(job)?));
+        }
+        // Writes wait for the disk, so a thread of their own keeps every core encoding.
+        std::thread::scope(|scope| {
+            let (sender, receiver) = sync_channel(QUEUED_PAGES);
+            let write_all =
+                || receiver.into_iter().map(|page| self.write_page(page)).collect::<Result<Vec<_>>>();
+            let writer =
+                std::thread::Builder::new().name("pilum-writer".into()).spawn_scoped(scope, write_all)?;
+            // Sending fails only if the writer has, and its error is the one reported.
+            let sent = self.context.map(jobs, |job| sender.send(encode(job)?).map_err(Error::io));
+            drop(sender);
+            let mut written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            written.sort_unstable_by_key(|done| done.entry.info.serial);
+            sent.map(|_| written)
+        })
+    }
+
+    fn write_page(&self, (mut done, data): (Done, Vec<u8>)) -> Result<Done> {
+        let _timer = self.control.phase("write");
+        done.entry.info.offset = self.file().raw(&data)?;
+        Ok(done)
     }
 
     /// Writes each leaf's large page headers side by side, so that one read gets them all.
@@ -204,25 +236,21 @@ impl ColumnsWriter {
         Ok(())
     }
 
-    fn encode(&self, job: Job, file: FileId, zoned: bool) -> Result<Done> {
+    fn encode(&self, job: Job, file: FileId, zoned: bool) -> Result<(Done, Vec<u8>)> {
         self.control.check()?;
-        let timer = self.control.phase("encode");
+        let _timer = self.control.phase("encode");
         let (encoder, mut pieces) = (&self.leaves[job.leaf].encoder, job.rows.pieces);
         if pieces.len() > 1 {
             pieces = vec![LeafSink::join(&self.context, &encoder.leaf_type, &pieces)];
         }
-        let mut page =
+        let page =
             encoder.write(&pieces[0], file, job.serial, zoned.then_some(job.rows.first), &self.context)?;
-        drop(timer);
         if page.data.len() > u32::MAX as usize {
             return Err(Error::invalid("a value takes more than 4 GiB once encoded; store it as a blob"));
         }
-        let _timer = self.control.phase("write");
-        let file = &mut self.file();
         let header = Stored::Inline(page.header.into());
-        page.info.offset = file.raw(&page.data)?;
         let entry = PageEntry { info: page.info, symbols: None, header, kept: OnceBox::new() };
-        Ok(Done { leaf: job.leaf, entry, symbols: page.symbols, zones: page.zones })
+        Ok((Done { leaf: job.leaf, entry, symbols: page.symbols, zones: page.zones }, page.data))
     }
 
     /// Writes the open pages, the metadata and the footer, and syncs the file.

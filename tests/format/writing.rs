@@ -6,7 +6,7 @@ use arrow_array::types::Int32Type;
 use arrow_array::*;
 use pilum::{Context, Control, Error, FileReader, FileWriter, MemoryStorage, Profile};
 
-use crate::{NAME, assert_holds, file_of, noise, one_column, prose, random, vectors, write_with};
+use crate::{NAME, assert_holds, collect, file_of, noise, one_column, prose, random, vectors, write_with};
 
 fn small_budget() -> Context {
     Context::builder().memory(1 << 20).build().unwrap()
@@ -34,6 +34,17 @@ fn columns_are_cut_into_pages_independently_whatever_the_batches() {
         let pages: Vec<_> = file.describe().unwrap().iter().map(|column| column.pages.len()).collect();
         assert!(1 < pages[0] && pages[0] < pages[1] && pages[1] < pages[3], "{pages:?}");
     }
+}
+
+#[test]
+fn pages_that_are_written_as_they_finish_keep_their_order() {
+    let mut random = random();
+    let rows = (0..300).map(|_| noise(&mut random, 100_000));
+    let batch = one_column(Arc::new(BinaryArray::from_iter_values(rows)));
+    let context = Context::builder().memory(16 << 20).threads(4).build().unwrap();
+    let file = FileReader::open_in(&*write_with(&batch, 300, &context), NAME, &context).unwrap();
+    assert!(file.describe().unwrap()[0].pages.len() > 50);
+    assert!(collect(file.scan()) == batch);
 }
 
 #[test]
