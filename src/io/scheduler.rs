@@ -18,7 +18,7 @@ pub(super) struct Policy {
 
 impl Policy {
     pub const NVME: Self = Self { merged_gap: 4 << 10, largest_request: 1 << 20 };
-    pub const OBJECT_STORE: Self = Self { merged_gap: 256 << 10, largest_request: 4 << 20 };
+    pub const OBJECT_STORE: Self = Self { merged_gap: 256 << 10, largest_request: 8 << 20 };
     pub const CACHE: Self = Self { merged_gap: 0, largest_request: usize::MAX };
 }
 

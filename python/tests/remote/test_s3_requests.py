@@ -77,6 +77,13 @@ def test_a_take_reads_all_its_files_at_once(proxy, url, data):
     assert cost(proxy, lambda: table.take([10, 6000, 11_000, 16_000])) <= 3
 
 
+def test_a_scan_makes_about_one_request_for_each_column(proxy, stored, data):
+    table = pilum.open(stored, storage_options=proxy.options, context=pilum.Context())
+    with proxy.applying() as requests:
+        assert table.to_arrow(["number", "uri"]) == data.select(["number", "uri"])
+    assert len(requests) <= 6
+
+
 def test_a_first_search_reads_its_segments_and_fragments_at_once(proxy, url):
     rng = np.random.default_rng(0)
     shards = [{"note": ["fog"] * 100} for _ in range(12)]

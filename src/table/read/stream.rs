@@ -59,12 +59,14 @@ impl Snapshot {
             .sum::<u64>()
             .min(ids.end.saturating_sub(ids.start));
         let certain_rows = if filter.is_some() { 0 } else { rows };
+        // On a remote store, each morsel costs a request for each column.
+        let fewest_rows = if self.store.storage().is_remote() { MOST_ROWS } else { FEWEST_ROWS };
         let reading = Arc::new(Reading {
             control: control.for_scan(certain_rows, projection.stored_columns(), self.field_ids.len()),
             projection,
             filter,
             ids,
-            morsel_rows: rows.div_ceil(threads * 4).clamp(FEWEST_ROWS, MOST_ROWS),
+            morsel_rows: rows.div_ceil(threads * 4).clamp(fewest_rows, MOST_ROWS),
             morsel_bytes: (context.memory() as u64 / 8 / threads).min(32 << 20),
         });
         let cutting = reading.clone();
