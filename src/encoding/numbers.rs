@@ -152,7 +152,7 @@ multiversion! {
 /// The greatest factor of the distances between a sample of `integers`.
 fn sampled_factor(integers: &[u64]) -> u64 {
     let mut factor = 0;
-    for integer in integers.iter().step_by(integers.len() / 256 | 1) {
+    for integer in integers.iter().step_by((integers.len() / 256) | 1) {
         let mut other = (integer.wrapping_sub(integers[0]) as i64).unsigned_abs();
         while other != 0 {
             (factor, other) = (other, factor % other);

@@ -45,7 +45,7 @@ fn every_width_round_trips_with_and_without_outliers() {
     for width in 0..64 {
         let mut random = random();
         let mut value = |row: usize| {
-            if row >= 1024 && row % 97 == 0 {
+            if row >= 1024 && row.is_multiple_of(97) {
                 random.i64(..)
             } else {
                 random.i64(0..=i64::MAX >> (63 - width))
