@@ -7,6 +7,7 @@ use std::ops::Range;
 use arrow_array::OffsetSizeTrait;
 
 use super::dictionary::{MOST_BYTES, MOST_ENTRIES};
+use crate::kernel::arrays::prefix;
 use crate::kernel::survey::spread;
 use crate::kernel::vectorized;
 
@@ -164,25 +165,4 @@ pub(super) fn of_strings<O: OffsetSizeTrait>(
         }
         _ => number(ranges.map(|range| &data[range]), value, most, codes),
     }
-}
-
-/// The first 16 bytes of `data[range]`, little-endian and padded with zeros.
-#[inline(always)]
-pub(super) fn prefix(data: &[u8], range: Range<usize>) -> u128 {
-    static KEPT: [u128; 17] = {
-        let mut masks = [u128::MAX; 17];
-        let mut len = 0;
-        while len < 16 {
-            masks[len] = (1 << (8 * len)) - 1;
-            len += 1;
-        }
-        masks
-    };
-    #[cold]
-    fn short(rest: &[u8]) -> u128 {
-        rest.iter().rev().fold(0, |loaded, &byte| loaded << 8 | u128::from(byte))
-    }
-    let rest = &data[range.start..];
-    rest.first_chunk().map_or_else(|| short(rest), |bytes| u128::from_le_bytes(*bytes))
-        & KEPT[range.len().min(16)]
 }

@@ -8,9 +8,9 @@ use std::ops::Range;
 use arrow_array::OffsetSizeTrait;
 use arrow_buffer::i256;
 
-use super::distinct::prefix;
 use super::numbers::{for_width, low_word};
 use super::values::{Kind, Offsets, ValueType, Values};
+use crate::kernel::arrays::prefix;
 use crate::kernel::multiversion;
 
 /// The key of a float that is not NaN. Both zeros have the same.

@@ -1,9 +1,11 @@
-//! Checks what Arrow requires of offsets and strings, faster than its own constructors do.
+//! Makes Arrow's offsets, strings and views, checking all that its own constructors do, but faster.
 
 use std::any::TypeId;
+use std::hint::select_unpredictable;
+use std::ops::Range;
 
-use arrow_array::types::ByteArrayType;
-use arrow_array::{GenericByteArray, OffsetSizeTrait};
+use arrow_array::types::{ByteArrayType, ByteViewType};
+use arrow_array::{Array, GenericByteArray, GenericByteViewArray, OffsetSizeTrait};
 use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 
 use super::{multiversion, vectorized};
@@ -70,4 +72,43 @@ pub(crate) fn byte_array<T: ByteArrayType>(
     // SAFETY: the offsets ascend by their type and end inside `data`, there is a validity bit for each
     // value, and each value of a string type is UTF-8.
     valid.then(|| unsafe { GenericByteArray::new_unchecked(offsets, data, nulls) })
+}
+
+/// Views of the values of `array`, unless they lie past the 2 GiB that a view can point into.
+pub(crate) fn view_array<T: ByteArrayType, V: ByteViewType<Native = T::Native>>(
+    array: &GenericByteArray<T>,
+) -> Option<GenericByteViewArray<V>> {
+    const INLINE: usize = 12;
+    let data = Some(array.values()).filter(|data| data.len() <= i32::MAX as usize)?;
+    let views = array.offsets().windows(2).map(|bounds| {
+        let (start, len) = (bounds[0].as_usize(), (bounds[1] - bounds[0]).as_usize());
+        let head = prefix(data, start..start + select_unpredictable(len <= INLINE, len, 4));
+        let offset = select_unpredictable(len <= INLINE, 0, start);
+        len as u128 | head << 32 | (offset as u128) << 96
+    });
+    let views = views.collect::<Vec<_>>().into();
+    // SAFETY: each view holds a valid value of the same native type, padded with zeros, or else that
+    // value's first four bytes and its place in buffer 0.
+    Some(unsafe { GenericByteViewArray::new_unchecked(views, [data.clone()].into(), array.nulls().cloned()) })
+}
+
+/// The first 16 bytes of `data[range]`, little-endian and padded with zeros.
+#[inline(always)]
+pub(crate) fn prefix(data: &[u8], range: Range<usize>) -> u128 {
+    static KEPT: [u128; 17] = {
+        let mut masks = [u128::MAX; 17];
+        let mut len = 0;
+        while len < 16 {
+            masks[len] = (1 << (8 * len)) - 1;
+            len += 1;
+        }
+        masks
+    };
+    #[cold]
+    fn short(rest: &[u8]) -> u128 {
+        rest.iter().rev().fold(0, |loaded, &byte| loaded << 8 | u128::from(byte))
+    }
+    let rest = &data[range.start..];
+    rest.first_chunk().map_or_else(|| short(rest), |bytes| u128::from_le_bytes(*bytes))
+        & KEPT[range.len().min(16)]
 }

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow_array::types::{BinaryType, ByteArrayType, LargeBinaryType, LargeUtf8Type, Utf8Type};
+use arrow_array::types::{
+    BinaryType, BinaryViewType, ByteArrayType, ByteViewType, LargeBinaryType, LargeUtf8Type, StringViewType,
+    Utf8Type,
+};
 use arrow_array::{
-    Array, ArrayRef, ArrowPrimitiveType, BinaryViewArray, BooleanArray, FixedSizeBinaryArray,
-    FixedSizeListArray, GenericByteArray, GenericListArray, GenericListViewArray, MapArray, NullArray,
-    OffsetSizeTrait, PrimitiveArray, StringViewArray, StructArray, cast::AsArray, downcast_primitive,
+    Array, ArrayRef, ArrowPrimitiveType, BooleanArray, FixedSizeBinaryArray, FixedSizeListArray,
+    GenericByteArray, GenericListArray, GenericListViewArray, MapArray, NullArray, OffsetSizeTrait,
+    PrimitiveArray, StructArray, cast::AsArray, downcast_primitive,
 };
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 
 use super::{Fanout, Layer, Leaf, Offsets, Values, leaf_count, restore};
 use crate::base::{Error, Result};
-use crate::kernel::arrays::{byte_array, offset_buffer};
+use crate::kernel::arrays::{byte_array, offset_buffer, view_array};
 
 const OVERFLOW: &str = "read fewer rows at a time";
 
@@ -196,8 +199,8 @@ fn flat_array(data_type: &DataType, values: &Values, nulls: Option<NullBuffer>, 
         (Binary, _) => Arc::new(bytes::<BinaryType>(values, nulls)?),
         (LargeUtf8, _) => Arc::new(bytes::<LargeUtf8Type>(values, nulls)?),
         (LargeBinary, _) => Arc::new(bytes::<LargeBinaryType>(values, nulls)?),
-        (Utf8View, _) => Arc::new(StringViewArray::from(&viewable::<LargeUtf8Type>(values, nulls)?)),
-        (BinaryView, _) => Arc::new(BinaryViewArray::from(&viewable::<LargeBinaryType>(values, nulls)?)),
+        (Utf8View, _) => views::<LargeUtf8Type, StringViewType>(values, nulls)?,
+        (BinaryView, _) => views::<LargeBinaryType, BinaryViewType>(values, nulls)?,
         _ => return Err(MISMATCH),
     })
 }
@@ -217,8 +220,9 @@ fn bytes<T: ByteArrayType>(values: &Values, nulls: Option<NullBuffer>) -> Built<
         .ok_or(Fault::Damaged("its strings are not UTF-8, or not as many as its rows"))
 }
 
-/// Strings that views can point into, which they do with 31 bits.
-fn viewable<T: ByteArrayType>(values: &Values, nulls: Option<NullBuffer>) -> Built<GenericByteArray<T>> {
-    let array = bytes::<T>(values, nulls)?;
-    if array.values().len() > i32::MAX as usize { Err(Fault::Overflow("bytes")) } else { Ok(array) }
+fn views<T: ByteArrayType, V: ByteViewType<Native = T::Native>>(
+    values: &Values,
+    nulls: Option<NullBuffer>,
+) -> Built {
+    Ok(Arc::new(view_array::<T, V>(&bytes(values, nulls)?).ok_or(Fault::Overflow("bytes"))?))
 }

@@ -2,12 +2,14 @@
 //!
 //! Items are equal when their bytes are, so -0.0 and each NaN survive.
 
+use std::hash::Hash;
 use std::ops::Range;
 
 use arrow_buffer::NullBuffer;
 use hashbrown::HashMap;
 
 use super::{Leaf, Offsets, Values};
+use crate::kernel::arrays::prefix;
 
 /// A string of bytes for each item of one layer, equal exactly for equal items that are not null.
 pub(super) struct Identities(Values);
@@ -36,19 +38,39 @@ impl Identities {
     /// Numbers the distinct live items in order of appearance. Returns each item's number, which
     /// is zero for the others, and the first item to have each number.
     pub fn number(&self, len: usize, live: Option<&NullBuffer>) -> (Vec<usize>, Vec<usize>) {
-        let mut known = HashMap::new();
-        let mut firsts = Vec::new();
-        let numbers = (0..len).map(|item| {
-            if live.is_some_and(|live| live.is_null(item)) {
-                return 0;
+        match &self.0 {
+            // A short value is its own key, with its length in the byte that is spare.
+            Values::Bytes { offsets, data } if (0..len).all(|item| offsets.of(item).len() < 16) => {
+                number_by(len, live, |item| {
+                    (offsets.of(item).len() as u128) << 120 | prefix(data, offsets.of(item))
+                })
             }
-            *known.entry(self.get(item)).or_insert_with(|| {
-                firsts.push(item);
-                firsts.len() - 1
-            })
-        });
-        (numbers.collect(), firsts)
+            &Values::Fixed { width: width @ ..=16, ref data } => {
+                number_by(len, live, |item| prefix(data, item * width..(item + 1) * width))
+            }
+            _ => number_by(len, live, |item| self.get(item)),
+        }
     }
+}
+
+fn number_by<K: Hash + Eq>(
+    len: usize,
+    live: Option<&NullBuffer>,
+    key: impl Fn(usize) -> K,
+) -> (Vec<usize>, Vec<usize>) {
+    let (mut known, mut firsts) = (HashMap::new(), Vec::new());
+    let numbers = (0..len).map(|item| {
+        if live.is_some_and(|live| live.is_null(item)) {
+            return 0;
+        }
+        let key = key(item);
+        known.get(&key).copied().unwrap_or_else(|| {
+            known.insert(key, firsts.len());
+            firsts.push(item);
+            firsts.len() - 1
+        })
+    });
+    (numbers.collect(), firsts)
 }
 
 #[inline]

@@ -33,6 +33,7 @@ impl Picks {
     }
 
     /// Adds an item, or a blank for `None`.
+    #[inline]
     pub fn push(&mut self, item: Option<usize>) {
         match item {
             Some(item) => self.push_range(item..item + 1),
@@ -40,6 +41,7 @@ impl Picks {
         }
     }
 
+    #[inline]
     pub fn push_range(&mut self, items: Range<usize>) {
         self.len += items.len();
         match self.runs.last_mut() {
@@ -153,8 +155,30 @@ impl Picks {
         if let Some(offsets) = self.shared_offsets(offsets, live) {
             return Values::Bytes { offsets, data: data.clone() };
         }
-        let (offsets, bytes) = self.spans(live, |item| offsets.of(item));
-        Values::Bytes { offsets, data: bytes.copy(data) }
+        self.strings(live, |item| (data, offsets.of(item)))
+    }
+
+    /// Lays end to end the string that `find` gives each live item, as a buffer and a range of it.
+    pub fn strings<'a>(
+        &self,
+        live: Option<&NullBuffer>,
+        mut find: impl FnMut(usize) -> (&'a [u8], Range<usize>),
+    ) -> Values {
+        const SHORT: usize = 32;
+        let (mut data, mut bounds) = (Vec::new(), Vec::with_capacity(self.len + 1));
+        bounds.push(0);
+        self.iter(live).for_each(|item| {
+            let (source, bytes) = item.map_or((&[][..], 0..0), &mut find);
+            let end = data.len() + bytes.len();
+            // Copying a fixed length and cutting back spares a call, and its branches on the length.
+            match source[bytes.start..].first_chunk::<SHORT>() {
+                Some(more) if bytes.len() <= SHORT => data.extend_from_slice(more),
+                _ => data.extend_from_slice(&source[bytes]),
+            }
+            data.truncate(end);
+            bounds.push(end as i64);
+        });
+        Values::Bytes { offsets: Offsets::from_bounds(bounds), data: data.into() }
     }
 
     /// Gathers lists, emptying those that `live` marks null. Returns their offsets and their children.

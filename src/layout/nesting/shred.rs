@@ -12,6 +12,7 @@ use arrow_array::{
     UnionArray, downcast_dictionary_array,
 };
 use arrow_buffer::{ArrowNativeType, NullBuffer, ScalarBuffer};
+use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::{DataType, Field, UnionFields};
 
 use super::picks::Picks;
@@ -249,10 +250,13 @@ fn pick_keys<K: ArrowDictionaryKeyType>(
     live: Option<&NullBuffer>,
 ) -> Checked<Picks> {
     let (keys, values) = (array.keys().values(), array.values().len());
-    let look_up = |item: usize| {
-        keys[item].to_usize().filter(|&key| key < values).ok_or("has a key that is not in its dictionary")
-    };
-    picks.iter(live).map(|item| item.map(look_up).transpose()).collect()
+    let (mut picked, mut sound) = (Picks::default(), true);
+    picks.iter(live).for_each(|item| {
+        let key = item.map(|item| keys[item].to_usize().filter(|&key| key < values));
+        sound &= key != Some(None);
+        picked.push(key.flatten());
+    });
+    if sound { Ok(picked) } else { Err("has a key that is not in its dictionary") }
 }
 
 fn pick_list_views<O: OffsetSizeTrait>(
@@ -272,8 +276,8 @@ fn pick_list_views<O: OffsetSizeTrait>(
 
 fn pick_values(array: &dyn Array, picks: &Picks, live: Option<&NullBuffer>) -> Checked<Values> {
     let values = match (array.data_type(), value_type(array.data_type())) {
-        (DataType::Utf8View, _) => pick_views(array.as_string_view(), picks, live),
-        (DataType::BinaryView, _) => pick_views(array.as_binary_view(), picks, live),
+        (DataType::Utf8View, _) => pick_views(array.as_string_view(), picks, live)?,
+        (DataType::BinaryView, _) => pick_views(array.as_binary_view(), picks, live)?,
         (_, None | Some(ValueType::Null)) => Values::Null,
         (_, Some(ValueType::Bits)) => picks.bits(array.as_boolean().values()),
         (_, Some(ValueType::Fixed { width, .. })) => picks.fixed(width, &array.to_data().buffers()[0]),
@@ -309,13 +313,18 @@ fn pick_views<T: ByteViewType>(
     array: &GenericByteViewArray<T>,
     picks: &Picks,
     live: Option<&NullBuffer>,
-) -> Values {
-    let mut data = Vec::<u8>::new();
-    let mut bounds = Vec::with_capacity(picks.len() + 1);
-    bounds.push(0);
-    picks.iter(live).for_each(|item| {
-        data.extend_from_slice(item.map_or(&[], |item| array.value(item).as_ref()));
-        bounds.push(data.len() as i64);
+) -> Checked<Values> {
+    let (views, mut sound) = (array.views(), true);
+    let values = picks.strings(live, |item| {
+        let view = ByteView::from(views[item]);
+        let (buffer, start) = match view.length {
+            ..=MAX_INLINE_VIEW_LEN => (Some(views.inner()), item * size_of::<u128>() + size_of::<u32>()),
+            _ => (array.data_buffers().get(view.buffer_index as usize), view.offset as usize),
+        };
+        let bytes = start..start + view.length as usize;
+        let found = buffer.filter(|buffer| bytes.end <= buffer.len());
+        sound &= found.is_some();
+        found.map_or((&[], 0..0), |buffer| (buffer, bytes))
     });
-    Values::Bytes { offsets: Offsets::from_bounds(bounds), data: data.into() }
+    if sound { Ok(values) } else { Err(BAD_OFFSETS) }
 }
