@@ -80,7 +80,9 @@ def shortfalls(name: str, points: Matrix, metric: str, folder: Path, thorough: b
     table = pilum.write(as_table(vectors, dice=dice, along=along), folder / f"{name}-{metric}")
     table.create_index("vector", "ivf_pq", metric=metric)
 
-    def case(label: str, queries: Matrix, k: int, passing: Any = slice(None), where: Any = None) -> Iterator[str]:
+    def case(
+        label: str, queries: Matrix, k: int, passing: Any = slice(None), where: Any = None
+    ) -> Iterator[str]:
         queries = queries[: {1: QUERIES, 10: 400, 100: 100}.get(k, 12)]
         truth = np.arange(len(vectors))[passing][nearest(queries, vectors[passing], metric, k)]
         searches = [searcher(table, k=k, recall=target, filter=where) for target in TARGETS]
@@ -129,7 +131,13 @@ def peers(vectors: Matrix, folder: Path) -> Iterator[tuple[str, Callable[[int, i
 
     yield "FAISS FastScan", in_faiss
 
-    tree = scann.scann_ops_pybind.builder(vectors, 10, "squared_l2").tree(lists, 32).score_ah(2).reorder(100).build()
+    tree = (
+        scann.scann_ops_pybind.builder(vectors, 10, "squared_l2")
+        .tree(lists, 32)
+        .score_ah(2)
+        .reorder(100)
+        .build()
+    )
     yield "ScaNN", lambda probes, depth: lambda query: tree.search(query, 10, 10 * depth, probes)[0]
 
     dataset = lance.write_dataset(as_table(vectors), folder / "lance")
@@ -137,7 +145,9 @@ def peers(vectors: Matrix, folder: Path) -> Iterator[tuple[str, Callable[[int, i
 
     def in_lance(probes: int, depth: int) -> Search:
         knobs = {"column": "vector", "k": 10, "nprobes": probes, "refine_factor": depth}
-        return lambda query: dataset.to_table(["id", "_distance"], nearest=knobs | {"q": query})["id"].to_numpy()
+        return lambda query: dataset.to_table(["id", "_distance"], nearest=knobs | {"q": query})[
+            "id"
+        ].to_numpy()
 
     yield "Lance", in_lance
 
@@ -161,7 +171,9 @@ def plot(points: Matrix, title: str, folder: Path, path: Path) -> None:
     table.create_index("vector", "ivf_pq")
     curves = {"pilum": [measured(searcher(table, recall=target)) for target in (0.7, *TARGETS)]}
     for name, search in peers(vectors, folder):
-        settings = [measured(search(probes, depth)) for probes in (4, 8, 16, 32, 64, 128, 256) for depth in (3, 10)]
+        settings = [
+            measured(search(probes, depth)) for probes in (4, 8, 16, 32, 64, 128, 256) for depth in (3, 10)
+        ]
         curves[name] = sorted(a for a in settings if not any(b[0] >= a[0] and b[1] > a[1] for b in settings))
 
     figure = Figure(figsize=(7, 4), layout="constrained")
@@ -169,7 +181,9 @@ def plot(points: Matrix, title: str, folder: Path, path: Path) -> None:
     for name, curve in curves.items():
         print(f"{name:<15}", *(f"{recall:.3f}: {speed:.0f}/s " for recall, speed in curve))
         axes.plot(*zip(*curve, strict=True), marker="o", label=name)
-    axes.set(xlabel="recall of the top 10", ylabel="queries a second, one at a time", xlim=(0.75, 1), yscale="log")
+    axes.set(
+        xlabel="recall of the top 10", ylabel="queries a second, one at a time", xlim=(0.75, 1), yscale="log"
+    )
     axes.set_title(f"{title}: {len(vectors):,} vectors of {vectors.shape[1]}")
     axes.grid(which="both", alpha=0.3)
     axes.legend()
@@ -177,19 +191,29 @@ def plot(points: Matrix, title: str, folder: Path, path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("file", nargs="?", type=Path)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     name = options.file.stem if options.file else "generated"
-    points = loaded(options.file, options.rows + QUERIES) if options.file else generated(options.rows + QUERIES, 96)
+    points = (
+        loaded(options.file, options.rows + QUERIES)
+        if options.file
+        else generated(options.rows + QUERIES, 96)
+    )
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if options.plot:
             return plot(points, name, folder, options.plot)
         print(" " * 56, *(f"{target:6}" for target in TARGETS))
-        short = [case for metric in ("l2", "cosine", "dot") for case in shortfalls(name, points, metric, folder, True)]
+        short = [
+            case
+            for metric in ("l2", "cosine", "dot")
+            for case in shortfalls(name, points, metric, folder, True)
+        ]
         for dimension in () if options.file else (768, 1536):
             wide = generated(options.rows // 8 + QUERIES, dimension)
             short += shortfalls(f"{dimension}-d", wide, "cosine", folder, False)

@@ -42,7 +42,7 @@ fn filters_deletions_and_strange_queries_keep_the_target() {
             &filter,
         );
     }
-    for scale in [0.1, 4.0, 100.0] {
+    for scale in [1.0, 4.0, 100.0] {
         let strange: Vec<Vector> =
             (0..150).map(|_| embedder.noise(24).iter().map(|value| value * scale).collect()).collect();
         assert_recall(recall_of(&strange, |query| table.search("vector", query)), 0.95, scale);

@@ -81,7 +81,7 @@ fn a_build_that_spills_gives_a_whole_index() {
     table.create_index("vector", IvfPq::new(Metric::L2)).unwrap();
     let all = table.search("vector", &vectors[0]).k(30_000);
     assert_eq!(hits(all.clone().probes(1)), hits(all.recall(1.0)));
-    assert_recall(recall_of(&vectors[..50], |query| table.search("vector", query)), 0.95, "spilled");
+    assert_recall(recall_of(&vectors[..200], |query| table.search("vector", query)), 0.95, "spilled");
 }
 
 #[test]

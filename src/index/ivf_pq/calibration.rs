@@ -13,7 +13,7 @@ use crate::index::hits::Hit;
 /// The levels of risk that are measured.
 const RUNGS: usize = 20;
 /// The trial's rows are sparser than a table's, where up to this many times as many are missed.
-const DENSER_ROWS: f32 = 1.05;
+const DENSER_ROWS: f32 = 1.2;
 /// However well the trial went, the misses are taken to be at least this times the risk.
 const FEWEST_MISSES: f32 = 0.08;
 

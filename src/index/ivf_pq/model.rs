@@ -24,6 +24,8 @@ pub(crate) struct Model {
     pub(super) lifts: Vec<f32>,
     /// The same for each group.
     pub(super) group_lifts: Vec<f32>,
+    /// The typical standard deviation of the lifts within a partition.
+    pub(super) lift_spread: f32,
     pub(super) calibration: Calibration,
 }
 
@@ -55,6 +57,8 @@ struct StoredModel {
     groups: Vec<StoredGroup>,
     #[prost(message, required, tag = "4")]
     calibration: Calibration,
+    #[prost(float, tag = "5")]
+    lift_spread: f32,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -69,20 +73,20 @@ struct StoredGroup {
     lifts: Vec<f32>,
 }
 
-/// One standard deviation above the mean of `values`; zero for none.
-pub(super) fn high_end(values: impl ExactSizeIterator<Item = f32> + Clone) -> f32 {
+/// One standard deviation above the mean of `values`, and that deviation. Zeros for none.
+pub(super) fn high_end(values: impl ExactSizeIterator<Item = f32> + Clone) -> (f32, f32) {
     let count = values.len().max(1) as f64;
     let mean = values.clone().map(f64::from).sum::<f64>() / count;
     let variance = values.map(|value| (f64::from(value) - mean).powi(2)).sum::<f64>() / count;
-    (mean + variance.sqrt()) as f32
+    ((mean + variance.sqrt()) as f32, variance.sqrt() as f32)
 }
 
 impl Model {
     /// A model that is not yet calibrated.
-    pub(super) fn new(space: Space, grid: Grid, tree: Tree, lifts: Vec<f32>) -> Self {
-        let of_group = |ends: &[u32]| high_end(lifts[ends[0] as usize..ends[1] as usize].iter().copied());
+    pub(super) fn new(space: Space, grid: Grid, tree: Tree, lifts: Vec<f32>, lift_spread: f32) -> Self {
+        let of_group = |ends: &[u32]| high_end(lifts[ends[0] as usize..ends[1] as usize].iter().copied()).0;
         let group_lifts = tree.starts.windows(2).map(of_group).collect();
-        Self { id: None, space, grid, tree, lifts, group_lifts, calibration: Calibration::default() }
+        Self { id: None, space, grid, tree, lifts, group_lifts, lift_spread, calibration: Calibration::default() }
     }
 
     /// Reads a model file, or finds it in the cache.
@@ -118,7 +122,7 @@ impl Model {
             lifts.extend(group.lifts);
         }
         let grid = Grid::new(stored.bits).filter(|_| !groups.is_empty() && stored.calibration.is_whole());
-        let model = Self::new(space, grid.ok_or_else(malformed)?, Tree::new(groups), lifts);
+        let model = Self::new(space, grid.ok_or_else(malformed)?, Tree::new(groups), lifts, stored.lift_spread);
         Ok(Self { calibration: stored.calibration, ..model })
     }
 
@@ -138,6 +142,7 @@ impl Model {
             bits: self.grid.bits(),
             groups: self.tree.groups.iter().zip(&self.tree.starts).map(group).collect(),
             calibration: self.calibration.clone(),
+            lift_spread: self.lift_spread,
         };
         let mut writer = store.create(FileKind::Model)?;
         let model = writer.block(&stored.encode_to_vec())?;

@@ -112,7 +112,10 @@ impl<'a> Ranking<'a> {
         // With room for the next stage.
         self.keys.reserve(if before == 0 { 2 * len } else { len });
         self.blocks.reserve(self.keys.capacity() / LANES - self.blocks.len());
-        for number in numbers.into_iter().map(|number| number as usize) {
+        for (at, number) in numbers.iter().map(|&number| number as usize).enumerate() {
+            if let Some(&next) = numbers.get(at + 1) {
+                tree.groups[next as usize].rounded.prefetch();
+            }
             let (partitions, from) = (tree.starts[number]..tree.starts[number + 1], self.keys.len());
             let step = tree.groups[number].distances(&self.point, &mut self.spare, &mut self.keys);
             if self.model.metric() == Metric::Dot {

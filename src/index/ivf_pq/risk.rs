@@ -22,6 +22,7 @@ const FADING: f32 = 6.0;
 pub(super) struct Risk {
     /// Turns a key into a distance. Zero but for the dot product.
     lift: f32,
+    lift_spread: f32,
     nearest: f32,
     kth: f32,
     mean_key: f32,
@@ -30,19 +31,20 @@ pub(super) struct Risk {
 
 impl Risk {
     /// `keys` are those of the partitions of the best rows, which lie within `bound`.
-    pub fn new(first: &Ranked, bound: f32, keys: impl Iterator<Item = f32>) -> Self {
+    pub fn new(first: &Ranked, lift_spread: f32, bound: f32, keys: impl Iterator<Item = f32>) -> Self {
         let (hits, sum) = keys.fold((0.0, 0.0), |(hits, sum), key| (hits + 1.0, sum + f64::from(key)));
         let (lift, mean_key) = (first.distance - first.key, (sum / f64::max(hits, 1.0)) as f32);
         // A query may sit right on a centroid, or on k equal rows.
         let nearest = first.distance.max((mean_key + lift) / 8.0).max(1e-12);
         let kth = (bound + lift).max(nearest / if lift == 0.0 { 32.0 } else { 2.0 });
         let factor = kth / nearest * (hits as f32 / FEWEST_HITS as f32).max(1.0).powf(0.02);
-        Self { lift, nearest, kth, mean_key, factor }
+        Self { lift, lift_spread, nearest, kth, mean_key, factor }
     }
 
     /// The risk of stopping short of `next`, after `scanned` partitions, if none of them holds a better row.
     pub fn at(&self, next: &Ranked, scanned: usize) -> f32 {
-        let reach = (self.kth * (next.key + self.lift).max(self.nearest)).sqrt();
+        // Where rows differ in length, a long one can make up for a far centroid.
+        let reach = (self.kth * (next.key + self.lift).max(self.nearest)).sqrt() + FADING * self.lift_spread;
         self.factor * (-FADING * (next.key - self.mean_key) / reach - (scanned as f32).ln() / 3.0).exp()
     }
 }

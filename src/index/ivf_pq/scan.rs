@@ -26,6 +26,8 @@ pub(super) struct Estimator {
     margins: Margins,
     /// The variance of a code's error along any one direction, in steps of the grid.
     code_variance: f32,
+    /// The error of storing the part of a bias that is the row's lift.
+    lift_error: f32,
     width: f32,
 }
 
@@ -37,7 +39,7 @@ impl Estimator {
         const SCALE_ERROR: f32 = 0.006;
         let width = point.len() as f32;
         let code_variance = GRID_ERROR.powi(2) + width * (SCALE_ERROR / model.grid.spacing()).powi(2);
-        Self { tables: model.grid.tables(point), margins, code_variance, width }
+        Self { tables: model.grid.tables(point), margins, code_variance, lift_error: model.lift_spread / 1024.0, width }
     }
 
     /// The lower and upper ends of the intervals of a partition's rows.
@@ -45,7 +47,7 @@ impl Estimator {
         let for_each_scale =
             2.0 * (ranked.distance * self.code_variance + self.tables.noise().powi(2)).sqrt();
         let rounding = ranked.step.powi(2) / 12.0;
-        let of_centroid = 2.0 * (ranked.distance * rounding).sqrt() + self.width * rounding;
+        let of_centroid = 2.0 * (ranked.distance * rounding).sqrt() + self.width * rounding + self.lift_error;
         [-self.margins.below, self.margins.above]
             .map(|score| End { base: ranked.key + score * of_centroid, margin: score * for_each_scale })
     }

@@ -123,12 +123,13 @@ fn fit(
     let partitions = partitions.min(vectors.len() / FEWEST_PER_PARTITION);
     let (tree, members) = kmeans::train(Points { values: &values, width }, partitions, context, control)?;
     let of_partition = |partition| match members.get(partition) {
-        _ if space.metric != Metric::Dot => 0.0,
-        [] => lifts[0],
+        _ if space.metric != Metric::Dot => (0.0, 0.0),
+        [] => (lifts[0], 0.0),
         members => high_end(members.iter().map(|&member| lifts[member as usize])),
     };
-    let lifts = (0..tree.partitions()).map(of_partition).collect();
-    Ok(Model::new(space, grid, tree, lifts))
+    let (lifts, spreads): (Vec<_>, Vec<_>) = (0..tree.partitions()).map(of_partition).unzip();
+    let spread = spreads.iter().sum::<f32>() / spreads.len() as f32;
+    Ok(Model::new(space, grid, tree, lifts, spread))
 }
 
 /// Indexes `rows` in memory and searches them, for `queries` and for two kinds of query

@@ -8,7 +8,7 @@ use std::arch::x86_64::*;
 use super::{LANES, Line, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::kernel::registers::cast;
-use crate::kernel::{Level, level, vectorized};
+use crate::kernel::{Level, level, prefetch, vectorized};
 
 /// A vector as signed bytes times one step.
 #[derive(Clone, Copy, Default)]
@@ -94,6 +94,12 @@ impl Interleaved {
     /// The number of vectors, rounded up to whole blocks.
     pub fn padded_len(&self) -> usize {
         self.scales.len() * LANES
+    }
+
+    /// Starts loading the first vectors, which is as much as the processor will have in flight.
+    pub fn prefetch(&self) {
+        self.scales.iter().take(8).flatten().for_each(prefetch);
+        self.lines.iter().take(128).for_each(prefetch);
     }
 
     /// Sets `bytes` to those of vector `at`, and returns its step.
