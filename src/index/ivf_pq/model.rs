@@ -86,7 +86,16 @@ impl Model {
     pub(super) fn new(space: Space, grid: Grid, tree: Tree, lifts: Vec<f32>, lift_spread: f32) -> Self {
         let of_group = |ends: &[u32]| high_end(lifts[ends[0] as usize..ends[1] as usize].iter().copied()).0;
         let group_lifts = tree.starts.windows(2).map(of_group).collect();
-        Self { id: None, space, grid, tree, lifts, group_lifts, lift_spread, calibration: Calibration::default() }
+        Self {
+            id: None,
+            space,
+            grid,
+            tree,
+            lifts,
+            group_lifts,
+            lift_spread,
+            calibration: Calibration::default(),
+        }
     }
 
     /// Reads a model file, or finds it in the cache.
@@ -122,7 +131,8 @@ impl Model {
             lifts.extend(group.lifts);
         }
         let grid = Grid::new(stored.bits).filter(|_| !groups.is_empty() && stored.calibration.is_whole());
-        let model = Self::new(space, grid.ok_or_else(malformed)?, Tree::new(groups), lifts, stored.lift_spread);
+        let model =
+            Self::new(space, grid.ok_or_else(malformed)?, Tree::new(groups), lifts, stored.lift_spread);
         Ok(Self { calibration: stored.calibration, ..model })
     }
 

@@ -149,7 +149,12 @@ impl<'a> Probe<'a> {
     fn risk(&self) -> Risk {
         let ranked = &self.ranking.ranked;
         let best = self.candidates.iter().filter(|candidate| candidate.upper <= self.bound);
-        Risk::new(&ranked[0], self.model.lift_spread, self.bound, best.map(|candidate| ranked[candidate.rank as usize].key))
+        Risk::new(
+            &ranked[0],
+            self.model.lift_spread,
+            self.bound,
+            best.map(|candidate| ranked[candidate.rank as usize].key),
+        )
     }
 
     /// Cuts the lists at `ranks` that are not empty into jobs of about `job_rows`.

@@ -39,7 +39,13 @@ impl Estimator {
         const SCALE_ERROR: f32 = 0.006;
         let width = point.len() as f32;
         let code_variance = GRID_ERROR.powi(2) + width * (SCALE_ERROR / model.grid.spacing()).powi(2);
-        Self { tables: model.grid.tables(point), margins, code_variance, lift_error: model.lift_spread / 1024.0, width }
+        Self {
+            tables: model.grid.tables(point),
+            margins,
+            code_variance,
+            lift_error: model.lift_spread / 1024.0,
+            width,
+        }
     }
 
     /// The lower and upper ends of the intervals of a partition's rows.

@@ -36,7 +36,7 @@ impl Search {
 
     /// The share that re-ranking may miss. As k grows, it takes up what the walk then leaves unused.
     pub(super) fn reranking_misses(&self) -> f32 {
-        let unused = 0.08 * (self.request.k as f32 / 10.0).log10().clamp(0.0, 3.0);
+        let unused = 0.11 * (self.request.k as f32 / 10.0).log10().clamp(0.0, 3.0);
         (1.0 - self.recall) * (RERANKING_SHARE + unused)
     }
 
