@@ -26,6 +26,8 @@ pub(super) struct Estimator {
     margins: Margins,
     /// The variance of a code's error along any one direction, in steps of the grid.
     code_variance: f32,
+    /// The variance that rounding the tables adds to a dot product.
+    table_variance: f32,
     /// The error of storing the part of a bias that is the row's lift.
     lift_error: f32,
     width: f32,
@@ -39,19 +41,13 @@ impl Estimator {
         const SCALE_ERROR: f32 = 0.006;
         let width = point.len() as f32;
         let code_variance = GRID_ERROR.powi(2) + width * (SCALE_ERROR / model.grid.spacing()).powi(2);
-        Self {
-            tables: model.grid.tables(point),
-            margins,
-            code_variance,
-            lift_error: model.lift_spread / 1024.0,
-            width,
-        }
+        let (tables, lift_error) = (model.grid.tables(point), model.lift_spread / 1024.0);
+        Self { table_variance: tables.variance(), tables, margins, code_variance, lift_error, width }
     }
 
     /// The lower and upper ends of the intervals of a partition's rows.
     fn ends(&self, ranked: &Ranked) -> [End; 2] {
-        let for_each_scale =
-            2.0 * (ranked.distance * self.code_variance + self.tables.noise().powi(2)).sqrt();
+        let for_each_scale = 2.0 * (ranked.distance * self.code_variance + self.table_variance).sqrt();
         let rounding = ranked.step.powi(2) / 12.0;
         let of_centroid = 2.0 * (ranked.distance * rounding).sqrt() + self.width * rounding + self.lift_error;
         [-self.margins.below, self.margins.above]
@@ -79,6 +75,12 @@ impl Estimator {
                 let (tables, blocks, [lower, upper]) =
                     (&self.tables, list.blocks, self.ends(&ranked[rank as usize]));
                 let masks = masks.as_ref().map_or(&[][..], |masks| &masks[first_row as usize / LANES..]);
+                // A few lines from further on start the page walks early.
+                lists
+                    .get(at + 3)
+                    .iter()
+                    .flat_map(|later| later.blocks.iter().step_by(16).take(5))
+                    .for_each(prefetch);
                 let next = lists.get(at + 1).map_or(&[][..], |next| next.blocks);
                 Scan { tables, blocks, masks, next, first_row, lower, upper, bound }.run(&mut kept);
                 first_row += (list.slots.len() * LANES) as u32;

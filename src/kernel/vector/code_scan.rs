@@ -107,31 +107,38 @@ impl Scan<'_> {
         blocks.iter().take(LINES_AHEAD).for_each(prefetch);
     }
 
-    /// Calls `keep` with each block's first row, mask and the two ends of its rows' intervals.
+    /// Calls `keep` for each block that has rows to keep, with its first row, their lanes, and the
+    /// two ends of its rows' intervals. `under` gives the lanes whose lower end is under the bound.
     #[inline(always)]
     fn for_each_block(
         &self,
-        sums: impl Fn(&[Line], &[[Line; 2]]) -> [i32; LANES],
+        sums: impl Fn(&[Line], &[[Line; 2]], &[Line]) -> [i32; LANES],
+        under: impl Fn([f32; LANES]) -> u16,
         mut keep: impl FnMut(u32, u16, [f32; LANES], [f32; LANES]),
     ) {
-        let tables = &self.tables.lines[..];
-        let (stride, zero, weight) =
-            (tables.len() + 1, tables.len() as i32 * 8 * 128, -2.0 * self.tables.step);
-        let blocks_ahead = LINES_AHEAD.div_ceil(stride);
-        let mut next = self.next[..self.next.len().min(blocks_ahead * stride)].chunks(stride);
-        let mask_of = |block: usize| self.masks.get(block).copied().unwrap_or(u16::MAX);
-        for (at, block) in self.blocks.chunks_exact(stride).enumerate() {
-            let ahead = at + blocks_ahead;
-            match self.blocks.get(ahead * stride..(ahead + 1) * stride) {
-                Some(_) if mask_of(ahead) == 0 => {}
-                Some(lines) => lines.iter().for_each(prefetch),
-                None => next.next().into_iter().flatten().for_each(prefetch),
-            }
-            if mask_of(at) == 0 {
+        let &Self { blocks, masks, next, lower, upper, .. } = self;
+        let (tables, weight) = (self.tables.lines(), -2.0 * self.tables.step);
+        let (stride, zero) = (tables.len() + 1, tables.len() as i32 * 8 * 128);
+        let blocks_ahead = (LINES_AHEAD as u32).div_ceil(stride as u32) as usize;
+        let (mut rest, mut at) = (blocks, 0);
+        let mut later = blocks.get(blocks_ahead * stride..).unwrap_or_default();
+        let mut next = &next[..next.len().min(blocks_ahead * stride)];
+        let mask_of = |block: usize| masks.get(block).copied().unwrap_or(u16::MAX);
+        while let Some(block) = rest.split_off(..stride) {
+            let ahead = match later.split_off(..stride) {
+                Some(_) if mask_of(at + blocks_ahead) == 0 => None,
+                None => next.split_off(..stride),
+                ahead => ahead,
+            };
+            let (first, mask) = (self.first_row + (at * LANES) as u32, mask_of(at));
+            at += 1;
+            if mask == 0 {
+                ahead.into_iter().flatten().for_each(prefetch);
                 continue;
             }
-            let (codes, factors) = block.split_at(tables.len());
-            let sums = sums(codes, tables);
+            let ((codes, factors), ahead) = (block.split_at(tables.len()), ahead.unwrap_or(block));
+            let sums = sums(codes, tables, &ahead[..tables.len()]);
+            prefetch(&ahead[tables.len()]);
             let factors = lanes(|lane| u32::from_le_bytes(factors[0].as_chunks().0[lane]));
             let end = |End { base, margin }| {
                 lanes(|lane| {
@@ -139,20 +146,29 @@ impl Scan<'_> {
                     base + Factors::bias(factors[lane]) + Factors::scale(factors[lane]) * spread
                 })
             };
-            keep(self.first_row + (at * LANES) as u32, mask_of(at), end(self.lower), end(self.upper));
+            let lower = end(lower);
+            let passing = under(lower) & mask;
+            if passing != 0 {
+                keep(first, passing, lower, end(upper));
+            }
         }
-        next.flatten().for_each(prefetch);
+        next.iter().for_each(prefetch);
     }
 
     #[inline(always)]
     fn run_with(&self, kept: &mut Kept, sums: impl Fn(&[Line], &[[Line; 2]]) -> [i32; LANES]) {
         self.for_each_block(
-            sums,
             #[inline(always)]
-            |first, mask, lower, upper| {
-                let near =
-                    (0..LANES).fold(0u32, |near, lane| near | u32::from(lower[lane] < self.bound) << lane);
-                let mut passing = near & u32::from(mask);
+            |codes, tables, ahead| {
+                ahead.iter().for_each(prefetch);
+                sums(codes, tables)
+            },
+            #[inline(always)]
+            |lower| {
+                (0..LANES).fold(0, |near, lane| near | u32::from(lower[lane] < self.bound) << lane) as u16
+            },
+            #[inline(always)]
+            |first, mut passing, lower, upper| {
                 while passing != 0 {
                     let lane = passing.trailing_zeros() as usize % LANES;
                     kept.lower.push(lower[lane]);
@@ -170,23 +186,23 @@ impl Scan<'_> {
         self.run_with(kept, |codes, tables| sums_avx2(codes, tables));
     }
 
-    /// Branches on nothing that the codes decide, so loads never wait for a wrong guess.
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni,popcnt")]
     fn run_avx512(&self, kept: &mut Kept) {
         let mut len = kept.rows.len();
         assert!(kept.lower.len() == len && kept.upper.len() == len);
-        let room = self.blocks.len() / (self.tables.lines.len() + 1) * LANES;
+        let room = self.blocks.len() / (self.tables.lines().len() + 1) * LANES;
         kept.lower.reserve(room);
         kept.upper.reserve(room);
         kept.rows.reserve(room);
+        let bound = _mm512_set1_ps(self.bound);
         let targets = [kept.lower.as_mut_ptr(), kept.upper.as_mut_ptr(), kept.rows.as_mut_ptr().cast()];
         self.for_each_block(
-            |codes, tables| sums_avx512(codes, tables),
-            |first, mask, lower, upper| {
+            |codes, tables, ahead| sums_avx512(codes, tables, ahead),
+            |lower| _mm512_cmplt_ps_mask(cast(lower), bound),
+            |first, passing, lower, upper| {
                 let rows = lanes(|lane| first + lane as u32);
                 let sources: [__m512; 3] = [cast(lower), cast(upper), cast(rows)];
-                let passing = _mm512_mask_cmplt_ps_mask(mask, sources[0], _mm512_set1_ps(self.bound));
                 for (target, source) in targets.into_iter().zip(sources) {
                     // SAFETY: there is room for a whole store for every block, and `len` grows by no more.
                     unsafe {
@@ -219,19 +235,30 @@ fn sums_scalar(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni")]
 #[inline]
-fn sums_avx512(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
+fn sums_avx512(codes: &[Line], tables: &[[Line; 2]], ahead: &[Line]) -> [i32; LANES] {
     let (nibble, table_starts, ones) =
         (_mm512_set1_epi8(15), _mm512_set1_epi32(0x3020_1000), _mm512_set1_epi8(1));
-    let mut sums = [_mm512_setzero_si512(); 2];
-    for (&line, tables) in codes.iter().zip(tables) {
-        let line: __m512i = cast(line);
+    let add = |sums: &mut [__m512i; 2], line: &Line, tables: &[Line; 2], ahead: &Line| {
+        prefetch(ahead);
+        let line: __m512i = cast(*line);
         for (half, codes) in [line, _mm512_srli_epi16::<4>(line)].into_iter().enumerate() {
             let places = _mm512_or_si512(_mm512_and_si512(codes, nibble), table_starts);
-            let entries = _mm512_permutexvar_epi8(places, cast(tables[half]));
-            sums[half] = _mm512_dpbusd_epi32(sums[half], entries, ones);
+            sums[half] =
+                _mm512_dpbusd_epi32(sums[half], _mm512_permutexvar_epi8(places, cast(tables[half])), ones);
+        }
+    };
+    let mut sums = [[_mm512_setzero_si512(); 2]; 2];
+    let (codes, tables, ahead) = (codes.as_chunks::<4>(), tables.as_chunks::<4>(), ahead.as_chunks::<4>());
+    for ((codes, tables), ahead) in codes.0.iter().zip(tables.0).zip(ahead.0) {
+        for at in 0..4 {
+            add(&mut sums[at % 2], &codes[at], &tables[at], &ahead[at]);
         }
     }
-    cast(_mm512_add_epi32(sums[0], sums[1]))
+    for ((line, tables), ahead) in codes.1.iter().zip(tables.1).zip(ahead.1) {
+        add(&mut sums[0], line, tables, ahead);
+    }
+    let [[a, b], [c, d]] = sums;
+    cast(_mm512_add_epi32(_mm512_add_epi32(a, b), _mm512_add_epi32(c, d)))
 }
 
 /// Lines whose eight entries a row can sum in 16 bits.

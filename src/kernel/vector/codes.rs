@@ -4,6 +4,8 @@
 //! values are about normal, so one fixed grid serves as every codebook.
 //! Byte `i` of a code of `n` bytes holds values `i`, `i + n`, `i + 2n` and so on, lowest bits first.
 
+use std::ops::Range;
+
 use super::distance::inline_dot;
 use super::{LANES, Line, chunks, chunks_mut, keep_loop, lanes, round, total};
 use crate::kernel::vectorized;
@@ -26,16 +28,23 @@ pub(crate) struct Encoded {
 
 /// A query's dot product with every value of every four bits of a code, in bytes.
 pub(crate) struct Tables {
-    /// For each four code bytes, the tables of their low halves and then of their high halves.
-    pub(super) lines: Vec<[Line; 2]>,
+    /// Has a line of slack, as a look-up across two cache lines costs double.
+    bytes: Vec<u8>,
+    used: Range<usize>,
     /// What one unit of an entry stands for. Zero is stored as 128.
     pub step: f32,
 }
 
 impl Tables {
-    /// The standard deviation that rounding the entries adds to a dot product.
-    pub fn noise(&self) -> f32 {
-        self.step * (self.lines.len() as f32 * 8.0 / 12.0).sqrt()
+    /// For each four code bytes, the tables of their low halves and then of their high halves.
+    #[inline(always)]
+    pub(super) fn lines(&self) -> &[[Line; 2]] {
+        self.bytes[self.used.clone()].as_chunks().0.as_chunks().0
+    }
+
+    /// The variance that rounding the entries adds to a dot product.
+    pub fn variance(&self) -> f32 {
+        self.step.powi(2) * self.lines().len() as f32 * 8.0 / 12.0
     }
 }
 
@@ -132,7 +141,10 @@ impl Grid {
             lanes(|entry| (((entry as i32 >> (part * 4 / N)) & self.last()) as f32 - middle) / step)
         };
         let grids: [_; N] = std::array::from_fn(grid);
-        let mut lines = vec![[[0; _]; 2]; len / 4];
+        let mut bytes = vec![0; 2 * len * LANES + size_of::<Line>()];
+        let start = bytes.as_ptr().addr().wrapping_neg() % size_of::<Line>();
+        let used = start..start + 2 * len * LANES;
+        let lines: &mut [[Line; 2]] = bytes[used.clone()].as_chunks_mut().0.as_chunks_mut().0;
         for byte in 0..len {
             for (line, parts) in lines[byte / 4].iter_mut().zip(&halves) {
                 keep_loop();
@@ -143,6 +155,6 @@ impl Grid {
                 line.as_chunks_mut().0[byte % 4] = lanes(|entry| round(entries[entry]) as u8);
             }
         }
-        Tables { lines, step }
+        Tables { bytes, used, step }
     }
 }
