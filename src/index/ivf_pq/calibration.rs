@@ -13,9 +13,10 @@ use crate::index::hits::Hit;
 /// The levels of risk that are measured.
 const RUNGS: usize = 20;
 /// The trial's rows are sparser than a table's, where up to this many times as many are missed.
-const DENSER_ROWS: f32 = 1.2;
-/// However well the trial went, the misses are taken to be at least this times the risk.
-const FEWEST_MISSES: f32 = 0.08;
+const DENSER_ROWS: f32 = 1.1;
+/// A small trial can look easier than the table is. However well it went, the risk is held to this
+/// times the square root of the misses, which is about what real data allows at best.
+const GREATEST_RISK: f32 = 0.28;
 
 fn risk_at(rung: usize) -> f32 {
     (-0.3 * rung as f32).exp()
@@ -40,7 +41,7 @@ impl Model {
             }
             None => risk_at(RUNGS - 1) * (misses / curve[RUNGS - 1]).powi(4),
         };
-        Until::Risk(risk.min(misses / FEWEST_MISSES))
+        Until::Risk(risk.min(GREATEST_RISK * misses.sqrt()))
     }
 }
 

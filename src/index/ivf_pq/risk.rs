@@ -5,7 +5,7 @@
 //! partitions scanned, all distances squared:
 //!
 //! ```text
-//! risk = t / n * exp(-6 (a - h) / sqrt(t a)) * j^(-1/3) * (k / 10)^0.02
+//! risk = max(t / n, sqrt(t / n)) * exp(-6 (a - h) / sqrt(t a)) * j^(-1/3) * (k / 10)^0.02
 //! ```
 //!
 //! The exponent says how far the walk has left the best rows behind, in units of their own reach.
@@ -37,7 +37,8 @@ impl Risk {
         // A query may sit right on a centroid, or on k equal rows.
         let nearest = first.distance.max((mean_key + lift) / 8.0).max(1e-12);
         let kth = (bound + lift).max(nearest / if lift == 0.0 { 32.0 } else { 2.0 });
-        let factor = kth / nearest * (hits as f32 / FEWEST_HITS as f32).max(1.0).powf(0.02);
+        let ratio = kth / nearest;
+        let factor = ratio.max(ratio.sqrt()) * (hits as f32 / FEWEST_HITS as f32).max(1.0).powf(0.02);
         Self { lift, lift_spread, nearest, kth, mean_key, factor }
     }
 
