@@ -11,7 +11,7 @@ use super::space::Units;
 use crate::base::{Control, Counter, Result};
 
 /// The fewest in a first round. A floor in rows would make a calibration's sparse trial walk too far.
-const FIRST_PARTITIONS: usize = 2;
+const FIRST_PARTITIONS: usize = 5;
 /// A round multiplies the rows scanned by at most this, so that its bound is not far out of date.
 const GROWTH: f32 = 9.0;
 /// The codes that one thread scans at a time, and that one batch of reads holds at most.

@@ -47,8 +47,11 @@ impl Estimator {
 
     /// The lower and upper ends of the intervals of a partition's rows.
     fn ends(&self, ranked: &Ranked) -> [End; 2] {
-        let for_each_scale = 2.0 * (ranked.distance * self.code_variance + self.table_variance).sqrt();
-        let rounding = ranked.step.powi(2) / 12.0;
+        /// Rounding the query matters only in tight clusters, and there it errs alike for a whole list.
+        const SHARED: f32 = 4.0;
+        let for_each_scale =
+            2.0 * (ranked.distance * self.code_variance + SHARED * self.table_variance).sqrt();
+        let rounding = SHARED * ranked.step.powi(2) / 12.0;
         let of_centroid = 2.0 * (ranked.distance * rounding).sqrt() + self.width * rounding + self.lift_error;
         [-self.margins.below, self.margins.above]
             .map(|score| End { base: ranked.key + score * of_centroid, margin: score * for_each_scale })
