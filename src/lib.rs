@@ -1,5 +1,24 @@
 //! A columnar file format and versioned table library, on Arrow, for data that is scanned,
 //! sampled row by row, and searched.
+//!
+//! Start with [`Table`]: it is created from any Arrow stream, and its methods return builders for scans,
+//! takes, searches and changes. [`col`] builds filters. [`FileWriter`] and [`FileReader`] use the format
+//! with no table around it. Every call blocks, and runs on the threads of a [`Context`].
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator};
+//! use pilum::{Table, col};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..1000));
+//! let rows = RecordBatch::try_from_iter([("id", ids)])?;
+//! let mut table = Table::create(folder.path(), RecordBatchIterator::new([Ok(rows.clone())], rows.schema()))?;
+//! table.delete(col("id").lt(100))?;
+//! assert_eq!(table.take(&[0]).run()?, rows.slice(100, 1));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod base;
 mod kernel;
@@ -38,3 +57,22 @@ pub use table::{
     NewColumns, Scan, ScanTask, SortKey, StagedColumns, StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update,
     Upsert, Upserted, Value, Verified, VersionInfo, VersionRef, WhenMatched, WriteMode, convert_batch,
 };
+
+/// Runs the Rust samples of the manual as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/blobs.md")]
+    mod blobs {}
+    #[doc = include_str!("../docs/files.md")]
+    mod files {}
+    #[doc = include_str!("../docs/filters.md")]
+    mod filters {}
+    #[doc = include_str!("../docs/tables.md")]
+    mod tables {}
+    #[doc = include_str!("../docs/text-search.md")]
+    mod text_search {}
+    #[doc = include_str!("../docs/vector-search.md")]
+    mod vector_search {}
+}
