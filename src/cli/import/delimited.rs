@@ -101,12 +101,9 @@ impl<R: Read> Read for Unpadded<R> {
 
 /// The first records that hold anything, each with the number of lines above it.
 fn records(head: &str, delimiter: u8) -> Vec<(usize, Vec<String>)> {
-    let mut unpadded = Vec::new();
+    let mut source = Unpadded::new(head.as_bytes(), delimiter);
     // The head may end inside a quote; the file's own end is checked when it is read.
-    Unpadded::new(head.as_bytes(), delimiter)
-        .bytes()
-        .map_while(Result::ok)
-        .for_each(|byte| unpadded.push(byte));
+    let unpadded: Vec<u8> = std::iter::from_fn(|| source.next_byte().ok()?).collect();
     let mut reader = csv::ReaderBuilder::new()
         .delimiter(delimiter)
         .has_headers(false)
