@@ -39,7 +39,8 @@ pub mod capi;
 pub use base::{CancelToken, ColumnPath, Control, Counter, Error, Profile, Progress, Result};
 pub use catalog::{Catalog, TableNames, TablePlace};
 pub use file::{
-    COMPRESSION_KEY, ColumnDescription, FileBatches, FileReader, FileScan, FileTake, FileWriter, PageDescription,
+    COMPRESSION_KEY, ColumnDescription, FileBatches, FileReader, FileScan, FileTake, FileWriter,
+    PageDescription,
 };
 pub use filter::{Access, Col, Comparison, Filter, Literal, Operand, col};
 pub use index::Index;
@@ -53,9 +54,10 @@ pub use kernel::simd_level;
 pub use layout::blob::{BLOB_KEY, BlobReader};
 pub use search::{HybridSearch, Merged, Queries, Search, SearchTask, TaskOutput, TextSearch};
 pub use table::{
-    Batches, BuiltSegment, Changes, Cleaned, Compacted, Get, IndexBuild, IndexInfo, IndexOptions, IndexTask, Location,
-    NewColumns, Scan, ScanTask, SortKey, StagedColumns, StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update,
-    Upsert, Upserted, Value, Verified, VersionInfo, VersionRef, WhenMatched, WriteMode, convert_batch,
+    Batches, BuiltSegment, Changes, Cleaned, Compacted, Get, IndexBuild, IndexInfo, IndexOptions, IndexTask,
+    Location, NewColumns, Scan, ScanTask, SortKey, StagedColumns, StagedRows, StoredPages, Table,
+    TableOptions, Take, Transaction, Update, Upsert, Upserted, Value, Verified, VersionInfo, VersionRef,
+    WhenMatched, WriteMode, convert_batch,
 };
 
 /// Runs the Rust samples of the manual as doctests.

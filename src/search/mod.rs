@@ -6,8 +6,8 @@ mod task;
 mod text;
 mod vector;
 
-pub use hybrid::HybridSearch;
 use crate::index::hits;
+pub use hybrid::HybridSearch;
 pub use task::{Merged, SearchTask, TaskOutput};
 pub use text::TextSearch;
 pub use vector::{Queries, Search};

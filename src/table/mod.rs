@@ -35,7 +35,6 @@ use arrow_schema::SchemaRef;
 pub use self::change::{
     NewColumns, SortKey, StagedColumns, StagedRows, Update, Upsert, Upserted, Value, WhenMatched, WriteMode,
 };
-pub(crate) use self::read::innermost;
 pub(crate) use self::commit::Draft;
 use self::commit::Pending;
 pub use self::commit::Transaction;
@@ -48,6 +47,7 @@ pub(crate) use self::index_entry::{IndexEntry, SegmentEntry};
 pub use self::indexing::{BuiltSegment, IndexBuild, IndexInfo, IndexOptions, IndexTask};
 pub use self::options::{Location, TableOptions};
 pub(crate) use self::read::Projection;
+pub(crate) use self::read::innermost;
 pub use self::read::{Batches, Scan, ScanTask, Take};
 pub(crate) use self::row_map::RowMap;
 pub(crate) use self::select::FilterPlan;

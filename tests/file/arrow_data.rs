@@ -197,7 +197,8 @@ fn an_ordered_dictionary_keeps_all_its_values_in_order() {
 fn a_union_that_is_not_nullable_may_have_null_members() {
     let members = [(3, Arc::new(Field::new("number", DataType::Int32, true)))].into_iter().collect();
     let numbers: ArrayRef = Arc::new(Int32Array::from(vec![Some(1), None]));
-    let union: ArrayRef = Arc::new(UnionArray::try_new(members, vec![3, 3].into(), None, vec![numbers]).unwrap());
+    let union: ArrayRef =
+        Arc::new(UnionArray::try_new(members, vec![3, 3].into(), None, vec![numbers]).unwrap());
     let data = [RecordBatch::try_from_iter_with_nullable([("union", union, false)]).unwrap()];
     round_trip(&data);
     assert_rows(&table_of(&data[0]).scan().batches().unwrap(), &rows_of(&data), "table");

@@ -59,7 +59,9 @@ fn leaves_stop_at_100_000() {
 
 #[test]
 fn a_type_that_unfolds_into_billions_of_leaves_is_refused_at_once() {
-    let double = |inner: Field, _| Field::new_struct("pair", Vec::from_iter(std::iter::repeat_n(Arc::new(inner), 2)), true);
+    let double = |inner: Field, _| {
+        Field::new_struct("pair", Vec::from_iter(std::iter::repeat_n(Arc::new(inner), 2)), true)
+    };
     assert_refused(create(vec![(0..40).fold(Field::new("x", DataType::Int8, true), double)]), "leaf columns");
 }
 

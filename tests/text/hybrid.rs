@@ -7,9 +7,9 @@ use arrow_array::FixedSizeListArray;
 use arrow_array::types::Float32Type;
 use pilum::{Error, FullText, HybridSearch, Queries, Table, TextMode, col};
 
+use crate::common::run_rounds;
 use crate::common::{batch, ints, ints_of, table_of};
 use crate::naive::assert_top;
-use crate::common::run_rounds;
 use crate::{Prose, floats_of, indexed, scored, strings};
 
 /// Row `i` is at `(i, 0)`.

@@ -156,7 +156,10 @@ impl Snapshot {
     /// The indexes of the column at `path`.
     pub(crate) fn indexes_on(&self, path: &ColumnPath) -> Result<impl Iterator<Item = &IndexEntry>> {
         let field = self.field_ids[path.resolve(&self.schema)?.column];
-        Ok(self.indexes.iter().filter(move |entry| entry.field == field && entry.children == path.names()[1..]))
+        Ok(self
+            .indexes
+            .iter()
+            .filter(move |entry| entry.field == field && entry.children == path.names()[1..]))
     }
 
     pub(super) fn indexed_column(&self, entry: &IndexEntry) -> Result<ColumnPath> {
