@@ -30,8 +30,9 @@ fn folders_import_only_those_before_them() {
     for (place, folder) in ORDER.iter().enumerate().take(ORDER.len() - 2) {
         for (file, line) in code_of(folder) {
             for path in line.split("crate::").skip(1) {
-                let is_allowed =
-                    ORDER[..=place].iter().any(|earlier| path.split([':', ';']).next() == Some(earlier));
+                let is_allowed = ORDER[..=place]
+                    .iter()
+                    .any(|earlier| path.split(|c: char| !c.is_alphabetic()).next() == Some(earlier));
                 assert!(is_allowed, "{}: {line}", file.display());
             }
         }

@@ -47,8 +47,8 @@ pub(crate) fn build(
 
 /// Rows as records whose slots are still to be given.
 pub(super) struct EncodedRows {
-    /// Each row's id and group.
-    rows: Vec<(u64, u32)>,
+    /// Each row's id and group; no group for a row that is too long for any list.
+    rows: Vec<(u64, Option<u32>)>,
     records: Vec<Word>,
     log_residuals: f64,
 }
@@ -91,7 +91,9 @@ pub(super) fn encode<'a>(
         rest.copy_from_slice(&[factors, UNUSED_SLOT, partition].map(u32::to_le_bytes));
         log_residuals += f64::from(encoded.square.max(1e-12).ln());
     }
-    let rows = placed.iter().zip(assigned).map(|(&(id, _), (group, _))| (id, group)).collect();
+    let greatest_lift = model.greatest_listed_lift();
+    let rows = placed.iter().zip(assigned);
+    let rows = rows.map(|(&(id, lift), (group, _))| (id, (lift <= greatest_lift).then_some(group))).collect();
     EncodedRows { rows, records, log_residuals }
 }
 
@@ -112,6 +114,7 @@ pub(super) struct Builder<'a> {
     /// From the first row's id to past the last's.
     ids: Option<Range<u64>>,
     groups: Vec<Gathered>,
+    long_rows: Vec<u32>,
     held_bytes: usize,
     spill: Option<File>,
     fit: Fit,
@@ -126,6 +129,7 @@ impl<'a> Builder<'a> {
             record_words: model.code_len() / 4 + WORDS_AFTER_CODE,
             ids: None,
             groups: vec![Gathered::default(); model.tree.groups.len()],
+            long_rows: Vec::new(),
             held_bytes: 0,
             spill: None,
             fit: Fit::default(),
@@ -149,8 +153,12 @@ impl<'a> Builder<'a> {
             {
                 let ids = self.ids.get_or_insert(id..id);
                 ids.end = id + 1;
-                record[self.record_words - 2] = ((id - ids.start) as u32).to_le_bytes();
-                self.groups[group as usize].held.extend_from_slice(record);
+                let slot = (id - ids.start) as u32;
+                record[self.record_words - 2] = slot.to_le_bytes();
+                match group {
+                    Some(group) => self.groups[group as usize].held.extend_from_slice(record),
+                    None => self.long_rows.push(slot),
+                }
             }
             self.held_bytes += size_of_val(&encoded.records[..]);
             self.fit.rows += encoded.rows.len() as u64;
@@ -199,7 +207,8 @@ impl<'a> Builder<'a> {
         let ids = self.ids.unwrap_or_default();
         let slots = u32::try_from(ids.end - ids.start)
             .map_err(|_| Error::invalid("a segment spans under 2^32 ids"))?;
-        let footer = SegmentFooter { directory, first_id: ids.start, slots, fit: self.fit };
+        let footer =
+            SegmentFooter { directory, first_id: ids.start, slots, fit: self.fit, long_rows: self.long_rows };
         Ok((writer.finish(&footer.encode_to_vec())?, self.fit))
     }
 

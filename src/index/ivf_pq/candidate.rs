@@ -16,6 +16,13 @@ pub(crate) struct Candidate {
     pub(super) rank: u32,
 }
 
+impl Candidate {
+    /// A row that may lie at any distance.
+    pub(super) fn unknown(id: u64) -> Self {
+        Self { id, lower: f32::NEG_INFINITY, upper: f32::INFINITY, rank: 0 }
+    }
+}
+
 /// How far an interval reaches to each side of its estimate, in standard deviations of the error.
 #[derive(Clone, Copy)]
 pub(crate) struct Margins {

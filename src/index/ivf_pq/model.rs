@@ -82,6 +82,12 @@ pub(super) fn high_end(values: impl ExactSizeIterator<Item = f32> + Clone) -> (f
 }
 
 impl Model {
+    /// By the dot product, a row much longer than any partition's can be nearest from any direction,
+    /// so no centroid leads to it.
+    pub(super) fn greatest_listed_lift(&self) -> f32 {
+        1.2 * self.lifts.iter().copied().fold(0.0, f32::max) + 3.0 * self.lift_spread
+    }
+
     /// A model that is not yet calibrated.
     pub(super) fn new(space: Space, grid: Grid, tree: Tree, lifts: Vec<f32>, lift_spread: f32) -> Self {
         let of_group = |ends: &[u32]| high_end(lifts[ends[0] as usize..ends[1] as usize].iter().copied()).0;

@@ -18,6 +18,9 @@ const GROWTH: f32 = 9.0;
 const SHARED_JOB_BYTES: usize = 512 << 10;
 const LONE_JOB_BYTES: usize = 8 << 20;
 
+/// Far nearer zero than the least end, so that a row with no estimate is measured first.
+const GREATEST_END: f32 = 1e36;
+
 /// What a walk is to find.
 #[derive(Clone, Copy)]
 pub(crate) struct Goal {
@@ -84,7 +87,7 @@ impl<'a> Probe<'a> {
         let scan = |(source, ranks): (&Source, Vec<u32>)| {
             self.estimator.scan(source, &ranks, &self.ranking.ranked, limits, self.control)
         };
-        let found = if is_parallel {
+        let mut found = if is_parallel {
             file.context().map(jobs, scan)?.concat()
         } else {
             let mut scans = jobs.into_iter().map(scan);
@@ -92,6 +95,11 @@ impl<'a> Probe<'a> {
             scans.try_for_each(|more| more.map(|more| found.extend(more)))?;
             found
         };
+        if self.scanned == 0 {
+            let long_rows =
+                self.sources.iter().flat_map(|source| source.segment.long_rows(source.mask.as_ref()));
+            found.extend(long_rows.map(Candidate::unknown));
+        }
         (self.scanned, self.rows) = (ranks.end, rows);
         Ok(Some(found))
     }
@@ -114,7 +122,7 @@ impl<'a> Probe<'a> {
     pub fn finish(mut self) -> Vec<Candidate> {
         for Candidate { lower, upper, .. } in &mut self.candidates {
             [*lower, *upper] =
-                [*lower, *upper].map(|end| self.units.to_metric(end).clamp(f32::MIN / 2.0, f32::MAX / 2.0));
+                [*lower, *upper].map(|end| self.units.to_metric(end).clamp(f32::MIN / 2.0, GREATEST_END));
         }
         self.candidates
     }

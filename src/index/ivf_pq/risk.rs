@@ -17,6 +17,8 @@ use super::ranking::Ranked;
 /// Fewer rows say too little about a query, so a walk always looks for at least this many.
 pub(super) const FEWEST_HITS: usize = 10;
 const FADING: f32 = 6.0;
+/// How many standard deviations of their lifts the longest rows of a partition are allowed for.
+const LONG_ROW_SPREADS: f32 = 4.0;
 
 /// What the best rows so far say of the rest of a walk.
 pub(super) struct Risk {
@@ -45,7 +47,8 @@ impl Risk {
     /// The risk of stopping short of `next`, after `scanned` partitions, if none of them holds a better row.
     pub fn at(&self, next: &Ranked, scanned: usize) -> f32 {
         // Where rows differ in length, a long one can make up for a far centroid.
-        let reach = (self.kth * (next.key + self.lift).max(self.nearest)).sqrt() + FADING * self.lift_spread;
+        let reach = (self.kth * (next.key + self.lift).max(self.nearest)).sqrt()
+            + LONG_ROW_SPREADS * self.lift_spread;
         self.factor * (-FADING * (next.key - self.mean_key) / reach - (scanned as f32).ln() / 3.0).exp()
     }
 }

@@ -41,6 +41,9 @@ pub(super) struct SegmentFooter {
     pub slots: u32,
     #[prost(message, required, tag = "4")]
     pub fit: Fit,
+    /// The slots of the rows that are in no list, and are measured by every search.
+    #[prost(uint32, repeated, tag = "5")]
+    pub long_rows: Vec<u32>,
 }
 
 impl SegmentFooter {
@@ -67,6 +70,7 @@ pub(crate) struct Segment {
     block_lines: usize,
     ids: Range<u64>,
     rows: u64,
+    long_rows: Vec<u32>,
 }
 
 impl Segment {
@@ -77,11 +81,23 @@ impl Segment {
         let entries = directory.as_chunks::<4>().0.as_chunks::<2>().0;
         let directory: Vec<_> = entries.iter().map(|entry| entry.map(u32::from_le_bytes)).collect();
         let rows: u64 = directory.iter().map(|&[_, rows]| u64::from(rows)).sum();
-        if directory.len() != model.partitions() || rows > file.size() / (model.code_len() as u64 + 8) {
+        let ids = footer.first_id..footer.first_id.saturating_add(footer.slots.into());
+        let has_ids = footer.long_rows.iter().all(|&slot| u64::from(slot) < ids.end - ids.start);
+        if !has_ids
+            || directory.len() != model.partitions()
+            || rows > file.size() / (model.code_len() as u64 + 8)
+        {
             return Err(Error::corrupt("the segment does not fit its model").at(file.name()));
         }
-        let ids = footer.first_id..footer.first_id.saturating_add(footer.slots.into());
-        Ok(Self { block_lines: model.code_len() / 4 + 1, model, file, directory, ids, rows })
+        let (rows, long_rows) = (rows + footer.long_rows.len() as u64, footer.long_rows);
+        Ok(Self { block_lines: model.code_len() / 4 + 1, model, file, directory, ids, rows, long_rows })
+    }
+
+    /// The ids of the rows that are in no list, of those whose slots are set in `mask`.
+    pub(super) fn long_rows(&self, mask: Option<&Mask>) -> impl Iterator<Item = u64> {
+        let wanted =
+            self.long_rows.iter().filter(move |&&slot| mask.is_none_or(|mask| mask.get(slot as usize)));
+        wanted.map(|&slot| self.ids.start + u64::from(slot))
     }
 
     /// One bit for each of its slots, set for the ids in `rows`. `None` if its ids are too sparse for that.
