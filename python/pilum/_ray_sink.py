@@ -38,7 +38,8 @@ class TableSink(Datasink[tuple[int, bytes | None]]):
 def _with_vectors(rows: pa.Table) -> pa.Table:
     """Ray holds a NumPy matrix as a column of tensors, which is stored as `pilum.write` would the matrix."""
     for number, field in enumerate(rows.schema):
-        if len(shape := getattr(field.type, "shape", ())) == 1:
+        shape: list[int] = list(getattr(field.type, "shape", ()))
+        if len(shape) == 1:
             vector = pa.list_(field.type.storage_type.value_type, shape[0])
             chunks = [chunk.storage.cast(vector) for chunk in rows[number].chunks]
             rows = rows.set_column(number, field.with_type(vector), pa.chunked_array(chunks, vector))

@@ -110,7 +110,7 @@ def _blocks(part: ScanTask | None, predicate: Expr | None, empty: pa.Table) -> I
 
 def _selected(rows: pa.Table, names: list[str]) -> pa.Table:
     """Ray loses the rows of a block with no columns, unless it selects them itself."""
-    return BlockAccessor.for_block(rows).select(names)
+    return BlockAccessor.for_block(rows).select([*names])
 
 
 def _names_in(node: object) -> Iterator[str]:
