@@ -1,10 +1,18 @@
 import itertools
+import os
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import pilum
+
+
+@pytest.fixture
+def build():
+    """The folder that cargo built the libraries and examples in."""
+    return Path(os.environ.get("PILUM_BUILD", Path(__file__).parents[2] / "target" / "debug"))
 
 
 @pytest.fixture

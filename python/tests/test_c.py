@@ -1,22 +1,20 @@
 """A C program uses the shared library through its header."""
 
-import os
 import subprocess
 from pathlib import Path
 
 import pyarrow as pa
 
 ROOT = Path(__file__).parents[2]
-BUILD = Path(os.environ.get("PILUM_BUILD", ROOT / "target" / "debug"))
 
 
-def test_a_c_program_scans_takes_searches_and_runs_tasks(write, tmp_path):
+def test_a_c_program_scans_takes_searches_and_runs_tasks(build, write, tmp_path):
     vectors = pa.array([[row, 0] for row in range(1000)], pa.list_(pa.float32(), 2))
     notes = ["seven" if row == 7 else "other" for row in range(1000)]
     table = write({"id": range(1000), "vector": vectors, "note": notes})
     program = tmp_path / "smoke"
     strict = ["-std=c11", "-Wall", "-Wextra", "-Werror"]
-    linked = [f"-L{BUILD}", "-lpilum_c", f"-Wl,-rpath,{BUILD}"]
+    linked = [f"-L{build}", "-lpilum_c", f"-Wl,-rpath,{build}"]
     subprocess.run(
         ["cc", *strict, f"-I{ROOT}/c/include", ROOT / "c/tests/smoke.c", *linked, "-o", program], check=True
     )

@@ -1,10 +1,11 @@
-"""The Python blocks of each page run, in order, as one script in an empty folder."""
+"""The examples run, and so do the Python blocks of each page: in order, as one script in an empty folder."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -32,6 +33,19 @@ def test_a_page_runs(page, tmp_path):
     run(script, folder)
 
 
-@pytest.mark.parametrize("name", ["driving_scenes.py", "train_on_images.py"])
+@pytest.mark.parametrize("name", ["driving_scenes.py", "semantic_search.py", "train_on_images.py"])
 def test_an_example_runs(name, tmp_path):
     run(ROOT / "examples" / name, tmp_path)
+
+
+def test_the_service_answers_its_own_questions(build):
+    done = subprocess.run([build / "examples" / "service"], capture_output=True, text=True, check=True)
+    assert [line.split("\t")[0] for line in done.stdout.splitlines()[1:]] == ["7", "42", "41", "43"]
+
+
+def test_the_quickstart_runs_on_a_file(build, scenes, tmp_path):
+    with pa.ipc.new_file(path := tmp_path / "scenes.arrow", scenes.schema) as file:
+        file.write_table(scenes)
+    done = subprocess.run([build / "examples" / "quickstart", path], capture_output=True, text=True, check=True)
+    assert "3000 rows of 5 columns" in done.stdout
+    assert "recall" in done.stdout

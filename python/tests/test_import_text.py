@@ -127,6 +127,23 @@ def test_an_append_takes_the_tables_names_and_types(load, tmp_path):
     )
 
 
+@pytest.mark.parametrize("kind", [pa.date32(), pa.date64(), pa.timestamp("ms")])
+@pytest.mark.parametrize(
+    ("name", "text"), [("rows.csv", "day\n45322\n"), ("rows.csv", "day\n1706659200\n"), ("rows.jsonl", '{"day": 45322}')]
+)
+def test_numbers_are_not_appended_as_dates(load, tmp_path, kind, name, text):
+    table = pilum.write(pa.schema({"day": kind}), tmp_path / "t")
+    assert "day" in load(text, "--mode", "append", name=name, code=2)
+    table.refresh()
+    assert len(table) == 0
+
+
+def test_a_spreadsheets_day_counts_are_pointed_out(load, command):
+    assert "format the cells as dates" in load("day,n\n45322,x\n", "--type", "day=Date32", code=2)
+    assert "a spreadsheet's dates" in command("import", "rows.csv", "numbers")
+    assert load("at,n\n1706659200,x\n", "--type", "at=Timestamp(s)")["at"] == [datetime(2024, 1, 31)]
+
+
 def test_json_lines_keep_their_order_nesting_and_strings(load):
     text = '\ufeff{"z": "12", "day": "31/01/2024", "v": [1, 2.5]}\r\n\n{"z": "", "s": {"x": 1}}'
     rows = load(text, name="rows.jsonl")

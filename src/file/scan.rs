@@ -11,7 +11,7 @@ use super::projection::Projection;
 use super::reader::FileReader;
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::io::Ordered;
-use crate::layout::nesting::is_overflow;
+use crate::layout::nesting::combine::in_parts;
 
 const BATCH_ROWS: usize = 1 << 16;
 /// Batches are cut short at about this many bytes.
@@ -180,16 +180,11 @@ impl RunningScan {
     fn read(&self, rows: Range<u64>) -> Result<Vec<RecordBatch>> {
         let Source { reader, control, .. } = &self.source;
         control.check()?;
-        let len = (rows.end - rows.start) as usize;
-        match reader.read(&self.projection.requests, Rows::Range(rows.clone()), control) {
-            Err(error) if is_overflow(&error) && len > 1 => {
-                let middle = rows.start.midpoint(rows.end);
-                Ok([self.read(rows.start..middle)?, self.read(middle..rows.end)?].concat())
-            }
-            columns => Ok(vec![
-                batch(&self.projection.schema, columns?, len).map_err(|error| reader.located(error))?,
-            ]),
-        }
+        in_parts(rows.start as usize..rows.end as usize, &|part| {
+            let Projection { schema, requests } = &self.projection;
+            let columns = reader.read(requests, Rows::Range(part.start as u64..part.end as u64), control)?;
+            batch(schema, columns, part.len()).map_err(|error| reader.located(error))
+        })
     }
 }
 

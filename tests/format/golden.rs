@@ -11,19 +11,19 @@ use pilum::{COMPRESSION_KEY, FileReader, FileWriter};
 use crate::{assert_holds, vectors};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format/golden/v1.pilum");
-const ROWS: u64 = 1100;
+pub const ROWS: u64 = 1100;
 
 /// Scatters numbers by arithmetic alone, so that no library's generator can change the rows.
-fn mix(number: u64) -> u64 {
+pub fn mix(number: u64) -> u64 {
     let spread = (number + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     (spread ^ spread >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
-fn column<A: Array + FromIterator<Option<T>> + 'static, T>(value: impl Fn(u64) -> Option<T>) -> ArrayRef {
+pub fn column<A: Array + FromIterator<Option<T>> + 'static, T>(value: impl Fn(u64) -> Option<T>) -> ArrayRef {
     Arc::new((0..ROWS).map(value).collect::<A>())
 }
 
-fn rows() -> RecordBatch {
+pub fn rows() -> RecordBatch {
     let small = |row, bits: u32| (mix(row) >> (64 - bits)) as i64;
     let word = |row| ["sedan ", "suv ", "truck ", "bus "][small(row, 2) as usize];
     let sentence = |row: u64| (0..6).map(|at| word(row * 6 + at)).collect::<String>();

@@ -1,7 +1,11 @@
 //! How files store their columns: encodings, layouts, read counts, limits and golden files.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod encodings;
 mod golden;
+mod golden_table;
 mod layouts;
 mod reading;
 mod writing;

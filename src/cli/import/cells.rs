@@ -51,6 +51,17 @@ pub(super) fn is_code(text: &str) -> bool {
     digits.len() > 1 && digits.bytes().all(|byte| byte.is_ascii_digit()) && would_change
 }
 
+/// Whether a cell could be a date from 1954 to 2099, as a spreadsheet saves one that has lost its format.
+pub(super) fn is_day_count(text: &str) -> bool {
+    let days = text.split(['.', ',']).next().and_then(|whole| whole.parse().ok());
+    days.is_some_and(|days| (20_000..=73_050).contains(&days))
+}
+
+pub(super) fn names_a_time(column: &str) -> bool {
+    let name = column.to_lowercase();
+    ["date", "day", "time"].iter().any(|word| name.contains(word)) || name.ends_with("_at") || name.ends_with("_on")
+}
+
 impl Reading {
     pub fn noun(self) -> &'static str {
         match self {

@@ -11,7 +11,7 @@ use arrow_array::{
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field, Schema};
 
-use super::cells::{Cell, DateOrder, DecimalMark, Reading, is_code, is_missing};
+use super::cells::{Cell, DateOrder, DecimalMark, Reading, is_code, is_day_count, is_missing, names_a_time};
 use super::{Stream, TextOptions};
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::cli::export::is_formula;
@@ -47,6 +47,8 @@ struct Survey {
     has_codes: bool,
     /// How many cells are a number beside a unit or a currency sign, or in JSON a quoted number.
     near_numbers: u64,
+    /// How many cells could be a spreadsheet's count of days.
+    day_counts: u64,
 }
 
 /// How the second pass converts one column.
@@ -161,12 +163,28 @@ impl<'a> Typing<'a> {
         let wanted = asked.or(in_table.map(Field::data_type).filter(|_| is_text));
         // Arrow's own parsers read the other types, decimals above all, with no rounding on the way.
         let is_inferred = |wanted: &DataType| {
-            wanted.is_floating() || matches!(wanted, DataType::Date32 | DataType::Timestamp(..))
+            wanted.is_floating() || matches!(wanted, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
         };
         let reading = match wanted.is_none_or(is_inferred) && is_text {
             true => survey.verdict(name, self.are_cells)?,
             false => None,
         };
+        if let Some((Reading::Integer | Reading::Number(_), _)) = reading {
+            let counts_days = survey.day_counts == survey.cells;
+            // Only --type can say which unit the numbers are in, and only if they are no day counts.
+            if wanted.is_some_and(DataType::is_temporal) && (asked.is_none() || counts_days) {
+                return Err(Error::invalid(format!(
+                    "column {name:?} has numbers in place of dates, and they could count from 1900, 1904 or \
+                     1970; format the cells as dates and save the file again"
+                )));
+            }
+            if wanted.is_none() && counts_days && names_a_time(name) {
+                notes.push(format!(
+                    "column {name:?} is kept as numbers; if they are a spreadsheet's dates, format the cells \
+                     as dates and save the file again"
+                ));
+            }
+        }
         if reading.is_none()
             && wanted.is_none()
             && !survey.has_codes
@@ -198,6 +216,7 @@ impl Survey {
             cells: 0,
             has_codes: false,
             near_numbers: 0,
+            day_counts: 0,
         }
     }
 
@@ -206,6 +225,7 @@ impl Survey {
             let Some(text) = text.map(str::trim).filter(|text| !is_missing(text)) else { continue };
             self.cells += 1;
             self.has_codes |= is_code(text);
+            self.day_counts += u64::from(self.day_counts + 1 == self.cells && is_day_count(text));
             if self.cells <= TRIAL_CELLS || self.near_numbers * 4 > self.cells {
                 let inner = text.trim_matches(|c: char| !c.is_ascii_digit());
                 self.near_numbers +=

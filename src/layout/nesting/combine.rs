@@ -4,10 +4,12 @@
 //! values of no width, and join dictionaries without regard to their order or to how many values
 //! their keys can number, so those types go through their leaves.
 
+use std::ops::Range;
+
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_schema::{DataType, Field, SchemaRef};
 
-use super::assemble::overflow;
+use super::assemble::{is_overflow, overflow};
 use super::picks::Picks;
 use super::shred::shred_rows;
 use super::types::for_each_child;
@@ -97,4 +99,21 @@ pub(crate) fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatc
         let picks = rows.iter().map(|row| row.map(|row| row as usize)).collect();
         rebuild(field, shred_rows(field, array, picks, rows.nulls().cloned())?, &[array])
     })
+}
+
+/// Reads `rows` as one batch, or as several where their values do not fit one Arrow array.
+pub(crate) fn in_parts(
+    rows: Range<usize>,
+    read: &dyn Fn(Range<usize>) -> Result<RecordBatch>,
+) -> Result<Vec<RecordBatch>> {
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
+    match read(rows.clone()) {
+        Err(error) if rows.len() > 1 && is_overflow(&error) => {
+            let middle = rows.start.midpoint(rows.end);
+            Ok([in_parts(rows.start..middle, read)?, in_parts(middle..rows.end, read)?].concat())
+        }
+        outcome => Ok(vec![outcome?]),
+    }
 }

@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use super::Projection;
 use crate::base::{Control, Result};
 use crate::file::Rows;
-use crate::layout::nesting::is_overflow;
+use crate::layout::nesting::combine::in_parts;
 use crate::table::{FilterPlan, Fragment, Snapshot};
 
 /// Batches in id order. None is empty.
@@ -130,22 +130,5 @@ impl Reading {
                 self.projection.read(fragment, Rows::Range(part.start as u64..part.end as u64), control)
             }),
         }
-    }
-}
-
-/// Reads `rows` as one batch, or as several where their values do not fit one Arrow array.
-pub(super) fn in_parts(
-    rows: Range<usize>,
-    read: &dyn Fn(Range<usize>) -> Result<RecordBatch>,
-) -> Result<Vec<RecordBatch>> {
-    if rows.is_empty() {
-        return Ok(Vec::new());
-    }
-    match read(rows.clone()) {
-        Err(error) if rows.len() > 1 && is_overflow(&error) => {
-            let middle = rows.start.midpoint(rows.end);
-            Ok([in_parts(rows.start..middle, read)?, in_parts(middle..rows.end, read)?].concat())
-        }
-        outcome => Ok(vec![outcome?]),
     }
 }

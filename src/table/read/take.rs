@@ -7,10 +7,9 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use super::Projection;
-use super::stream::in_parts;
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::file::Rows;
-use crate::layout::nesting::combine;
+use crate::layout::nesting::combine::{self, in_parts};
 use crate::table::{Snapshot, Table};
 
 /// Below about this much work, waking another thread costs more than it saves.
