@@ -44,7 +44,8 @@ impl Workload {
     }
 
     fn take(&self, table: &Table, count: u64) -> Result<()> {
-        let positions: Vec<_> = (0..count.min(self.rows / 10)).map(|_| fastrand::u64(..table.len())).collect();
+        let positions: Vec<_> =
+            (0..count.min(self.rows / 10)).map(|_| fastrand::u64(..table.len())).collect();
         used(table.take(&positions).batches())
     }
 
@@ -72,7 +73,9 @@ impl Workload {
     fn run(&self, name: &str, table: &mut Table) -> Result<()> {
         let narrow = || col("key").lt(self.rows / 100);
         match name {
-            "appends" => self.batches[self.written..].chunks(1).try_for_each(|one| used(table.append(stream(one)))),
+            "appends" => {
+                self.batches[self.written..].chunks(1).try_for_each(|one| used(table.append(stream(one))))
+            }
             "delete half" => used(table.delete(!col("key").lt(self.rows / 2))),
             "open" => used(Table::open(self.path())),
             "scan" => used(table.scan().batches()),
@@ -123,7 +126,8 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     };
     let folder = PathBuf::from(folder);
     let file = std::fs::File::open(folder.join("rows.arrow"))?;
-    let batches = arrow_ipc::reader::FileReader::try_new_buffered(file, None)?.collect::<Result<Vec<_>, _>>()?;
+    let batches =
+        arrow_ipc::reader::FileReader::try_new_buffered(file, None)?.collect::<Result<Vec<_>, _>>()?;
     let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
     let written = if appends == "1" { batches.len() } else { 1 };
     let (workload, mut table) = (Workload { folder, batches, rows, written }, None);

@@ -22,14 +22,14 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scenes import RECALL, batches, lance_settings, milliseconds, queries_near, recall_of
+from scenes import batches, lance_settings, milliseconds, queries_near, recall_of
 
 import pilum
 
 sys.path.append(str(Path(__file__).parents[1] / "python" / "tests" / "remote"))
 import ray_cluster
 
-K, QUERIES, RUNS, COLUMNS = 20_000, 4, 3, ["id", "uri"]
+K, QUERIES, RUNS, COLUMNS = 20_000, 3, 3, ["id", "uri"]
 FILTERS = {
     "device": "device < 400",
     "time": "`time` >= timestamp '2024-01-01 00:00:00' AND `time` < timestamp '2024-05-01 00:00:00'",
@@ -106,8 +106,9 @@ def compare(source: str, folder: Path, actors: int, is_alone: bool) -> None:
     searcher = pilum.ray.Searcher(table, actors)
 
     def cost(search: Search) -> float:
-        runs = [milliseconds(lambda: [*map(search, queries)]) for _ in range(RUNS + 1)]
-        return statistics.median(runs[1:]) / len(queries)
+        search(queries[0])
+        runs = [milliseconds(lambda: [*map(search, queries)]) for _ in range(RUNS)]
+        return statistics.median(runs) / len(queries)
 
     def report(case: str, filter: str | None) -> None:
         here, ours = (
@@ -120,7 +121,7 @@ def compare(source: str, folder: Path, actors: int, is_alone: bool) -> None:
         if shards:
             theirs = functools.partial(in_lance, searcher.actors, shards, filter)
             settings = lance_settings(
-                lambda setting: recall_of(map(theirs(setting), queries), truth) >= RECALL
+                lambda setting: recall_of(map(theirs(setting), queries), truth)
             )
             their_cost = min(cost(theirs(setting)) for setting in settings)
             line += f" | Lance {their_cost:6.1f} ms | {their_cost / our_cost:.1f}x"

@@ -99,6 +99,7 @@ def shortfalls(name: str, points: Matrix, metric: str, folder: Path, thorough: b
         yield from case("plain", queries, k)
     noise = rng.standard_normal(queries.shape, np.float32) * vectors.std(0).mean()
     strangers = {"noisy": queries + noise, "random": noise, "midpoint": (queries + queries[::-1]) / 2}
+    strangers["averaged"] = queries[rng.integers(0, QUERIES, (400, 32))].mean(1)
     for label, strange in strangers.items():
         yield from case(f"{label} queries", strange, 10)
     # These queries lie at one end of a direction, and the filter passes only rows at the other.

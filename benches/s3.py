@@ -66,9 +66,7 @@ def compare(source: str, server: s3_server.Server, proxy: Proxy) -> None:
     truth = [table.search("vector", query, recall=1, columns="id") for query in queries]
     reached = recall_of((table.search("vector", query, columns="id") for query in queries), truth)
     settings = lance_settings(
-        lambda setting: (
-            recall_of((search_theirs(dataset, query, setting) for query in queries), truth) >= RECALL
-        )
+        lambda setting: recall_of((search_theirs(dataset, query, setting) for query in queries), truth)
     )
     print(f"{len(table):,} rows; pilum's recall is {reached:.3f}; Lance reaches {RECALL} with {settings}")
 

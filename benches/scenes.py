@@ -60,13 +60,20 @@ def recall_of(found: Iterable[pa.Table], truth: Iterable[pa.Table]) -> float:
     )
 
 
-def lance_settings(reaches: Callable[[dict], bool]) -> list[dict]:
-    """For each depth of re-ranking, the fewest probes with which Lance `reaches` the recall."""
+def lance_settings(recall_with: Callable[[dict], float]) -> list[dict]:
+    """The fewest probes that reach the recall: with no re-ranking, and with the least that is enough."""
     found = []
     for depth in (None, 2, 5):
-        most = {"nprobes": 1024, "refine_factor": depth}
-        if reaches(most):
-            found.append(next(filter(reaches, (most | {"nprobes": 2**power} for power in range(1, 11)))))
+        before = 0.0
+        for probes in (2**power for power in range(2, 11)):
+            reached = recall_with(setting := {"nprobes": probes, "refine_factor": depth})
+            if reached >= RECALL:
+                found.append(setting)
+            if reached >= RECALL or 0.3 < reached < before + 0.002:
+                break
+            before = reached
+        if found and depth:
+            break
     return found
 
 

@@ -125,9 +125,9 @@ def vector_searches(ours: pilum.Table, theirs: Any, query: np.ndarray) -> Iterat
     yield search("search", refine_factor=2)
 
 
-def while_writing(read: Job, write: Job) -> None:
+def while_writing(read: Callable[[], pa.Table], write: Job) -> None:
     """16 threads each read 20 times, and one writes 5 times."""
-    jobs = [lambda: [read() for _ in range(20)]] * 16 + [lambda: [write() for _ in range(5)]]
+    jobs = [lambda: [len(read()) for _ in range(20)]] * 16 + [lambda: [write() for _ in range(5)]]
     threads = [threading.Thread(target=job) for job in jobs]
     for thread in threads:
         thread.start()
@@ -181,8 +181,8 @@ def upkeep(ours: pilum.Table, theirs: Any, folder: Path) -> Iterator[Operation]:
     yield read("checkout", lambda: ours.checkout("start"), lambda: theirs.checkout_version("start"))
     yield read("changes", lambda: ours.changes(1).added.to_arrow(["key"]))
     yield change("optimize", ours.optimize, optimize, "optimize")
-    yield change("sort", lambda: ours.sort("key"))
     yield change("verify", ours.verify, None, "verify")
     yield change("copy", lambda: ours.copy_to(folder / "python-copy"))
     yield change("restore", lambda: ours.restore(1), lambda: theirs.checkout_version(1).restore(), "restore", "1")
     yield change("cleanup", lambda: ours.cleanup(timedelta(0)), cleanup, "cleanup", "--older-than=0s")
+    yield change("sort", lambda: ours.sort("key"))

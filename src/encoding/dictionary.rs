@@ -143,6 +143,14 @@ impl Dictionary {
             return Ok(());
         }
         let mut most = codes.len() * self.longest;
+        if let Some(cell) = cell_len(self.longest).filter(|_| self.is_even) {
+            allowance.spend(most)?;
+            ends.extend_evenly(codes.len(), self.longest);
+            let out = grow(data, most + SLACK);
+            for_width!(cell, N => copy_even_cells::<N>(self.cells.as_chunks().0, codes, self.longest, out), 8 16 32; 64);
+            data.resize(start + most);
+            return Ok(());
+        }
         // The loose bound spares a pass over the codes, but must not be what makes the buffer grow.
         if start + most + SLACK > data.capacity() {
             most =
@@ -176,6 +184,15 @@ impl Dictionary {
                 at + len
             }),
         }
+    }
+}
+
+/// Copies the cell of each code, `len` bytes after the last.
+#[inline(never)]
+fn copy_even_cells<const N: usize>(cells: &[[u8; N]], codes: &[u64], len: usize, out: &mut [u8]) {
+    let Some(last) = cells.len().checked_sub(1) else { return };
+    for (at, &code) in codes.iter().enumerate() {
+        out[at * len..at * len + N].copy_from_slice(&cells[last.min(code as usize)]);
     }
 }
 

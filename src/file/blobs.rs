@@ -68,7 +68,7 @@ impl FileReader {
     }
 
     /// The bytes of the values of a blob column.
-    pub(super) fn blob_bytes(&self, request: &ColumnRequest, rows: Rows, control: &Control) -> Result<u64> {
+    pub(crate) fn blob_bytes(&self, request: &ColumnRequest, rows: Rows, control: &Control) -> Result<u64> {
         let stored = self.pointers(request, rows, control)?;
         Ok(pointers(&stored).flatten().map(|pointer| pointer.len).fold(0, u64::saturating_add))
     }

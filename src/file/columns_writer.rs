@@ -46,7 +46,7 @@ pub(super) struct ColumnsWriter {
     pages: u32,
     /// The weight that has come in since pages were last encoded.
     arrived: usize,
-    /// The bytes of the page headers that have come since headers were last written.
+    /// The bytes of the page headers and symbol tables that have come since headers were last written.
     held_headers: u64,
 }
 
@@ -56,8 +56,9 @@ struct LeafWriter {
     buffer: LeafBuffer,
     metadata: LeafMetadata,
     zones: Vec<Zone>,
-    /// The symbol table that was written last.
+    /// The symbol table that was used last, and the tables that have yet to be written.
     symbols: Option<Arc<SymbolEncoder>>,
+    held_tables: Vec<Vec<u8>>,
 }
 
 /// A page to encode.
@@ -93,6 +94,7 @@ impl ColumnsWriter {
                 metadata: LeafMetadata::default(),
                 zones: Vec::new(),
                 symbols: None,
+                held_tables: Vec::new(),
             }));
         }
         let (file, context, control) = (Mutex::new(file), context.clone(), control.clone());
@@ -183,8 +185,7 @@ impl ColumnsWriter {
         // Row order keeps the pages that a scan needs together near each other, and threads on different leaves.
         jobs.sort_by_key(|job| (job.rows.first, Reverse(self.leaves[job.leaf].buffer.string_bytes)));
         for done in self.run(jobs, more || self.rows >= FEWEST_ZONED_ROWS)? {
-            self.held_headers += done.entry.header.len();
-            self.leaves[done.leaf].record(done, &mut locked(&self.file))?;
+            self.held_headers += self.leaves[done.leaf].record(done);
         }
         if !more || self.held_headers > self.context.memory() as u64 / 16 {
             self.write_headers()?;
@@ -222,14 +223,19 @@ impl ColumnsWriter {
         Ok(done)
     }
 
-    /// Writes each leaf's large page headers side by side, so that one read gets them all.
+    /// Writes the symbol tables and the large page headers side by side, so that one read gets them all.
     fn write_headers(&mut self) -> Result<()> {
         let file = &mut locked(&self.file);
-        for page in self.leaves.iter_mut().flat_map(|leaf| &mut leaf.metadata.pages) {
-            if let Stored::Inline(header) = &page.header
-                && header.len() > INLINE_HEADER
-            {
-                page.header = Stored::At(write_unit(header, file)?);
+        for leaf in &mut self.leaves {
+            for table in leaf.held_tables.drain(..) {
+                leaf.metadata.tables.push(write_unit(&table, file)?);
+            }
+            for page in &mut leaf.metadata.pages {
+                if let Stored::Inline(header) = &page.header
+                    && header.len() > INLINE_HEADER
+                {
+                    page.header = Stored::At(write_unit(header, file)?);
+                }
             }
         }
         self.held_headers = 0;
@@ -275,19 +281,21 @@ impl ColumnsWriter {
 }
 
 impl LeafWriter {
-    /// Adds the leaf's next page to its metadata, and writes its symbol table if that is new.
-    fn record(&mut self, mut done: Done, file: &mut BlockWriter) -> Result<()> {
+    /// Adds the leaf's next page to its metadata. Returns the bytes of its header and of any new symbol table.
+    fn record(&mut self, mut done: Done) -> u64 {
+        let mut held = done.entry.header.len();
         if let Some(encoder) = done.symbols {
             if !self.symbols.as_ref().is_some_and(|last| Arc::ptr_eq(last, &encoder)) {
                 let mut table = Vec::new();
                 encoder.write_table(&mut table);
-                self.metadata.tables.push(write_unit(&table, file)?);
+                held += table.len() as u64;
+                self.held_tables.push(table);
                 self.symbols = Some(encoder);
             }
-            done.entry.symbols = Some(self.metadata.tables.len() - 1);
+            done.entry.symbols = Some(self.metadata.tables.len() + self.held_tables.len() - 1);
         }
         self.metadata.push(done.entry);
         self.zones.append(&mut done.zones);
-        Ok(())
+        held
     }
 }

@@ -137,9 +137,15 @@ impl Mask {
     }
 
     pub(crate) fn slice(&self, bits: Range<usize>) -> Self {
-        let (source, shift) = (&self.words[bits.start / 64..bits.end.div_ceil(64)], bits.start % 64);
+        Self::window(&self.words, bits)
+    }
+
+    /// Some `bits` of `words`. Those past their end are clear.
+    pub(crate) fn window(words: &[u64], bits: Range<usize>) -> Self {
+        let source = words.get(bits.start / 64..words.len().min(bits.end.div_ceil(64))).unwrap_or_default();
+        let shift = bits.start % 64;
         let mut words = source.to_vec();
-        if shift > 0 {
+        if shift > 0 && !source.is_empty() {
             vectorized(
                 #[inline(always)]
                 || {

@@ -69,9 +69,7 @@ impl Source {
         }
         let _timer = control.phase("io");
         match self.pages() {
-            Some(pages) => {
-                Spans::read(ranges, Policy::CACHE, &self.context, |reads| pages.read(reads, control))
-            }
+            Some(pages) => pages.read(ranges, control),
             None => self.read_uncached(ranges, control),
         }
         .map(Held::Read)

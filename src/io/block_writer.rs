@@ -8,7 +8,7 @@ use crate::base::{Error, FileId, Result};
 
 /// Writes are whole, aligned multiples of this, so that the page cache holds the file as huge pages,
 /// which are quicker to fill, to flush and to map.
-const WRITE_BYTES: usize = 2 << 20;
+const WRITE_BYTES: usize = super::HUGE_PAGE;
 
 /// Appends blocks, then a footer. Dropped unfinished, it deletes its file.
 pub(crate) struct BlockWriter {

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use memmap2::{Advice, Mmap};
 use once_cell::race::OnceBox;
 
 use super::local::at;
-use super::{ReadFile, ReadRequest};
+use super::{ReadFile, ReadRequest, read_ahead};
 use crate::base::Result;
 
 /// A quarter of Linux's default limit for a process. Further files get plain reads.
@@ -37,7 +38,7 @@ pub(super) struct LocalFile {
     map: Option<Bytes>,
     /// A cold touch of this reads megabytes, as huge pages: later touches then cost a tenth as much as
     /// they do on the small pages that reads and `WILLNEED` leave behind.
-    bulk_map: OnceBox<Option<Bytes>>,
+    bulk_map: OnceBox<Option<Arc<Bytes>>>,
     /// How many fetches in a row have been served from `map`.
     warm_streak: AtomicUsize,
 }
@@ -121,20 +122,20 @@ impl LocalFile {
         is_warm
     }
 
-    fn bulk_map(&self) -> Option<&Bytes> {
+    fn bulk_map(&self) -> Option<&Arc<Bytes>> {
         let map = || {
             let file = File::open(&self.path).ok()?;
             let is_same =
                 file.metadata().ok().is_some_and(|now| (now.ino(), now.len()) == (self.inode, self.size));
             is_same.then(|| CountedMap::of(&file, self.size, BULK_ADVICE))?
         };
-        self.bulk_map.get_or_init(|| Box::new(map())).as_ref()
+        self.bulk_map.get_or_init(|| Box::new(map().map(Arc::new))).as_ref()
     }
 }
 
 /// Whether reading the whole huge pages that the ranges touch is about as quick as reading just them.
 fn are_dense(ranges: &[Range<u64>]) -> bool {
-    const HUGE_PAGE: u64 = 2 << 20;
+    const HUGE_PAGE: u64 = super::HUGE_PAGE as u64;
     /// What a disk reads in sequence in the time of one more request.
     const REQUEST_BYTES: u64 = 16 << 10;
     let (mut cost, mut entered, mut last, mut span) = (0_u64, 0_u64, u64::MAX, (u64::MAX, 0));
@@ -174,7 +175,10 @@ impl ReadFile for LocalFile {
     fn mapped(&self, ranges: &[Range<u64>], in_bulk: bool) -> Option<&Bytes> {
         let map = self.map.as_ref()?;
         let bulk = (in_bulk || are_dense(ranges)).then(|| self.bulk_map()).flatten();
-        bulk.or_else(|| self.is_warm(map, ranges).then_some(map))
+        if let Some(bulk) = bulk.filter(|_| in_bulk) {
+            read_ahead::start(bulk, ranges);
+        }
+        bulk.map(Arc::as_ref).or_else(|| self.is_warm(map, ranges).then_some(map))
     }
 
     fn read(&self, requests: &mut [ReadRequest<'_>]) -> Result<()> {

@@ -16,6 +16,7 @@ mod ordered;
 mod output;
 mod pages;
 mod per_process;
+mod read_ahead;
 #[cfg(target_os = "linux")]
 mod ring;
 #[cfg(feature = "s3")]
@@ -43,3 +44,6 @@ pub(crate) use s3::accepts_from_server;
 pub(crate) use secrets::Secrets;
 pub use storage::{Entry, ReadFile, ReadRequest, Storage, WriteFile};
 pub(crate) use store::{FILES_DIR, Store};
+
+/// The size of a huge page on x86-64, and on Arm with small pages of 4 KiB.
+const HUGE_PAGE: usize = 2 << 20;

@@ -12,13 +12,12 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use memmap2::{MmapMut, MmapRaw};
 
-use super::Context;
 use super::per_process::fork_generation;
+use super::{Context, HUGE_PAGE};
 use crate::base::locked;
 
 /// Below this the allocator recycles memory well enough.
 const SMALLEST_POOLED: usize = 32 << 10;
-const HUGE_PAGE: usize = 2 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(2);
 
 /// A growable buffer of `T`, aligned to 16 bytes, that becomes an Arrow buffer without a copy.
@@ -135,6 +134,15 @@ struct Slot {
     len: usize,
 }
 
+impl Slot {
+    /// Splits off the first `len` bytes.
+    fn cut(&mut self, len: usize) -> Self {
+        let first = Self { len, ..self.clone() };
+        (self.offset, self.len) = (self.offset + len, self.len - len);
+        first
+    }
+}
+
 /// A slot in use.
 struct Lease {
     slot: Slot,
@@ -144,7 +152,7 @@ struct Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.pool.generation == fork_generation() {
-            self.pool.give_back([self.slot.clone()]);
+            self.pool.give_back(self.slot.clone());
         }
     }
 }
@@ -158,6 +166,9 @@ pub(super) struct BufferPool {
 
 struct Idle {
     slots: BTreeMap<usize, Vec<Slot>>,
+    /// What has never been used of the newest region. Slots of all sizes are cut from it, so that
+    /// a small job does not fault in a huge page for each.
+    uncut: Option<Slot>,
     bytes: usize,
     last_return: Instant,
     is_watched: bool,
@@ -166,6 +177,15 @@ struct Idle {
 impl Idle {
     fn pop(&mut self, len: usize) -> Option<Slot> {
         self.slots.get_mut(&len)?.pop().inspect(|_| self.bytes -= len)
+    }
+
+    /// A slot of `len` bytes or a little more.
+    fn find(&mut self, len: usize) -> Option<Slot> {
+        let used = self.slots.range(len..=len + len / 2).find(|(_, slots)| !slots.is_empty());
+        if let Some((&len, _)) = used {
+            return self.pop(len);
+        }
+        self.uncut.as_mut().filter(|uncut| uncut.len >= len).map(|uncut| uncut.cut(len))
     }
 
     /// Gives up `bytes`, from the sizes that hold the most.
@@ -181,7 +201,13 @@ impl Idle {
 
 impl BufferPool {
     pub fn new(budget: usize) -> Arc<Self> {
-        let idle = Idle { slots: BTreeMap::new(), bytes: 0, last_return: Instant::now(), is_watched: false };
+        let idle = Idle {
+            slots: BTreeMap::new(),
+            uncut: None,
+            bytes: 0,
+            last_return: Instant::now(),
+            is_watched: false,
+        };
         Arc::new(Self { idle: Mutex::new(idle), budget, generation: fork_generation() })
     }
 
@@ -189,27 +215,29 @@ impl BufferPool {
         // Eight sizes to each doubling waste at most an eighth.
         let len = bytes.next_multiple_of(bytes.next_power_of_two() / 16);
         let mut idle = locked(&self.idle);
-        if let Some(slot) = idle.pop(len) {
+        if let Some(slot) = idle.find(len) {
             return slot;
         }
-        let region_len = (len * (2 * HUGE_PAGE / len).max(1)).next_multiple_of(HUGE_PAGE);
+        let region_len = len.next_multiple_of(HUGE_PAGE).max(2 * HUGE_PAGE);
         // Idle slots of other sizes must not push an operation far past its budget.
         let unwanted = (idle.bytes > self.budget / 8).then(|| idle.shed(region_len));
         drop(idle);
         drop(unwanted);
-        let region = Arc::new(map_huge_pages(region_len));
-        let slot = |number| Slot { region: region.clone(), offset: number * len, len };
-        self.give_back((1..region_len / len).rev().map(slot));
-        slot(0)
+        let mut rest = Slot { region: Arc::new(map_huge_pages(region_len)), offset: 0, len: region_len };
+        let slot = rest.cut(len);
+        let uncut = &mut locked(&self.idle).uncut;
+        // A small slot would keep all of a large region mapped.
+        if region_len == 2 * HUGE_PAGE && uncut.as_ref().is_none_or(|uncut| uncut.len < rest.len) {
+            *uncut = Some(rest);
+        }
+        slot
     }
 
-    fn give_back(self: &Arc<Self>, slots: impl IntoIterator<Item = Slot>) {
+    fn give_back(self: &Arc<Self>, slot: Slot) {
         let mut idle = locked(&self.idle);
-        for slot in slots {
-            if idle.bytes + slot.len <= self.budget.saturating_mul(2) {
-                idle.bytes += slot.len;
-                idle.slots.entry(slot.len).or_default().push(slot);
-            }
+        if idle.bytes + slot.len <= self.budget.saturating_mul(2) {
+            idle.bytes += slot.len;
+            idle.slots.entry(slot.len).or_default().push(slot);
         }
         idle.last_return = Instant::now();
         if !idle.is_watched {
@@ -224,7 +252,7 @@ impl BufferPool {
             std::thread::sleep(KEPT_FOR);
             let mut idle = locked(&self.idle);
             if idle.last_return.elapsed() >= KEPT_FOR {
-                let _unmapped_after_unlocking = std::mem::take(&mut idle.slots);
+                let _unmapped_after_unlocking = (std::mem::take(&mut idle.slots), idle.uncut.take());
                 (idle.bytes, idle.is_watched) = (0, false);
                 return drop(idle);
             }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::scheduler::{Policy, Spans};
-use super::{Context, ReadFile, ReadRequest};
+use super::{Context, ReadFile};
 use crate::base::{Control, Counter, FileId, Result};
 
 /// Small enough that taking a row wastes little, large enough that bookkeeping does not show in a scan.
@@ -28,10 +28,10 @@ fn pages_of(range: &Range<u64>) -> Range<u64> {
 }
 
 impl Pages<'_> {
-    /// Fills the requests, which lie within the file, by at most one batch of reads.
-    pub fn read(&self, requests: &mut [ReadRequest<'_>], control: &Control) -> Result<()> {
+    /// Reads `ranges`, which lie within the file, by at most one batch of requests.
+    pub fn read(&self, ranges: &[Range<u64>], control: &Control) -> Result<Spans> {
         let mut held = BTreeMap::new();
-        for page in requests.iter().flat_map(|request| pages_of(&request.range())) {
+        for page in ranges.iter().filter(|range| !range.is_empty()).flat_map(pages_of) {
             held.entry(page).or_insert_with(|| self.cached(page, control));
         }
         let missing: Vec<_> =
@@ -42,16 +42,22 @@ impl Pages<'_> {
             self.context.disk_cache().map(|disk| disk.put(self.id, page, bytes));
             *slot = Some(self.keep(page, bytes.to_vec()));
         }
-        for request in requests {
-            let wanted = request.range();
-            for (&page, found) in held.range(pages_of(&wanted)) {
-                let (Page(bytes), within) = (found.as_deref().expect("all are loaded"), self.range(page));
-                let shared = wanted.start.max(within.start)..wanted.end.min(within.end);
-                let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
-                request.buffer[from(wanted.start)].copy_from_slice(&bytes[from(within.start)]);
-            }
+        if missing.len() == held.len() {
+            return Ok(loaded);
         }
-        Ok(())
+        drop(loaded);
+        Spans::read(ranges, Policy::CACHE, self.context, |requests| {
+            for request in requests {
+                let wanted = request.range();
+                for (&page, found) in held.range(pages_of(&wanted)) {
+                    let (Page(bytes), within) = (found.as_deref().expect("all are loaded"), self.range(page));
+                    let shared = wanted.start.max(within.start)..wanted.end.min(within.end);
+                    let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
+                    request.buffer[from(wanted.start)].copy_from_slice(&bytes[from(within.start)]);
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Drops all of the file's pages, since any may have been damaged on the way.

@@ -3,6 +3,9 @@
 //! A direct table covers symbols of one and two bytes. The rest lie in buckets of one cache line,
 //! whose ways are all compared at once. Codes grow with length, so the longest match has the greatest.
 //!
+//! One rare byte, the *gap*, is in no symbol but its own, and all bytes are XORed with it. Zero then pads
+//! the ways, where it matches anything, and hides the text past a string's end, where it matches no symbol.
+//!
 //! Where a symbol starts depends on the last one's length, so one pass over the text would wait on
 //! each look-up in turn. A block of text is cut into lanes instead, which advance together.
 
@@ -14,8 +17,6 @@ use super::{Level, level};
 /// The longest symbol.
 pub(crate) const MAX_LEN: usize = 15;
 pub(crate) const MAX_CODES: usize = 1 << 13;
-/// Stands for the byte after a string's last. No symbol of two bytes may end in it.
-pub(crate) const PAST_END: u8 = 0xFF;
 
 pub(crate) const LANES: usize = 8;
 /// The most bytes in a lane.
@@ -27,55 +28,50 @@ const ROOM: usize = BLOCK.next_power_of_two();
 /// The bytes that one look-up reads.
 const WINDOW: usize = 16;
 
-pub(crate) const SHORT_BUCKETS: usize = 1 << 11;
+const SHORT_BUCKETS: usize = 1 << 11;
 pub(crate) const SHORT_WAYS: usize = 8;
-pub(crate) const LONG_BUCKETS: usize = 1 << 10;
+const LONG_BUCKETS: usize = 1 << 10;
+pub(crate) const BUCKETS: usize = SHORT_BUCKETS + LONG_BUCKETS;
 pub(crate) const LONG_WAYS: usize = 4;
 
 /// Symbols, indexed for matching. One allocation, so that look-ups need one register.
 pub(crate) struct Buckets {
     /// Symbols of 3 to 8 bytes by their first three, then those of 8 to 15 bytes by their first eight.
-    lines: [Line; SHORT_BUCKETS + LONG_BUCKETS],
-    ways: [Ways; SHORT_BUCKETS + LONG_BUCKETS],
+    lines: [Line; BUCKETS],
+    /// For each eight bytes of a line, the code of the way that starts there, then a zero for no match.
+    /// An empty way matches anything, and its zero loses to any other code.
+    codes: [[u16; 9]; BUCKETS],
     /// By the first two bytes: the code of that pair, or else of the first byte.
     pairs: [u16; 1 << 16],
     lens: [u8; MAX_CODES],
     /// Whether any long bucket is in use. Matching is a third quicker without them.
     has_long: bool,
+    pub gap: u8,
 }
 
 /// A bucket's symbols, longest first, each padded to 8 or 16 bytes.
+#[derive(Clone, Copy)]
 #[repr(align(64))]
 struct Line([u8; 64]);
 
-#[derive(Clone, Copy, Default)]
-#[repr(align(32))]
-struct Ways {
-    /// A bit for each byte of the line that belongs to a symbol.
-    used: u64,
-    /// For each eight bytes of the line, the code of the way that ends there. Zero loses to any other.
-    codes: [u16; 9],
-}
-
 const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
 
-/// The bucket of short symbols for text whose first eight bytes are `head`.
 #[inline(always)]
-pub(crate) fn short_bucket(head: u64) -> usize {
+fn short_bucket(head: u64) -> usize {
     ((head as u32).wrapping_mul(((ODD >> 40) as u32) << 8) >> (32 - SHORT_BUCKETS.ilog2())) as usize
 }
 
-/// The bucket of long symbols for text whose first eight bytes are `head`.
 #[inline(always)]
-pub(crate) fn long_bucket(head: u64) -> usize {
-    (head.wrapping_mul(ODD) >> (64 - LONG_BUCKETS.ilog2())) as usize
+fn long_bucket(head: u64) -> usize {
+    SHORT_BUCKETS + (head.wrapping_mul(ODD) >> (64 - LONG_BUCKETS.ilog2())) as usize
 }
 
 impl Buckets {
     /// Knows the single bytes only, each as the code of its own value.
-    pub fn new() -> Box<Self> {
+    pub fn new(gap: u8) -> Box<Self> {
         // SAFETY: the type holds only integers and a flag, for which zero is valid.
         let mut buckets = unsafe { Box::<Self>::new_zeroed().assume_init() };
+        buckets.gap = gap;
         buckets.clear();
         buckets
     }
@@ -84,51 +80,55 @@ impl Buckets {
     pub fn clear(&mut self) {
         self.has_long = false;
         self.lens.fill(1);
-        self.ways.fill(Ways::default());
-        self.pairs.as_chunks_mut::<256>().0.fill(std::array::from_fn(|byte| byte as u16));
+        self.lines.fill(Line([0; 64]));
+        self.codes.fill([0; 9]);
+        self.pairs
+            .as_chunks_mut::<256>()
+            .0
+            .fill(std::array::from_fn(|byte| u16::from(byte as u8 ^ self.gap)));
     }
 
-    /// Adds a symbol that is no longer than any added before, to a bucket that has room for it.
+    /// The short and the long bucket of a symbol. They are numbered together.
+    pub fn of(&self, symbol: &[u8; 16]) -> (usize, usize) {
+        let head = word(symbol) ^ (BYTES * u64::from(self.gap));
+        (short_bucket(head), long_bucket(head))
+    }
+
+    /// Adds a symbol that has no gap and is no longer than any added before, to a bucket that has room for it.
     pub fn push(&mut self, symbol: &[u8; 16], len: usize, long: bool, code: u16) {
-        let head = word(symbol);
+        let stored = symbol.map(|byte| byte ^ self.gap);
         self.lens[usize::from(code)] = len as u8;
         if len == 2 {
-            self.pairs[usize::from(head as u16)] = code;
+            self.pairs[usize::from(word(&stored) as u16)] = code;
             return;
         }
-        let (bucket, width) =
-            if long { (SHORT_BUCKETS + long_bucket(head), 16) } else { (short_bucket(head), 8) };
+        let (bucket, step) = if long { (self.of(symbol).1, 2) } else { (self.of(symbol).0, 1) };
         self.has_long |= long;
-        let ways = &mut self.ways[bucket];
-        let at = (64 - ways.used.leading_zeros() as usize).next_multiple_of(width);
-        self.lines[bucket].0[at..at + width].copy_from_slice(&symbol[..width]);
-        ways.used |= ((1 << len) - 1) << at;
-        ways.codes[(at + width) / 8 - 1] = code;
+        let way = self.codes[bucket].iter().filter(|&&code| code != 0).count() * step;
+        self.lines[bucket].0[8 * way..][..len].copy_from_slice(&stored[..len]);
+        self.codes[bucket][way] = code;
     }
 
-    /// The code of the longest symbol that the first `left` bytes of `text` start with.
+    /// The code of the longest symbol that `text` starts with, of the bytes that are set in `keep`.
     #[inline(always)]
-    fn find<const LONG: bool>(&self, text: &[u8; WINDOW], left: usize, compare: &impl Compare) -> u16 {
-        let head = word(text);
-        let [past_short, past_long, past_pair] = [PAST[0][left], PAST[1][left], PAST[2][left]];
-        let first_match = |bucket: usize, differ: u64, lowest: u64, highest: u64| {
-            let ways = &self.ways[bucket];
-            let differ = differ & ways.used;
-            // Subtracting one from each way sets the top bit of the first that is zero.
-            let matches = differ.wrapping_sub(lowest) & !differ & highest;
-            u32::from(ways.codes[matches.trailing_zeros() as usize / 8])
-        };
+    fn find<const LONG: bool>(
+        &self,
+        text: &[u8; WINDOW],
+        keep: &[u8; WINDOW],
+        compare: &impl Compare,
+    ) -> u16 {
+        let first = |bucket: usize, ways: u8| u32::from(self.codes[bucket][ways.trailing_zeros() as usize]);
         let greater = |a: u32, b: u32| select_unpredictable(a > b, a, b);
+        let head = word(text) & word(keep);
         let short = short_bucket(head);
-        let short =
-            first_match(short, compare(&self.lines[short], [head; 2]) | past_short, BYTES, BYTES << 7);
-        let best = greater(self.pairs[usize::from((head | past_pair) as u16)].into(), short);
+        let short = first(short, compare(&self.lines[short], bytemuck::cast([head.to_le(); 2])));
+        let best = greater(self.pairs[usize::from(head as u16)].into(), short);
         if !LONG {
             return best as u16;
         }
-        let long = SHORT_BUCKETS + long_bucket(head);
-        let differ = compare(&self.lines[long], [head, word(&text[8..])]) | past_long;
-        greater(best, first_match(long, differ, SHORTS, SHORTS << 15)) as u16
+        let long = long_bucket(head);
+        let halves = compare(&self.lines[long], std::array::from_fn(|at| text[at] & keep[at]));
+        greater(best, first(long, halves & halves >> 1 & 0x55)) as u16
     }
 }
 
@@ -137,36 +137,24 @@ fn word(bytes: &[u8]) -> u64 {
     u64::from_le(bytemuck::pod_read_unaligned(&bytes[..8]))
 }
 
-/// The lowest bit of each 8 bits of a word, and of each 16.
+/// The lowest bit of each byte of a word.
 const BYTES: u64 = u64::MAX / 0xFF;
-const SHORTS: u64 = u64::MAX / 0xFFFF;
 
-/// For each number of bytes left: the bytes past them in a short bucket, in a long one, and in a pair.
-const PAST: [[u64; 256]; 3] = {
-    let mut past = [[0; 256]; 3];
-    let mut left = 1;
-    while left < WINDOW {
-        past[0][left] = (0xFF << left & 0xFF) * BYTES;
-        past[1][left] = (0xFFFF << left & 0xFFFF) * SHORTS;
-        left += 1;
-    }
-    past[2][1] = (PAST_END as u64) << 8;
-    past
+/// The window from byte `n` on has all but its last `n` bytes set.
+static KEEP: [u8; 256 + WINDOW] = {
+    let mut keep = [0; 256 + WINDOW];
+    *keep.first_chunk_mut().unwrap() = [0xFF; WINDOW];
+    keep
 };
 
-/// Gives a bit for each byte of a line that differs from sixteen little-endian bytes, repeated.
-trait Compare: Fn(&Line, [u64; 2]) -> u64 {}
-impl<F: Fn(&Line, [u64; 2]) -> u64> Compare for F {}
+/// Gives a bit for each eight bytes of a line that, their zeros aside, equal sixteen bytes repeated.
+trait Compare: Fn(&Line, [u8; WINDOW]) -> u8 {}
+impl<F: Fn(&Line, [u8; WINDOW]) -> u8> Compare for F {}
 
 #[inline(always)]
-fn compare(line: &Line, pattern: [u64; 2]) -> u64 {
-    const LOW_SEVEN: u64 = 0x7F * BYTES;
-    (0..8).fold(0, |bits, at| {
-        let differ = word(&line.0[8 * at..]) ^ pattern[at % 2];
-        let tops = (((differ & LOW_SEVEN) + LOW_SEVEN) | differ) & !LOW_SEVEN;
-        // The product gathers each byte's top bit into the top byte.
-        bits | tops.wrapping_mul(0x0002_0408_1020_4081) >> 56 << (8 * at)
-    })
+fn compare(line: &Line, pattern: [u8; WINDOW]) -> u8 {
+    let differ: [u8; 64] = std::array::from_fn(|at| line.0[at].min(line.0[at] ^ pattern[at % WINDOW]));
+    (0..8).fold(0, |bits, at| bits | u8::from(word(&differ[8 * at..]) == 0) << at)
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -174,24 +162,26 @@ mod x86 {
     use std::arch::x86_64::*;
 
     use super::{Block, Buckets, LANES};
+    use crate::kernel::registers::cast;
 
     #[target_feature(enable = "avx512f,avx512bw,bmi1,bmi2")]
     pub(super) fn avx512(block: &mut Block, buckets: &Buckets, ends: &[usize; LANES]) -> [usize; LANES] {
-        block.run_lanes(buckets, ends, &|line, [low, high]| {
-            // SAFETY: a line is 64 bytes, aligned to 64.
-            let line = unsafe { _mm512_load_si512(line.0.as_ptr().cast()) };
-            _mm512_cmpneq_epi8_mask(line, _mm512_broadcast_i32x4(_mm_set_epi64x(high as i64, low as i64)))
+        block.run_lanes(buckets, ends, &|line, pattern| {
+            let (line, pattern) = (cast(line.0), _mm512_broadcast_i32x4(cast(pattern)));
+            let differ = _mm512_min_epu8(line, _mm512_xor_si512(line, pattern));
+            _mm512_testn_epi64_mask(differ, differ)
         })
     }
 
     #[target_feature(enable = "avx2,bmi1,bmi2")]
     pub(super) fn avx2(block: &mut Block, buckets: &Buckets, ends: &[usize; LANES]) -> [usize; LANES] {
-        block.run_lanes(buckets, ends, &|line, [low, high]| {
-            let pattern = _mm256_broadcastsi128_si256(_mm_set_epi64x(high as i64, low as i64));
-            // SAFETY: a line is 64 bytes, aligned to 64.
-            let [first, second] = unsafe { line.0.as_ptr().cast::<[__m256i; 2]>().read() };
-            let equal = |half| u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, pattern)) as u32);
-            !(equal(first) | equal(second) << 32)
+        block.run_lanes(buckets, ends, &|line, pattern| {
+            let ([first, second], pattern) = (cast(line.0), _mm256_broadcastsi128_si256(cast(pattern)));
+            let equal = |half| {
+                let differ = _mm256_min_epu8(half, _mm256_xor_si256(half, pattern));
+                _mm256_movemask_pd(_mm256_castsi256_pd(_mm256_cmpeq_epi64(differ, _mm256_setzero_si256())))
+            };
+            (equal(first) | equal(second) << 4) as u8
         })
     }
 }
@@ -199,8 +189,8 @@ mod x86 {
 /// Working space for one block of text.
 pub(crate) struct Block {
     text: [u8; ROOM + WINDOW],
-    /// Shifted by [`WINDOW`]: the bytes from each position to the next marked end, up to that many.
-    left: [u8; WINDOW + ROOM],
+    /// Shifted by [`WINDOW`]: how many bytes of each position's window lie past the next marked end.
+    past: [u8; WINDOW + ROOM],
     /// At each position where a symbol starts, how many its lane has before it.
     before: [u16; ROOM],
     codes: [[u16; LANE]; LANES],
@@ -213,16 +203,17 @@ impl Block {
     }
 
     /// Takes up to [`BLOCK`] bytes of text.
-    pub fn load(&mut self, text: &[u8]) {
-        self.text[..text.len()].copy_from_slice(text);
-        self.left[..WINDOW + text.len()].fill(WINDOW as u8);
+    pub fn load(&mut self, text: &[u8], buckets: &Buckets) {
+        let gap = buckets.gap;
+        self.text.iter_mut().zip(text).for_each(|(stored, byte)| *stored = byte ^ gap);
+        self.past[..WINDOW + text.len()].fill(0);
     }
 
     /// Lets no symbol run over `end`. Ends must be marked from last to first.
     #[inline(always)]
     pub fn mark_end(&mut self, end: usize) {
-        self.left[end % ROOM..][..WINDOW]
-            .copy_from_slice(&[16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1]);
+        self.past[end % ROOM..][..WINDOW]
+            .copy_from_slice(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
     }
 
     /// Encodes each lane, from the end of the last up to its own marked end, and returns the codes of each.
@@ -305,8 +296,8 @@ impl Block {
         count: usize,
     ) -> usize {
         let at = at % ROOM;
-        let left = usize::from(self.left[WINDOW + at]);
-        let code = buckets.find::<LONG>(bytemuck::from_bytes(&self.text[at..at + WINDOW]), left, compare);
+        let keep = bytemuck::from_bytes(&KEEP[usize::from(self.past[WINDOW + at])..][..WINDOW]);
+        let code = buckets.find::<LONG>(bytemuck::from_bytes(&self.text[at..at + WINDOW]), keep, compare);
         self.before[at] = count as u16;
         self.codes[lane][count] = code;
         at + usize::from(buckets.lens[usize::from(code) % MAX_CODES])

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Table;
 use crate::base::Result;
-use crate::file::ColumnRequest;
+use crate::file::{ColumnRequest, Rows};
 
 /// How much of a column is stored in one way.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,7 +12,8 @@ use crate::file::ColumnRequest;
 pub struct StoredPages {
     /// The column's name.
     pub column: String,
-    /// As in [`PageDescription`](crate::PageDescription).
+    /// As in [`PageDescription`](crate::PageDescription), or `"blob"` for the values of a blob column, whose
+    /// pages hold only pointers.
     pub layout: &'static str,
     /// As in [`PageDescription`](crate::PageDescription).
     pub encoding: &'static str,
@@ -25,19 +26,27 @@ pub struct StoredPages {
 }
 
 impl Table {
-    /// The layouts, encodings and sizes of each column, in schema order. Reads only metadata.
+    /// The layouts, encodings and sizes of each column, in schema order. Reads only metadata and blob pointers.
     pub fn describe(&self) -> Result<Vec<StoredPages>> {
         let table = &self.snapshot;
         let mut totals = BTreeMap::new();
         for fragment in table.fragments.iter() {
             for (column, (&id, field)) in table.field_ids.iter().zip(table.schema.fields()).enumerate() {
                 let Some((reader, number)) = fragment.column(id)? else { continue };
-                let stored = reader.describe_columns(&[ColumnRequest::new(number, field)])?;
+                let mut add = |(layout, encoding, compression), more_pages: u64, more_bytes: u64| {
+                    let (pages, bytes) =
+                        totals.entry((column, layout, encoding, compression)).or_insert((0, 0));
+                    (*pages, *bytes) = (*pages + more_pages, more_bytes.saturating_add(*bytes));
+                };
+                let request = ColumnRequest::new(number, field);
+                let stored = reader.describe_columns(std::slice::from_ref(&request))?;
                 for page in stored.iter().flat_map(|stored| &stored.pages) {
-                    let (pages, bytes) = totals
-                        .entry((column, page.layout, page.encoding, page.compression))
-                        .or_insert((0, 0));
-                    (*pages, *bytes) = (*pages + 1, page.bytes.saturating_add(*bytes));
+                    add((page.layout, page.encoding, page.compression), 1, page.bytes);
+                }
+                if request.is_blob() {
+                    let values =
+                        reader.blob_bytes(&request, Rows::Range(0..reader.rows()), self.control())?;
+                    add(("blob", "plain", None), 0, values);
                 }
             }
         }

@@ -5,9 +5,8 @@
 
 use std::ops::Range;
 
-use arrow_buffer::BooleanBuffer;
-
 use super::subset::Subset;
+use crate::filter::Mask;
 
 /// The ids and liveness of one fragment's rows. Offsets and positions passed in must exist.
 #[derive(Clone, Copy)]
@@ -61,9 +60,26 @@ impl RowMap<'_> {
         self.live.members(offsets, 0)
     }
 
-    /// One bit for each of `offsets`, set where the row is alive; `None` if they all are.
-    pub(crate) fn live_mask(&self, offsets: Range<u64>) -> Option<BooleanBuffer> {
-        (self.live_count(offsets.clone()) < offsets.end - offsets.start).then(|| self.live.mask(offsets))
+    /// One bit for each of `offsets`, set where the row is alive.
+    pub(crate) fn live_mask(&self, offsets: Range<u64>) -> Mask {
+        self.live.mask(offsets)
+    }
+
+    /// The id of the row at each of `offsets`, which may come in any order.
+    pub(crate) fn ids_of(&self, offsets: &[u64]) -> Vec<u64> {
+        /// Listing this many ids takes about as long as looking up one.
+        const LISTED_PER_LOOK_UP: u64 = 16;
+        let (start, end) =
+            offsets.iter().fold((u64::MAX, 0), |(start, end), &at| (start.min(at), end.max(at + 1)));
+        let (ids, len) = (self.relative_span(start..end), end.saturating_sub(start));
+        if ids.end - ids.start == len {
+            offsets.iter().map(|offset| self.first_id + ids.start + (offset - start)).collect()
+        } else if len / LISTED_PER_LOOK_UP <= offsets.len() as u64 {
+            let all = self.ids.members(ids, self.first_id);
+            offsets.iter().map(|offset| all[(offset - start) as usize]).collect()
+        } else {
+            offsets.iter().map(|&offset| self.id_at(offset)).collect()
+        }
     }
 
     /// The ids of the rows at `offsets`, live or not.

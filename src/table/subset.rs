@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use roaring::RoaringBitmap;
+
+use crate::filter::Mask;
 
 /// An ascending set of numbers below 2^32.
 #[derive(Debug)]
@@ -26,7 +27,8 @@ impl Subset {
     /// The members of `set`, which are all below `u32::MAX`.
     pub(crate) fn new(set: &RoaringBitmap) -> Self {
         let word_count = set.max().map_or(0, |max| max as usize / 64 + 1);
-        Self::from_runs(runs(set), word_count).unwrap_or_else(|| Self::flipping(vec![0; word_count], set))
+        Self::from_runs(runs(set), most_runs(word_count))
+            .unwrap_or_else(|| Self::flipping(vec![0; word_count], set))
     }
 
     /// Every number below `len` but those in `missing`, which are all below it too.
@@ -34,7 +36,7 @@ impl Subset {
         let (word_count, mut from) = (len.div_ceil(64) as usize, 0);
         let gaps = runs(missing).chain(std::iter::once(len..len));
         let gaps = gaps.map(|run| std::mem::replace(&mut from, run.end)..run.start);
-        Self::from_runs(gaps, word_count).unwrap_or_else(|| {
+        Self::from_runs(gaps, most_runs(word_count)).unwrap_or_else(|| {
             let mut words = vec![u64::MAX; word_count];
             words[word_count - 1] >>= len.wrapping_neg() % 64;
             Self::flipping(words, missing)
@@ -145,6 +147,9 @@ impl Subset {
 
     /// The members within `range`, each plus `shift`.
     pub(crate) fn members(&self, range: Range<u64>, shift: u64) -> Vec<u64> {
+        if let Self::Bits { .. } = self {
+            return self.mask(range.clone()).positions(range.start + shift);
+        }
         let ranks = self.ranks(range.clone());
         let mut members = Vec::with_capacity((ranks.end - ranks.start) as usize);
         self.for_each_run(range, |run| members.extend(run.start + shift..run.end + shift));
@@ -152,16 +157,22 @@ impl Subset {
     }
 
     /// One bit for each number in `range`, set for members.
-    pub(crate) fn mask(&self, range: Range<u64>) -> BooleanBuffer {
+    pub(crate) fn mask(&self, range: Range<u64>) -> Mask {
         let len = (range.end - range.start) as usize;
-        let mut mask = BooleanBufferBuilder::new(len);
-        self.for_each_run(range.clone(), |run| {
-            mask.append_n((run.start - range.start) as usize - mask.len(), false);
-            mask.append_n((run.end - run.start) as usize, true);
+        if let Self::Bits { words, .. } = self {
+            return Mask::window(words, range.start as usize..range.end as usize);
+        }
+        let (mut mask, start) = (Mask::none(len), range.start);
+        self.for_each_run(range, |run| {
+            mask.fill((run.start - start) as usize..(run.end - start) as usize, true)
         });
-        mask.append_n(len - mask.len(), false);
-        mask.finish()
+        mask
     }
+}
+
+/// A look-up in runs is a binary search, so they are kept only where a bitmap would be far larger.
+fn most_runs(word_count: usize) -> usize {
+    16 + word_count / 32
 }
 
 fn runs(set: &RoaringBitmap) -> impl Iterator<Item = Range<u32>> {
@@ -184,7 +195,7 @@ mod tests {
             let range = start..rng.u64(start..3200);
             let within: Vec<u64> = list.iter().copied().filter(|member| range.contains(member)).collect();
             assert_eq!(subset.members(range.clone(), 0), within);
-            assert!(subset.mask(range).set_indices().map(|at| at as u64 + start).eq(within));
+            assert!(subset.mask(range).ones().map(|at| at as u64 + start).eq(within));
         }
     }
 

@@ -220,20 +220,27 @@ impl ColumnWriter {
         self.written.end
     }
 
-    /// Writes the rows of `batch` whose `ids` are alive in the fragment.
+    /// Writes the rows of `batch` whose `ids`, which ascend, are alive in the fragment.
     pub(super) fn write(&mut self, batch: &RecordBatch, ids: &[u64]) -> Result<()> {
         let fragment = self.fragment.clone();
         let map = fragment.row_map(&self.control)?;
-        let rows: Vec<_> = (0..).zip(ids).filter_map(|(row, &id)| Some((row, map.offset_of(id)?))).collect();
-        let Some(&(first, _)) = rows.first() else { return Ok(()) };
-        if self.filler.is_none() {
-            self.filler = Some(filler(batch, first)?);
-        }
-        let end = rows[rows.len() - 1].1 + 1;
-        if rows.len() == ids.len() && end - self.end() == ids.len() as u64 {
-            self.written.end = end;
+        let (Some(&first_id), Some(&last_id)) = (ids.first(), ids.last()) else { return Ok(()) };
+        let span = map.offsets_within(first_id..last_id + 1);
+        if span == (self.end()..self.end() + ids.len() as u64)
+            && map.live_count(span.clone()) == ids.len() as u64
+        {
+            self.note_filler(batch, 0)?;
+            self.written.end = span.end;
             return self.data.write(batch);
         }
+        let live = map.live_offsets(span);
+        let rows: Vec<_> = match map.ids_of(&live) == ids {
+            true => (0..).zip(live).collect(),
+            false => (0..).zip(ids).filter_map(|(row, &id)| Some((row, map.offset_of(id)?))).collect(),
+        };
+        let (Some(&(first, _)), Some(&(_, last))) = (rows.first(), rows.last()) else { return Ok(()) };
+        self.note_filler(batch, first)?;
+        let end = last + 1;
         let filler = self.filler.clone().expect("set above");
         let (mut rows, most) = (rows.into_iter().peekable(), filler_rows(&filler).max(ids.len()));
         while self.end() < end {
@@ -243,6 +250,13 @@ impl ColumnWriter {
             let picks: Vec<_> = offsets.clone().map(pick).collect();
             self.data.write(&combine::interleave(&[batch, &filler], &picks)?)?;
             self.written.end = offsets.end;
+        }
+        Ok(())
+    }
+
+    fn note_filler(&mut self, batch: &RecordBatch, row: u32) -> Result<()> {
+        if self.filler.is_none() {
+            self.filler = Some(filler(batch, row)?);
         }
         Ok(())
     }

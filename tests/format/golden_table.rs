@@ -54,7 +54,8 @@ fn each_golden_index_answers_as_a_table_without_indexes_does() {
     assert_eq!(Vec::from_iter(kinds), ["bitmap", "btree", "full_text", "ivf_pq", "label_list"]);
     let golden = golden.with_control(Control::new().profile(&profile));
 
-    let filters: [Filter; 3] = [col("slope").eq(4700), col("string_dictionary").eq("suv "), col("lists").has_any([11, 13])];
+    let filters: [Filter; 3] =
+        [col("slope").eq(4700), col("string_dictionary").eq("suv "), col("lists").has_any([11, 13])];
     for filter in filters {
         let before = profile.count(Counter::RowsFromIndex);
         let count = golden.count(filter.clone()).unwrap();
@@ -88,5 +89,9 @@ fn write_the_golden_table() {
         ("symbols", FullText::default().into()),
         ("embedding", IvfPq::new(Metric::L2).into()),
     ];
-    table.transaction(|table| indexes.into_iter().try_for_each(|(column, index)| table.create_index(column, index))).unwrap();
+    table
+        .transaction(|table| {
+            indexes.into_iter().try_for_each(|(column, index)| table.create_index(column, index))
+        })
+        .unwrap();
 }

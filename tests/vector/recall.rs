@@ -42,7 +42,7 @@ fn filters_deletions_and_strange_queries_keep_the_target() {
             &filter,
         );
     }
-    for scale in [1.0, 4.0, 100.0] {
+    for scale in [0.1, 1.0, 4.0, 100.0] {
         let strange: Vec<Vector> =
             (0..150).map(|_| embedder.noise(24).iter().map(|value| value * scale).collect()).collect();
         assert_recall(recall_of(&strange, |query| table.search("vector", query)), 0.95, scale);
@@ -51,6 +51,33 @@ fn filters_deletions_and_strange_queries_keep_the_target() {
         table.delete(&filter).unwrap();
         assert_recall(recall_of(&queries, |query| table.search("vector", query)), 0.95, ("deleted", &filter));
     }
+}
+
+#[test]
+fn averages_of_many_rows_keep_the_target() {
+    // Such queries nearly coincide, so it takes many tables to give a mean.
+    const TABLES: u64 = 10;
+    let recall_in = |seed| {
+        let mut embedder = Embedder::new(seed, 8);
+        let vectors: Vec<_> = (0..15_000).map(|_| embedder.noise(8)).collect();
+        let average =
+            |rows: &[Vector]| (0..8).map(|at| rows.iter().map(|row| row[at]).sum::<f32>() / 100.0).collect();
+        let (table, queries) =
+            (indexed(&vectors, IvfPq::new(Metric::L2)), vectors.chunks(100).take(30).map(average));
+        recall_of(&queries.collect::<Vec<Vector>>(), |query| table.search("vector", query))
+    };
+    assert_recall((0..TABLES).map(recall_in).sum::<f32>() / TABLES as f32, 0.95, "averages");
+}
+
+#[test]
+fn a_batch_finds_what_its_queries_find_alone() {
+    let mut embedder = Embedder::new(6, 24);
+    let (mut table, queries) =
+        (indexed(&embedder.vectors(60_000), IvfPq::new(Metric::L2)), embedder.vectors(70));
+    table.delete(col("id").is_in((0..60_000).step_by(5))).unwrap();
+    let search = |queries: Queries| table.search("vector", queries).probes(12);
+    let alone = queries.iter().flat_map(|query| hits(search(query.into())));
+    assert_eq!(hits(search(Queries::matrix(queries.concat(), 24))), alone.collect::<Vec<_>>());
 }
 
 #[test]

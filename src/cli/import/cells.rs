@@ -59,7 +59,9 @@ pub(super) fn is_day_count(text: &str) -> bool {
 
 pub(super) fn names_a_time(column: &str) -> bool {
     let name = column.to_lowercase();
-    ["date", "day", "time"].iter().any(|word| name.contains(word)) || name.ends_with("_at") || name.ends_with("_on")
+    ["date", "day", "time"].iter().any(|word| name.contains(word))
+        || name.ends_with("_at")
+        || name.ends_with("_on")
 }
 
 impl Reading {

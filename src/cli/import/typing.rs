@@ -163,7 +163,8 @@ impl<'a> Typing<'a> {
         let wanted = asked.or(in_table.map(Field::data_type).filter(|_| is_text));
         // Arrow's own parsers read the other types, decimals above all, with no rounding on the way.
         let is_inferred = |wanted: &DataType| {
-            wanted.is_floating() || matches!(wanted, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+            wanted.is_floating()
+                || matches!(wanted, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
         };
         let reading = match wanted.is_none_or(is_inferred) && is_text {
             true => survey.verdict(name, self.are_cells)?,

@@ -4,8 +4,8 @@ use arrow_array::OffsetSizeTrait;
 
 use super::matcher::Matcher;
 use super::{MAX_LEN, SINGLES, code_bits, count_leading, train};
-use crate::kernel::multiversion;
 use crate::kernel::symbols::{BLOCK, Block, Buckets, LANES};
+use crate::kernel::{multiversion, prefetch};
 
 /// A trained table, ready to encode any bytes. `Sync`, and meant to serve many pages.
 pub(crate) struct SymbolEncoder {
@@ -84,7 +84,7 @@ pub(super) fn encode<O: OffsetSizeTrait>(buckets: &Buckets, offsets: &[O], data:
     let mut bounds = offsets;
     while from < end {
         let len = BLOCK.min(end - from);
-        block.load(&data[from..from + len]);
+        block.load(&data[from..from + len], buckets);
         let ends: [usize; LANES] = std::array::from_fn(|lane| (lane + 1) * len / LANES);
         let starting = ends.map(|end| {
             let count = count_leading(bounds, |bound| bound.as_usize() < from + end);
@@ -94,6 +94,12 @@ pub(super) fn encode<O: OffsetSizeTrait>(buckets: &Buckets, offsets: &[O], data:
             block.mark_end(end);
             starting.iter().rev().for_each(|bound| block.mark_end(bound.as_usize() - from));
         }
+        // The next block's searches among the bounds would otherwise wait for memory at each step.
+        bounds
+            .iter()
+            .take(starting.iter().map(|starting| starting.len()).sum())
+            .step_by(8)
+            .for_each(prefetch);
         let counts = block.encode(buckets, &ends);
         for (lane, starting) in starting.into_iter().enumerate() {
             let first = out.codes.len() as u32;

@@ -3,9 +3,7 @@
 //! A symbol whose bucket is full is left out, which costs about a percent of size.
 
 use super::{SINGLES, Symbol};
-use crate::kernel::symbols::{
-    Buckets, LONG_BUCKETS, LONG_WAYS, PAST_END, SHORT_BUCKETS, SHORT_WAYS, long_bucket, short_bucket,
-};
+use crate::kernel::symbols::{BUCKETS, Buckets, LONG_WAYS, SHORT_WAYS};
 
 /// A set of symbols, indexed for matching.
 pub(super) struct Matcher {
@@ -19,12 +17,15 @@ pub(super) struct Matcher {
 }
 
 impl Matcher {
-    /// Knows the single bytes only.
-    pub fn new() -> Self {
+    /// Knows the single bytes only. The byte that is rarest in `sample` will be in no other symbol.
+    pub fn new(sample: &[u8]) -> Self {
+        let mut counts = [0_u32; SINGLES];
+        sample.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+        let gap = (0..=u8::MAX).rev().min_by_key(|&byte| counts[usize::from(byte)]).unwrap_or_default();
         Matcher {
             symbols: Symbol::singles().collect(),
             ranked: Vec::new(),
-            buckets: Buckets::new(),
+            buckets: Buckets::new(gap),
             allows_long: true,
         }
     }
@@ -35,14 +36,13 @@ impl Matcher {
         self.symbols.truncate(SINGLES);
         let room = codes - self.symbols.len();
         let mut seen = hashbrown::HashSet::with_capacity(codes);
-        let (mut short, mut long) = ([0; SHORT_BUCKETS], [0; LONG_BUCKETS]);
+        let mut used = [0; BUCKETS];
         let placed = candidates.filter_map(|symbol| {
-            if matches!(symbol.bytes(), [_, PAST_END]) || !seen.insert(u128::from_le_bytes(symbol.0)) {
+            if symbol.bytes().contains(&self.buckets.gap) || !seen.insert(u128::from_le_bytes(symbol.0)) {
                 return None;
             }
-            let head = symbol.number() as u64;
-            let (short, long) = (&mut short[short_bucket(head)], &mut long[long_bucket(head)]);
-            let claim = |used: &mut usize, ways| (*used < ways).then(|| *used += 1).is_some();
+            let (short, long) = self.buckets.of(&symbol.0);
+            let mut claim = |bucket: usize, ways| (used[bucket] < ways).then(|| used[bucket] += 1).is_some();
             let len = symbol.len();
             if len == 2 || len <= 8 && claim(short, SHORT_WAYS) {
                 return Some((symbol, false));

@@ -35,8 +35,9 @@ pub(super) fn train<O: OffsetSizeTrait>(
     }
     let mut bits = ((expected / DATA_PER_CODE).max(1).ilog2() as usize).clamp(MIN_BITS, MAX_BITS);
     let mut sample = Sample::default();
-    let mut matcher = Matcher::new();
     let mut random = fastrand::Rng::with_seed(held as u64);
+    sample.draw(offsets, data, ROUNDS[0] << bits, &mut random);
+    let mut matcher = Matcher::new(&sample.data);
     for (round, size) in ROUNDS.into_iter().enumerate() {
         sample.draw(offsets, data, size << bits, &mut random);
         let codes_per_byte = sample.encode(&matcher);

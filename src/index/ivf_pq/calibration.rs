@@ -93,14 +93,14 @@ fn misses(sources: &[Source], query: &[f32], truth: &[Hit], control: &Control) -
     let (k, margins) = (FEWEST_HITS, Margins::losing(0.001));
     let goal =
         Goal { k, max_distance: f32::INFINITY, margins, share: 1.0, is_sifted: false, is_parallel: false };
-    let (mut probe, mut missing) = (Probe::new(sources, query, goal, control), truth.len());
+    let (mut probe, mut missing) = ([Probe::new(sources, query, goal, control)], truth.len());
     let mut misses = [0.0; RUNGS];
     for (rung, share) in misses.iter_mut().enumerate() {
         while missing > 0
-            && let Some(found) = probe.round(Until::Risk(risk_at(rung)))?
+            && let Some(found) = Probe::round(&mut probe, Until::Risk(risk_at(rung)))?
         {
-            missing -= found.iter().filter(|found| truth.iter().any(|hit| hit.id == found.id)).count();
-            probe.admit(&found);
+            missing -= found[0].iter().filter(|found| truth.iter().any(|hit| hit.id == found.id)).count();
+            probe[0].admit(&found[0]);
         }
         *share = missing as f32 / k as f32;
     }

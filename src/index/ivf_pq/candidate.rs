@@ -3,23 +3,23 @@
 use crate::kernel::vector::least;
 
 /// A row whose distance has been estimated from its code.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
+#[derive(Clone, Copy)]
 pub(crate) struct Candidate {
-    #[prost(uint64, tag = "1")]
     pub id: u64,
-    #[prost(float, tag = "2")]
     pub lower: f32,
-    #[prost(float, tag = "3")]
     pub upper: f32,
-    /// The rank of its partition.
-    #[prost(uint32, tag = "4")]
+    /// The rank of its partition, during a walk.
     pub(super) rank: u32,
 }
 
 impl Candidate {
+    pub(crate) fn between(id: u64, lower: f32, upper: f32) -> Self {
+        Self { id, lower, upper, rank: 0 }
+    }
+
     /// A row that may lie at any distance.
     pub(super) fn unknown(id: u64) -> Self {
-        Self { id, lower: f32::NEG_INFINITY, upper: f32::INFINITY, rank: 0 }
+        Self::between(id, f32::NEG_INFINITY, f32::INFINITY)
     }
 }
 
@@ -55,12 +55,12 @@ impl Margins {
 }
 
 /// A distance within which `k` of `candidates` are likely to lie; infinity if there are fewer.
-pub(crate) fn likely_bound(candidates: &[Candidate], k: usize) -> f32 {
+pub(super) fn likely_bound(candidates: &[Candidate], k: usize) -> f32 {
     least::bound(&candidates.iter().map(|candidate| candidate.upper).collect::<Vec<_>>(), k)
 }
 
 /// Drops the candidates that are unlikely to lie within `bound`.
-pub(crate) fn prune(candidates: &mut Vec<Candidate>, bound: f32) {
+pub(super) fn prune(candidates: &mut Vec<Candidate>, bound: f32) {
     // Which ones stay cannot be predicted, so this does not branch on it.
     let mut kept = 0;
     for at in 0..candidates.len() {

@@ -20,6 +20,14 @@ impl Metric {
         }
     }
 
+    /// The distance between two vectors.
+    #[inline]
+    pub(crate) fn distance(self, query: &[f32], row: &[f32]) -> f32 {
+        let mut distance = [0.0];
+        self.distances(query, row, &mut distance);
+        distance[0]
+    }
+
     /// A vector's share of a lower bound on its distances, which allows for rounding:
     /// `a.offset + b.offset - dot(a, b) * a.factor * b.factor`.
     fn screen_terms(self, vector: &[f32]) -> (f32, f32) {
@@ -65,7 +73,7 @@ impl Nearest {
     }
 
     /// Considers the vectors `rows`, whose ids are `ids`.
-    pub fn measure(&mut self, metric: Metric, query: &[f32], ids: &[u64], rows: &[f32]) {
+    fn measure(&mut self, metric: Metric, query: &[f32], ids: &[u64], rows: &[f32]) {
         let mut distances = [0.0; 64];
         for (ids, rows) in ids.chunks(distances.len()).zip(rows.chunks(distances.len() * query.len())) {
             metric.distances(query, rows, &mut distances);
@@ -144,9 +152,8 @@ impl<'a> NearestEach<'a> {
                 );
                 least::within(bounds, nearest.bound, &mut near);
                 for row in near.drain(..).map(|row| row as usize) {
-                    let mut score = [0.0];
-                    metric.distances(query, &rows[row * dimension..][..dimension], &mut score);
-                    nearest.extend([Hit { id: ids[row], score: score[0] }]);
+                    let score = metric.distance(query, &rows[row * dimension..][..dimension]);
+                    nearest.extend([Hit { id: ids[row], score }]);
                 }
             }
         }

@@ -20,7 +20,7 @@ mod tree;
 mod vectors;
 
 pub(crate) use self::build::build;
-pub(crate) use self::candidate::{Candidate, Margins, prune, standard_score};
+pub(crate) use self::candidate::{Candidate, Margins, standard_score};
 pub(crate) use self::exact::{Nearest, NearestEach};
 pub(crate) use self::model::Model;
 pub use self::options::{IvfPq, Metric};

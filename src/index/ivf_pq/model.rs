@@ -6,6 +6,7 @@ use prost::Message;
 
 use super::Metric;
 use super::calibration::Calibration;
+use super::options::MAX_PARTITIONS;
 use super::segment::Fit;
 use super::space::{Space, StoredSpace};
 use super::tree::{Centroids, Tree};
@@ -136,7 +137,9 @@ impl Model {
             ));
             lifts.extend(group.lifts);
         }
-        let grid = Grid::new(stored.bits).filter(|_| !groups.is_empty() && stored.calibration.is_whole());
+        let grid = Grid::new(stored.bits).filter(|_| {
+            (1..=2 * MAX_PARTITIONS as usize).contains(&lifts.len()) && stored.calibration.is_whole()
+        });
         let model =
             Self::new(space, grid.ok_or_else(malformed)?, Tree::new(groups), lifts, stored.lift_spread);
         Ok(Self { calibration: stored.calibration, ..model })

@@ -1,4 +1,5 @@
 //! One query's walk through the partitions, nearest first, in rounds that each read one batch of lists.
+//! The walks of many queries take their rounds together, and so share those reads.
 
 use std::ops::Range;
 
@@ -6,7 +7,7 @@ use super::candidate::{Candidate, Margins, likely_bound, prune};
 use super::model::Model;
 use super::ranking::Ranking;
 use super::risk::{FEWEST_HITS, Risk};
-use super::scan::{Estimator, Source};
+use super::scan::{Estimator, Seeker, Source, Visit};
 use super::space::Units;
 use crate::base::{Control, Counter, Result};
 
@@ -14,6 +15,9 @@ use crate::base::{Control, Counter, Result};
 const FIRST_PARTITIONS: usize = 5;
 /// A round multiplies the rows scanned by at most this, so that its bound is not far out of date.
 const GROWTH: f32 = 9.0;
+/// Centroids surround a central query, so their partitions reach nearer to it than their distances suggest.
+/// Right at the centre, the risk must be this many times lower.
+const CENTRAL_CAUTION: f32 = 32.0;
 /// The codes that one thread scans at a time, and that one batch of reads holds at most.
 const SHARED_JOB_BYTES: usize = 512 << 10;
 const LONE_JOB_BYTES: usize = 8 << 20;
@@ -36,7 +40,7 @@ pub(crate) struct Goal {
 }
 
 /// When a walk ends, once it has found k rows.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Until {
     Risk(f32),
     Partitions(usize),
@@ -56,6 +60,8 @@ pub(crate) struct Probe<'a> {
     candidates: Vec<Candidate>,
     /// The k-th distance is likely under this.
     bound: f32,
+    /// The end that the walk has reached.
+    reached: Option<Until>,
 }
 
 impl<'a> Probe<'a> {
@@ -66,42 +72,71 @@ impl<'a> Probe<'a> {
         let estimator = Estimator::new(model, &point, goal.margins);
         let (ranking, goal) = (Ranking::new(model, point), Goal { k: goal.k.max(FEWEST_HITS), ..goal });
         let (scanned, rows, candidates, bound) = (0, 0.0, Vec::with_capacity(256), f32::INFINITY);
-        Self { model, sources, goal, control, units, estimator, ranking, scanned, rows, candidates, bound }
+        Self {
+            model,
+            sources,
+            goal,
+            control,
+            units,
+            estimator,
+            ranking,
+            scanned,
+            rows,
+            candidates,
+            bound,
+            reached: None,
+        }
     }
 
-    /// Scans more partitions and returns their candidates, to be passed to [`admit`](Self::admit).
-    /// `None` means that the walk has gone far enough.
-    pub fn round(&mut self, until: Until) -> Result<Option<Vec<Candidate>>> {
-        let (ranks, rows) = self.next_ranks(until);
-        if ranks.is_empty() {
+    /// Has each walk scan more partitions, and returns its candidates, to be passed to [`admit`](Self::admit).
+    /// `None` means that all have gone far enough. They must have the same sources and goal.
+    pub fn round(probes: &mut [Self], until: Until) -> Result<Option<Vec<Vec<Candidate>>>> {
+        let Self { model, sources, goal, control, .. } = probes[0];
+        let (mut visits, mut new_rows) = (Vec::new(), 0.0);
+        let mut found = vec![Vec::new(); probes.len()];
+        for (number, probe) in probes.iter_mut().enumerate().filter(|(_, probe)| probe.reached != Some(until))
+        {
+            let (ranks, rows) = probe.next_ranks(until);
+            probe.reached = ranks.is_empty().then_some(until);
+            if probe.scanned == 0 && !ranks.is_empty() {
+                let long_rows =
+                    sources.iter().flat_map(|source| source.segment.long_rows(source.mask.as_ref()));
+                found[number].extend(long_rows.map(Candidate::unknown));
+            }
+            new_rows += rows - probe.rows;
+            (probe.scanned, probe.rows) = (ranks.end, rows);
+            visits.extend(ranks.map(|rank| Visit::new(probe.ranking.ranked[rank].partition, number, rank)));
+        }
+        if visits.is_empty() {
             return Ok(None);
         }
-        self.control.count(Counter::Partitions, ranks.len() as u64);
-        self.control.count(Counter::Candidates, (rows - self.rows) as u64);
-        let is_long = (rows - self.rows) as usize * self.model.code_len() > 2 * SHARED_JOB_BYTES;
-        let file = &self.sources[0].segment.file;
-        let is_parallel = self.goal.is_parallel && (is_long || file.is_remote());
+        control.count(Counter::Partitions, visits.len() as u64);
+        control.count(Counter::Candidates, new_rows as u64);
+        visits.sort_unstable();
+
+        let (file, seekers) = (&sources[0].segment.file, probes.iter().map(Self::seeker).collect::<Vec<_>>());
+        let is_long = new_rows as usize * model.code_len() > 2 * SHARED_JOB_BYTES;
+        let is_parallel = file.is_remote() || goal.is_parallel && is_long;
         let job_bytes = if is_parallel && !file.is_remote() { SHARED_JOB_BYTES } else { LONE_JOB_BYTES };
-        let jobs = self.jobs(ranks.clone(), job_bytes / self.model.code_len());
-        let limits = (self.bound, (!self.goal.is_sifted).then_some(self.goal.k));
-        let scan = |(source, ranks): (&Source, Vec<u32>)| {
-            self.estimator.scan(source, &ranks, &self.ranking.ranked, limits, self.control)
-        };
-        let mut found = if is_parallel {
-            file.context().map(jobs, scan)?.concat()
-        } else {
-            let mut scans = jobs.into_iter().map(scan);
-            let mut found = scans.next().transpose()?.unwrap_or_default();
-            scans.try_for_each(|more| more.map(|more| found.extend(more)))?;
-            found
-        };
-        if self.scanned == 0 {
-            let long_rows =
-                self.sources.iter().flat_map(|source| source.segment.long_rows(source.mask.as_ref()));
-            found.extend(long_rows.map(Candidate::unknown));
+        let jobs = jobs(sources, &visits, job_bytes / model.code_len());
+        if !is_parallel {
+            jobs.iter()
+                .try_for_each(|(source, visits)| source.scan(visits, &seekers, &mut found, control))?;
+            return Ok(Some(found));
         }
-        (self.scanned, self.rows) = (ranks.end, rows);
+        let alone = |(source, visits): &(&Source, Vec<Visit>)| {
+            let mut found = vec![Vec::new(); seekers.len()];
+            source.scan(visits, &seekers, &mut found, control).map(|()| found)
+        };
+        for more in file.context().map(&jobs, alone)? {
+            found.iter_mut().zip(more).for_each(|(found, more)| found.extend(more));
+        }
         Ok(Some(found))
+    }
+
+    fn seeker(&self) -> Seeker<'_> {
+        let k = (!self.goal.is_sifted).then_some(self.goal.k);
+        Seeker { estimator: &self.estimator, ranked: &self.ranking.ranked, bound: self.bound, k }
     }
 
     /// Adds the candidates of a round, or those of them that are eligible.
@@ -132,7 +167,10 @@ impl<'a> Probe<'a> {
         let (from, has_enough) = (self.scanned, self.bound < f32::INFINITY);
         let Goal { k, max_distance, share, .. } = self.goal;
         let (risk, fewest, last) = match until {
-            Until::Risk(limit) => (has_enough.then(|| (self.risk(), limit)), FIRST_PARTITIONS, usize::MAX),
+            Until::Risk(limit) => {
+                let limit = limit / CENTRAL_CAUTION.powf(self.ranking.centrality.powi(2));
+                (has_enough.then(|| (self.risk(), limit)), FIRST_PARTITIONS, usize::MAX)
+            }
             Until::Partitions(count) if has_enough || from == 0 => (None, count, count),
             Until::Partitions(count) => (None, count, usize::MAX),
         };
@@ -164,24 +202,28 @@ impl<'a> Probe<'a> {
             best.map(|candidate| ranked[candidate.rank as usize].key),
         )
     }
+}
 
-    /// Cuts the lists at `ranks` that are not empty into jobs of about `job_rows`.
-    fn jobs(&self, ranks: Range<usize>, job_rows: usize) -> Vec<(&'a Source<'a>, Vec<u32>)> {
-        let mut jobs = Vec::new();
-        for source in self.sources {
-            let mut held = usize::MAX;
-            for rank in ranks.clone() {
-                let rows = source.segment.rows(self.ranking.ranked[rank].partition) as usize;
-                if rows > 0 && held > job_rows {
-                    jobs.push((source, Vec::with_capacity((ranks.end - rank).min(256))));
-                    held = 0;
-                }
-                if let Some((_, ranks)) = jobs.last_mut().filter(|_| rows > 0) {
-                    ranks.push(rank as u32);
-                    held += rows;
-                }
+/// Cuts the visits to lists that are not empty into jobs that read about `job_rows`.
+fn jobs<'s>(
+    sources: &'s [Source<'s>],
+    visits: &[Visit],
+    job_rows: usize,
+) -> Vec<(&'s Source<'s>, Vec<Visit>)> {
+    let mut jobs = Vec::new();
+    for source in sources {
+        let mut held = usize::MAX;
+        for together in Visit::by_partition(visits) {
+            let rows = source.segment.rows(together[0].partition()) as usize;
+            if rows > 0 && held > job_rows {
+                jobs.push((source, Vec::with_capacity(visits.len().min(256))));
+                held = 0;
+            }
+            if let Some((_, visits)) = jobs.last_mut().filter(|_| rows > 0) {
+                together.iter().for_each(|&visit| visits.push(visit));
+                held += rows;
             }
         }
-        jobs
     }
+    jobs
 }

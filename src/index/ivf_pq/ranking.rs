@@ -2,13 +2,15 @@
 
 use super::Metric;
 use super::model::Model;
-use crate::kernel::vector::{LANES, least};
+use crate::kernel::vector::{LANES, distance, least};
 
 /// The partitions that are ranked first. Each later stage doubles them.
 const FIRST_STAGE: usize = 64;
 
 /// The nearest partitions are spread over this times the square root of their share of the groups.
 const OPENNESS: f32 = 1.7;
+/// A query's squared distance from the rows' centre, where the typical row's is one, under which it is central.
+const CENTRAL: f32 = 0.4;
 
 /// A partition, as one query sees it.
 #[derive(Clone, Copy)]
@@ -25,6 +27,8 @@ pub(super) struct Ranked {
 pub(super) struct Ranking<'a> {
     model: &'a Model,
     point: Vec<f32>,
+    /// From 0 for a query as far out as the rows, to 1 at their centre, where an average of many lies.
+    pub centrality: f32,
     spare: Vec<i8>,
     /// The key of each group; infinity once it is open.
     group_keys: Vec<f32>,
@@ -55,6 +59,7 @@ impl<'a> Ranking<'a> {
         lower(&mut group_keys, &model.group_lifts);
         Self {
             model,
+            centrality: (1.0 - distance::square(&point) / CENTRAL).max(0.0),
             point,
             spare,
             group_keys,
@@ -79,7 +84,8 @@ impl<'a> Ranking<'a> {
     fn rank_more(&mut self) {
         let (tree, count) = (&self.model.tree, self.ranked.len().max(FIRST_STAGE));
         let total = self.ranked.len() + count;
-        let share = OPENNESS * (total as f32 / tree.partitions() as f32).sqrt();
+        // All groups meet at the centre.
+        let share = (OPENNESS * (total as f32 / tree.partitions() as f32).sqrt()).max(self.centrality);
         self.open(((share * tree.groups.len() as f32).ceil() as usize).saturating_sub(self.open_groups));
         // The nearest groups may be small ones.
         while self.open_partitions < 2 * total && self.open(1) {}

@@ -1,4 +1,4 @@
-//! Scans some lists of one segment for one query.
+//! Scans some lists of one segment, each once for all the queries that visit it.
 
 use std::cell::Cell;
 
@@ -56,86 +56,153 @@ impl Estimator {
         [-self.margins.below, self.margins.above]
             .map(|score| End { base: ranked.key + score * of_centroid, margin: score * for_each_scale })
     }
+}
 
-    /// The rows of the partitions at `ranks` that may lie within `bound`. With `k`, only those that
-    /// may also be among the nearest `k` of them.
-    pub fn scan(
-        &self,
-        source: &Source,
-        ranks: &[u32],
-        ranked: &[Ranked],
-        (bound, k): (f32, Option<usize>),
-        control: &Control,
-    ) -> Result<Vec<Candidate>> {
-        control.check()?;
-        let segment = source.segment;
-        let partition = |rank: &u32| ranked[*rank as usize].partition;
-        segment.with_lists(ranks.iter().map(partition), control, |lists| {
-            Scan::prepare(lists[0].blocks);
-            let masks = source.mask.as_ref().map(|mask| lane_masks(lists, mask.words()));
-            let (mut kept, mut first_row) = (SPARE.take().unwrap_or_default(), 0);
-            for (at, (list, &rank)) in lists.iter().zip(ranks).enumerate() {
-                let (tables, blocks, [lower, upper]) =
-                    (&self.tables, list.blocks, self.ends(&ranked[rank as usize]));
-                let masks = masks.as_ref().map_or(&[][..], |masks| &masks[first_row as usize / LANES..]);
-                // A few lines from further on start the page walks early.
-                lists
-                    .get(at + 3)
-                    .iter()
-                    .flat_map(|later| later.blocks.iter().step_by(16).take(5))
-                    .for_each(prefetch);
-                let next = lists.get(at + 1).map_or(&[][..], |next| next.blocks);
-                Scan { tables, blocks, masks, next, first_row, lower, upper, bound }.run(&mut kept);
-                first_row += (list.slots.len() * LANES) as u32;
-            }
-            let bound =
-                k.filter(|k| kept.rows.len() / 4 > *k).map_or(bound, |k| least::bound(&kept.upper, k));
-            let candidates = candidates(segment, lists, ranks, &kept, bound);
-            kept.clear();
-            SPARE.set((kept.rows.capacity() <= MOST_SPARE_ROWS).then_some(kept));
-            candidates
-        })
+/// One query's part in a scan.
+pub(super) struct Seeker<'a> {
+    pub estimator: &'a Estimator,
+    pub ranked: &'a [Ranked],
+    /// Only rows that may lie within this are kept.
+    pub bound: f32,
+    /// If set, only those that may also be among the nearest so many.
+    pub k: Option<usize>,
+}
+
+/// A seeker's wish for the partition at one of its ranks. Visits sort by partition.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Visit(u64);
+
+impl Visit {
+    /// There are under 2^24 partitions and 2^16 seekers.
+    pub fn new(partition: u32, seeker: usize, rank: usize) -> Self {
+        Self(u64::from(partition) << 40 | (seeker as u64) << 24 | rank as u64)
     }
+
+    pub fn partition(self) -> u32 {
+        (self.0 >> 40) as u32
+    }
+
+    fn seeker(self) -> usize {
+        usize::from((self.0 >> 24) as u16)
+    }
+
+    fn rank(self) -> u32 {
+        self.0 as u32 & 0xFF_FFFF
+    }
+
+    /// Cuts sorted visits into those of each partition.
+    pub fn by_partition(visits: &[Self]) -> impl Iterator<Item = &[Self]> {
+        visits.chunk_by(|a, b| a.partition() == b.partition())
+    }
+}
+
+/// What one seeker has kept.
+#[derive(Default)]
+struct Haul {
+    kept: Kept,
+    /// For each visit that kept rows: where they end in `kept`, the list and its rank.
+    visits: Vec<[u32; 3]>,
 }
 
 thread_local! {
-    /// Fresh memory is seldom in the processor's cache, so each thread's scans reuse this.
-    static SPARE: Cell<Option<Kept>> = const { Cell::new(None) };
+    /// Fresh memory is seldom in the processor's cache, so each thread's scans reuse these.
+    static SPARE: Cell<Vec<Haul>> = const { Cell::new(Vec::new()) };
 }
-const MOST_SPARE_ROWS: usize = 1 << 16;
+const MOST_SPARE_ROWS: usize = 1 << 19;
 
-/// Looks up the ids of the kept rows that may lie within `bound`.
-fn candidates(
-    segment: &Segment,
-    lists: &[List],
-    ranks: &[u32],
-    kept: &Kept,
-    bound: f32,
-) -> Result<Vec<Candidate>> {
-    let mut near = Vec::with_capacity(kept.rows.len());
-    least::within(&kept.lower, bound, &mut near);
-    // Ids are seldom in the cache, so all are asked for before any is used. Until then a candidate
-    // holds its list and its row there.
-    let (mut list, mut first_row) = (0, 0);
-    let locate = |at: usize| {
-        let row = kept.rows[at] as usize;
-        while row - first_row >= lists[list].slots.len() * LANES {
-            first_row += lists[list].slots.len() * LANES;
-            list += 1;
-        }
-        prefetch(&lists[list].slots[(row - first_row) / LANES]);
-        Candidate {
-            id: (row - first_row) as u64,
-            lower: kept.lower[at],
-            upper: kept.upper[at],
-            rank: list as u32,
-        }
-    };
-    let mut candidates: Vec<_> = near.iter().map(|&at| at as usize).map(locate).collect();
-    for Candidate { id, rank, .. } in &mut candidates {
-        (*id, *rank) = (segment.id(&lists[*rank as usize], *id as usize)?, ranks[*rank as usize]);
+impl Source<'_> {
+    /// Adds to each of `found` its seeker's candidates. `visits` are sorted, and none is to an empty list.
+    pub(super) fn scan(
+        &self,
+        visits: &[Visit],
+        seekers: &[Seeker],
+        found: &mut [Vec<Candidate>],
+        control: &Control,
+    ) -> Result<()> {
+        control.check()?;
+        let mut partitions = Vec::with_capacity(visits.len());
+        partitions.extend(Visit::by_partition(visits).map(|visits| visits[0].partition()));
+        self.segment.with_lists(partitions.into_iter(), control, |lists| {
+            let mut hauls = SPARE.take();
+            hauls.resize_with(hauls.len().max(seekers.len()), Haul::default);
+            self.scan_lists(lists, visits, seekers, &mut hauls);
+            for ((haul, seeker), found) in hauls.iter_mut().zip(seekers).zip(found) {
+                haul.unload(self.segment, lists, seeker, found)?;
+            }
+            if hauls.iter().map(|haul| haul.kept.rows.capacity()).sum::<usize>() <= MOST_SPARE_ROWS {
+                SPARE.set(hauls);
+            }
+            Ok(())
+        })
     }
-    Ok(candidates)
+
+    fn scan_lists(&self, lists: &[List], visits: &[Visit], seekers: &[Seeker], hauls: &mut [Haul]) {
+        Scan::prepare(lists[0].blocks);
+        let all_masks = self.mask.as_ref().map(|mask| lane_masks(lists, mask.words())).unwrap_or_default();
+        let (mut later_masks, mut later_visits) = (&all_masks[..], visits.iter().skip(3));
+        for (at, (list, visits)) in lists.iter().zip(Visit::by_partition(visits)).enumerate() {
+            let (blocks, masks) =
+                (list.blocks, later_masks.split_off(..list.slots.len()).unwrap_or_default());
+            // A few lines from further on start the page walks early.
+            if let Some(later) = lists.get(at + 3) {
+                later.blocks.iter().step_by(16).take(5).for_each(prefetch);
+            }
+            let mut next = lists.get(at + 1).map_or(&[][..], |next| next.blocks);
+            for visit in visits {
+                if let Some(later) = later_visits.next() {
+                    prefetch(&seekers[later.seeker()].ranked[later.rank() as usize]);
+                }
+                let (Seeker { estimator, ranked, bound, .. }, haul) =
+                    (&seekers[visit.seeker()], &mut hauls[visit.seeker()]);
+                let ([lower, upper], before) =
+                    (estimator.ends(&ranked[visit.rank() as usize]), haul.kept.rows.len());
+                let (tables, next) = (&estimator.tables, std::mem::take(&mut next));
+                Scan { tables, blocks, masks, next, lower, upper, bound: *bound }.run(&mut haul.kept);
+                if haul.kept.rows.len() > before {
+                    haul.visits.push([haul.kept.rows.len() as u32, at as u32, visit.rank()]);
+                }
+            }
+        }
+    }
+}
+
+impl Haul {
+    /// Moves the rows that the seeker wants to `found`, with their ids.
+    fn unload(
+        &mut self,
+        segment: &Segment,
+        lists: &[List],
+        seeker: &Seeker,
+        found: &mut Vec<Candidate>,
+    ) -> Result<()> {
+        let Kept { lower, upper, rows } = &self.kept;
+        let bound = seeker.k.filter(|k| rows.len() / 4 > *k).map_or(seeker.bound, |k| least::bound(upper, k));
+        let mut near = Vec::with_capacity(rows.len());
+        least::within(lower, bound, &mut near);
+        let located = || {
+            near.iter().scan(0, |visit, &at| {
+                while self.visits[*visit][0] <= at {
+                    *visit += 1;
+                }
+                let [_, list, rank] = self.visits[*visit];
+                Some((at as usize, &lists[list as usize], rank))
+            })
+        };
+        // Ids are seldom in the cache, so all are asked for before any is used.
+        located().for_each(|(at, list, _)| prefetch(&list.slots[rows[at] as usize / LANES]));
+        found.reserve(near.len());
+        for (at, list, rank) in located() {
+            found.push(Candidate {
+                id: segment.id(list, rows[at] as usize)?,
+                lower: lower[at],
+                upper: upper[at],
+                rank,
+            });
+        }
+        self.kept.clear();
+        self.visits.clear();
+        Ok(())
+    }
 }
 
 multiversion! {

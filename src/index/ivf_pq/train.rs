@@ -29,14 +29,14 @@ const TRIAL_QUERIES: usize = 1024;
 
 /// Balances the centroids that a query measures against the codes that it scans.
 fn default_partitions(rows: u64) -> usize {
-    ((rows / 128).min(8 * rows.isqrt()) as usize).clamp(1, MAX_PARTITIONS as usize)
+    ((rows / 128).min(5 * rows.isqrt()) as usize).clamp(1, MAX_PARTITIONS as usize)
 }
 
 /// An estimate's error falls with the length of the code, so narrow vectors get more bits a value.
 fn default_bits(width: usize) -> u32 {
     match width {
         ..=32 => 4,
-        33..=192 => 2,
+        33..=512 => 2,
         _ => 1,
     }
 }

@@ -9,11 +9,11 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
-use object_store::{ListResult, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, ListResult, ObjectStore, ObjectStoreExt};
 
 use self::settings::Settings;
 pub(crate) use self::settings::accepts_from_server;
@@ -221,15 +221,20 @@ impl ReadFile for S3File {
         let mut sent = VecDeque::new();
         loop {
             sent.extend(waiting.by_ref().take(IN_FLIGHT - sent.len()).map(|request| {
-                let (key, range) = (self.object.key.clone(), request.range());
-                (&mut request.buffer, client.send(|store| async move { store.get_range(&key, range).await }))
+                let (key, options) =
+                    (self.object.key.clone(), GetOptions::new().with_range(Some(request.range())));
+                // The pieces stay as they arrive, since joining them would be one more copy.
+                let get = |store: object_store::aws::AmazonS3| async move {
+                    store.get_opts(&key, options).await?.into_stream().try_collect::<Vec<_>>().await
+                };
+                (&mut request.buffer[..], client.send(get))
             }));
-            let Some((buffer, reply)) = sent.pop_front() else { return Ok(()) };
-            let bytes = reply.wait().map_err(|error| error.at(&self.object.url))?;
-            if bytes.len() != buffer.len() {
+            let Some((mut buffer, reply)) = sent.pop_front() else { return Ok(()) };
+            let pieces = reply.wait().map_err(|error| error.at(&self.object.url))?;
+            if pieces.iter().map(Bytes::len).sum::<usize>() != buffer.len() {
                 return Err(Error::corrupt(TRUNCATED).at(&self.object.url));
             }
-            buffer.copy_from_slice(&bytes);
+            pieces.iter().for_each(|piece| buffer.put_slice(piece));
         }
     }
 }

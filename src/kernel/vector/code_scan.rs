@@ -50,7 +50,7 @@ pub(crate) struct End {
     pub margin: f32,
 }
 
-/// The rows that scans have kept, with the ends of their intervals.
+/// The rows that scans have kept, each by its place in its blocks, with the ends of their intervals.
 #[derive(Default)]
 pub(crate) struct Kept {
     pub lower: Vec<f32>,
@@ -74,8 +74,6 @@ pub(crate) struct Scan<'a> {
     pub masks: &'a [u16],
     /// What will be scanned next, to be loaded meanwhile.
     pub next: &'a [Line],
-    /// The number to give the first row.
-    pub first_row: u32,
     pub lower: End,
     pub upper: End,
     /// A row is kept if its lower end is under this.
@@ -130,7 +128,7 @@ impl Scan<'_> {
                 None => next.split_off(..stride),
                 ahead => ahead,
             };
-            let (first, mask) = (self.first_row + (at * LANES) as u32, mask_of(at));
+            let (first, mask) = ((at * LANES) as u32, mask_of(at));
             at += 1;
             if mask == 0 {
                 ahead.into_iter().flatten().for_each(prefetch);
@@ -349,7 +347,7 @@ mod tests {
     fn scan(tables: &Tables, blocks: &[Line], masks: &[u16], bound: f32) -> Kept {
         let (lower, upper) = (End { base: 0.0, margin: 0.0 }, End { base: 1.0, margin: 1.0 });
         let mut kept = Kept::default();
-        Scan { tables, blocks, masks, next: blocks, first_row: 100, lower, upper, bound }.run(&mut kept);
+        Scan { tables, blocks, masks, next: blocks, lower, upper, bound }.run(&mut kept);
         kept
     }
 
@@ -370,7 +368,7 @@ mod tests {
                             "{level:?}, {bits} bits, {width} wide"
                         );
                     }
-                    assert!(kept.rows.iter().copied().eq(100..100 + ROWS as u32), "{level:?}");
+                    assert!(kept.rows.iter().copied().eq(0..ROWS as u32), "{level:?}");
                     let ends = (kept.lower, kept.upper);
                     assert_eq!(first.get_or_insert_with(|| ends.clone()), &ends, "{level:?}");
                 });
@@ -386,7 +384,7 @@ mod tests {
             let all = scan(&tables, &blocks, &[], f32::INFINITY).lower;
             let bound = all.iter().sum::<f32>() / ROWS as f32;
             let passes = |row: &usize| all[*row] < bound && masks[row / LANES] >> (row % LANES) & 1 == 1;
-            let wanted: Vec<_> = (0..ROWS).filter(passes).map(|row| 100 + row as u32).collect();
+            let wanted: Vec<_> = (0..ROWS).filter(passes).map(|row| row as u32).collect();
             assert_eq!(scan(&tables, &blocks, &masks, bound).rows, wanted, "{level:?}");
         });
     }

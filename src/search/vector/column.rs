@@ -54,8 +54,7 @@ impl<'a> VectorColumn<'a> {
             return self.read(fragment, Rows::Range(offsets.clone()), &rows.ids_at(offsets), visit);
         }
         let live = rows.live_offsets(offsets);
-        let ids: Vec<_> = live.iter().map(|&offset| rows.id_at(offset)).collect();
-        self.read(fragment, Rows::At(&live), &ids, visit)
+        self.read(fragment, Rows::At(&live), &rows.ids_of(&live), visit)
     }
 
     /// Reads live rows by id. Each run of ids in one fragment is one read.

@@ -1,18 +1,24 @@
 //! Finds candidates in a vector index's segments, and estimates what that costs.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::exact::PARALLEL_NANOS;
-use super::plan::Plan;
+use super::plan::{Estimate, Plan};
 use crate::base::{Error, Result};
-use crate::filter::RowSet;
-use crate::index::ivf_pq::{Candidate, Goal, Model, Nearest, Probe, Segment, Source, Until};
+use crate::filter::{Mask, RowSet};
+use crate::index::ivf_pq::{Goal, Model, Nearest, Probe, Segment, Source, Until};
 use crate::table::FilterPlan;
 
 /// A walk has about this many candidates whatever k is, and this many more for each of the k.
 const FIRST_CANDIDATES: f32 = 250.0;
 const CANDIDATES_PER_HIT: f32 = 8.0;
 const NANOS_PER_TEST: f32 = 60.0;
+const TEAMS: usize = 2;
+/// The most queries that walk together, and the most hits and values that they may have in all.
+const TEAM_QUERIES: usize = 256;
+const TEAM_HITS: usize = 1 << 14;
+const TEAM_VALUES: usize = 1 << 17;
 
 /// Which of the indexed rows may be returned.
 #[derive(Clone, Copy)]
@@ -104,12 +110,13 @@ impl<'a> IndexedRows<'a> {
         FIRST_CANDIDATES + CANDIDATES_PER_HIT * self.plan.search.request.k as f32 / passing_share
     }
 
-    /// Calls `finish` for each query with its `nearest` and its candidates. `None` if testing was given up.
+    /// Calls `finish` for teams of queries, each with its `nearest` and its candidates, and returns its
+    /// result for each query. `None` if testing was given up.
     pub fn search<R: Send>(
         &self,
         eligible: Eligible,
         nearest: Vec<Nearest>,
-        finish: &(impl Fn(&[f32], Nearest, Vec<Candidate>) -> Result<R> + Sync),
+        finish: &(impl Fn(Vec<Estimate>) -> Result<Vec<R>> + Sync),
     ) -> Result<Option<Vec<R>>> {
         let (search, context) = (self.plan.search, self.plan.snapshot().store.context());
         let (rows, count) = match eligible {
@@ -136,41 +143,50 @@ impl<'a> IndexedRows<'a> {
         let by_model = sources.chunk_by(|a, b| a.segment.model.id == b.segment.model.id);
         let walks: Vec<_> =
             by_model.map(|sources| (sources, self.until(&sources[0].segment.model, count))).collect();
-        let one = |(query, nearest)| {
-            let mut candidates = Vec::new();
+        let together = |mut team: Vec<Estimate>| {
             for &(sources, until) in &walks {
-                let Some(mut found) = self.walk(
-                    Probe::new(sources, query, goal, self.plan.control()),
-                    until,
-                    is_sifted.then_some(eligible),
-                )?
-                else {
+                let probe = |member: &Estimate| Probe::new(sources, member.query, goal, self.plan.control());
+                let mut probes: Vec<_> = team.iter().map(probe).collect();
+                if !self.walk(&mut probes, until, is_sifted.then_some(eligible))? {
                     return Ok(None);
-                };
-                found.append(&mut candidates);
-                candidates = found;
+                }
+                for (member, probe) in team.iter_mut().zip(probes) {
+                    let earlier = std::mem::replace(&mut member.candidates, probe.finish());
+                    member.candidates.extend(earlier);
+                }
             }
-            finish(query, nearest, candidates).map(Some)
+            finish(team).map(Some)
         };
-        let queries = search.queries.iter().zip(nearest);
-        if queries.len() == 1 || self.nanos(count) * (queries.len() as f32) < PARALLEL_NANOS / 4.0 {
-            return queries.map(one).collect();
+        let estimates = self.plan.estimates(nearest);
+        if estimates.len() == 1 {
+            return together(estimates);
         }
-        // Alike queries run one after another, and so find their partitions in the processor's cache.
-        let mut queries: Vec<_> = queries.enumerate().collect();
-        queries.sort_by_cached_key(|(_, (query, _))| self.segments[0].model.group_of(query));
-        let (run_len, mut queries) =
-            ((queries.len() / context.threads() / 8).clamp(1, 32), queries.into_iter());
-        let runs = std::iter::repeat_with(|| queries.by_ref().take(run_len).collect::<Vec<_>>());
-        let run = |run: Vec<_>| {
-            run.into_iter()
-                .map(|(number, query)| Ok((number, one(query)?)))
-                .collect::<Result<Vec<(usize, _)>>>()
+        // Alike queries visit the same partitions, so they make the best teams.
+        let mut numbered: Vec<_> = estimates.into_iter().enumerate().collect();
+        numbered.sort_by_cached_key(|(_, member)| self.segments[0].model.group_of(member.query));
+        let (numbers, mut estimates): (Vec<_>, VecDeque<_>) = numbered.into_iter().unzip();
+        let size = self.team_size(count);
+        let teams =
+            (0..numbers.len()).step_by(size).map(|_| estimates.drain(..size.min(estimates.len())).collect());
+        let Some(found) = context.map(teams, together)?.into_iter().collect::<Option<Vec<_>>>() else {
+            return Ok(None);
         };
-        let mut found: Vec<_> =
-            context.map(runs.take_while(|run| !run.is_empty()), run)?.into_iter().flatten().collect();
+        let mut found: Vec<_> = numbers.into_iter().zip(found.into_iter().flatten()).collect();
         found.sort_unstable_by_key(|(number, _)| *number);
-        Ok(found.into_iter().map(|(_, found)| found).collect())
+        Ok(Some(found.into_iter().map(|(_, found)| found).collect()))
+    }
+
+    /// As large as leaves each thread a few teams, so that they end at about the same time.
+    fn team_size(&self, eligible: u64) -> usize {
+        let (queries, k) = (&self.plan.search.queries, self.plan.search.request.k);
+        let is_short = self.nanos(eligible) * (queries.len() as f32) < PARALLEL_NANOS / 4.0;
+        let teams = if is_short { 1 } else { TEAMS * self.plan.snapshot().store.context().threads() };
+        queries
+            .len()
+            .div_ceil(teams)
+            .min(TEAM_HITS / k)
+            .min(TEAM_VALUES / queries.dimension())
+            .clamp(1, TEAM_QUERIES)
     }
 
     fn until(&self, model: &Model, eligible: u64) -> Until {
@@ -181,41 +197,47 @@ impl<'a> IndexedRows<'a> {
         search.probes.map_or_else(|| model.until(misses), Until::Partitions)
     }
 
-    /// Walks to the end, keeping the candidates that `sieve` allows. `None` if testing was given up.
-    fn walk(
-        &self,
-        mut probe: Probe,
-        until: Until,
-        sieve: Option<Eligible>,
-    ) -> Result<Option<Vec<Candidate>>> {
+    /// Walks to the end, keeping the candidates that `sieve` allows. False if testing was given up.
+    fn walk(&self, probes: &mut [Probe], until: Until, sieve: Option<Eligible>) -> Result<bool> {
         let (snapshot, control) = (self.plan.snapshot(), self.plan.control());
         let _timer = control.phase("index");
-        let (mut tested, mut passed) = (0.0, 0.0);
-        while let Some(mut found) = probe.round(until)? {
-            match sieve {
-                None => {}
-                Some(Eligible::Among(rows, _)) => found.retain(|candidate| rows.contains(candidate.id)),
+        // For each query, on average.
+        let (mut tested, mut passed, queries) = (0.0, 0.0, probes.len() as f32);
+        while let Some(mut found) = Probe::round(probes, until)? {
+            let ids = || found.iter().flatten().map(|candidate| candidate.id).collect::<Vec<_>>();
+            let passing = match sieve {
+                None => None,
+                Some(Eligible::Among(rows, _)) => {
+                    let ids = ids();
+                    Some(Mask::from_fn(ids.len(), |at| rows.contains(ids[at])))
+                }
                 Some(Eligible::Live) => {
-                    let live =
-                        |row: &Candidate| snapshot.fragments.find(row.id, control).map(|at| at.map(|_| *row));
-                    found = found.iter().filter_map(|row| live(row).transpose()).collect::<Result<_>>()?;
+                    let is_live = |id| Ok(snapshot.fragments.find(id, control)?.is_some());
+                    let live = ids().into_iter().map(is_live).collect::<Result<Vec<_>>>()?;
+                    Some(Mask::from_fn(live.len(), |at| live[at]))
                 }
                 Some(Eligible::Tested(filter, most)) => {
-                    tested += found.len() as f32;
+                    let ids = ids();
+                    tested += ids.len() as f32 / queries;
                     if tested > 2.0 * most {
-                        return Ok(None);
+                        return Ok(false);
                     }
-                    let passing = filter
-                        .passing(&found.iter().map(|candidate| candidate.id).collect::<Vec<_>>(), control)?;
-                    found = passing.ones().map(|at| found[at]).collect();
-                    passed += found.len() as f32;
+                    let passing = filter.passing(&ids, control)?;
+                    passed += passing.count() as f32 / queries;
                     if self.tests_needed((passed + 0.25) / tested) > most + tested {
-                        return Ok(None);
+                        return Ok(false);
                     }
+                    Some(passing)
                 }
+            };
+            let mut places = 0..;
+            for (probe, found) in probes.iter_mut().zip(&mut found) {
+                if let Some(passing) = &passing {
+                    found.retain(|_| places.next().is_some_and(|at| passing.get(at)));
+                }
+                probe.admit(found);
             }
-            probe.admit(&found);
         }
-        Ok(Some(probe.finish()))
+        Ok(true)
     }
 }

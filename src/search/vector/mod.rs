@@ -117,10 +117,7 @@ impl Search {
     /// Each query's hits, nearest first, before any postfilter.
     pub(super) fn hits(&self) -> Result<Vec<Vec<Hit>>> {
         let plan = Plan::new(self, 0..self.request.snapshot.next_row_id)?;
-        plan.estimate(|query, mut nearest, candidates| {
-            plan.rerank(query, candidates, &mut nearest)?;
-            Ok(nearest.finish())
-        })
+        plan.estimate(|team| plan.rerank(team))
     }
 
     /// The lines of the plan that lead to the hits.

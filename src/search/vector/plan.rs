@@ -25,6 +25,15 @@ pub(super) struct Plan<'a> {
     margins: Margins,
 }
 
+/// What is known of one query's nearest rows.
+pub(super) struct Estimate<'q> {
+    pub query: &'q [f32],
+    /// The rows that have been measured exactly.
+    pub nearest: Nearest,
+    /// The rows from the index that have not.
+    pub candidates: Vec<Candidate>,
+}
+
 /// The part of the permitted misses that is left to re-ranking, at a small k.
 const RERANKING_SHARE: f32 = 0.12;
 
@@ -135,20 +144,18 @@ impl<'a> Plan<'a> {
         filter.select(self.control())
     }
 
-    /// Calls `finish` for each query, in parallel, with the rows that were measured exactly and the
-    /// candidates from the index.
+    /// Each query with its `nearest`, and no candidates yet.
+    pub fn estimates(&self, nearest: Vec<Nearest>) -> Vec<Estimate<'a>> {
+        let pairs = self.search.queries.iter().zip(nearest);
+        pairs.map(|(query, nearest)| Estimate { query, nearest, candidates: Vec::new() }).collect()
+    }
+
+    /// Calls `finish` for teams of queries, in parallel, and returns its result for each query.
     pub fn estimate<R: Send>(
         &self,
-        finish: impl Fn(&[f32], Nearest, Vec<Candidate>) -> Result<R> + Sync,
+        finish: impl Fn(Vec<Estimate>) -> Result<Vec<R>> + Sync,
     ) -> Result<Vec<R>> {
-        let without_index = |nearest: Vec<Nearest>| {
-            self.search
-                .queries
-                .iter()
-                .zip(nearest)
-                .map(|(query, nearest)| finish(query, nearest, Vec::new()))
-                .collect()
-        };
+        let without_index = |nearest| finish(self.estimates(nearest));
         let filter = self.plan_filter(self.ids.clone())?;
         if self.search.request.k == 0 || self.search.queries.len() == 0 {
             return without_index(self.exact_in(&[])?);

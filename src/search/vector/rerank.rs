@@ -4,9 +4,9 @@
 //! that depends on how many of the top k lie close enough to it to have been at risk.
 
 use super::exact::PARALLEL_NANOS;
-use super::plan::Plan;
+use super::plan::{Estimate, Plan};
 use crate::base::Result;
-use crate::index::ivf_pq::{Candidate, Nearest, standard_score};
+use crate::index::ivf_pq::{Candidate, standard_score};
 use crate::kernel::vector::least;
 use crate::search::hits::Hit;
 
@@ -17,34 +17,46 @@ const MOST_READS: usize = 3;
 const ROWS_PER_ROUND_TRIP: usize = 64;
 
 impl Plan<'_> {
-    /// Adds to `nearest` the candidates that belong there.
-    pub fn rerank(&self, query: &[f32], mut waiting: Vec<Candidate>, nearest: &mut Nearest) -> Result<()> {
-        if waiting.is_empty() {
-            return Ok(());
+    /// Each query's hits, nearest first. The team's rows are read together.
+    pub fn rerank(&self, mut team: Vec<Estimate>) -> Result<Vec<Vec<Hit>>> {
+        if team.iter().any(|member| !member.candidates.is_empty()) {
+            let _timer = self.control().phase("re-ranking");
+            match self.search.refine {
+                Some(factor) => {
+                    self.measure_best(&mut team, |_| self.search.request.k.saturating_mul(factor))?
+                }
+                None => self.measure_likely(&mut team)?,
+            }
         }
-        let _timer = self.control().phase("re-ranking");
+        Ok(team.into_iter().map(|member| member.nearest.finish()).collect())
+    }
+
+    fn measure_likely(&self, team: &mut [Estimate]) -> Result<()> {
         let (k, margins) = (self.search.request.k, self.margins());
-        if let Some(factor) = self.search.refine {
-            return self.measure(query, self.take_best(&mut waiting, k.saturating_mul(factor)), nearest);
-        }
-        let deviation =
-            waiting.iter().map(|candidate| margins.deviation(candidate)).sum::<f32>() / waiting.len() as f32;
+        let mean_deviation = |Estimate { candidates, .. }: &Estimate| {
+            candidates.iter().map(|candidate| margins.deviation(candidate)).sum::<f32>()
+                / candidates.len() as f32
+        };
+        let deviations: Vec<_> = team.iter().map(mean_deviation).collect();
         let rows_per_read = match self.snapshot().store.storage().is_remote() {
             true => ROWS_PER_ROUND_TRIP,
             false => (NANOS_PER_READ / self.column.nanos_per_row()) as usize,
         };
-        let mut count = k.saturating_add(k.isqrt() + rows_per_read.min(2 * k.min(16)) / 2 + 2);
         for read in 1..=MOST_READS {
-            let best = self.take_best(&mut waiting, if read == MOST_READS { usize::MAX } else { count });
-            self.measure(query, best, nearest)?;
-            let (hits, bound) = nearest.tighten();
-            let score =
-                standard_score(self.search.reranking_misses() / share_at_risk(hits, bound, deviation));
-            waiting.retain(|candidate| margins.lowered(candidate, score) <= bound);
-            if waiting.is_empty() {
-                break;
+            self.measure_best(team, |waiting| match read {
+                1 => k.saturating_add(k.isqrt() + rows_per_read.min(2 * k.min(16)) / 2 + 2),
+                _ if read == MOST_READS || waiting < 4 * rows_per_read => waiting,
+                _ => waiting / 2,
+            })?;
+            for (member, &deviation) in team.iter_mut().zip(&deviations) {
+                if !member.candidates.is_empty() {
+                    let (hits, bound) = member.nearest.tighten();
+                    let score = standard_score(
+                        self.search.reranking_misses() / share_at_risk(hits, bound, deviation),
+                    );
+                    member.candidates.retain(|candidate| margins.lowered(candidate, score) <= bound);
+                }
             }
-            count = if waiting.len() < 4 * rows_per_read { usize::MAX } else { waiting.len() / 2 };
         }
         Ok(())
     }
@@ -61,30 +73,45 @@ impl Plan<'_> {
         best.into_iter().rev().map(|at| waiting.swap_remove(at as usize).id).collect()
     }
 
-    fn measure(&self, query: &[f32], mut ids: Vec<u64>, nearest: &mut Nearest) -> Result<()> {
-        let measure = |ids: &[u64], nearest: &mut Nearest| {
-            self.column.read_ids(ids, &mut |ids, vectors| nearest.measure(self.metric, query, ids, vectors))
-        };
-        if self.snapshot().fragments.len() > 1 {
-            ids.sort_unstable();
+    /// Measures each query's best candidates: as many as `count` makes of the number that it has.
+    fn measure_best(&self, team: &mut [Estimate], count: impl Fn(usize) -> usize) -> Result<()> {
+        let mut wanted = Vec::new();
+        for (member, Estimate { candidates, .. }) in team.iter_mut().enumerate() {
+            wanted.extend(
+                self.take_best(candidates, count(candidates.len())).into_iter().map(|id| (id, member)),
+            );
         }
-        let (fragments, is_remote) =
-            (&self.snapshot().fragments, self.snapshot().store.storage().is_remote());
-        let is_short =
-            self.search.queries.len() > 1 || ids.len() as f32 * self.column.nanos_per_row() < PARALLEL_NANOS;
-        if is_short && !is_remote {
-            return ids.chunks(self.column.piece_rows()).try_for_each(|ids| measure(ids, nearest));
-        }
-        // Each remote file is a round trip, so they are read side by side.
-        let fragment_of = |id: u64| fragments.overlapping(id..id.saturating_add(1)).start;
-        let runs = ids.chunk_by(|&a, &b| !is_remote || fragment_of(a) == fragment_of(b));
-        let pieces = runs.flat_map(|run| run.chunks(self.column.piece_rows()));
-        let alone = |ids| {
-            let mut nearest = self.no_hits();
-            measure(ids, &mut nearest).map(|()| nearest)
+        wanted.sort_unstable_by_key(|&(id, _)| id);
+        let (snapshot, step) = (self.snapshot(), self.column.piece_rows());
+        let is_remote = snapshot.store.storage().is_remote();
+        let is_short = self.search.queries.len() > 1
+            || wanted.len() as f32 * self.column.nanos_per_row() < PARALLEL_NANOS;
+        let measure = |piece| self.measure(piece, team);
+        let measured = if is_short && !is_remote {
+            wanted.chunks(step).map(measure).collect::<Result<_>>()?
+        } else {
+            // Each remote file is a round trip, so they are read side by side.
+            let fragment_of = |id: u64| snapshot.fragments.overlapping(id..id.saturating_add(1)).start;
+            let runs = wanted.chunk_by(|a, b| !is_remote || fragment_of(a.0) == fragment_of(b.0));
+            snapshot.store.context().map(runs.flat_map(|run| run.chunks(step)), measure)?
         };
-        self.snapshot().store.context().map(pieces, alone)?.into_iter().for_each(|more| nearest.absorb(more));
+        measured.into_iter().flatten().for_each(|(member, hit)| team[member].nearest.extend([hit]));
         Ok(())
+    }
+
+    /// The distance of each wanted row from the query of its member of `team`. Ids must not descend.
+    fn measure(&self, wanted: &[(u64, usize)], team: &[Estimate]) -> Result<Vec<(usize, Hit)>> {
+        let ids: Vec<_> = wanted.iter().map(|&(id, _)| id).collect();
+        let (mut wanted, mut hits) = (wanted.iter(), Vec::with_capacity(ids.len()));
+        self.column.read_ids(&ids, &mut |ids, vectors| {
+            for (&id, vector) in ids.iter().zip(vectors.chunks_exact(self.search.queries.dimension())) {
+                // Rows without a vector are passed over.
+                if let Some(&(_, member)) = wanted.find(|wanted| wanted.0 == id) {
+                    hits.push((member, Hit { id, score: self.metric.distance(team[member].query, vector) }));
+                }
+            }
+        })?;
+        Ok(hits)
     }
 }
 

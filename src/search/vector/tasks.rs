@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use prost::Message;
 
-use super::plan::Plan;
+use super::plan::{Estimate, Plan};
 use super::{Queries, Search};
 use crate::base::{Control, Error, Result};
 use crate::filter::Filter;
-use crate::index::ivf_pq::{Candidate, Metric, prune};
+use crate::index::ivf_pq::{Candidate, Metric};
 use crate::kernel::vector::least;
 use crate::search::hits::{Best, Hit};
 use crate::search::task::{Round, SearchTask, Step, TaskOutput};
@@ -57,13 +57,40 @@ struct Output {
     first_id: u64,
 }
 
-/// One query's rows whose distances are known, and those whose are only estimated.
+/// One query's rows whose distances are known, and those whose are only estimated. There may be tens of
+/// thousands, and columns of them are encoded ten times as fast as a message for each.
 #[derive(Clone, PartialEq, prost::Message)]
 struct Found {
-    #[prost(message, repeated, tag = "1")]
-    hits: Vec<Hit>,
-    #[prost(message, repeated, tag = "2")]
-    candidates: Vec<Candidate>,
+    #[prost(fixed64, repeated, tag = "1")]
+    hit_ids: Vec<u64>,
+    #[prost(float, repeated, tag = "2")]
+    distances: Vec<f32>,
+    #[prost(fixed64, repeated, tag = "3")]
+    candidate_ids: Vec<u64>,
+    #[prost(float, repeated, tag = "4")]
+    lowers: Vec<f32>,
+    #[prost(float, repeated, tag = "5")]
+    uppers: Vec<f32>,
+}
+
+impl Found {
+    fn new(hits: &[Hit], candidates: impl Iterator<Item = Candidate>) -> Self {
+        let (hit_ids, distances) = hits.iter().map(|hit| (hit.id, hit.score)).unzip();
+        let (candidate_ids, lowers, uppers) = candidates.map(|row| (row.id, row.lower, row.upper)).collect();
+        Self { hit_ids, distances, candidate_ids, lowers, uppers }
+    }
+
+    fn hits(&self) -> impl Iterator<Item = Hit> {
+        self.hit_ids.iter().zip(&self.distances).map(|(&id, &score)| Hit { id, score })
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = Candidate> {
+        let ends = self.lowers.iter().zip(&self.uppers);
+        self.candidate_ids
+            .iter()
+            .zip(ends)
+            .map(|(&id, (&lower, &upper))| Candidate::between(id, lower, upper))
+    }
 }
 
 impl Task {
@@ -119,16 +146,20 @@ pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) 
     let search = task.search(table, control)?;
     let plan = Plan::new(&search, task.first_id..task.end_id.max(task.first_id))?;
     let queries = match task.found {
-        None => plan.estimate(|_, nearest, candidates| Ok(Found { hits: nearest.finish(), candidates }))?,
-        Some(found) => plan.snapshot().store.context().map(
-            search.queries.iter().zip(found.queries),
-            |(query, found)| {
-                let mut nearest = plan.no_hits();
-                nearest.extend(found.hits);
-                plan.rerank(query, found.candidates, &mut nearest)?;
-                Ok(Found { hits: nearest.finish(), candidates: Vec::new() })
-            },
-        )?,
+        None => plan.estimate(|team| {
+            let found =
+                |member: Estimate| Found::new(&member.nearest.finish(), member.candidates.into_iter());
+            Ok(team.into_iter().map(found).collect())
+        })?,
+        Some(found) => {
+            let rerank = |(query, found): (_, Found)| {
+                let (mut nearest, candidates) = (plan.no_hits(), found.candidates().collect());
+                nearest.extend(found.hits());
+                let hits = plan.rerank(vec![Estimate { query, nearest, candidates }])?.remove(0);
+                Ok(Found::new(&hits, std::iter::empty()))
+            };
+            plan.snapshot().store.context().map(search.queries.iter().zip(found.queries), rerank)?
+        }
     };
     Ok(Output { queries, first_id: task.first_id }.encode_to_vec())
 }
@@ -146,22 +177,23 @@ pub(super) fn merge(search: &Search, outputs: &[TaskOutput]) -> Result<Round<Vec
         return Err(foreign());
     }
     let merge_query = |query: usize| {
-        let hits = outputs.iter_mut().flat_map(|output| std::mem::take(&mut output.queries[query].hits));
-        let hits = Best::Lowest.top(hits.collect(), k);
-        let candidates = outputs.iter().flat_map(|output| &output.queries[query].candidates);
-        let uppers: Vec<_> =
-            candidates.map(|candidate| candidate.upper).chain(hits.iter().map(|hit| hit.score)).collect();
-        let bound = least::bound(&uppers, k);
-        outputs.iter_mut().for_each(|output| prune(&mut output.queries[query].candidates, bound));
-        hits
+        Best::Lowest.top(outputs.iter().flat_map(|output| output.queries[query].hits()).collect(), k)
     };
     let hits: Vec<_> = (0..search.queries.len()).map(merge_query).collect();
     if step == Step::Rerank {
         return Ok(Round::Hits(hits));
     }
-    // A merge keeps no state, so the hits so far travel with one of the next tasks.
-    outputs[0].queries.iter_mut().zip(hits).for_each(|(found, hits)| found.hits = hits);
-    let has_rows = |output: &Output| output.queries.iter().any(|found| !found.candidates.is_empty());
+    for (query, hits) in hits.iter().enumerate() {
+        let uppers = outputs.iter().flat_map(|output| &output.queries[query].uppers).copied();
+        let bound = least::bound(&uppers.chain(hits.iter().map(|hit| hit.score)).collect::<Vec<_>>(), k);
+        // A merge keeps no state, so the hits so far travel with one of the next tasks.
+        let mut hits = &hits[..];
+        for found in outputs.iter_mut().map(|output| &mut output.queries[query]) {
+            *found =
+                Found::new(std::mem::take(&mut hits), found.candidates().filter(|row| row.lower <= bound));
+        }
+    }
+    let has_rows = |output: &Output| output.queries.iter().any(|found| !found.candidate_ids.is_empty());
     let needed = outputs.into_iter().enumerate().filter(|(at, output)| *at == 0 || has_rows(output));
     let tasks: Vec<_> =
         needed.map(|(_, output)| Task::new(&plan, output.first_id..output.first_id, Some(output))).collect();

@@ -30,7 +30,10 @@ impl FilterMatches {
         let unseen = draft.settled_ids..draft.next_row_id;
         self.ids.remove_range(unseen.start..);
         match &self.filter {
-            Some(filter) => self.ids.extend(draft.select(filter, unseen, &draft.control)?.iter()),
+            Some(filter) => {
+                let passing = draft.select(filter, unseen, &draft.control)?;
+                self.ids.append(passing.iter()).expect("they ascend, from above those that are kept");
+            }
             None => {
                 for fragment in &draft.fragments[draft.fragments.overlapping(unseen)] {
                     self.ids |= fragment.live_ids(&draft.control)?;

@@ -148,7 +148,7 @@ impl Projection {
             let row_map = fragment.row_map(control)?;
             let ids = match rows {
                 Rows::Range(offsets) => row_map.ids_at(offsets),
-                Rows::At(offsets) => offsets.iter().map(|&offset| row_map.id_at(offset)).collect(),
+                Rows::At(offsets) => row_map.ids_of(offsets),
             };
             arrays.insert(at, Arc::new(UInt64Array::from(ids)));
         }

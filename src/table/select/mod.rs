@@ -52,8 +52,7 @@ impl Piece<'_> {
 
     /// The ids of its rows whose bits are set.
     fn ids(&self, mask: &Mask, control: &Control) -> Result<Vec<u64>> {
-        let row_map = self.fragment.row_map(control)?;
-        Ok(chosen(&self.rows(), mask).into_iter().map(|offset| row_map.id_at(offset)).collect())
+        Ok(self.fragment.row_map(control)?.ids_of(&chosen(&self.rows(), mask)))
     }
 
     fn weight(&self) -> u64 {
@@ -88,7 +87,7 @@ impl IdLayout {
             Self::Contiguous(ids)
         } else if span / 64 <= rows {
             let stored = row_map.ids.mask(ids.start - row_map.first_id..ids.end - row_map.first_id);
-            Self::Gapped(ids, (&stored).into())
+            Self::Gapped(ids, stored)
         } else {
             Self::Scattered
         }
@@ -171,9 +170,8 @@ impl FilterPlan {
         let _timer = control.phase("filter");
         let alive = match rows {
             Rows::Range(offsets) => fragment.row_map(control)?.live_mask(offsets.clone()),
-            Rows::At(_) => None,
+            Rows::At(_) => Mask::all(rows.len()),
         };
-        let alive = alive.map_or_else(|| Mask::all(rows.len()), |alive| (&alive).into());
         self.tree.narrow(alive, &|step, candidates| step.test(fragment, rows, candidates, control))
     }
 

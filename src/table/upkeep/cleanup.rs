@@ -177,7 +177,7 @@ impl Sweep {
 
     fn carry_out(&self, latest: &Snapshot, control: &Control) -> Result<()> {
         let (store, storage) = (&latest.store, latest.store.storage());
-        requests::each(store, &self.expiring, |&version| {
+        requests::each_waiting(store, &self.expiring, |&version| {
             control.check().and_then(|()| latest.bury(version))
         })?;
         let mut paths: Vec<_> =
@@ -192,7 +192,7 @@ impl Sweep {
                 leftovers.map(|entry| format!("{dir}/{}", entry.name).trim_start_matches('/').to_owned()),
             );
         }
-        requests::each(store, &paths, |path| control.check().and_then(|()| storage.delete(path)))?;
+        requests::each_waiting(store, &paths, |path| control.check().and_then(|()| storage.delete(path)))?;
         store.sync_files()
     }
 }

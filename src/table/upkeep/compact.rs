@@ -10,8 +10,9 @@ use crate::table::{Draft, Fragment, Table};
 
 /// A fragment is rewritten on its own once one in this many of its rows is deleted.
 const DELETED_SHARE: u64 = 10;
-/// A fragment of this size is not rewritten just to take in neighbours under a quarter of its size.
-const LARGE_BYTES: u64 = 16 << 20;
+/// A fragment of either size is not rewritten just to take in neighbours under a quarter of its size.
+const LARGE_BYTES: u64 = 2 << 20;
+const LARGE_ROWS: u64 = 1 << 19;
 
 /// What a compaction did.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -124,7 +125,8 @@ fn choose<'a>(
     let total: u64 = neighbours.iter().map(|fragment| live_bytes(fragment)).sum();
     let dwarfs_the_rest = |fragment: &Arc<Fragment>| {
         let bytes = live_bytes(fragment);
-        (neighbours.len() == 1 || bytes >= LARGE_BYTES && total - bytes < bytes / 4) && !is_wasteful(fragment)
+        let is_large = bytes >= LARGE_BYTES || fragment.live_rows() >= LARGE_ROWS;
+        (neighbours.len() == 1 || is_large && total - bytes < bytes / 4) && !is_wasteful(fragment)
     };
     match neighbours.iter().position(dwarfs_the_rest) {
         Some(at) => {
