@@ -117,7 +117,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=list(SHAPES), metavar="SHAPE", help=", ".join(SHAPES))
     parser.add_argument("--scale", type=float, action="append", help="1 and 10 by default")
-    parser.add_argument("--through", action="append", choices=INTERFACES, help="besides Python; all by default")
+    parser.add_argument(
+        "--through", action="append", choices=INTERFACES, help="besides Python; all by default"
+    )
     arguments = parser.parse_args()
     through, ratios = ["python", *(arguments.through or INTERFACES)], []
     print(" " * 46 + "".join(f"{name:>19}" for name in INTERFACES))
@@ -126,7 +128,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 for operation, cost in costs(SHAPES[name], rows, Path(folder), through):
                     case = f"{name} {rows:,}: {operation}"
-                    cells = ("{:10.3f} {:5.0f} MB".format(*cost[at]) if at in cost else "" for at in INTERFACES)
+                    cells = (
+                        "{:10.3f} {:5.0f} MB".format(*cost[at]) if at in cost else "" for at in INTERFACES
+                    )
                     line = f"{case:<46}" + "".join(f"{cell:>19}" for cell in cells)
                     if "lance" in cost:
                         ratios.append((cost["lance"][0] / cost["python"][0], case))

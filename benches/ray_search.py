@@ -120,9 +120,7 @@ def compare(source: str, folder: Path, actors: int, is_alone: bool) -> None:
         line = f"{case:<13} pilum {our_cost:6.1f} ms at recall {reached:.3f} ({cost(here):5.1f} without Ray)"
         if shards:
             theirs = functools.partial(in_lance, searcher.actors, shards, filter)
-            settings = lance_settings(
-                lambda setting: recall_of(map(theirs(setting), queries), truth)
-            )
+            settings = lance_settings(lambda setting: recall_of(map(theirs(setting), queries), truth))
             their_cost = min(cost(theirs(setting)) for setting in settings)
             line += f" | Lance {their_cost:6.1f} ms | {their_cost / our_cost:.1f}x"
         print(line, flush=True)

@@ -92,10 +92,14 @@ def reads(ours: pilum.Table, theirs: Any, rows: int) -> Iterator[Operation]:
     yield read("take 1", *take(1))
     yield read("take many", *take(1000))
     yield index(ours, theirs, "key", "btree", "BTREE")
-    yield read("row by key", lambda: ours.get([7]), lambda: theirs.to_table(filter="key = 7"), "head", "-fkey=7")
+    yield read(
+        "row by key", lambda: ours.get([7]), lambda: theirs.to_table(filter="key = 7"), "head", "-fkey=7"
+    )
 
 
-def index(ours: pilum.Table, theirs: Any, column: str, kind: Any, their_kind: str, **settings: Any) -> Operation:
+def index(
+    ours: pilum.Table, theirs: Any, column: str, kind: Any, their_kind: str, **settings: Any
+) -> Operation:
     def in_lance() -> object:
         create = theirs.create_index if kind == "ivf_pq" else theirs.create_scalar_index
         return create(column, their_kind, **settings)
@@ -163,7 +167,9 @@ def column_changes(ours: pilum.Table, theirs: Any) -> Iterator[Operation]:
         return lambda: theirs.alter_columns({"path": "double", **how})
 
     key = ["key"]
-    yield change("add column", lambda: ours.add_columns(doubled, key), lambda: theirs.add_columns(doubled, key))
+    yield change(
+        "add column", lambda: ours.add_columns(doubled, key), lambda: theirs.add_columns(doubled, key)
+    )
     yield change("cast column", lambda: ours.cast_column("double", pa.int32()), altered(data_type=pa.int32()))
     yield change("rename column", lambda: ours.rename_column("double", "twice"), altered(name="twice"))
     yield change("drop column", lambda: ours.drop_columns("twice"), lambda: theirs.drop_columns(["twice"]))
@@ -174,7 +180,9 @@ def upkeep(ours: pilum.Table, theirs: Any, folder: Path) -> Iterator[Operation]:
         return theirs.optimize.compact_files(), theirs.optimize.optimize_indices()
 
     def cleanup() -> object:
-        return lance.dataset(theirs.uri).cleanup_old_versions(timedelta(0), error_if_tagged_old_versions=False)
+        return lance.dataset(theirs.uri).cleanup_old_versions(
+            timedelta(0), error_if_tagged_old_versions=False
+        )
 
     yield read("versions", ours.versions, lambda: theirs.versions(), "versions")
     yield change("tag", lambda: ours.tag("start", 1), lambda: theirs.tags.create("start", 1), "tag", "start")
@@ -183,6 +191,8 @@ def upkeep(ours: pilum.Table, theirs: Any, folder: Path) -> Iterator[Operation]:
     yield change("optimize", ours.optimize, optimize, "optimize")
     yield change("verify", ours.verify, None, "verify")
     yield change("copy", lambda: ours.copy_to(folder / "python-copy"))
-    yield change("restore", lambda: ours.restore(1), lambda: theirs.checkout_version(1).restore(), "restore", "1")
     yield change("cleanup", lambda: ours.cleanup(timedelta(0)), cleanup, "cleanup", "--older-than=0s")
     yield change("sort", lambda: ours.sort("key"))
+    yield change(
+        "restore", lambda: ours.restore(1), lambda: theirs.checkout_version(1).restore(), "restore", "1"
+    )

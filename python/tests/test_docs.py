@@ -46,6 +46,8 @@ def test_the_service_answers_its_own_questions(build):
 def test_the_quickstart_runs_on_a_file(build, scenes, tmp_path):
     with pa.ipc.new_file(path := tmp_path / "scenes.arrow", scenes.schema) as file:
         file.write_table(scenes)
-    done = subprocess.run([build / "examples" / "quickstart", path], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [build / "examples" / "quickstart", path], capture_output=True, text=True, check=True
+    )
     assert "3000 rows of 5 columns" in done.stdout
     assert "recall" in done.stdout

@@ -129,7 +129,8 @@ def test_an_append_takes_the_tables_names_and_types(load, tmp_path):
 
 @pytest.mark.parametrize("kind", [pa.date32(), pa.date64(), pa.timestamp("ms")])
 @pytest.mark.parametrize(
-    ("name", "text"), [("rows.csv", "day\n45322\n"), ("rows.csv", "day\n1706659200\n"), ("rows.jsonl", '{"day": 45322}')]
+    ("name", "text"),
+    [("rows.csv", "day\n45322\n"), ("rows.csv", "day\n1706659200\n"), ("rows.jsonl", '{"day": 45322}')],
 )
 def test_numbers_are_not_appended_as_dates(load, tmp_path, kind, name, text):
     table = pilum.write(pa.schema({"day": kind}), tmp_path / "t")

@@ -19,7 +19,8 @@ def huge_row():
     size = (2 << 30) + 1
     offsets = pa.array([0, size]).buffers()[1]
     # Zeros that are never written to take no memory.
-    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(np.zeros(size, np.uint8))])
+    zeros = pa.py_buffer(np.zeros(size, np.uint8))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, zeros])
 
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 try:

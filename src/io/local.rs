@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use super::local_read::LocalFile;
-use super::{Entry, ReadFile, Storage, WriteFile};
+use super::{Entry, HUGE_PAGE, ReadFile, Storage, WriteFile};
 use crate::base::{Error, FileId, Result};
 
 /// A folder on a local or network file system.
@@ -28,23 +29,52 @@ impl LocalStorage {
         Ok(Self { root })
     }
 
-    /// Writes and syncs a temporary file beside `path`, then lets `publish` give it its name.
-    fn put(
+    /// Writes and syncs a temporary file beside each of `files`, which share a folder, then lets `publish`
+    /// give each its name. All are written first, so that one flush of the file system's journal serves them.
+    fn put<'a>(
         &self,
-        path: &str,
-        bytes: &[u8],
-        publish: impl FnOnce(&Path, &Path) -> io::Result<()>,
+        files: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+        publish: impl Fn(&Path, &Path) -> io::Result<()>,
     ) -> Result<()> {
-        let id = FileId::random()?;
-        at(&self.root.join(path), |path| {
-            let temporary = path.with_file_name(format!("{id}.tmp"));
-            let mut file = create_new(&temporary)?;
-            let published =
-                file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| publish(&temporary, path));
-            // Gone already after a rename; one that stays is harmless, and a table's cleanup gets it.
-            let _ = fs::remove_file(&temporary);
-            published.and_then(|()| sync_parent(path))
-        })
+        let write = |(path, bytes): (&str, &[u8])| {
+            let (id, target) = (FileId::random()?, self.root.join(path));
+            let path = target.with_file_name(format!("{id}.tmp"));
+            let mut temporary = Temporary { file: at(&target, |_| create_new(&path))?, path };
+            at(&target, |_| temporary.file.write_all(bytes))?;
+            start_flushing(&temporary.file, 0..bytes.len() as u64);
+            Ok((temporary, target))
+        };
+        let written = files.into_iter().map(write).collect::<Result<Vec<_>>>()?;
+        written.iter().try_for_each(|(temporary, target)| at(target, |_| temporary.file.sync_all()))?;
+        let mut last = None;
+        for (temporary, target) in written {
+            at(last.insert(target), |target| publish(&temporary.path, target))?;
+        }
+        last.map_or(Ok(()), |target| at(&target, sync_parent))
+    }
+}
+
+struct Temporary {
+    file: File,
+    path: PathBuf,
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        // Gone already after a rename; one that stays is harmless, and a table's cleanup gets it.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Has the disk start writing `bytes` of `file`. A later sync waits for it, and reports any failure.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn start_flushing(file: &File, bytes: Range<u64>) {
+    #[cfg(target_os = "linux")]
+    if !bytes.is_empty() {
+        use std::os::fd::AsRawFd;
+        let (start, len) = (bytes.start as _, (bytes.end - bytes.start) as _);
+        // SAFETY: the call takes an open descriptor and no memory.
+        unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
     }
 }
 
@@ -96,11 +126,16 @@ impl Storage for LocalStorage {
 
     fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()> {
         // Unlike a rename, a link refuses to replace, on network file systems too.
-        self.put(path, bytes, |temporary, path| fs::hard_link(temporary, path))
+        self.put([(path, bytes)], |temporary, path| fs::hard_link(temporary, path))
     }
 
     fn replace(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        self.put(path, bytes, |temporary, path| fs::rename(temporary, path))
+        self.put([(path, bytes)], |temporary, path| fs::rename(temporary, path))
+    }
+
+    fn replace_each(&self, files: &[(String, Vec<u8>)]) -> Result<()> {
+        let files = files.iter().map(|(path, bytes)| (&path[..], &bytes[..]));
+        self.put(files, |temporary, path| fs::rename(temporary, path))
     }
 
     fn sync_dir(&self, dir: &str) -> Result<()> {
@@ -158,27 +193,13 @@ struct LocalWriter {
     flushing: u64,
 }
 
-impl LocalWriter {
-    /// Lets the disk work while the rest is encoded, so that the final sync has little left to do.
-    fn start_flushing(&mut self) {
-        const STEP: u64 = 2 << 20;
-        let end = self.written / STEP * STEP;
-        #[cfg(target_os = "linux")]
-        if end > self.flushing {
-            use std::os::fd::AsRawFd;
-            let (start, len) = (self.flushing as _, (end - self.flushing) as _);
-            // SAFETY: the call takes an open descriptor and no memory. The final sync reports any failure.
-            unsafe { libc::sync_file_range(self.file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
-        }
-        self.flushing = end;
-    }
-}
-
 impl WriteFile for LocalWriter {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         at(&self.path, |_| self.file.write_all(bytes))?;
         self.written += bytes.len() as u64;
-        self.start_flushing();
+        // The disk works while the rest is encoded, so that the final sync has little left to do.
+        let end = self.written - self.written % HUGE_PAGE as u64;
+        start_flushing(&self.file, std::mem::replace(&mut self.flushing, end)..end);
         Ok(())
     }
 

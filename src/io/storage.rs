@@ -39,6 +39,11 @@ pub trait Storage: Debug + Send + Sync + 'static {
     /// Replaces or creates a whole file, atomically and durably.
     fn replace(&self, path: &str, bytes: &[u8]) -> Result<()>;
 
+    /// [`replace`](Self::replace) for some files in one folder, which may share their syncs. Each is atomic alone.
+    fn replace_each(&self, files: &[(String, Vec<u8>)]) -> Result<()> {
+        files.iter().try_for_each(|(path, bytes)| self.replace(path, bytes))
+    }
+
     /// Makes the creations and deletions in a folder durable.
     fn sync_dir(&self, dir: &str) -> Result<()>;
 

@@ -21,15 +21,6 @@ pub(super) fn each<T: Sync, R: Send>(
     }
 }
 
-/// Like [`each`], for requests that wait on a local disk too. Syncs that come together share one flush.
-pub(super) fn each_waiting<T: Sync>(
-    store: &Store,
-    items: &[T],
-    request: impl Fn(&T) -> Result<()> + Sync,
-) -> Result<()> {
-    store.context().waiting().map(items, request).map(drop)
-}
-
 impl Snapshot {
     /// Before a first search on a remote store, caches in one round trip the footers that it would meet
     /// one after another: those of `segments`, of their models, and of a small table's rows.

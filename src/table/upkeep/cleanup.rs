@@ -24,6 +24,9 @@ const TEMPORARY_FILE_AGE: Duration = Duration::from_secs(3600);
 /// Every later root repeats an inline list of doomed files, so only a short one goes there.
 const INLINE_DOOMED_BYTES: usize = 128;
 
+/// How many tombstones share their syncs on a local disk. Each holds a file open meanwhile.
+const BURIED_TOGETHER: usize = 64;
+
 /// What a cleanup removes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -177,9 +180,9 @@ impl Sweep {
 
     fn carry_out(&self, latest: &Snapshot, control: &Control) -> Result<()> {
         let (store, storage) = (&latest.store, latest.store.storage());
-        requests::each_waiting(store, &self.expiring, |&version| {
-            control.check().and_then(|()| latest.bury(version))
-        })?;
+        let groups: Vec<_> =
+            self.expiring.chunks(if storage.is_remote() { 1 } else { BURIED_TOGETHER }).collect();
+        requests::each(store, &groups, |versions| control.check().and_then(|()| latest.bury(versions)))?;
         let mut paths: Vec<_> =
             self.doomed.iter().map(|(_, entry)| format!("{FILES_DIR}/{}", entry.name)).collect();
         for dir in ["", VERSIONS_DIR, JOBS_DIR] {
@@ -192,7 +195,7 @@ impl Sweep {
                 leftovers.map(|entry| format!("{dir}/{}", entry.name).trim_start_matches('/').to_owned()),
             );
         }
-        requests::each_waiting(store, &paths, |path| control.check().and_then(|()| storage.delete(path)))?;
+        requests::each(store, &paths, |path| control.check().and_then(|()| storage.delete(path)))?;
         store.sync_files()
     }
 }
@@ -204,18 +207,25 @@ fn file_id(name: &str) -> Option<FileId> {
 }
 
 impl Snapshot {
-    /// Replaces the root of an earlier `version` by a tombstone, which keeps its name taken.
-    pub(super) fn bury(&self, version: u64) -> Result<()> {
+    /// Replaces the roots of earlier versions by tombstones, which keep their names taken.
+    pub(super) fn bury(&self, expired: &[u64]) -> Result<()> {
+        let tombstone = |&version: &u64| Ok((versions::path(version), self.tombstone(version)?.to_bytes()));
+        self.store.storage().replace_each(&expired.iter().map(tombstone).collect::<Result<Vec<_>>>()?)
+    }
+
+    fn tombstone(&self, version: u64) -> Result<Root> {
         let root = match versions::read_root(&self.store, version) {
             Ok(root) if root.table != self.root().table => return Err(self.made_again()),
             Ok(root) => root,
             Err(Error::Corrupt(_) | Error::NotFound(_)) => {
                 // Times must still rise with the versions.
-                let time = versions::read_root(&self.store, version - 1).map_or(1, |before| before.time);
+                let before =
+                    (1..version).rev().find_map(|before| versions::read_root(&self.store, before).ok());
+                let time = before.map_or(1, |before| before.time);
                 Root::bare(self.root().table, self.root().table, version, time)
             }
             Err(error) => return Err(error),
         };
-        self.store.storage().replace(&versions::path(version), &root.tombstone().to_bytes())
+        Ok(root.tombstone())
     }
 }

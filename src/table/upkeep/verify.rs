@@ -154,7 +154,7 @@ pub(in crate::table) fn repair(blank: &Arc<Snapshot>, control: &Control) -> Resu
     let missing = listed.iter().scan(1, |next, &version| Some(std::mem::replace(next, version + 1)..version));
     unreadable.extend(missing.flatten().take(MAX_MISSING_ROOTS));
     unreadable.sort_unstable();
-    unreadable.into_iter().try_for_each(|version| repaired.bury(version))?;
+    unreadable.into_iter().try_for_each(|version| repaired.bury(&[version]))?;
     Ok(repaired)
 }
 
