@@ -1,7 +1,7 @@
 """Searches real text by meaning, by words, and by both: the docstrings of Python's standard library.
 
 Usage: python semantic_search.py ["a question"]
-Needs `pip install pilum onnxruntime tokenizers huggingface_hub`, and downloads all-MiniLM-L6-v2 (23 MB).
+Needs `pip install pilum onnxruntime "tokenizers>=1" huggingface_hub`, and downloads all-MiniLM-L6-v2 (23 MB).
 """
 
 import importlib
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import pilum
 
@@ -27,13 +27,11 @@ MODULES = """asyncio base64 calendar collections csv difflib functools gzip heap
 class Embedder:
     def __init__(self) -> None:
         self.model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model_quantized.onnx"))
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-        self.tokenizer.enable_truncation(48)
-        self.tokenizer.enable_padding()
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
 
     def __call__(self, texts: list[str]) -> np.ndarray:
         """A row for each text: the sum of its tokens' vectors, whose length cosine distance ignores."""
-        encoded = self.tokenizer.encode_batch(texts)
+        encoded = self.tokenizer.encode_batch(texts, padding=Padding(), truncation=Truncation(48))
         ids, mask = (
             np.array([text.ids for text in encoded]),
             np.array([text.attention_mask for text in encoded]),

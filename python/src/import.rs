@@ -16,7 +16,21 @@ use crate::error::{OrRaise, Raised, expected, invalid};
 fn schema_in<'a>(capsule: &'a Bound<'_, PyCapsule>) -> PyResult<&'a FFI_ArrowSchema> {
     let pointer = capsule.pointer_checked(Some(c"arrow_schema"))?;
     // SAFETY: by the Arrow PyCapsule interface, a capsule of that name owns an `ArrowSchema`.
-    Ok(unsafe { pointer.cast().as_ref() })
+    let schema = unsafe { pointer.cast().as_ref() };
+    check_depth(schema).map(|()| schema)
+}
+
+/// Arrow imports a type by recursion, which one far past pilum's limit would take off the end of the stack.
+fn check_depth(schema: &FFI_ArrowSchema) -> PyResult<()> {
+    const DEEPEST: usize = 256;
+    let mut level = vec![schema];
+    for _ in 0..DEEPEST {
+        level = level.into_iter().flat_map(|parent| parent.children().chain(parent.dictionary())).collect();
+        if level.is_empty() {
+            return Ok(());
+        }
+    }
+    Err(invalid("a column's type is nested more than 64 deep"))
 }
 
 /// The schema of anything with `__arrow_c_schema__`.
