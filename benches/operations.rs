@@ -21,7 +21,7 @@ struct Workload {
 }
 
 fn stream(batches: &[RecordBatch]) -> impl RecordBatchReader + use<> {
-    RecordBatchIterator::new(batches.to_vec().into_iter().map(Ok), batches[0].schema())
+    RecordBatchIterator::new(batches.iter().cloned().map(Ok).collect::<Vec<_>>(), batches[0].schema())
 }
 
 fn used<T>(outcome: Result<T>) -> Result<()> {

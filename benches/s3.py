@@ -93,6 +93,8 @@ def compare(source: str, server: s3_server.Server, proxy: Proxy) -> None:
     report("next take of 100 rows", take(rows[100:]), take(rows[100:]), first=take(rows[:1]))
     report("scan without vectors", lambda t: t.to_arrow(SCALARS), lambda t: t.to_table(SCALARS))
     report("scan of all columns", pilum.Table.to_arrow, lance.LanceDataset.to_table)
+    again = {"first": lambda table: (table.to_arrow if isinstance(table, pilum.Table) else table.to_table)()}
+    report("second scan", pilum.Table.to_arrow, lance.LanceDataset.to_table, **again)
     report(
         "first search",
         lambda table: table.search("vector", queries[0], columns=["id", "uri"]),

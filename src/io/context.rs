@@ -36,7 +36,6 @@ struct Resources {
     cache_bytes: u64,
     disk_cache: Option<DiskCache>,
     pool: PerProcess<ThreadPool>,
-    waiting_pool: PerProcess<ThreadPool>,
     cache: PerProcess<Cache>,
     buffers: PerProcess<Arc<BufferPool>>,
 }
@@ -98,7 +97,6 @@ impl ContextBuilder {
             cache_bytes: self.cache.unwrap_or_else(|| usable_memory() / 4),
             disk_cache,
             pool: PerProcess::new(),
-            waiting_pool: PerProcess::new(),
             cache: PerProcess::new(),
             buffers: PerProcess::new(),
         });
@@ -171,8 +169,10 @@ impl Context {
 
     /// The pool of [`width`](Self::width) threads.
     pub(super) fn pool(&self) -> &ThreadPool {
-        if self.is_waiting {
-            self.shared.waiting_pool.get(|| start_pool(self.width()))
+        // These threads do little but wait, so all contexts share them.
+        static WAITING: PerProcess<ThreadPool> = PerProcess::new();
+        if self.width() > self.threads() {
+            WAITING.get(|| start_pool(WAITING_THREADS))
         } else {
             self.working_pool()
         }

@@ -14,7 +14,6 @@ use crate::table::FilterPlan;
 const FIRST_CANDIDATES: f32 = 250.0;
 const CANDIDATES_PER_HIT: f32 = 8.0;
 const NANOS_PER_TEST: f32 = 60.0;
-const TEAMS: usize = 2;
 /// The most queries that walk together, and the most hits and values that they may have in all.
 const TEAM_QUERIES: usize = 256;
 const TEAM_HITS: usize = 1 << 14;
@@ -162,12 +161,18 @@ impl<'a> IndexedRows<'a> {
             return together(estimates);
         }
         // Alike queries visit the same partitions, so they make the best teams.
+        let is_short = self.nanos(count) * (estimates.len() as f32) < PARALLEL_NANOS / 4.0;
+        let (model, threads) = (&self.segments[0].model, if is_short { 1 } else { context.threads() });
+        let groups_of =
+            |some: &[Estimate]| Ok(Vec::from_iter(some.iter().map(|one| model.group_of(one.query))));
+        let groups = context.map(estimates.chunks(64), groups_of)?.concat();
         let mut numbered: Vec<_> = estimates.into_iter().enumerate().collect();
-        numbered.sort_by_cached_key(|(_, member)| self.segments[0].model.group_of(member.query));
+        numbered.sort_by_cached_key(|&(number, _)| groups[number]);
         let (numbers, mut estimates): (Vec<_>, VecDeque<_>) = numbered.into_iter().unzip();
-        let size = self.team_size(count);
-        let teams =
-            (0..numbers.len()).step_by(size).map(|_| estimates.drain(..size.min(estimates.len())).collect());
+        let teams = std::iter::from_fn(|| {
+            (!estimates.is_empty())
+                .then(|| estimates.drain(..self.team_size(estimates.len(), threads)).collect())
+        });
         let Some(found) = context.map(teams, together)?.into_iter().collect::<Option<Vec<_>>>() else {
             return Ok(None);
         };
@@ -176,17 +181,11 @@ impl<'a> IndexedRows<'a> {
         Ok(Some(found.into_iter().map(|(_, found)| found).collect()))
     }
 
-    /// As large as leaves each thread a few teams, so that they end at about the same time.
-    fn team_size(&self, eligible: u64) -> usize {
+    /// Larger teams share more. They shrink as the queries `left` run out, so that the threads end together.
+    fn team_size(&self, left: usize, threads: usize) -> usize {
         let (queries, k) = (&self.plan.search.queries, self.plan.search.request.k);
-        let is_short = self.nanos(eligible) * (queries.len() as f32) < PARALLEL_NANOS / 4.0;
-        let teams = if is_short { 1 } else { TEAMS * self.plan.snapshot().store.context().threads() };
-        queries
-            .len()
-            .div_ceil(teams)
-            .min(TEAM_HITS / k)
-            .min(TEAM_VALUES / queries.dimension())
-            .clamp(1, TEAM_QUERIES)
+        let even = if threads == 1 { left } else { (left * 2 / 3).max(queries.len() / 16) / threads };
+        even.min(TEAM_HITS / k).min(TEAM_VALUES / queries.dimension()).clamp(1, TEAM_QUERIES.min(left))
     }
 
     fn until(&self, model: &Model, eligible: u64) -> Until {

@@ -104,7 +104,7 @@ impl Sorted {
             run.finish()
         };
         for read in draft.with_blob_pointers().reread(&columns.paths(), 0..draft.next_row_id, control)? {
-            if bytes > draft.store.context().memory() / 3 {
+            if bytes > draft.store.context().memory() / 5 {
                 runs.push(spill(std::mem::take(&mut held))?);
                 bytes = 0;
             }
@@ -237,7 +237,7 @@ fn merge(
     by: &[SortKey],
     mut emit: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let share = draft.store.context().memory() / 3 / runs.len();
+    let share = draft.store.context().memory() / 8 / runs.len();
     let mut unread: Vec<_> = runs.iter().map(|run| 0..run.rows()).collect();
     let mut read_more = |run: usize| {
         let rows: Vec<_> = unread[run].by_ref().take(runs[run].rows_in(share)).collect();
