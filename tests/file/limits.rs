@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, ListArray, RecordBatch, StructArray};
 use arrow_buffer::OffsetBuffer;
-use arrow_schema::{DataType, Field, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, Schema, TimeUnit, UnionMode};
 use pilum::{Context, Error, FileWriter, MemoryStorage, Result};
 
 use crate::common::{batch, ints};
@@ -79,6 +79,16 @@ fn types_that_cannot_be_stored_are_refused_by_name() {
     }
     let text_blob = Field::new("odd", DataType::Utf8, true).with_metadata([(pilum::BLOB_KEY, "true")]);
     assert_refused(create(vec![text_blob]), "only binary columns");
+}
+
+#[test]
+fn the_fixed_size_values_of_a_union_stop_at_64_kibibytes() {
+    let union = |items| {
+        let child = Field::new("child", DataType::new_fixed_size_list(DataType::Null, items, false), true);
+        create(vec![Field::new_union("either", [0], [child], UnionMode::Sparse)])
+    };
+    union(65_000).unwrap().finish().unwrap();
+    assert_refused(union(1 << 30), "64 KiB");
 }
 
 #[test]

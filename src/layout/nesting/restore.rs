@@ -12,7 +12,7 @@ use super::assemble::{Built, Fault, MISMATCH, build, layer_at};
 use super::distinct::Identities;
 use super::leaf::present;
 use super::picks::Picks;
-use super::types::dictionary_values;
+use super::types::{blank_bytes, dictionary_values};
 use super::{Layer, Leaf, leaf_count};
 
 /// The layer at `depth`, once its leaves are known to be safe to index by its items.
@@ -129,6 +129,10 @@ pub(super) fn union(children: &UnionFields, mode: UnionMode, leaves: &[Leaf], de
                 picks.push(part[0].layers[depth].children(item..item + 1).next().filter(|_| owned));
                 valid.push(owned && validity.as_ref().is_none_or(|validity| validity.is_valid(item)));
             }
+        }
+        let blanks = picks.iter(None).filter(Option::is_none).count();
+        if blanks.saturating_mul(blank_bytes(child)) > i32::MAX as usize {
+            return Err(Fault::Overflow("padding"));
         }
         let mut part = gather(part, depth + 1, &picks);
         if child.is_nullable() {

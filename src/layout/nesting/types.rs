@@ -9,6 +9,8 @@ use crate::base::{Error, Result};
 use crate::layout::blob::check_marking;
 
 const MAX_DEPTH: usize = 64;
+/// Reading a union pads its children with items that no page pays for, so those must be small.
+const MAX_UNION_SIZE: usize = 64 << 10;
 const MAX_LEAVES: usize = 100_000;
 /// Bounds both the bytes and the items of a fixed-size value.
 const MAX_FIXED_SIZE: usize = 1 << 31;
@@ -76,7 +78,27 @@ fn check_field(field: &Field, depth: usize, repeats: usize, leaves: &mut usize) 
             checked = check_field(child, depth + 1, repeats, leaves);
         }
     });
-    checked
+    checked?;
+    if matches!(field.data_type(), DataType::Union(..)) && blank_bytes(field) > MAX_UNION_SIZE {
+        return Err("has a union whose fixed-size values take more than 64 KiB".into());
+    }
+    Ok(())
+}
+
+/// About the memory that an empty item of `field` takes.
+pub(super) fn blank_bytes(field: &Field) -> usize {
+    use DataType::*;
+    let children = || {
+        let mut bytes = 0_usize;
+        for_each_child(field, &mut |child| bytes = bytes.saturating_add(blank_bytes(child)));
+        bytes
+    };
+    match field.data_type() {
+        List(_) | LargeList(_) | ListView(_) | LargeListView(_) | Map(..) => 8,
+        FixedSizeList(_, size) => children().saturating_mul(*size as usize),
+        FixedSizeBinary(size) => *size as usize,
+        other => children().saturating_add(other.primitive_width().unwrap_or(1)),
+    }
 }
 
 fn is_well_formed(data_type: &DataType) -> bool {
