@@ -80,10 +80,9 @@ impl<R: Send + 'static> Ordered<R> {
         let mut bytes: usize = self.ahead.iter().map(|(weight, _)| weight).sum();
         while self.ahead.len() < most_jobs {
             let first = self.ahead.is_empty();
-            let Some((weight, job)) = self.jobs.next_if(|(weight, _)| first || bytes + weight <= most_bytes)
-            else {
-                break;
-            };
+            // Weights come from a file's metadata, so they may be of any size.
+            let fits = |(weight, _): &(usize, _)| first || bytes.saturating_add(*weight) <= most_bytes;
+            let Some((weight, job)) = self.jobs.next_if(fits) else { break };
             bytes += weight;
             let slot = Arc::new(Slot { state: Mutex::new(State::Waiting(job)), done: Condvar::new() });
             if !first {
@@ -118,5 +117,19 @@ impl<R> Drop for Ordered<R> {
         }
         self.ahead.retain(|(_, slot)| slot.claim().is_none());
         self.ahead.iter().for_each(|(_, slot)| drop(slot.wait()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_of_any_weight_waits_for_its_turn() {
+        let jobs = [1, usize::MAX, 1].map(|weight| (weight, Box::new(move || weight) as Job<usize>));
+        let mut ordered = Ordered::new(Context::default(), jobs.into_iter());
+        ordered.work_ahead();
+        assert_eq!(ordered.ahead.len(), 1);
+        assert_eq!(ordered.collect::<Vec<_>>(), [1, usize::MAX, 1]);
     }
 }
