@@ -54,6 +54,10 @@ def cost(proxy: Proxy, prepare: Callable[[], Any], job: Job) -> tuple[float, int
     return sorted(runs)[RUNS // 2]
 
 
+def scan(table: pilum.Table | lance.LanceDataset) -> object:
+    return table.to_arrow() if isinstance(table, pilum.Table) else table.to_table()
+
+
 def compare(source: str, server: s3_server.Server, proxy: Proxy) -> None:
     table = pilum.write(batches(source), OURS, storage_options=server.options)
     table.create_index("vector", "ivf_pq")
@@ -92,9 +96,8 @@ def compare(source: str, server: s3_server.Server, proxy: Proxy) -> None:
     report("next take of 1 row", take(rows[1:2]), take(rows[1:2]), first=take(rows[:1]))
     report("next take of 100 rows", take(rows[100:]), take(rows[100:]), first=take(rows[:1]))
     report("scan without vectors", lambda t: t.to_arrow(SCALARS), lambda t: t.to_table(SCALARS))
-    report("scan of all columns", pilum.Table.to_arrow, lance.LanceDataset.to_table)
-    again = {"first": lambda table: (table.to_arrow if isinstance(table, pilum.Table) else table.to_table)()}
-    report("second scan", pilum.Table.to_arrow, lance.LanceDataset.to_table, **again)
+    report("scan of all columns", scan, scan)
+    report("second scan", scan, scan, first=scan)
     report(
         "first search",
         lambda table: table.search("vector", queries[0], columns=["id", "uri"]),
