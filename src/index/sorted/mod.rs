@@ -24,7 +24,7 @@ use crate::filter::Lane;
 use crate::io::Block;
 
 /// Takes entries in order. Rows that come before any key are those of nulls.
-pub(super) trait Sink {
+pub(super) trait Sink: Send {
     /// Starts a key, which is greater than the one before.
     fn key(&mut self, key: &[u8]) -> Result<()>;
 

@@ -2,13 +2,18 @@
 //!
 //! Each step splits the range between its least and greatest key, so shared high bits cost nothing.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use crate::io::Context;
+use crate::base::Result;
+use crate::io::{Context, Output};
 
 /// From this many entries on, a sort uses the pool.
 const PARALLEL: usize = 1 << 16;
+/// The entries that are scattered together, and about those that are handed on together. Both fit the cache.
+const SHARE: usize = 1 << 16;
 /// Up to this many are sorted by insertion.
 const SMALL: usize = 24;
 /// The first split writes to this many bits' worth of places at once, which the cache can follow.
@@ -64,43 +69,89 @@ fn widest(a: (u64, u64), b: (u64, u64)) -> (u64, u64) {
     (a.0.min(b.0), a.1.max(b.1))
 }
 
-/// Sorts by `key`. There must be fewer than 2^32 entries.
-pub(super) fn sort_words(entries: &mut [Entry], context: &Context) {
-    if entries.len() < PARALLEL {
-        sort_here(entries, &mut Vec::new());
-    } else {
-        context.install(|| sort_on_pool(entries, context));
-    }
+/// Entries after the first split, which each share of them makes within its own memory.
+struct Scattered<'a> {
+    split: Split,
+    /// Each share, after the bounds of its buckets.
+    shares: Vec<(Vec<u32>, &'a [Entry])>,
 }
 
-fn sort_on_pool(entries: &mut [Entry], context: &Context) {
-    let share = entries.len().div_ceil(2 * context.threads());
-    let limits = entries.par_chunks(share).map(limits).reduce(|| (u64::MAX, 0), widest);
-    let Some(split) = Split::new(limits, SPLIT_BITS) else { return };
-    let mut scattered = context.output::<Entry>(entries.len());
-    let shares = entries.par_chunks(share).zip(scattered.par_chunks_mut(share));
-    let shares: Vec<_> = shares.map(|(from, to)| (split.scatter(from, to), &*to)).collect();
-    let pieces = |bucket: usize| {
-        shares
+impl<'a> Scattered<'a> {
+    /// `None` if the entries are in order already.
+    fn new(entries: &'a mut [Entry], context: &Context) -> Option<Self> {
+        if entries.is_sorted_by_key(|entry| entry.key) {
+            return None;
+        }
+        let limits = entries.par_chunks(SHARE).map(limits).reduce(|| (u64::MAX, 0), widest);
+        let split = Split::new(limits, SPLIT_BITS)?;
+        let scatter = |share: &'a mut [Entry]| {
+            let mut copy = context.output(share.len());
+            copy.copy_from_slice(share);
+            (split.scatter(&copy, share), &*share)
+        };
+        Some(Self { split, shares: entries.par_chunks_mut(SHARE).map(scatter).collect() })
+    }
+
+    fn pieces(&self, bucket: usize) -> impl Iterator<Item = &'a [Entry]> {
+        self.shares
             .iter()
-            .map(move |(bounds, entries)| &entries[bounds[bucket] as usize..bounds[bucket + 1] as usize])
-    };
-    let mut rest = entries;
-    let homes =
-        (0..split.buckets).filter_map(|bucket| rest.split_off_mut(..pieces(bucket).map(<[_]>::len).sum()));
-    homes.collect::<Vec<_>>().into_par_iter().enumerate().for_each_init(
-        Vec::new,
-        |scratch, (bucket, home)| {
+            .map(move |(bounds, share)| &share[bounds[bucket] as usize..bounds[bucket + 1] as usize])
+    }
+
+    fn len_of(&self, bucket: usize) -> usize {
+        self.pieces(bucket).map(<[_]>::len).sum()
+    }
+
+    /// The entries of `buckets`, in order.
+    fn sorted(&self, buckets: Range<usize>, context: &Context) -> Output<Entry> {
+        let mut sorted = context.output(buckets.clone().map(|bucket| self.len_of(bucket)).sum());
+        let mut rest = &mut sorted[..];
+        let homes = buckets.filter_map(|bucket| Some((bucket, rest.split_off_mut(..self.len_of(bucket))?)));
+        homes.collect::<Vec<_>>().into_par_iter().for_each_init(Vec::new, |scratch, (bucket, home)| {
             let mut filled = 0;
-            for piece in pieces(bucket) {
+            for piece in self.pieces(bucket) {
                 home[filled..][..piece.len()].copy_from_slice(piece);
                 filled += piece.len();
             }
-            if split.shift > 0 {
+            if self.split.shift > 0 {
                 sort_here(home, scratch);
             }
-        },
-    );
+        });
+        sorted
+    }
+}
+
+/// Gives `emit` the entries by `key`, some at a time, while the next are being sorted. So no second copy
+/// of them all is made. There must be fewer than 2^32, and they are left in no order.
+pub(super) fn sort_words(
+    entries: &mut [Entry],
+    context: &Context,
+    mut emit: impl FnMut(&[Entry]) -> Result<()> + Send,
+) -> Result<()> {
+    if entries.len() < PARALLEL {
+        sort_here(entries, &mut Vec::new());
+        return emit(entries);
+    }
+    context.install(|| {
+        let Some(scattered) = Scattered::new(entries, context) else { return emit(entries) };
+        let mut buckets = 0..scattered.split.buckets;
+        if scattered.split.shift == 0 {
+            return buckets.flat_map(|bucket| scattered.pieces(bucket)).try_for_each(emit);
+        }
+        let mut ready = context.output(0);
+        while !buckets.is_empty() {
+            let (first, mut len) = (buckets.start, 0);
+            while len < SHARE
+                && let Some(bucket) = buckets.next()
+            {
+                len += scattered.len_of(bucket);
+            }
+            let (emitted, next) =
+                rayon::join(|| emit(&ready), || scattered.sorted(first..buckets.start, context));
+            ready = emitted.map(|()| next)?;
+        }
+        emit(&ready)
+    })
 }
 
 fn sort_here(entries: &mut [Entry], scratch: &mut Vec<Entry>) {
@@ -170,8 +221,42 @@ fn sort_from<'a>(
     } else {
         context.install(|| {
             entries.par_iter_mut().for_each(load);
-            sort_on_pool(entries, context);
+            let sorted =
+                Scattered::new(entries, context).map(|all| all.sorted(0..all.split.buckets, context));
+            sorted.into_iter().for_each(|sorted| entries.copy_from_slice(&sorted));
             entries.par_chunk_by_mut(|a, b| a.key == b.key).for_each(break_tie);
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_of_any_spread_come_out_in_order_with_ties_as_they_went_in() {
+        type Key = fn(u64, u64) -> u64;
+        let spreads: [(&str, Key); 6] = [
+            ("even", |_, random| random),
+            ("sorted", |row, _| row / 3),
+            ("falling", |row, _| !row / 3),
+            ("equal", |_, _| 7),
+            ("few", |_, random| random % 5),
+            ("one far away", |row, random| if row == 9 { u64::MAX } else { random % 50_000 }),
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for (name, key) in spreads {
+            let entry = |value| Entry { key: key(value, random.u64(..)), value };
+            let mut entries: Vec<_> = (0..3 * SHARE as u64 + 5).map(entry).collect();
+            let mut wanted: Vec<[u64; 2]> = bytemuck::cast_slice(&entries).to_vec();
+            wanted.sort_unstable();
+            let mut found: Vec<[u64; 2]> = Vec::new();
+            let keep = |sorted: &[Entry]| {
+                found.extend_from_slice(bytemuck::cast_slice(sorted));
+                Ok(())
+            };
+            sort_words(&mut entries, &Context::default(), keep).unwrap();
+            assert!(found == wanted, "{name}");
+        }
     }
 }

@@ -67,7 +67,7 @@ impl<'a> Sorter<'a> {
             });
         }
         self.entries.resize(len);
-        // Sorting takes a second copy of the entries; the other half of the budget is for reading ahead.
+        // Sorting may take a second copy of the entries; the other half of the budget is for reading ahead.
         let held = 2 * size_of_val(&*self.entries) + self.records.len() + size_of_val(&*self.nulls);
         if held > MAX_RUN_BYTES.min(self.context.memory() / 2) { self.spill() } else { Ok(()) }
     }
@@ -104,18 +104,19 @@ impl<'a> Sorter<'a> {
     }
 
     fn drain_words(&mut self, lane: Lane, sink: &mut impl Sink) -> Result<()> {
-        sort_words(&mut self.entries, self.context);
         let mut previous = None;
-        for entries in self.entries.chunks(ENTRIES_BETWEEN_CHECKS) {
-            self.control.check()?;
-            for entry in entries {
-                if previous.replace(entry.key) != Some(entry.key) {
-                    sink.key(&entry.key.to_be_bytes()[8 - lane.width()..])?;
+        sort_words(&mut self.entries, self.context, |sorted| {
+            for entries in sorted.chunks(ENTRIES_BETWEEN_CHECKS) {
+                self.control.check()?;
+                for entry in entries {
+                    if previous.replace(entry.key) != Some(entry.key) {
+                        sink.key(&entry.key.to_be_bytes()[8 - lane.width()..])?;
+                    }
+                    sink.row(entry.value)?;
                 }
-                sink.row(entry.value)?;
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn drain_records(&mut self, sink: &mut impl Sink) -> Result<()> {
