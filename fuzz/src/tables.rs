@@ -167,7 +167,8 @@ pub fn scalar_index(input: &[u8]) {
 pub fn vector_index(input: &[u8]) {
     static SUBJECT: LazyLock<Subject> = LazyLock::new(|| {
         Subject::new(1500, &[".index", ".model"], |table| {
-            table.create_index("vector", IvfPq::new(Metric::L2)).map(drop)
+            table.create_index("vector", IvfPq::new(Metric::L2))?;
+            table.append(scenes(1500..1510)).map(drop)
         })
     });
     SUBJECT.read_edited(input, |table| {
@@ -175,6 +176,9 @@ pub fn vector_index(input: &[u8]) {
         check(search(3).run());
         check(search(400).probes(2).run());
         check(search(10).filter(col("id").gt(100)).run());
+        // Taking in the new rows reads every list.
+        let elsewhere = Table::at(Arc::new(MemoryStorage::new()) as Arc<dyn Storage>).context(CONTEXT.clone());
+        let _ = table.copy_to(elsewhere).and_then(|mut copy| copy.optimize_indexes());
     });
 }
 

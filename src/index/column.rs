@@ -21,10 +21,18 @@ pub(crate) trait Column: Sync {
     fn rows(&self) -> u64;
 
     /// Every row in id order, decoded ahead of the consumer. May be called again.
-    fn scan(&self) -> ColumnBatches;
+    fn scan(&self) -> ColumnBatches {
+        self.scan_ids(self.ids())
+    }
+
+    /// The same for some of its ids.
+    fn scan_ids(&self, ids: Range<u64>) -> ColumnBatches;
 
     /// The values of `count` rows, or of all if there are fewer: drawn evenly, the same each time, in id order.
     fn sample(&self, count: usize) -> Result<ArrayRef>;
+
+    /// Whether the row with this id is alive.
+    fn has(&self, id: u64) -> Result<bool>;
 
     /// The values of these rows.
     fn take(&self, ids: &[u64]) -> Result<ArrayRef>;

@@ -1,6 +1,7 @@
 //! The closed set of index kinds, and the calls that lead to each.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use arrow_schema::DataType;
@@ -104,10 +105,12 @@ impl Index {
         }
     }
 
-    /// Writes a segment over every row of `column`.
+    /// Writes a segment over every row of `column`. `earlier` are segments with this model that cover
+    /// some of its ids, ascending, and may spare reading those rows.
     pub(crate) fn build(
         &self,
         model: Option<&FileRef>,
+        earlier: &[(Range<u64>, FileRef)],
         column: &dyn Column,
         store: &Store,
         control: &Control,
@@ -115,6 +118,7 @@ impl Index {
         match self {
             Self::IvfPq(_) => ivf_pq::build(
                 model.ok_or_else(|| Error::invalid("the index has no model"))?,
+                earlier,
                 column,
                 store,
                 control,

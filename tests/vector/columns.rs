@@ -54,6 +54,7 @@ fn every_element_type_and_kind_of_list_gives_the_same_rows() {
         DataType::FixedSizeList(item(DataType::Int8), 12),
         DataType::FixedSizeList(item(DataType::UInt8), 12),
         DataType::List(item(DataType::Float64)),
+        DataType::List(item(DataType::Int64)),
         DataType::LargeList(item(DataType::Float32)),
         DataType::ListView(item(DataType::Float32)),
         DataType::LargeListView(item(DataType::UInt8)),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use pilum::{CancelToken, Context, Error, IndexOptions, Queries};
+use pilum::{CancelToken, Context, Error, IndexOptions, Queries, col};
 
 use crate::common::stream;
 use crate::*;
@@ -42,6 +42,32 @@ fn optimize_keeps_the_model_unless_the_rows_have_grown_or_drifted() {
         let table = Table::open(folder.path()).unwrap();
         assert_eq!(table.indexes().unwrap()[0].unindexed_rows, 0);
         assert_recall(recall_of(&queries, |query| table.search("vector", query)), 0.95, name);
+    }
+}
+
+#[test]
+fn optimize_reads_only_the_new_rows_and_keeps_every_live_one() {
+    let mut vectors = Embedder::new(7, 16).vectors(5300);
+    // By the dot product, rows this long are in no list.
+    [3, 8, 5200].into_iter().for_each(|id| vectors[id].iter_mut().for_each(|value| *value *= 30.0));
+    for (metric, memory) in METRICS.into_iter().zip([1 << 30, 100_000, 1 << 30]) {
+        let (folder, context) =
+            (tempfile::tempdir().unwrap(), Context::builder().memory(memory).build().unwrap());
+        let mut table = Table::create(folder.path(), stream(&rows(0, column_of(&vectors[..5000])))).unwrap();
+        table.create_index("vector", IvfPq::new(metric)).unwrap();
+        table.delete(col("id").lt(5) | col("id").between(2000, 2999)).unwrap();
+        table.append(stream(&rows(5000, column_of(&vectors[5000..])))).unwrap();
+
+        let profile = Profile::new();
+        let table = Table::at(folder.path()).context(context).open().unwrap();
+        let mut table = table.with_control(Control::new().profile(&profile));
+        table.optimize_indexes().unwrap();
+        assert_eq!(profile.count(Counter::RowsRead), 300, "{metric}");
+        let index = table.indexes().unwrap().remove(0);
+        assert_eq!((index.segments, index.unindexed_rows), (1, 0));
+        let all = table.search("vector", &vectors[0]).k(6000);
+        assert_eq!(hits(all.clone().probes(1)), hits(all.recall(1.0)), "{metric}");
+        assert_recall(recall_of(&vectors[4900..5100], |query| table.search("vector", query)), 0.95, metric);
     }
 }
 

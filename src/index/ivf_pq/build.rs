@@ -9,7 +9,7 @@ use arrow_array::Array;
 use prost::Message;
 
 use super::model::Model;
-use super::segment::{Fit, LINE_LEN, SegmentFooter, UNUSED_SLOT};
+use super::segment::{Fit, LINE_LEN, Segment, SegmentFooter, UNUSED_SLOT};
 use super::tree::Buckets;
 use super::vectors::Vectors;
 use crate::base::{Control, Error, Result};
@@ -22,35 +22,54 @@ use crate::kernel::vector::{LANES, Line, add_scaled};
 type Word = [u8; 4];
 const WORDS_AFTER_CODE: usize = 3;
 
-/// Writes a segment over every row of `column`.
+/// Writes a segment over every row of `column`. The rows that `earlier` segments cover keep their codes.
 pub(crate) fn build(
     model: &FileRef,
+    earlier: &[(Range<u64>, FileRef)],
     column: &dyn Column,
     store: &Store,
     control: &Control,
 ) -> Result<FileRef> {
     let model = Model::open(store, model, control)?;
     let mut builder = Builder::new(&model, store, control);
-    let (job_rows, mut done) = (model.tree.points_per_job(), 0);
-    for batch in column.scan() {
-        let (ids, array) = batch?;
-        builder.add(ids.chunks(job_rows).enumerate(), |(job, ids)| {
-            let array = array.slice(job * job_rows, ids.len());
-            let vectors = Vectors::read(&array, model.dimension())?;
-            Ok(encode(&model, &vectors.ids(ids), vectors.values.chunks_exact(model.dimension())))
-        })?;
-        done += ids.len() as u64;
-        control.progress("encoding", done, column.rows());
+    let mut next = column.ids().start;
+    for (ids, file) in earlier {
+        builder.encode(column, std::mem::replace(&mut next, ids.end)..ids.start)?;
+        builder.carry_over(&Segment::open(store, file, model.clone(), control)?, ids, column)?;
     }
+    builder.encode(column, next..column.ids().end)?;
     Ok(builder.finish()?.0)
 }
 
 /// Rows as records whose slots are still to be given.
+#[derive(Default)]
 pub(super) struct EncodedRows {
     /// Each row's id and group; no group for a row that is too long for any list.
     rows: Vec<(u64, Option<u32>)>,
     records: Vec<Word>,
     log_residuals: f64,
+}
+
+/// The rows in one group's lists of `segment` that `column` still has.
+fn live_rows(segment: &Segment, group: u32, column: &dyn Column, control: &Control) -> Result<EncodedRows> {
+    let (starts, block_lines) = (&segment.model.tree.starts, segment.model.code_len() / 4 + 1);
+    let partitions = starts[group as usize]..starts[group as usize + 1];
+    let partitions = partitions.filter(|&partition| segment.rows(partition) > 0);
+    segment.with_lists(partitions.clone(), control, |lists| {
+        let mut live = EncodedRows::default();
+        for (partition, list) in partitions.zip(lists) {
+            for row in 0..segment.rows(partition) as usize {
+                let id = segment.id(list, row)?;
+                if column.has(id)? {
+                    let block = &list.blocks[row / LANES * block_lines..][..block_lines];
+                    live.records.extend(block.iter().map(|line| line.as_chunks().0[row % LANES]));
+                    live.records.extend([UNUSED_SLOT, partition].map(u32::to_le_bytes));
+                    live.rows.push((id, Some(group)));
+                }
+            }
+        }
+        Ok(EncodedRows { log_residuals: segment.mean_log_residual * live.rows.len() as f64, ..live })
+    })
 }
 
 /// Encodes the searchable ones of `vectors`, whose ids are `ids`.
@@ -118,6 +137,7 @@ pub(super) struct Builder<'a> {
     held_bytes: usize,
     spill: Option<File>,
     fit: Fit,
+    rows_read: u64,
 }
 
 impl<'a> Builder<'a> {
@@ -133,11 +153,57 @@ impl<'a> Builder<'a> {
             held_bytes: 0,
             spill: None,
             fit: Fit::default(),
+            rows_read: 0,
         }
     }
 
     fn context(&self) -> &'a Context {
         self.store.context()
+    }
+
+    /// Adds the rows of `column` with these ids.
+    fn encode(&mut self, column: &dyn Column, ids: Range<u64>) -> Result<()> {
+        let (model, job_rows) = (self.model, self.model.tree.points_per_job());
+        for batch in column.scan_ids(ids) {
+            let (ids, array) = batch?;
+            self.add(ids.chunks(job_rows).enumerate(), |(job, ids)| {
+                let array = array.slice(job * job_rows, ids.len());
+                let vectors = Vectors::read(&array, model.dimension())?;
+                Ok(encode(model, &vectors.ids(ids), vectors.values.chunks_exact(model.dimension())))
+            })?;
+            self.rows_read += ids.len() as u64;
+            self.control.progress("encoding", self.rows_read, column.rows());
+        }
+        Ok(())
+    }
+
+    /// Adds the rows of `segment`, which covers `ids`, that `column` still has.
+    fn carry_over(&mut self, segment: &Segment, ids: &Range<u64>, column: &dyn Column) -> Result<()> {
+        if segment.ids.start < ids.start || segment.ids.end > ids.end {
+            return Err(
+                Error::corrupt("the segment holds other rows than its table says").at(segment.file.name())
+            );
+        }
+        // Its rows come in no order.
+        self.ids.get_or_insert(segment.ids.start..segment.ids.start);
+        let (control, groups) = (self.control, Vec::from_iter(0..self.groups.len() as u32));
+        for groups in groups.chunks(self.groups_at_once(segment.file.size() as usize)) {
+            self.add(groups.iter(), |&group| live_rows(segment, group, column, control))?;
+        }
+        let mut long = EncodedRows::default();
+        for id in segment.long_rows(None) {
+            long.rows.extend(column.has(id)?.then_some((id, None)));
+        }
+        long.records.resize(long.rows.len() * self.record_words, [0; 4]);
+        long.log_residuals = segment.mean_log_residual * long.rows.len() as f64;
+        self.gather(long);
+        Ok(())
+    }
+
+    /// How many groups to work on at a time, if all of them take `bytes`.
+    fn groups_at_once(&self, bytes: usize) -> usize {
+        let group_bytes = (bytes / self.groups.len()).max(1);
+        (self.context().memory() / 8 / group_bytes).clamp(1, 4 * self.context().threads())
     }
 
     /// Encodes `jobs` in parallel, and adds their rows.
@@ -147,24 +213,28 @@ impl<'a> Builder<'a> {
         encode: impl Fn(T) -> Result<EncodedRows> + Sync,
     ) -> Result<()> {
         let control = self.control;
-        for mut encoded in self.context().map(jobs, |job| control.check().and_then(|()| encode(job)))? {
-            for (&(id, group), record) in
-                encoded.rows.iter().zip(encoded.records.chunks_exact_mut(self.record_words))
-            {
-                let ids = self.ids.get_or_insert(id..id);
-                ids.end = id + 1;
-                let slot = (id - ids.start) as u32;
-                record[self.record_words - 2] = slot.to_le_bytes();
-                match group {
-                    Some(group) => self.groups[group as usize].held.extend_from_slice(record),
-                    None => self.long_rows.push(slot),
-                }
-            }
-            self.held_bytes += size_of_val(&encoded.records[..]);
-            self.fit.rows += encoded.rows.len() as u64;
-            self.fit.log_residuals += encoded.log_residuals;
+        for encoded in self.context().map(jobs, |job| control.check().and_then(|()| encode(job)))? {
+            self.gather(encoded);
         }
         if self.held_bytes > self.context().memory() / 2 { self.spill() } else { Ok(()) }
+    }
+
+    fn gather(&mut self, mut encoded: EncodedRows) {
+        for (&(id, group), record) in
+            encoded.rows.iter().zip(encoded.records.chunks_exact_mut(self.record_words))
+        {
+            let ids = self.ids.get_or_insert(id..id);
+            ids.end = ids.end.max(id + 1);
+            let slot = (id - ids.start) as u32;
+            record[self.record_words - 2] = slot.to_le_bytes();
+            match group {
+                Some(group) => self.groups[group as usize].held.extend_from_slice(record),
+                None => self.long_rows.push(slot),
+            }
+        }
+        self.held_bytes += size_of_val(&encoded.records[..]);
+        self.fit.rows += encoded.rows.len() as u64;
+        self.fit.log_residuals += encoded.log_residuals;
     }
 
     fn spill(&mut self) -> Result<()> {
@@ -184,9 +254,7 @@ impl<'a> Builder<'a> {
         let mut writer = self.store.create(FileKind::Index)?;
         let mut directory = Vec::with_capacity(self.model.partitions());
         let group_count = self.groups.len();
-        let group_bytes = self.fit.rows as usize * self.record_words * size_of::<Word>() / group_count;
-        let at_once =
-            (self.context().memory() / 8 / group_bytes.max(1)).clamp(1, 4 * self.context().threads());
+        let at_once = self.groups_at_once(self.fit.rows as usize * self.record_words * size_of::<Word>());
         let mut groups = std::mem::take(&mut self.groups).into_iter().enumerate();
         while groups.len() > 0 {
             self.control.progress("writing", (group_count - groups.len()) as u64, group_count as u64);

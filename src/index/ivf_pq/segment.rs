@@ -68,9 +68,11 @@ pub(crate) struct Segment {
     directory: Vec<[u32; 2]>,
     /// The lines in a block of codes and factors.
     block_lines: usize,
-    ids: Range<u64>,
+    pub(super) ids: Range<u64>,
     rows: u64,
     long_rows: Vec<u32>,
+    /// See [`Fit`].
+    pub(super) mean_log_residual: f64,
 }
 
 impl Segment {
@@ -90,7 +92,9 @@ impl Segment {
             return Err(Error::corrupt("the segment does not fit its model").at(file.name()));
         }
         let (rows, long_rows) = (rows + footer.long_rows.len() as u64, footer.long_rows);
-        Ok(Self { block_lines: model.code_len() / 4 + 1, model, file, directory, ids, rows, long_rows })
+        let (block_lines, mean_log_residual) =
+            (model.code_len() / 4 + 1, footer.fit.log_residuals / footer.fit.rows.max(1) as f64);
+        Ok(Self { block_lines, model, file, directory, ids, rows, long_rows, mean_log_residual })
     }
 
     /// The ids of the rows that are in no list, of those whose slots are set in `mask`.

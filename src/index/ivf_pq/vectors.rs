@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float16Type, Float32Type, Float64Type, Int8Type, UInt8Type};
-use arrow_array::{Array, ArrayRef};
+use arrow_array::types::{Float16Type, Float32Type, Float64Type};
+use arrow_array::{Array, ArrayRef, downcast_integer_array};
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
 use half::slice::HalfFloatSliceExt;
@@ -16,18 +16,16 @@ use crate::kernel::vectorized;
 /// The most values in a vector.
 pub(super) const MAX_DIMENSION: usize = 1 << 16;
 
-/// Refuses types other than lists of floats or bytes.
+/// Refuses types other than lists of numbers.
 pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
     use DataType::*;
     match data_type {
         FixedSizeList(item, _) | List(item) | LargeList(item) | ListView(item) | LargeListView(item)
-            if matches!(item.data_type(), Float32 | Float16 | Float64 | Int8 | UInt8) =>
+            if item.data_type().is_floating() || item.data_type().is_integer() =>
         {
             fixed_dimension(data_type).map_or(Ok(()), check_dimension)
         }
-        _ => Err(Error::invalid(format!(
-            "vectors are lists of float32, float16, float64, int8 or uint8, not {data_type}"
-        ))),
+        _ => Err(Error::invalid(format!("vectors are lists of floats or integers, not {data_type}"))),
     }
 }
 
@@ -137,13 +135,10 @@ fn floats(items: &ArrayRef, range: Range<usize>) -> Cow<'_, [f32]> {
         );
         floats.into()
     }
-    match items.data_type() {
+    downcast_integer_array!(
+        items => widen(&items.values()[range], |value| value as f32),
         DataType::Float16 => items.as_primitive::<Float16Type>().values()[range].to_f32_vec().into(),
-        DataType::Float64 => {
-            widen(&items.as_primitive::<Float64Type>().values()[range], |value| value as f32)
-        }
-        DataType::Int8 => widen(&items.as_primitive::<Int8Type>().values()[range], f32::from),
-        DataType::UInt8 => widen(&items.as_primitive::<UInt8Type>().values()[range], f32::from),
+        DataType::Float64 => widen(&items.as_primitive::<Float64Type>().values()[range], |value| value as f32),
         _ => items.as_primitive::<Float32Type>().values()[range].into(),
-    }
+    )
 }

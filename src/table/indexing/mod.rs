@@ -200,12 +200,12 @@ impl Snapshot {
         control: &Control,
     ) -> Result<SegmentEntry> {
         let column = self.column(&self.indexed_column(entry)?, ids.clone(), control)?;
-        Ok(SegmentEntry::new(
-            ids,
-            rows,
-            entry.index.build(model.as_ref(), &column, &self.store, control)?,
-            model,
-        ))
+        let is_within =
+            |old: &&SegmentEntry| old.model == model && ids.start <= old.ids.start && old.ids.end <= ids.end;
+        let earlier: Vec<_> =
+            entry.segments.iter().filter(is_within).map(|old| (old.ids.clone(), old.file)).collect();
+        let file = entry.index.build(model.as_ref(), &earlier, &column, &self.store, control)?;
+        Ok(SegmentEntry::new(ids, rows, file, model))
     }
 
     fn build_segments(

@@ -80,17 +80,15 @@ impl Column for TableColumn {
         self.rows
     }
 
-    fn scan(&self) -> ColumnBatches {
+    fn scan_ids(&self, ids: Range<u64>) -> ColumnBatches {
         let depth = self.depth;
-        Box::new(self.snapshot.stream(self.projection.clone(), self.ids(), None, &self.control).map(
-            move |batch| {
-                let batch = batch?;
-                Ok((
-                    batch.column(1).as_primitive::<UInt64Type>().values().clone(),
-                    innermost(batch.column(0), depth)?,
-                ))
-            },
-        ))
+        Box::new(self.snapshot.stream(self.projection.clone(), ids, None, &self.control).map(move |batch| {
+            let batch = batch?;
+            Ok((
+                batch.column(1).as_primitive::<UInt64Type>().values().clone(),
+                innermost(batch.column(0), depth)?,
+            ))
+        }))
     }
 
     fn sample(&self, count: usize) -> Result<ArrayRef> {
@@ -104,6 +102,10 @@ impl Column for TableColumn {
             self.snapshot.id_at(random.u64(bound(stretch)..bound(stretch + 1)), &self.control)
         });
         self.take(&ids.collect::<Result<Vec<_>>>()?)
+    }
+
+    fn has(&self, id: u64) -> Result<bool> {
+        Ok(self.snapshot.fragments.find(id, &self.control)?.is_some())
     }
 
     fn take(&self, ids: &[u64]) -> Result<ArrayRef> {
