@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -39,8 +39,8 @@ pub(super) struct LocalFile {
     /// A cold touch of this reads megabytes, as huge pages: later touches then cost a tenth as much as
     /// they do on the small pages that reads and `WILLNEED` leave behind.
     bulk_map: OnceBox<Option<Arc<Bytes>>>,
-    /// How many fetches in a row have been served from `map`.
-    warm_streak: AtomicUsize,
+    /// How many fetches in a row have been served from `map` or, below zero, have not.
+    warm_streak: AtomicIsize,
 }
 
 struct CountedMap(Mmap);
@@ -104,21 +104,23 @@ impl LocalFile {
             size: metadata.len(),
             map,
             bulk_map: OnceBox::new(),
-            warm_streak: AtomicUsize::new(0),
+            warm_streak: AtomicIsize::new(0),
         })
     }
 
-    /// Asking costs as much as a few small reads, so after a long streak only some fetches do.
+    /// Asking costs as much as a few small reads, and on a cold file a trip to the disk, so within a
+    /// streak only some fetches do.
     fn is_warm(&self, map: &[u8], ranges: &[Range<u64>]) -> bool {
-        const LONG_STREAK: usize = 64;
-        const ASKED_EVERY: usize = 8;
-        const MOST_UNASKED_RANGES: usize = 256;
+        const LONG_STREAK: isize = 64;
+        const ASKED_EVERY: isize = 8;
         let streak = self.warm_streak.load(Ordering::Relaxed);
-        let is_trusted = streak >= LONG_STREAK
-            && !streak.is_multiple_of(ASKED_EVERY)
-            && ranges.len() <= MOST_UNASKED_RANGES;
-        let is_warm = is_trusted || seems_warm(map, ranges);
-        self.warm_streak.store(if is_warm { streak.wrapping_add(1) } else { 0 }, Ordering::Relaxed);
+        let is_warm = match (streak, ranges.len()) {
+            (_, 0) => return true,
+            (LONG_STREAK.., ..=256) | (..0, ..=32) if streak % ASKED_EVERY != 0 => streak > 0,
+            _ => seems_warm(map, ranges),
+        };
+        let streak = if is_warm { streak.max(0).wrapping_add(1) } else { streak.min(0).wrapping_sub(1) };
+        self.warm_streak.store(streak, Ordering::Relaxed);
         is_warm
     }
 

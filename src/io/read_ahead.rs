@@ -18,7 +18,9 @@ pub(super) fn start(map: &Arc<Bytes>, ranges: &[Range<u64>]) {
         range.start as usize / HUGE_PAGE..map.len().min(range.end as usize).div_ceil(HUGE_PAGE)
     };
     let Some(wanted_end) = ranges.iter().map(|range| pages_of(range).end).max() else { return };
-    let ahead = wanted_end..map.len().div_ceil(HUGE_PAGE).min(wanted_end + PAGES_AHEAD);
+    // A scan starts with the headers, at the file's end. All of a small file can load meanwhile.
+    let pages = map.len().div_ceil(HUGE_PAGE);
+    let ahead = if pages <= PAGES_AHEAD { 0..pages } else { wanted_end..pages.min(wanted_end + PAGES_AHEAD) };
     let is_loaded = |page: usize| is_in_memory(&map[page * HUGE_PAGE..]);
     // The last page may be in memory only because it holds the footer.
     if ahead.end == 0 || is_loaded(ahead.end - 1) && is_loaded(ahead.end.saturating_sub(2)) {
