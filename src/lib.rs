@@ -52,6 +52,7 @@ pub use io::{
 };
 pub use kernel::simd_level;
 pub use layout::blob::{BLOB_KEY, BlobReader};
+pub use layout::nesting::MAX_TYPE_DEPTH;
 pub use search::{HybridSearch, Merged, Queries, Search, SearchTask, TaskOutput, TextSearch};
 pub use table::{
     Batches, BuiltSegment, Changes, Cleaned, Compacted, Get, IndexBuild, IndexInfo, IndexOptions, IndexTask,

@@ -6,6 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, RecordBatchReader, make_array};
 use arrow_schema::{ArrowError, Schema, SchemaRef};
+use pilum::MAX_TYPE_DEPTH;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyIterator, PyList};
@@ -22,15 +23,14 @@ fn schema_in<'a>(capsule: &'a Bound<'_, PyCapsule>) -> PyResult<&'a FFI_ArrowSch
 
 /// Arrow imports a type by recursion, which one far past pilum's limit would take off the end of the stack.
 fn check_depth(schema: &FFI_ArrowSchema) -> PyResult<()> {
-    const DEEPEST: usize = 256;
     let mut level = vec![schema];
-    for _ in 0..DEEPEST {
+    for _ in 0..4 * MAX_TYPE_DEPTH {
         level = level.into_iter().flat_map(|parent| parent.children().chain(parent.dictionary())).collect();
         if level.is_empty() {
             return Ok(());
         }
     }
-    Err(invalid("a column's type is nested more than 64 deep"))
+    Err(invalid(format!("a column's type is nested more than {MAX_TYPE_DEPTH} deep")))
 }
 
 /// The schema of anything with `__arrow_c_schema__`.

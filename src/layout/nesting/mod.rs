@@ -18,6 +18,7 @@ pub(crate) use assemble::{assemble, is_overflow, overflow};
 pub(crate) use categories::{Categories, has_categories, note_categories, restore_categories};
 pub(crate) use leaf::{Fanout, Layer, Leaf};
 pub(crate) use shred::shred;
+pub use types::MAX_TYPE_DEPTH;
 pub(crate) use types::{
     Children, LeafType, Shape, check_schema, is_expanded, leaf_count, leaf_types, project,
 };

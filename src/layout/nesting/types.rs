@@ -8,7 +8,8 @@ use super::{Kind, ValueType};
 use crate::base::{Error, Result};
 use crate::layout::blob::check_marking;
 
-const MAX_DEPTH: usize = 64;
+/// How deep a column's type may be nested.
+pub const MAX_TYPE_DEPTH: usize = 64;
 /// Reading a union pads its children with items that no page pays for, so those must be small.
 const MAX_UNION_SIZE: usize = 64 << 10;
 const MAX_LEAVES: usize = 100_000;
@@ -55,8 +56,8 @@ pub(crate) fn check_schema(schema: &Schema) -> Result<()> {
 
 /// `repeats` is how many items of `field` the fixed-size lists around it hold.
 fn check_field(field: &Field, depth: usize, repeats: usize, leaves: &mut usize) -> Result<(), String> {
-    if depth > MAX_DEPTH {
-        return Err(format!("is nested more than {MAX_DEPTH} deep"));
+    if depth > MAX_TYPE_DEPTH {
+        return Err(format!("is nested more than {MAX_TYPE_DEPTH} deep"));
     }
     if !is_well_formed(field.data_type()) {
         return Err(format!("holds a type that Arrow does not allow: {}", field.data_type()));
