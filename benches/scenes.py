@@ -65,7 +65,7 @@ def lance_settings(recall_with: Callable[[dict], float]) -> list[dict]:
     found = []
     for depth in (None, 2, 5):
         before = 0.0
-        for probes in (2**power for power in range(2, 11)):
+        for probes in (2**power for power in range(11)):
             reached = recall_with(setting := {"nprobes": probes, "refine_factor": depth})
             if reached >= RECALL:
                 found.append(setting)
