@@ -3,7 +3,7 @@
 
 use super::cursor::{Cursor, malformed};
 use super::frame::Packed;
-use super::positions::{Positions, listed};
+use super::positions::Positions;
 use super::scratch::Unpacking;
 use crate::base::Result;
 use crate::kernel::packing::expand_runs;
@@ -100,7 +100,7 @@ impl<'a> Block<'a> {
             Positions::Bitmap(flags) => expand_runs(flags, runs, out),
             Positions::List(list) => {
                 let mut start = 0;
-                for (end, &value) in list.iter().map(listed).chain([self.len]).zip(&*runs) {
+                for (end, &value) in list.positions().chain([self.len]).zip(&*runs) {
                     let end = end.clamp(start, out.len());
                     out[start..end].fill(value);
                     start = end;

@@ -1,6 +1,7 @@
 //! How a page's values are encoded, and their decoding.
 
 use std::ops::Range;
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
@@ -10,7 +11,7 @@ use super::dictionary::Dictionary;
 use super::numbers::Mapping;
 use super::scratch::Scratch;
 use super::sink::{Allowance, Ends, NewEnds, ValueSink, grow};
-use super::stream::{hull, read_bounds, read_spans};
+use super::stream::{hull, read_bounds, read_into, read_spans};
 use super::symbols::{SLACK, SymbolTable};
 use super::values::{Kind, ValueType};
 use crate::base::Result;
@@ -131,6 +132,13 @@ impl Codec {
                     let bounds = &scratch.bounds[span.start..=span.end];
                     allowance.spend(decode_symbols(table, packed, bounds, decoded, ends, data)?)?;
                 }
+            }
+            // These integers are the values, so they skip the scratch memory.
+            (
+                Codec::Numbers(Mapping::Scaled { origin: 0, factor: 1 }),
+                ValueSink::Fixed { width: 8, data },
+            ) if spans == from_ref(&(0..slots)) => {
+                read_into(cursor, bytemuck::cast_slice_mut(grow(data, slots * 8)), scratch)?
             }
             (_, sink) => {
                 read_spans(cursor, slots, spans, scratch, |integers| self.emit(integers, sink, allowance))?

@@ -191,9 +191,17 @@ impl Dictionary {
 #[inline(never)]
 fn copy_even_cells<const N: usize>(cells: &[[u8; N]], codes: &[u64], len: usize, out: &mut [u8]) {
     let Some(last) = cells.len().checked_sub(1) else { return };
-    for (at, &code) in codes.iter().enumerate() {
-        out[at * len..at * len + N].copy_from_slice(&cells[last.min(code as usize)]);
-    }
+    // Four at a time share one bounds check.
+    let len = len % N;
+    let mut copy = |at: usize, codes: &[u64]| {
+        let window = &mut out[at * len..][..4 * N];
+        for (lane, &code) in codes.iter().enumerate() {
+            window[lane * len..][..N].copy_from_slice(&cells[last.min(code as usize)]);
+        }
+    };
+    let (fours, rest) = codes.as_chunks::<4>();
+    fours.iter().enumerate().for_each(|(number, codes)| copy(4 * number, codes));
+    copy(4 * fours.len(), rest);
 }
 
 /// Copies the cell of each code to where the last string ended, and returns where the last ends.

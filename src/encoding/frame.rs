@@ -4,7 +4,7 @@
 //! few that need more are patched with their high bits.
 
 use super::cursor::{Cursor, Put, malformed};
-use super::positions::{Positions, listed};
+use super::positions::Positions;
 use crate::base::Result;
 use crate::kernel::packing::{
     add_flagged, extract, mask, pack, packable, packed_len, split, unpack, width_of,
@@ -144,8 +144,8 @@ impl<'a> Packed<'a> {
             _ if high_width == 0 => {}
             Positions::Bitmap(flags) => add_flagged(flags, self.highs, high_width, width, out),
             Positions::List(list) => {
-                for (patch, entry) in list.iter().enumerate() {
-                    let Some(value) = out.get_mut(listed(entry)) else { break };
+                for (patch, position) in list.positions().enumerate() {
+                    let Some(value) = out.get_mut(position) else { break };
                     *value = value.wrapping_add(extract(self.highs, high_width, patch) << width);
                 }
             }

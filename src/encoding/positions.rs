@@ -3,13 +3,45 @@
 use super::BLOCK;
 use super::cursor::{Cursor, Put};
 use crate::base::Result;
+use crate::kernel::lanes::{LANES, equal_u16_mask};
 use crate::kernel::packing::{count_ones, ones};
 
 /// A set as stored: a list while that is the smaller, else a bitmap.
 #[derive(Clone, Copy)]
 pub(crate) enum Positions<'a> {
-    List(&'a [[u8; 2]]),
+    List(List<'a>),
     Bitmap(&'a [u8]),
+}
+
+/// Ascending positions, of two bytes each.
+#[derive(Clone, Copy)]
+pub(crate) struct List<'a> {
+    /// May run on past the entries, so that many can be loaded at once.
+    bytes: &'a [u8],
+    len: usize,
+}
+
+impl<'a> List<'a> {
+    #[inline(always)]
+    fn entries(self) -> &'a [[u8; 2]] {
+        &self.bytes.as_chunks().0[..self.len]
+    }
+
+    #[inline(always)]
+    pub fn positions(self) -> impl Iterator<Item = usize> + 'a {
+        self.entries().iter().map(listed)
+    }
+
+    #[inline(always)]
+    fn find(self, position: usize) -> Option<usize> {
+        match self.bytes.first_chunk() {
+            Some(window) if self.len <= LANES / 2 => {
+                let first = equal_u16_mask(window, position as u16).trailing_zeros() as usize;
+                (first < self.len).then_some(first)
+            }
+            _ => self.entries().binary_search_by_key(&position, listed).ok(),
+        }
+    }
 }
 
 fn is_list(count: usize, len: usize) -> bool {
@@ -17,7 +49,7 @@ fn is_list(count: usize, len: usize) -> bool {
 }
 
 impl<'a> Positions<'a> {
-    pub const NONE: Self = Positions::List(&[]);
+    pub const NONE: Self = Positions::List(List { bytes: &[], len: 0 });
 
     /// About the bits that `count` positions among `len` take.
     pub fn cost(count: usize, len: usize) -> usize {
@@ -40,7 +72,9 @@ impl<'a> Positions<'a> {
     pub fn read(cursor: &mut Cursor<'a>, len: usize) -> Result<(Self, usize)> {
         let count = cursor.count(len)?;
         let positions = if is_list(count, len) {
-            Positions::List(cursor.take(2 * count)?.as_chunks().0)
+            let bytes = cursor.rest();
+            cursor.take(2 * count)?;
+            Positions::List(List { bytes, len: count })
         } else if count < len {
             Positions::Bitmap(cursor.take(len.div_ceil(8))?)
         } else {
@@ -49,11 +83,16 @@ impl<'a> Positions<'a> {
         Ok((positions, count))
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Positions::List(List { len: 0, .. }))
+    }
+
     /// How many of the set are below `end`, which is at most the block's length.
     #[inline(always)]
     pub fn rank(&self, end: usize) -> usize {
         match self {
-            Positions::List(list) => list.partition_point(|entry| listed(entry) < end),
+            Positions::List(list) => list.entries().partition_point(|entry| listed(entry) < end),
             Positions::Bitmap(flags) => count_ones(flags, end),
         }
     }
@@ -70,8 +109,7 @@ impl<'a> Positions<'a> {
     #[inline(always)]
     pub fn find(&self, position: usize) -> Option<usize> {
         match self {
-            Positions::List([]) => None,
-            Positions::List(list) => list.binary_search_by_key(&position, listed).ok(),
+            Positions::List(list) => list.find(position),
             Positions::Bitmap(_) => self.contains(position).then(|| self.rank(position)),
         }
     }
@@ -85,7 +123,7 @@ impl<'a> Positions<'a> {
             Positions::Bitmap(flags) => flags,
             Positions::List(list) => {
                 room.fill(0);
-                for position in list.iter().map(listed) {
+                for position in list.positions() {
                     room[position % BLOCK / 8] |= 1 << (position % 8);
                 }
                 room
@@ -96,7 +134,7 @@ impl<'a> Positions<'a> {
 
 /// The position that an entry of a list names.
 #[inline(always)]
-pub(super) fn listed(entry: &[u8; 2]) -> usize {
+fn listed(entry: &[u8; 2]) -> usize {
     u16::from_le_bytes(*entry).into()
 }
 

@@ -172,6 +172,23 @@ impl ValueSink {
         }
     }
 
+    /// Starts loading the memory that the next `count` values will go to.
+    #[inline]
+    pub fn prefetch_room(&self, count: usize) {
+        const SHORT_STRING: usize = 4;
+        match self {
+            ValueSink::Null | ValueSink::Bits(_) => {}
+            ValueSink::Fixed { width, data } => data.prefetch_room(count * width),
+            ValueSink::Bytes { ends, data } => {
+                match &ends.bounds {
+                    Bounds::Narrow(bounds) => bounds.prefetch_room(count),
+                    Bounds::Wide(bounds) => bounds.prefetch_room(count),
+                }
+                data.prefetch_room(count * SHORT_STRING);
+            }
+        }
+    }
+
     /// Adds `count` values that are zero or empty.
     pub fn push_blanks(&mut self, count: usize) {
         match self {

@@ -68,10 +68,15 @@ pub(crate) fn read_spans(
 /// Reads a whole stream of `len` integers. The caller bounds `len`.
 pub(crate) fn read_all(cursor: &mut Cursor, len: usize, scratch: &mut Scratch) -> Result<Vec<u64>> {
     let mut values = vec![0; len];
+    read_into(cursor, &mut values, scratch).map(|()| values)
+}
+
+/// Reads a whole stream of as many integers as `values` has.
+pub(crate) fn read_into(cursor: &mut Cursor, values: &mut [u64], scratch: &mut Scratch) -> Result<()> {
     for out in values.chunks_mut(BLOCK) {
         Block::read(cursor, out.len())?.decode(out, &mut scratch.unpacking);
     }
-    Ok(values)
+    Ok(())
 }
 
 /// Passes the lengths of `len` items and returns their total. Sets `scratch.bounds[needed.start..=needed.end]`
@@ -167,8 +172,11 @@ impl Marks {
     }
 
     /// Appends whether `set` has each of `positions`.
-    #[inline]
+    #[inline(always)]
     pub fn pick(&mut self, set: &Positions, positions: impl Iterator<Item = usize>) {
+        if set.is_empty() {
+            return self.skip(positions.count());
+        }
         let mut room;
         let mut set = *set;
         if positions.size_hint().0 > 8 {

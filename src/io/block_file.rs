@@ -373,12 +373,12 @@ impl Fetched<'_> {
         self.shared_unit(block.sealed_range(), block.offset)
     }
 
-    /// Starts loading the cache lines of `range`, ahead of their use.
-    #[inline]
-    pub fn prefetch(&self, range: Range<u64>) {
+    /// Starts loading the cache lines that hold the bytes at `offsets`, ahead of their use.
+    #[inline(always)]
+    pub fn prefetch(&self, offsets: impl IntoIterator<Item = u64>) {
         if let Held::Mapped(whole) = self.held {
-            let lines = (range.start as usize & !63..whole.len().min(range.end as usize)).step_by(64);
-            lines.for_each(|at| crate::kernel::prefetch(&whole[at]));
+            let bytes = offsets.into_iter().filter_map(|offset| whole.get(offset as usize));
+            bytes.for_each(crate::kernel::prefetch);
         }
     }
 }

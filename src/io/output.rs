@@ -18,6 +18,8 @@ use crate::base::locked;
 
 /// Below this the allocator recycles memory well enough.
 const SMALLEST_POOLED: usize = 32 << 10;
+/// An empty pool starts with this much in ordinary pages, as clearing a huge one would outlast a small job.
+const FIRST_REGION: usize = 1 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(2);
 
 /// A growable buffer of `T`, aligned to 16 bytes, that becomes an Arrow buffer without a copy.
@@ -68,6 +70,20 @@ impl<T: Pod> Output<T> {
             self.grow(len.max(self.capacity * 2));
         }
         self.len = len;
+    }
+
+    /// Starts loading the memory that the next `count` values will go to, or the first part of it.
+    #[inline]
+    pub fn prefetch_room(&self, count: usize) {
+        /// More would stall the core until the first have come.
+        const MOST_BYTES: usize = 2 << 10;
+        // SAFETY: as for `deref`; all of the capacity is initialised.
+        let all = unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.capacity) };
+        let room = bytemuck::cast_slice::<T, u8>(&all[self.len..]);
+        room[..room.len().min(count * size_of::<T>()).min(MOST_BYTES)]
+            .iter()
+            .step_by(64)
+            .for_each(crate::kernel::prefetch);
     }
 
     #[cold]
@@ -218,16 +234,19 @@ impl BufferPool {
         if let Some(slot) = idle.find(len) {
             return slot;
         }
-        let region_len = len.next_multiple_of(HUGE_PAGE).max(2 * HUGE_PAGE);
+        let region_len = match idle.uncut {
+            None if len <= FIRST_REGION => FIRST_REGION,
+            _ => len.next_multiple_of(HUGE_PAGE).max(2 * HUGE_PAGE),
+        };
         // Idle slots of other sizes must not push an operation far past its budget.
         let unwanted = (idle.bytes > self.budget / 8).then(|| idle.shed(region_len));
         drop(idle);
         drop(unwanted);
-        let mut rest = Slot { region: Arc::new(map_huge_pages(region_len)), offset: 0, len: region_len };
+        let mut rest = Slot { region: Arc::new(map_region(region_len)), offset: 0, len: region_len };
         let slot = rest.cut(len);
         let uncut = &mut locked(&self.idle).uncut;
         // A small slot would keep all of a large region mapped.
-        if region_len == 2 * HUGE_PAGE && uncut.as_ref().is_none_or(|uncut| uncut.len < rest.len) {
+        if region_len <= 2 * HUGE_PAGE && uncut.as_ref().is_none_or(|uncut| uncut.len < rest.len) {
             *uncut = Some(rest);
         }
         slot
@@ -260,7 +279,7 @@ impl BufferPool {
     }
 }
 
-fn map_huge_pages(len: usize) -> MmapRaw {
+fn map_region(len: usize) -> MmapRaw {
     let Ok(map) = MmapMut::map_anon(len) else {
         std::alloc::handle_alloc_error(
             std::alloc::Layout::array::<u8>(len).expect("a size that memory can have"),
@@ -268,6 +287,8 @@ fn map_huge_pages(len: usize) -> MmapRaw {
     };
     // Only a hint: ordinary pages work too.
     #[cfg(target_os = "linux")]
-    let _ = map.advise(memmap2::Advice::HugePage);
+    if len >= HUGE_PAGE {
+        let _ = map.advise(memmap2::Advice::HugePage);
+    }
     map.into()
 }

@@ -18,6 +18,7 @@ use crate::encoding::cursor::{Cursor, Put, malformed};
 use crate::encoding::sink::Allowance;
 use crate::encoding::symbols::SymbolTable;
 use crate::io::Fetched;
+use crate::kernel::vectorized;
 
 /// The first byte of a page's header is one of these, with [`SPARSE`] added if it applies.
 pub(super) const MINI_BLOCK: u8 = 0;
@@ -263,20 +264,28 @@ impl Page {
     ) -> Result<()> {
         sink.allowance = Allowance(self.info.weight.saturating_mul(repeats as u64));
         workspace.scratch.picked.clear();
-        for (number, visit) in visits[..count].iter().enumerate() {
-            if let Some(later) = visits.get(number + LOOK_AHEAD) {
-                later.prefetch(fetched);
-            }
-            match (&visit.wanted, &self.layout) {
-                (Wanted::Nulls(rows), _) => sink.push_nulls(*rows)?,
-                (_, Layout::Fixed(stride)) => self.decode_strided(stride, visit, fetched, sink, workspace)?,
-                (wanted, _) => {
-                    let (unit, rows) = self.unit(visit, fetched)?;
-                    self.format.decode(unit, rows, wanted, sink, workspace)?;
+        // Picking values is mostly shifts and masks, which the newer instruction sets do in fewer steps.
+        vectorized(
+            #[inline(always)]
+            || {
+                for (number, visit) in visits[..count].iter().enumerate() {
+                    if let Some(later) = visits.get(number + LOOK_AHEAD) {
+                        later.prefetch(fetched);
+                    }
+                    match (&visit.wanted, &self.layout) {
+                        (Wanted::Nulls(rows), _) => sink.push_nulls(*rows)?,
+                        (_, Layout::Fixed(stride)) => {
+                            self.decode_strided(stride, visit, fetched, sink, workspace)?
+                        }
+                        (wanted, _) => {
+                            let (unit, rows) = self.unit(visit, fetched)?;
+                            self.format.decode(unit, rows, wanted, sink, workspace)?;
+                        }
+                    }
                 }
-            }
-        }
-        self.format.flush(sink, &mut workspace.scratch)
+                self.format.flush(sink, &mut workspace.scratch)
+            },
+        )
     }
 
     #[inline(never)]

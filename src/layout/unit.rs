@@ -173,14 +173,23 @@ impl UnitFormat {
             }
         }
         let block = Block::read(&mut cursor, rows)?;
-        if block.is_few(picks.len()) {
-            for index in indices {
-                scratch.picked.push(block.get(index));
+        match block.only_packed() {
+            _ if !block.is_few(picks.len()) => {
+                let all = scratch.block.get(rows);
+                block.decode(all, &mut scratch.unpacking);
+                scratch.picked.extend(indices.map(|index| all[index]));
             }
-        } else {
-            let all = scratch.block.get(rows);
-            block.decode(all, &mut scratch.unpacking);
-            scratch.picked.extend(indices.map(|index| all[index]));
+            // The commonest block gets a loop of its own, which tests for no stage.
+            Some(packed) => {
+                for index in indices {
+                    scratch.picked.push(packed.get(index));
+                }
+            }
+            None => {
+                for index in indices {
+                    scratch.picked.push(block.get(index));
+                }
+            }
         }
         if scratch.picked.len() >= BLOCK { self.flush(sink, scratch) } else { Ok(()) }
     }
@@ -199,7 +208,11 @@ impl UnitFormat {
         spans.clear();
         match *wanted {
             Wanted::Nulls(count) => return sink.push_nulls(count),
-            Wanted::Run(ref run) => spans.push(run.clone()),
+            Wanted::Run(ref run) => {
+                // Memory then works while the unit is unpacked, which happens within the cache.
+                sink.values.prefetch_room(run.len());
+                spans.push(run.clone());
+            }
             Wanted::Picks { rows: picks, first } => {
                 for row in picks.iter().map(|row| (row - first) as usize) {
                     match spans.last_mut() {

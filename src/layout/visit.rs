@@ -46,20 +46,21 @@ impl Visit<'_> {
     }
 
     /// Asks memory for the bytes that the visit will most likely touch.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, fetched: &Fetched) {
         const MOST: u64 = 2 << 10;
         let Range { start, end } = self.bytes;
         match self.wanted {
             Wanted::Picks { rows, first } if self.is_flat && 192 * rows.len() as u64 <= end - start => {
-                fetched.prefetch(start..start + 32);
+                fetched.prefetch([start, start + 63]);
+                let scaled_row_bytes = u64::from((((end - start) as u32) << 10) / self.unit_rows);
                 for row in rows {
                     // Headers come first and values last, so a value lies at or a little past its share.
-                    let share = ((row - first) as f32 / self.unit_rows as f32 * (end - start) as f32) as u64;
-                    fetched.prefetch(start + share..end.min(start + share + 48));
+                    let at = start + (((row - first) * scaled_row_bytes) >> 10);
+                    fetched.prefetch([at, (at + 47).min(end - 1)]);
                 }
             }
-            _ => fetched.prefetch(start..end.min(start + MOST)),
+            _ => fetched.prefetch((start & !63..end.min(start + MOST)).step_by(64)),
         }
     }
 }
