@@ -51,11 +51,16 @@ impl<'a> Block<'a> {
         Ok(Block { len, runs, stored, slope, anchors, packed: Packed::read(cursor, stored)? })
     }
 
-    /// Its frame, if it has no runs, trend or patches.
+    /// Its frame, if it has no runs or trend.
+    #[inline(always)]
+    pub fn only_framed(&self) -> Option<&Packed<'a>> {
+        (self.runs.is_none() && self.slope == 0 && self.anchors.is_none()).then_some(&self.packed)
+    }
+
+    /// Its frame, if it has no patches either.
     #[inline(always)]
     pub fn only_packed(&self) -> Option<&Packed<'a>> {
-        let is_plain = self.runs.is_none() && self.slope == 0 && self.anchors.is_none();
-        (is_plain && self.packed.frame.high_width == 0).then_some(&self.packed)
+        self.only_framed().filter(|packed| packed.frame.high_width == 0)
     }
 
     /// Whether `count` calls of [`Block::get`] cost less than one of [`Block::decode`].

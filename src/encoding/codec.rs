@@ -8,7 +8,7 @@ use arrow_buffer::BooleanBuffer;
 
 use super::cursor::{Cursor, malformed};
 use super::dictionary::Dictionary;
-use super::numbers::Mapping;
+use super::numbers::{Mapping, for_width};
 use super::scratch::Scratch;
 use super::sink::{Allowance, Ends, NewEnds, ValueSink, grow};
 use super::stream::{hull, read_bounds, read_into, read_spans};
@@ -130,15 +130,24 @@ impl Codec {
                 cursor.take((codes * table.code_bits()).div_ceil(8))?;
                 for span in spans {
                     let bounds = &scratch.bounds[span.start..=span.end];
-                    allowance.spend(decode_symbols(table, packed, bounds, decoded, ends, data)?)?;
+                    allowance.spend(decode_symbols(
+                        table,
+                        packed,
+                        bounds,
+                        decoded,
+                        ends,
+                        data,
+                        &mut scratch.starts,
+                    )?)?;
                 }
             }
-            // These integers are the values, so they skip the scratch memory.
+            // These integers are the values, so they need not pass through the scratch memory.
             (
                 Codec::Numbers(Mapping::Scaled { origin: 0, factor: 1 }),
-                ValueSink::Fixed { width: 8, data },
+                ValueSink::Fixed { width: width @ ..=8, data },
             ) if spans == from_ref(&(0..slots)) => {
-                read_into(cursor, bytemuck::cast_slice_mut(grow(data, slots * 8)), scratch)?
+                let out = grow(data, slots * *width);
+                for_width!(*width, N => read_into::<N>(cursor, out.as_chunks_mut().0, scratch))?
             }
             (_, sink) => {
                 read_spans(cursor, slots, spans, scratch, |integers| self.emit(integers, sink, allowance))?
@@ -162,14 +171,15 @@ fn decode_symbols(
     most: usize,
     ends: &mut Ends,
     data: &mut Output<u8>,
+    starts: &mut Vec<u16>,
 ) -> Result<usize> {
     let (start, strings) = (data.len(), bounds.len() - 1);
     let room = table.decoded_bound((bounds[strings] - bounds[0]) as usize).min(most + SLACK);
     data.resize(start + room);
     let end = match ends.grow(strings, start + room) {
         _ if strings == 0 => start,
-        NewEnds::Narrow(ends) => table.decode_run(packed, bounds, data, start, ends)?,
-        NewEnds::Wide(ends) => table.decode_run(packed, bounds, data, start, ends)?,
+        NewEnds::Narrow(ends) => table.decode_run(packed, bounds, data, start, ends, starts)?,
+        NewEnds::Wide(ends) => table.decode_run(packed, bounds, data, start, ends, starts)?,
     };
     data.resize(end);
     Ok(end - start)

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::BLOCK;
 use super::compression::Compression;
 use super::cursor::Put;
 use super::packer::Packer;
@@ -47,7 +48,7 @@ impl Form<'_> {
     pub fn is_constant(&self) -> bool {
         match self {
             Form::Null => true,
-            Form::Integers(integers) => integers.iter().all(|integer| *integer == integers[0]),
+            Form::Integers(integers) => integers.chunks(BLOCK).all(|block| spread(block) == (integers[0], 0)),
             Form::Bytes { offsets, .. } => offsets.span().is_empty(),
             Form::Fixed { data, .. } => data.is_empty(),
             Form::Symbols { .. } => false,

@@ -3,13 +3,16 @@
 //! Each value is stored as its distance above a base. All keep the low bits of that distance; the
 //! few that need more are patched with their high bits.
 
+use super::BLOCK;
 use super::cursor::{Cursor, Put, malformed};
+use super::numbers::low_word;
 use super::positions::Positions;
+use super::scratch::Lanes;
 use crate::base::Result;
 use crate::kernel::packing::{
-    add_flagged, extract, mask, pack, packable, packed_len, split, unpack, width_of,
+    Flagged, add_flagged, extract, mask, pack, packable, packed_len, split, unpack, unpack_narrow, width_of,
 };
-use crate::kernel::survey::{count_above, spread};
+use crate::kernel::survey::{Widths, count_above, spread};
 
 const PATCHED: u8 = 0x80;
 
@@ -31,24 +34,26 @@ pub(crate) struct Patches {
 }
 
 impl Frame {
-    /// The frame that packs `values` smallest, and about the bits that they then take.
+    /// The frame that packs `values`, a block at most, smallest, and about the bits that they then take.
     pub fn fit(values: &[u64]) -> (Frame, usize) {
         let (base, range) = spread(values);
         let (len, full) = (values.len(), u64::BITS - range.leading_zeros());
         let mut best = (Frame { base, width: packable(full), high_width: 0 }, len * packable(full) as usize);
         // Patches slow reads, so they must save a quarter of a bit for each value.
         let mut to_beat = best.1.saturating_sub(len / 4 + 32);
-        let mut width = full;
-        while width > 0 && to_beat > 0 {
-            let (patches, others) = count_above(values, base, mask(width - 1));
+        let mut widths = None;
+        for width in (0..full).rev().filter(|&width| width == packable(width)) {
+            // Most blocks fill their range, and two passes show that.
+            let patches = match full - width {
+                _ if to_beat == 0 => break,
+                ..=2 => count_above(values, base, mask(width)),
+                _ => widths.get_or_insert_with(|| Widths::<BLOCK>::of(values, base)).count_above(width),
+            };
             if patches > len / 2 {
                 break;
             }
-            width = u64::BITS - others.leading_zeros();
             let high_width = width_of(range >> width);
-            let bits = len * packable(width) as usize
-                + Positions::cost(patches, len)
-                + patches * high_width as usize;
+            let bits = len * width as usize + Positions::cost(patches, len) + patches * high_width as usize;
             if bits < to_beat {
                 (best, to_beat) = ((Frame { base, width, high_width }, bits), bits);
             }
@@ -132,6 +137,27 @@ impl<'a> Packed<'a> {
         match self.patched.find(index) {
             Some(patch) => value.wrapping_add(extract(self.highs, high_width, patch) << width),
             None => value,
+        }
+    }
+
+    /// Unpacks all the values, cut to `N` bytes, if there is a kernel for that.
+    #[inline]
+    pub fn decode_narrow<const N: usize>(&self, out: &mut [[u8; N]], spare: &mut Lanes) -> bool {
+        let Packed { frame: Frame { base, width, high_width }, lows, highs, patched } = *self;
+        match patched {
+            Positions::Bitmap(flags) => {
+                let spare = bytemuck::cast_slice_mut(spare.get(out.len() / 2 + 9));
+                unpack_narrow(lows, width, base, Some(Flagged { flags, highs, high_width, spare }), out)
+            }
+            Positions::List(_) if !unpack_narrow(lows, width, base, None, out) => false,
+            Positions::List(list) => {
+                for (patch, position) in list.positions().enumerate() {
+                    let Some(bytes) = out.get_mut(position) else { break };
+                    let value = low_word(bytes).wrapping_add(extract(highs, high_width, patch) << width);
+                    bytes.copy_from_slice(&value.to_le_bytes()[..N]);
+                }
+                true
+            }
         }
     }
 

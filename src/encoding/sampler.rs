@@ -10,12 +10,13 @@ use super::cursor::Put;
 use super::dictionary::{NUMBER_ENTRIES, RAW_ENTRIES};
 use super::distinct;
 use super::encoded::{Encoded, Form};
-use super::numbers::Mapping;
+use super::numbers::{Mapping, for_width};
 use super::packer::Packer;
 use super::strings::{self, StringHistory};
 use super::values::{Kind, ValueType, Values};
 use crate::base::Result;
 use crate::io::{Context, Output};
+use crate::kernel::arrays::prefix;
 
 /// What the sampler is told besides the values.
 #[derive(Clone, Copy)]
@@ -95,26 +96,29 @@ pub(super) fn dictionary_header(entries: usize) -> Vec<u8> {
     header
 }
 
-fn null_slots(present: &NullBuffer) -> Vec<usize> {
-    (!present.inner()).set_indices().collect()
-}
-
 /// Keeps whatever lay under the nulls out of the file.
 fn zero_nulls<'a>(data: &'a [u8], width: usize, present: Option<&NullBuffer>) -> Cow<'a, [u8]> {
-    let mut data = Cow::Borrowed(data);
-    for slot in present.map(null_slots).unwrap_or_default() {
-        if data[slot * width..][..width].iter().any(|&byte| byte != 0) {
-            data.to_mut()[slot * width..][..width].fill(0);
+    let Some(nulls) = present.map(|present| !present.inner()) else { return data.into() };
+    let is_zero = |slot: usize| match width {
+        ..=16 => prefix(data, slot * width..(slot + 1) * width) == 0,
+        _ => data[slot * width..][..width].iter().all(|&byte| byte == 0),
+    };
+    let mut zeroed = Cow::Borrowed(data);
+    for slot in nulls.set_indices().filter(|&slot| !is_zero(slot)) {
+        let bytes = &mut zeroed.to_mut()[slot * width..];
+        match width {
+            1 | 2 | 4 | 8 => for_width!(width, N => bytes[..N].fill(0)),
+            _ => bytes[..width].fill(0),
         }
     }
-    data
+    zeroed
 }
 
 /// Gives each null its neighbour's integer, which widens no frame and breaks no run.
 fn fill_nulls(integers: &mut [u64], present: Option<&NullBuffer>) {
     let Some(present) = present else { return };
     let first = present.valid_indices().next().map_or(0, |slot| integers[slot]);
-    for slot in null_slots(present) {
+    for slot in (!present.inner()).set_indices() {
         integers[slot] = slot.checked_sub(1).map_or(first, |before| integers[before]);
     }
 }

@@ -36,4 +36,6 @@ pub(crate) struct Scratch {
     pub unpacking: Unpacking,
     /// Running totals of lengths.
     pub bounds: Vec<u32>,
+    /// Where each of some symbols starts.
+    pub starts: Vec<u16>,
 }

@@ -9,6 +9,7 @@ use arrow_buffer::BooleanBuffer;
 use super::BLOCK;
 use super::block::Block;
 use super::cursor::{Cursor, malformed};
+use super::numbers::Mapping;
 use super::positions::Positions;
 use super::scratch::Scratch;
 use crate::base::Result;
@@ -68,13 +69,25 @@ pub(crate) fn read_spans(
 /// Reads a whole stream of `len` integers. The caller bounds `len`.
 pub(crate) fn read_all(cursor: &mut Cursor, len: usize, scratch: &mut Scratch) -> Result<Vec<u64>> {
     let mut values = vec![0; len];
-    read_into(cursor, &mut values, scratch).map(|()| values)
+    read_into::<8>(cursor, bytemuck::cast_slice_mut(&mut values), scratch).map(|()| values)
 }
 
-/// Reads a whole stream of as many integers as `values` has.
-pub(crate) fn read_into(cursor: &mut Cursor, values: &mut [u64], scratch: &mut Scratch) -> Result<()> {
-    for out in values.chunks_mut(BLOCK) {
-        Block::read(cursor, out.len())?.decode(out, &mut scratch.unpacking);
+/// Reads a whole stream of as many integers as `out` has, which is aligned, and cuts each to `N` bytes.
+pub(crate) fn read_into<const N: usize>(
+    cursor: &mut Cursor,
+    out: &mut [[u8; N]],
+    scratch: &mut Scratch,
+) -> Result<()> {
+    let Scratch { block: lanes, unpacking, .. } = scratch;
+    for out in out.chunks_mut(BLOCK) {
+        let block = Block::read(cursor, out.len())?;
+        if N == 8 {
+            block.decode(bytemuck::cast_slice_mut(out.as_flattened_mut()), unpacking);
+        } else if !block.only_framed().is_some_and(|packed| packed.decode_narrow(out, lanes)) {
+            let all = lanes.get(out.len());
+            block.decode(all, unpacking);
+            Mapping::IDENTITY.apply(all, N, out.as_flattened_mut());
+        }
     }
     Ok(())
 }

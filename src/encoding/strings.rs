@@ -55,26 +55,32 @@ impl StringHistory {
         shared.clone()
     }
 
-    /// Encodes `bytes` of strings, and returns the bytes that their codes take.
+    /// Encodes `bytes` of strings, if their codes take fewer than `most`, and returns the bytes that they take.
     fn encode<O: OffsetSizeTrait>(
         &self,
         bounds: &[O],
         data: &[u8],
         bytes: usize,
+        most: usize,
     ) -> Option<(Arc<SymbolEncoder>, Codes, usize)> {
-        const WORTH_RETRAINING: usize = 256 << 10;
-        let mut codes = Codes::default();
-        let mut encode = |encoder: &SymbolEncoder| {
-            encoder.encode(bounds, data, &mut codes);
-            codes.codes.len() * encoder.code_bits() / 8
-        };
+        const WORTH_SAMPLING: usize = 256 << 10;
+        // A sample cuts symbols short, so it does a little worse than whole strings.
+        let may_pay = |ratio: f64| bytes as f64 * ratio * 0.93 < most as f64;
         let mut encoder = self.get(bounds, data, None)?;
-        let mut size = encode(&encoder);
-        if bytes >= WORTH_RETRAINING && size as f64 > bytes as f64 * encoder.ratio() * 1.25 {
-            encoder = self.get(bounds, data, Some(&encoder))?;
-            size = encode(&encoder);
+        if bytes >= WORTH_SAMPLING {
+            let mut ratio = encoder.ratio_on(bounds, data);
+            if ratio > encoder.ratio() * 1.15 && may_pay(encoder.ratio()) {
+                encoder = self.get(bounds, data, Some(&encoder))?;
+                ratio = encoder.ratio();
+            }
+            if !may_pay(ratio) {
+                return None;
+            }
         }
-        Some((encoder, codes, size))
+        let mut codes = Codes::default();
+        encoder.encode(bounds, data, &mut codes);
+        let size = codes.codes.len() * encoder.code_bits() / 8;
+        (size < most).then_some((encoder, codes, size))
     }
 }
 
@@ -131,8 +137,8 @@ fn encode_between<'a, O: OffsetSizeTrait>(
     }
     if bytes / slots < HUGE_STRING
         && !options.is_oversized
-        && let Some((encoder, codes, coded)) = options.history.encode(bounds, data, bytes)
-        && coded + lengths < size - size / 16
+        && let Some((encoder, codes, coded)) =
+            options.history.encode(bounds, data, bytes, (size - size / 16).saturating_sub(lengths))
     {
         let form = Form::Symbols { encoder, codes, offsets };
         best = Encoded { header: vec![SYMBOLS], ..Encoded::plain(form, coded + lengths) };

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use arrow_array::OffsetSizeTrait;
-use arrow_buffer::i256;
+use arrow_buffer::{NullBuffer, i256};
 
 use super::numbers::{for_width, low_word};
 use super::values::{Kind, Offsets, ValueType, Values};
@@ -76,6 +76,28 @@ impl Extremes {
             }
             _ => Extremes::NONE,
         }
+    }
+
+    /// Of the `present` slots from `start` on, if they are numbers in runs too short to measure one by one.
+    pub fn of_scattered(
+        values: &Values,
+        value_type: ValueType,
+        start: usize,
+        present: &NullBuffer,
+    ) -> Option<Self> {
+        let (Values::Fixed { data, .. }, ValueType::Fixed { width: width @ (1 | 2 | 4 | 8 | 16), kind }) =
+            (values, value_type)
+        else {
+            return None;
+        };
+        let count = present.len() - present.null_count();
+        (count > 0 && present.null_count() > present.len() / 32).then(|| {
+            for_width!(width, N => {
+                let (all, mut kept) = (&data.as_chunks::<N>().0[start..], vec![[0; N]; count]);
+                kept.iter_mut().zip(present.valid_indices()).for_each(|(kept, slot)| *kept = all[slot]);
+                of_fixed(kept.as_flattened(), width, kind)
+            }, 1 2 4 8; 16)
+        })
     }
 
     #[inline(always)]

@@ -1,8 +1,9 @@
 //! Single passes over a block of integers, which the encoders choose and build their forms from.
 //! Integers are 64-bit lanes that compare as signed and wrap on overflow.
 
+use super::lanes::{LANES, byte_mask};
 use super::level::keep_loop;
-use super::multiversion;
+use super::{multiversion, vectorized};
 
 /// The values that share an anchor.
 pub(crate) const ANCHOR_SPAN: usize = 16;
@@ -25,15 +26,51 @@ multiversion! {
 }
 
 multiversion! {
-    /// How many values are more than `limit` above `base`, and the union of the bits of the others' distances.
-    pub(crate) fn count_above(values: &[u64], base: u64, limit: u64) -> (usize, u64) {
-        let (mut count, mut bits) = (0, 0);
+    /// How many values are more than `limit` above `base`.
+    pub(crate) fn count_above(values: &[u64], base: u64, limit: u64) -> usize {
+        let mut count = 0;
         for value in values {
-            let distance = value.wrapping_sub(base);
-            count += usize::from(distance > limit);
-            bits |= if distance > limit { 0 } else { distance };
+            count += usize::from(value.wrapping_sub(base) > limit);
         }
-        (count, bits)
+        count
+    }
+}
+
+/// The bits that each of up to `N` values needs. As bytes, they are counted eight times as fast.
+pub(crate) struct Widths<const N: usize> {
+    widths: [u8; N],
+    len: usize,
+}
+
+impl<const N: usize> Widths<N> {
+    /// Of the distances of `values` above `base`.
+    #[inline]
+    pub fn of(values: &[u64], base: u64) -> Self {
+        let mut widths = [0; N];
+        vectorized(
+            #[inline(always)]
+            || {
+                for (width, value) in widths[..values.len()].iter_mut().zip(values) {
+                    *width = (u64::BITS - value.wrapping_sub(base).leading_zeros()) as u8;
+                }
+            },
+        );
+        Self { widths, len: values.len() }
+    }
+
+    /// How many need more than `width` bits.
+    pub fn count_above(&self, width: u32) -> usize {
+        vectorized(
+            #[inline(always)]
+            || {
+                let mut count = 0;
+                for widths in self.widths[..self.len.next_multiple_of(LANES)].as_chunks().0 {
+                    keep_loop();
+                    count += byte_mask(widths, |theirs| theirs > width as u8).count_ones() as usize;
+                }
+                count
+            },
+        )
     }
 }
 

@@ -120,7 +120,7 @@ impl Stride {
         let (base, range) = spread(integers);
         let patched = |width: u32, every: usize| {
             let rows = integers.chunks(slots).step_by(every);
-            let patches = rows.map(|row| count_above(row, base, mask(width)).0).max().unwrap_or_default();
+            let patches = rows.map(|row| count_above(row, base, mask(width))).max().unwrap_or_default();
             Stride::packed(slots, Frame { base, width, high_width: width_of(range >> width) }, patches)
         };
         let unpatched = Stride::packed(slots, Frame { base, width: width_of(range), high_width: 0 }, 0);

@@ -140,7 +140,7 @@ impl PageWriter {
         let lengths: usize = lists.map(|layer| layer.len / 2).sum();
         let row_bytes = (values.estimate + lengths) as f64 / leaf.rows() as f64;
 
-        if !is_oversized && values.form.is_constant() && leaf.layers.iter().all(is_uniform) {
+        if !is_oversized && leaf.layers.iter().all(is_uniform) && values.form.is_constant() {
             let items = leaf.layers.iter().map(|layer| layer.len).max().unwrap_or_default();
             let shift = shift_for(items as f64 / leaf.rows() as f64, BLOCK);
             units.write(0..leaf.rows().min(1 << shift))?;

@@ -40,6 +40,12 @@ pub(super) fn measure(leaf: &Leaf, leaf_type: &LeafType, encoded: Option<&Encode
         let len = ZONE_ROWS.min(leaf.rows() - start);
         let present = present.as_ref().map(|present| present.slice(start, len));
         let Extremes { min, max, nans } = match &present {
+            Some(present)
+                if let Some(extremes) =
+                    Extremes::of_scattered(&leaf.values, leaf_type.values, start, present) =>
+            {
+                extremes
+            }
             Some(present) => {
                 let runs = present.valid_slices().map(|(from, to)| of_slots(start + from..start + to));
                 runs.fold(Extremes::NONE, Extremes::join)

@@ -32,6 +32,11 @@ impl SymbolEncoder {
         self.ratio
     }
 
+    /// The same on a sample of other strings, which must not all be empty.
+    pub fn ratio_on<O: OffsetSizeTrait>(&self, offsets: &[O], data: &[u8]) -> f64 {
+        train::sampled_ratio(&self.matcher, offsets, data)
+    }
+
     /// The width of a code.
     pub fn code_bits(&self) -> usize {
         code_bits(self.matcher.symbols.len())
@@ -48,6 +53,8 @@ impl SymbolEncoder {
 
     /// Encodes under 4 GiB of strings, replacing what `out` held.
     pub fn encode<O: OffsetSizeTrait>(&self, offsets: &[O], data: &[u8], out: &mut Codes) {
+        let bytes = (offsets[offsets.len() - 1] - offsets[0]).as_usize();
+        out.codes.reserve((bytes as f64 * self.ratio * 10.0) as usize / self.code_bits());
         encode(&self.matcher.buckets, offsets, data, out);
     }
 

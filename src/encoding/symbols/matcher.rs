@@ -2,7 +2,7 @@
 //!
 //! A symbol whose bucket is full is left out, which costs about a percent of size.
 
-use super::{SINGLES, Symbol};
+use super::{SINGLES, Symbol, singles};
 use crate::kernel::symbols::{BUCKETS, Buckets, LONG_WAYS, SHORT_WAYS};
 
 /// A set of symbols, indexed for matching.
@@ -23,7 +23,7 @@ impl Matcher {
         sample.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
         let gap = (0..=u8::MAX).rev().min_by_key(|&byte| counts[usize::from(byte)]).unwrap_or_default();
         Matcher {
-            symbols: Symbol::singles().collect(),
+            symbols: singles().collect(),
             ranked: Vec::new(),
             buckets: Buckets::new(gap),
             allows_long: true,
@@ -38,10 +38,12 @@ impl Matcher {
         let mut seen = hashbrown::HashSet::with_capacity(codes);
         let mut used = [0; BUCKETS];
         let placed = candidates.filter_map(|symbol| {
-            if symbol.bytes().contains(&self.buckets.gap) || !seen.insert(u128::from_le_bytes(symbol.0)) {
+            if symbol.bytes().contains(&self.buckets.gap)
+                || !seen.insert(symbol.number() << 4 | symbol.len() as u128)
+            {
                 return None;
             }
-            let (short, long) = self.buckets.of(&symbol.0);
+            let (short, long) = self.buckets.of(&symbol);
             let mut claim = |bucket: usize, ways| (used[bucket] < ways).then(|| used[bucket] += 1).is_some();
             let len = symbol.len();
             if len == 2 || len <= 8 && claim(short, SHORT_WAYS) {
@@ -56,7 +58,7 @@ impl Matcher {
         self.symbols.extend(by_length.iter().map(|(symbol, _)| symbol));
         self.buckets.clear();
         for (code, (symbol, long)) in (SINGLES..self.symbols.len()).zip(by_length).rev() {
-            self.buckets.push(&symbol.0, symbol.len(), long, code as u16);
+            self.buckets.push(&symbol, long, code as u16);
         }
     }
 

@@ -9,47 +9,18 @@ mod table;
 mod train;
 
 pub(crate) use encode::{Codes, SymbolEncoder};
-pub(crate) use table::{SLACK, SymbolTable};
+pub(crate) use table::SymbolTable;
 
-use crate::kernel::symbols::{MAX_CODES, MAX_LEN};
+pub(crate) use crate::kernel::symbols::SLACK;
+use crate::kernel::symbols::{MAX_CODES, MAX_LEN, Symbol};
 
 /// The codes that stand for single bytes.
 const SINGLES: usize = 256;
 const MIN_BITS: usize = 9;
 const MAX_BITS: usize = MAX_CODES.ilog2() as usize;
 
-/// Up to [`MAX_LEN`] bytes, then zeros, then the length: one load has all that a decoder needs.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-#[repr(align(16))]
-struct Symbol([u8; 16]);
-
-impl Symbol {
-    /// The first `len` little-endian bytes of `bytes`.
-    fn new(bytes: u128, len: usize) -> Self {
-        Symbol((bytes & ((1 << (8 * len)) - 1) | (len as u128) << (8 * MAX_LEN)).to_le_bytes())
-    }
-
-    fn singles() -> impl Iterator<Item = Symbol> {
-        (0..SINGLES).map(|byte| Symbol::new(byte as u128, 1))
-    }
-
-    #[inline(always)]
-    fn len(&self) -> usize {
-        usize::from(self.0[MAX_LEN])
-    }
-
-    fn bytes(&self) -> &[u8] {
-        &self.0[..self.len()]
-    }
-
-    fn number(&self) -> u128 {
-        u128::from_le_bytes(self.0) & (u128::MAX >> 8)
-    }
-
-    /// This symbol and then as much of the next as fits.
-    fn join(&self, next: &Symbol) -> Symbol {
-        Symbol::new(self.number() | next.number() << (8 * self.len()), MAX_LEN.min(self.len() + next.len()))
-    }
+fn singles() -> impl Iterator<Item = Symbol> {
+    (0..SINGLES).map(|byte| Symbol::new(byte as u128, 1))
 }
 
 /// The width of the codes of a table of so many symbols, the singles included.

@@ -42,12 +42,12 @@ fn strings_decode_alone_and_in_runs_at_every_level() {
 
             let (mut out, mut ends) = (vec![0; data.len() + SLACK], vec![0; count]);
             assert_eq!(
-                table.decode_run(&packed, &encoded.offsets, &mut out, 3, &mut ends).unwrap(),
+                table.decode_run(&packed, &encoded.offsets, &mut out, 3, &mut ends, &mut Vec::new()).unwrap(),
                 data.len()
             );
             assert_eq!((&out[..data.len()], &ends[..]), (&data[..], &offsets[1..]));
             for (codes, bytes) in encoded.offsets.windows(2).zip(offsets.windows(2)) {
-                let len = table.decode_run(&packed, codes, &mut out, 0, &mut [0]).unwrap();
+                let len = table.decode_run(&packed, codes, &mut out, 0, &mut [0], &mut Vec::new()).unwrap();
                 assert_eq!(out[..len], data[bytes[0] as usize..bytes[1] as usize]);
             }
         });
@@ -67,8 +67,8 @@ fn short_tables_codes_and_outputs_are_errors() {
     let bytes = table_of(&SymbolEncoder::train(&offsets, &data, 0).unwrap());
     assert!((0..bytes.len()).step_by(7).all(|len| SymbolTable::load(&bytes[..len]).is_err()));
     let table = SymbolTable::load(&bytes).unwrap();
-    assert!(table.decode_run(&[0; 8], &[0, 8], &mut [0; 256], 0, &mut [0]).is_err());
-    assert!(table.decode_run(&[0; 80], &[0, 20], &mut [0; 32], 0, &mut [0]).is_err());
-    assert!(table.decode_run(&[0; 80], &[0, 40], &mut [0; 32], 0, &mut [0]).is_err());
-    assert!(table.decode_run(&[0; 80], &[40, 0], &mut [0; 256], 0, &mut [0]).is_err());
+    assert!(table.decode_run(&[0; 8], &[0, 8], &mut [0; 256], 0, &mut [0], &mut Vec::new()).is_err());
+    assert!(table.decode_run(&[0; 80], &[0, 20], &mut [0; 32], 0, &mut [0], &mut Vec::new()).is_err());
+    assert!(table.decode_run(&[0; 80], &[0, 40], &mut [0; 32], 0, &mut [0], &mut Vec::new()).is_err());
+    assert!(table.decode_run(&[0; 80], &[40, 0], &mut [0; 256], 0, &mut [0], &mut Vec::new()).is_err());
 }

@@ -63,9 +63,15 @@ pub(super) fn train<O: OffsetSizeTrait>(
             bits = narrow(&mut matcher, &mut sample);
         }
     }
-    sample.draw(offsets, data, ROUNDS[2] << bits, &mut random);
-    let ratio = sample.ratio(&matcher);
+    let ratio = sampled_ratio(&matcher, offsets, data);
     (ratio <= WORST_RATIO).then_some((matcher, ratio))
+}
+
+/// Encoded size over plain size, on a sample of the strings.
+pub(super) fn sampled_ratio<O: OffsetSizeTrait>(matcher: &Matcher, offsets: &[O], data: &[u8]) -> f64 {
+    let (mut sample, size) = (Sample::default(), ROUNDS[2] << code_bits(matcher.symbols.len()));
+    sample.draw(offsets, data, size, &mut fastrand::Rng::with_seed(0));
+    sample.ratio(matcher)
 }
 
 #[derive(Default)]

@@ -1,14 +1,16 @@
 //! Packs integers into a little-endian stream of bits and unpacks them, a block or one at a time.
 //!
-//! Integers are always 64-bit lanes here: a block fits the first-level cache, and one kernel for
-//! each instruction set then serves every type and width.
+//! Integers are 64-bit lanes here: a block fits the first-level cache, and one kernel for each
+//! instruction set then serves every type and width. [`narrow`] is a short cut for small types.
 
+mod narrow;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod within;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub(crate) use self::narrow::{Flagged, unpack_narrow};
 pub(crate) use self::within::mark_packed;
 use super::{Level, level, multiversion};
 
@@ -43,11 +45,15 @@ pub(crate) fn mask(width: u32) -> u64 {
 #[inline(always)]
 pub(crate) fn word_at(bytes: &[u8], at: usize) -> u64 {
     #[inline(never)]
-    fn short(tail: &[u8]) -> u64 {
-        tail.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+    fn near_end(bytes: &[u8], at: usize) -> u64 {
+        match (bytes.last_chunk(), bytes.len().saturating_sub(at)) {
+            (_, 0) => 0,
+            (Some(last), left) => u64::from_le_bytes(*last) >> (64 - 8 * left),
+            (None, _) => bytes[at..].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        }
     }
-    let tail = bytes.get(at..).unwrap_or_default();
-    tail.first_chunk().map_or_else(|| short(tail), |word| u64::from_le_bytes(*word))
+    let word = bytes.get(at..at + 8).and_then(<[u8]>::first_chunk);
+    word.map_or_else(|| near_end(bytes, at), |word| u64::from_le_bytes(*word))
 }
 
 /// Value `index` of a packed stream. Bytes past the end count as zeros.

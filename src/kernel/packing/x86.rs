@@ -24,7 +24,7 @@ fn spreading(first_bits: __m512i) -> (__m512i, __m512i) {
 /// The 64 bytes at `at`, with zeros for any past the end.
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw,bmi2")]
-fn load(bytes: &[u8], at: usize) -> __m512i {
+pub(super) fn load(bytes: &[u8], at: usize) -> __m512i {
     let left = bytes.len().saturating_sub(at).min(64) as u32;
     // SAFETY: the mask keeps to the bytes that the slice has from `at` on.
     unsafe { _mm512_maskz_loadu_epi8(_bzhi_u64(u64::MAX, left), bytes.as_ptr().wrapping_add(at).cast()) }

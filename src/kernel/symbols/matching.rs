@@ -11,12 +11,9 @@
 
 use std::hint::select_unpredictable;
 
+use super::{MAX_CODES, MAX_LEN, Symbol};
 #[cfg(target_arch = "x86_64")]
-use super::{Level, level};
-
-/// The longest symbol.
-pub(crate) const MAX_LEN: usize = 15;
-pub(crate) const MAX_CODES: usize = 1 << 13;
+use crate::kernel::{Level, level};
 
 pub(crate) const LANES: usize = 8;
 /// The most bytes in a lane.
@@ -44,6 +41,8 @@ pub(crate) struct Buckets {
     /// By the first two bytes: the code of that pair, or else of the first byte.
     pairs: [u16; 1 << 16],
     lens: [u8; MAX_CODES],
+    /// The window from byte `n` on has all but its last `n` bytes set.
+    keep: [u8; 256 + WINDOW],
     /// Whether any long bucket is in use. Matching is a third quicker without them.
     has_long: bool,
     pub gap: u8,
@@ -72,6 +71,7 @@ impl Buckets {
         // SAFETY: the type holds only integers and a flag, for which zero is valid.
         let mut buckets = unsafe { Box::<Self>::new_zeroed().assume_init() };
         buckets.gap = gap;
+        buckets.keep[..WINDOW].fill(0xFF);
         buckets.clear();
         buckets
     }
@@ -89,14 +89,14 @@ impl Buckets {
     }
 
     /// The short and the long bucket of a symbol. They are numbered together.
-    pub fn of(&self, symbol: &[u8; 16]) -> (usize, usize) {
-        let head = word(symbol) ^ (BYTES * u64::from(self.gap));
+    pub fn of(&self, symbol: &Symbol) -> (usize, usize) {
+        let head = word(&symbol.0) ^ (BYTES * u64::from(self.gap));
         (short_bucket(head), long_bucket(head))
     }
 
     /// Adds a symbol that has no gap and is no longer than any added before, to a bucket that has room for it.
-    pub fn push(&mut self, symbol: &[u8; 16], len: usize, long: bool, code: u16) {
-        let stored = symbol.map(|byte| byte ^ self.gap);
+    pub fn push(&mut self, symbol: &Symbol, long: bool, code: u16) {
+        let (stored, len) = (symbol.0.map(|byte| byte ^ self.gap), symbol.len());
         self.lens[usize::from(code)] = len as u8;
         if len == 2 {
             self.pairs[usize::from(word(&stored) as u16)] = code;
@@ -117,18 +117,15 @@ impl Buckets {
         keep: &[u8; WINDOW],
         compare: &impl Compare,
     ) -> u16 {
-        let first = |bucket: usize, ways: u8| u32::from(self.codes[bucket][ways.trailing_zeros() as usize]);
+        let first =
+            |bucket: usize, ways: u32| u32::from(self.codes[bucket][(ways as u8).trailing_zeros() as usize]);
         let greater = |a: u32, b: u32| select_unpredictable(a > b, a, b);
-        let head = word(text) & word(keep);
-        let short = short_bucket(head);
-        let short = first(short, compare(&self.lines[short], bytemuck::cast([head.to_le(); 2])));
-        let best = greater(self.pairs[usize::from(head as u16)].into(), short);
-        if !LONG {
-            return best as u16;
-        }
-        let long = long_bucket(head);
-        let halves = compare(&self.lines[long], std::array::from_fn(|at| text[at] & keep[at]));
-        greater(best, first(long, halves & halves >> 1 & 0x55)) as u16
+        // A bucket's symbols are at least as long as what is hashed, so the hash need not wait for `keep`.
+        let head = word(text);
+        let (short, long) = (short_bucket(head), long_bucket(head));
+        let [ways, halves] = compare([&self.lines[short], &self.lines[long]], text, keep);
+        let best = greater(self.pairs[usize::from((head & word(keep)) as u16)].into(), first(short, ways));
+        (if LONG { greater(best, first(long, halves & halves >> 1 & 0x55)) } else { best }) as u16
     }
 }
 
@@ -140,48 +137,63 @@ fn word(bytes: &[u8]) -> u64 {
 /// The lowest bit of each byte of a word.
 const BYTES: u64 = u64::MAX / 0xFF;
 
-/// The window from byte `n` on has all but its last `n` bytes set.
-static KEEP: [u8; 256 + WINDOW] = {
-    let mut keep = [0; 256 + WINDOW];
-    *keep.first_chunk_mut().unwrap() = [0xFF; WINDOW];
-    keep
-};
-
-/// Gives a bit for each eight bytes of a line that, their zeros aside, equal sixteen bytes repeated.
-trait Compare: Fn(&Line, [u8; WINDOW]) -> u8 {}
-impl<F: Fn(&Line, [u8; WINDOW]) -> u8> Compare for F {}
+/// Given a short line, a long one, some text and which of its bytes to keep, gives for each line a bit for
+/// each eight of its bytes that, their zeros aside, equal the text: its first eight bytes for the short
+/// line, and its two halves in turn for the long.
+trait Compare: Fn([&Line; 2], &[u8; WINDOW], &[u8; WINDOW]) -> [u32; 2] {}
+impl<F: Fn([&Line; 2], &[u8; WINDOW], &[u8; WINDOW]) -> [u32; 2]> Compare for F {}
 
 #[inline(always)]
-fn compare(line: &Line, pattern: [u8; WINDOW]) -> u8 {
-    let differ: [u8; 64] = std::array::from_fn(|at| line.0[at].min(line.0[at] ^ pattern[at % WINDOW]));
-    (0..8).fold(0, |bits, at| bits | u8::from(word(&differ[8 * at..]) == 0) << at)
+fn compare([short, long]: [&Line; 2], text: &[u8; WINDOW], keep: &[u8; WINDOW]) -> [u32; 2] {
+    #[inline(always)]
+    fn equal(line: &Line, pattern: [u64; 2]) -> u32 {
+        let pattern: [u8; WINDOW] = bytemuck::cast(pattern.map(u64::to_le));
+        let differ: [u8; 64] = std::array::from_fn(|at| line.0[at].min(line.0[at] ^ pattern[at % WINDOW]));
+        (0..8).fold(0, |bits, at| bits | u32::from(word(&differ[8 * at..]) == 0) << at)
+    }
+    let (head, rest) = (word(text) & word(keep), word(&text[8..]) & word(&keep[8..]));
+    [equal(short, [head; 2]), equal(long, [head, rest])]
 }
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Block, Buckets, LANES};
+    use super::{Block, Buckets, LANES, Line, WINDOW};
     use crate::kernel::registers::cast;
 
-    #[target_feature(enable = "avx512f,avx512bw,bmi1,bmi2")]
+    /// Loaded as a register, or the compiler would build it from the words that the hashes load.
+    #[inline(always)]
+    fn load(bytes: &[u8; WINDOW]) -> __m128i {
+        // SAFETY: SSE2 is part of x86-64, and there are 16 bytes.
+        unsafe { _mm_loadu_si128(bytes.as_ptr().cast()) }
+    }
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,bmi1,bmi2")]
     pub(super) fn avx512(block: &mut Block, buckets: &Buckets, ends: &[usize; LANES]) -> [usize; LANES] {
-        block.run_lanes(buckets, ends, &|line, pattern| {
-            let (line, pattern) = (cast(line.0), _mm512_broadcast_i32x4(cast(pattern)));
-            let differ = _mm512_min_epu8(line, _mm512_xor_si512(line, pattern));
-            _mm512_testn_epi64_mask(differ, differ)
+        block.run_lanes(buckets, ends, &|[short, long], text, keep| {
+            let equal = |line: &Line, pattern| {
+                let differ = _mm512_min_epu8(cast(line.0), _mm512_xor_si512(cast(line.0), pattern));
+                u32::from(_mm512_testn_epi64_mask(differ, differ))
+            };
+            let text = _mm_and_si128(load(text), load(keep));
+            [equal(short, _mm512_broadcastq_epi64(text)), equal(long, _mm512_broadcast_i32x4(text))]
         })
     }
 
     #[target_feature(enable = "avx2,bmi1,bmi2")]
     pub(super) fn avx2(block: &mut Block, buckets: &Buckets, ends: &[usize; LANES]) -> [usize; LANES] {
-        block.run_lanes(buckets, ends, &|line, pattern| {
-            let ([first, second], pattern) = (cast(line.0), _mm256_broadcastsi128_si256(cast(pattern)));
-            let equal = |half| {
+        block.run_lanes(buckets, ends, &|[short, long], text, keep| {
+            let equal_half = |half, pattern| {
                 let differ = _mm256_min_epu8(half, _mm256_xor_si256(half, pattern));
                 _mm256_movemask_pd(_mm256_castsi256_pd(_mm256_cmpeq_epi64(differ, _mm256_setzero_si256())))
             };
-            (equal(first) | equal(second) << 4) as u8
+            let equal = |line: &Line, pattern| {
+                let [first, second] = cast(line.0);
+                (equal_half(first, pattern) | equal_half(second, pattern) << 4) as u32
+            };
+            let text = _mm_and_si128(load(text), load(keep));
+            [equal(short, _mm256_broadcastq_epi64(text)), equal(long, _mm256_broadcastsi128_si256(text))]
         })
     }
 }
@@ -296,7 +308,7 @@ impl Block {
         count: usize,
     ) -> usize {
         let at = at % ROOM;
-        let keep = bytemuck::from_bytes(&KEEP[usize::from(self.past[WINDOW + at])..][..WINDOW]);
+        let keep = bytemuck::from_bytes(&buckets.keep[usize::from(self.past[WINDOW + at])..][..WINDOW]);
         let code = buckets.find::<LONG>(bytemuck::from_bytes(&self.text[at..at + WINDOW]), keep, compare);
         self.before[at] = count as u16;
         self.codes[lane][count] = code;
