@@ -1,6 +1,7 @@
 """The operations that operations.py times, in order. operations.rs has their Rust forms, by name."""
 
 import json
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
@@ -191,6 +192,8 @@ def upkeep(ours: pilum.Table, theirs: Any, folder: Path) -> Iterator[Operation]:
     yield change("optimize", ours.optimize, optimize, "optimize")
     yield change("verify", ours.verify, None, "verify")
     yield change("copy", lambda: ours.copy_to(folder / "python-copy"))
+    # Old files have reached the disk, and cost more to free than those that Lance has only just written.
+    os.sync()
     yield change("cleanup", lambda: ours.cleanup(timedelta(0)), cleanup, "cleanup", "--older-than=0s")
     yield change("sort", lambda: ours.sort("key"))
     yield change(

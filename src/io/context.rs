@@ -23,11 +23,11 @@ use crate::base::{Error, FileId, Result, locked};
 #[derive(Clone)]
 pub struct Context {
     shared: Arc<Resources>,
-    /// Whether jobs mostly wait for a remote store, so that many more than one for each core should run.
+    /// Whether jobs mostly wait for storage, so that many more than one for each core should run.
     is_waiting: bool,
 }
 
-/// Threads for jobs that wait for a remote store.
+/// Threads for jobs that wait for storage.
 const WAITING_THREADS: usize = 32;
 
 struct Resources {
@@ -160,6 +160,11 @@ impl Context {
     /// The same resources, with [`map`](Self::map) and [`ordered`](Self::ordered) as wide as suits `storage`.
     pub(crate) fn for_storage(&self, storage: &dyn Storage) -> Self {
         Self { shared: self.shared.clone(), is_waiting: storage.is_remote() }
+    }
+
+    /// The same resources, for jobs that mostly wait on any storage.
+    pub(crate) fn for_waiting(&self) -> Self {
+        Self { shared: self.shared.clone(), is_waiting: true }
     }
 
     /// How many jobs run at once.

@@ -25,7 +25,7 @@ const TEMPORARY_FILE_AGE: Duration = Duration::from_secs(3600);
 const INLINE_DOOMED_BYTES: usize = 128;
 
 /// How many tombstones share their syncs on a local disk. Each holds a file open meanwhile.
-const BURIED_TOGETHER: usize = 16;
+const BURIED_TOGETHER: usize = 4;
 
 /// What a cleanup removes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -181,8 +181,8 @@ impl Sweep {
     fn carry_out(&self, latest: &Snapshot, control: &Control) -> Result<()> {
         let (store, storage) = (&latest.store, latest.store.storage());
         // Freeing a file waits for a local disk too, so these run side by side on any storage.
-        let (context, most) = (store.context(), if storage.is_remote() { 1 } else { BURIED_TOGETHER });
-        let groups = self.expiring.chunks(self.expiring.len().div_ceil(context.threads()).clamp(1, most));
+        let context = store.context().for_waiting();
+        let groups = self.expiring.chunks(if storage.is_remote() { 1 } else { BURIED_TOGETHER });
         context.map(groups, |versions| control.check().and_then(|()| latest.bury(versions)))?;
         let mut paths: Vec<_> =
             self.doomed.iter().map(|(_, entry)| format!("{FILES_DIR}/{}", entry.name)).collect();
