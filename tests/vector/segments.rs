@@ -72,6 +72,18 @@ fn optimize_reads_only_the_new_rows_and_keeps_every_live_one() {
 }
 
 #[test]
+fn a_segment_without_a_vector_is_merged_like_any_other() {
+    let vectors = Embedder::new(8, 8).vectors(17_000);
+    let mut table = indexed(&vectors, IvfPq::new(Metric::L2));
+    table.append(stream(&rows(17_000, column_of(&vec![vec![f32::NAN; 8]; 8200])))).unwrap();
+    table.append(stream(&rows(25_200, column_of(&[vec![99.0; 8]])))).unwrap();
+    assert_eq!(table.indexes().unwrap()[0].segments, 2);
+    table.optimize().unwrap();
+    assert_eq!(table.indexes().unwrap()[0].segments, 1);
+    assert_eq!(ids(table.search("vector", vec![99.0; 8]).k(1).probes(3)), [25_200]);
+}
+
+#[test]
 fn an_index_made_on_a_few_rows_is_trained_once_there_are_enough() {
     let vectors = Embedder::new(3, 8).vectors(3000);
     let mut table = table_of(&rows(0, column_of(&vectors[..5])));

@@ -179,7 +179,9 @@ impl<'a> Builder<'a> {
 
     /// Adds the rows of `segment`, which covers `ids`, that `column` still has.
     fn carry_over(&mut self, segment: &Segment, ids: &Range<u64>, column: &dyn Column) -> Result<()> {
-        if segment.ids.start < ids.start || segment.ids.end > ids.end {
+        if segment.ids.is_empty() {
+            return Ok(());
+        } else if segment.ids.start < ids.start || segment.ids.end > ids.end {
             return Err(
                 Error::corrupt("the segment holds other rows than its table says").at(segment.file.name())
             );
