@@ -38,9 +38,7 @@ impl Matcher {
         let mut seen = hashbrown::HashSet::with_capacity(codes);
         let mut used = [0; BUCKETS];
         let placed = candidates.filter_map(|symbol| {
-            if symbol.bytes().contains(&self.buckets.gap)
-                || !seen.insert(symbol.number() << 4 | symbol.len() as u128)
-            {
+            if symbol.bytes().contains(&self.buckets.gap) || !seen.insert(symbol) {
                 return None;
             }
             let (short, long) = self.buckets.of(&symbol);

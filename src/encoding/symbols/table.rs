@@ -5,7 +5,7 @@ use arrow_array::OffsetSizeTrait;
 use super::{MAX_BITS, MAX_LEN, SINGLES, SLACK, Symbol, code_bits, singles};
 use crate::base::{Error, Result};
 use crate::kernel::arrays::prefix;
-use crate::kernel::symbols::{expand, expand_noting};
+use crate::kernel::symbols::expand;
 
 /// More than the codes that are decoded between looks at the strings' bounds.
 const STRETCH: usize = 2048;
@@ -74,7 +74,8 @@ impl SymbolTable {
         }
         let end = if let [only] = ends {
             let room = out.get_mut(at..).ok_or_else(too_long)?;
-            let end = at + expand(&self.symbols, packed, codes, room).ok_or_else(too_long)?;
+            let end =
+                at + expand::<false>(&self.symbols, packed, codes, room, &mut []).ok_or_else(too_long)?;
             *only = O::usize_as(end);
             end
         } else {
@@ -97,7 +98,7 @@ impl SymbolTable {
         let (mut bounds, starts) = (&bounds[1..], starts.first_chunk_mut::<STRETCH>()?);
         while !bounds.is_empty() {
             let to = last.min(from + STRETCH - 1);
-            let len = expand_noting(&self.symbols, packed, from..to, out.get_mut(at..)?, starts)?;
+            let len = expand::<true>(&self.symbols, packed, from..to, out.get_mut(at..)?, starts)?;
             let ending =
                 if to == last { bounds.len() } else { bounds.partition_point(|&bound| bound as usize <= to) };
             for (end, &bound) in ends.split_off_mut(..ending)?.iter_mut().zip(bounds.split_off(..ending)?) {

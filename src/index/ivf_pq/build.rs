@@ -52,7 +52,7 @@ pub(super) struct EncodedRows {
 
 /// The rows in one group's lists of `segment` that `column` still has.
 fn live_rows(segment: &Segment, group: u32, column: &dyn Column, control: &Control) -> Result<EncodedRows> {
-    let (starts, block_lines) = (&segment.model.tree.starts, segment.model.code_len() / 4 + 1);
+    let (starts, block_lines) = (&segment.model.tree.starts, segment.block_lines);
     let partitions = starts[group as usize]..starts[group as usize + 1];
     let partitions = partitions.filter(|&partition| segment.rows(partition) > 0);
     segment.with_lists(partitions.clone(), control, |lists| {

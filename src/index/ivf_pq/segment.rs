@@ -67,7 +67,7 @@ pub(crate) struct Segment {
     pub(super) file: BlockFile,
     directory: Vec<[u32; 2]>,
     /// The lines in a block of codes and factors.
-    block_lines: usize,
+    pub(super) block_lines: usize,
     pub(super) ids: Range<u64>,
     rows: u64,
     long_rows: Vec<u32>,

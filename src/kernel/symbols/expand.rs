@@ -12,63 +12,48 @@ pub(crate) const SLACK: usize = 4 * size_of::<Symbol>();
 multiversion! {
     /// Writes the symbols of the `codes` of a packed run to the start of `out`, and returns their length.
     /// `None` if `out` lacks room for [`SLACK`] more. There is a symbol for every code of their width.
-    pub(crate) fn expand(symbols: &[Symbol], packed: &[u8], codes: Range<usize>, out: &mut [u8]) -> Option<usize> {
-        run::<false>(symbols, packed, codes, out, &mut [])
-    }
-
-    /// Also notes in `starts` where each symbol starts, and then where the last ends, modulo 2^16.
-    pub(crate) fn expand_noting(
+    /// With `NOTES`, `starts` gets where each symbol starts, and then where the last ends, modulo 2^16.
+    pub(crate) fn expand[const NOTES: bool](
         symbols: &[Symbol],
         packed: &[u8],
         codes: Range<usize>,
         out: &mut [u8],
         starts: &mut [u16],
     ) -> Option<usize> {
-        run::<true>(symbols, packed, codes, out, starts)
-    }
-}
-
-#[inline(always)]
-fn run<const NOTES: bool>(
-    symbols: &[Symbol],
-    packed: &[u8],
-    codes: Range<usize>,
-    out: &mut [u8],
-    starts: &mut [u16],
-) -> Option<usize> {
-    assert!(symbols.len().is_power_of_two() && symbols.len() <= MAX_CODES);
-    assert!(!NOTES || codes.len() < starts.len());
-    let (bits, last_room) = (symbols.len().trailing_zeros() as usize, out.len().checked_sub(SLACK)?);
-    // Codes are kept multiplied by the size of a symbol, which spares each a shift.
-    let scaled_mask = (symbols.len() - 1) * size_of::<Symbol>();
-    let (mut at, mut bit, mut done) = (0, codes.start * bits, 0);
-    let mut put = |count: usize| {
-        if at > last_room {
-            return None;
-        }
-        let mut word = word_at(packed, bit / 8) >> (bit % 8) << size_of::<Symbol>().ilog2();
-        for lane in 0..count {
-            // SAFETY: the mask keeps to whole symbols of the slice. There is room for four symbols from where
-            // `at` stood, and each moves it by less than its size. `starts` is longer than the codes.
-            unsafe {
-                let symbol = &*symbols.as_ptr().byte_add(word as usize & scaled_mask);
-                out.as_mut_ptr().add(at).cast::<[u8; 16]>().write(symbol.0);
-                if NOTES {
-                    *starts.get_unchecked_mut(done + lane) = at as u16;
-                }
-                at += symbol.len();
+        assert!(symbols.len().is_power_of_two() && symbols.len() <= MAX_CODES);
+        assert!(!NOTES || codes.len() < starts.len());
+        let (bits, last_room) = (symbols.len().trailing_zeros() as usize, out.len().checked_sub(SLACK)?);
+        // Codes are kept multiplied by the size of a symbol, which spares each a shift.
+        let scaled_mask = (symbols.len() - 1) * size_of::<Symbol>();
+        let (mut at, mut bit, mut done) = (0, codes.start * bits, 0);
+        let mut put = |count: usize| {
+            if at > last_room {
+                return None;
             }
-            word >>= bits;
+            let mut word = word_at(packed, bit / 8) >> (bit % 8) << size_of::<Symbol>().ilog2();
+            for lane in 0..count {
+                // SAFETY: the mask keeps to whole symbols of the slice. There is room for four symbols from
+                // where `at` stood, and each moves it by less than its size. `starts` outnumbers the codes.
+                unsafe {
+                    let symbol = &*symbols.as_ptr().byte_add(word as usize & scaled_mask);
+                    out.as_mut_ptr().add(at).cast::<[u8; 16]>().write(symbol.0);
+                    if NOTES {
+                        *starts.get_unchecked_mut(done + lane) = at as u16;
+                    }
+                    at += symbol.len();
+                }
+                word >>= bits;
+            }
+            (bit, done) = (bit + 4 * bits, done + count);
+            Some(())
+        };
+        for _ in 0..codes.len() / 4 {
+            put(4)?;
         }
-        (bit, done) = (bit + 4 * bits, done + count);
-        Some(())
-    };
-    for _ in 0..codes.len() / 4 {
-        put(4)?;
+        put(codes.len() % 4)?;
+        if NOTES {
+            starts[done] = at as u16;
+        }
+        Some(at)
     }
-    put(codes.len() % 4)?;
-    if NOTES {
-        starts[done] = at as u16;
-    }
-    Some(at)
 }

@@ -3,7 +3,7 @@
 mod expand;
 mod matching;
 
-pub(crate) use self::expand::{SLACK, expand, expand_noting};
+pub(crate) use self::expand::{SLACK, expand};
 pub(crate) use self::matching::{BLOCK, BUCKETS, Block, Buckets, LANES, LONG_WAYS, SHORT_WAYS};
 
 /// The longest symbol.
@@ -12,7 +12,7 @@ pub(crate) const MAX_CODES: usize = 1 << 13;
 
 /// Up to [`MAX_LEN`] bytes, then zeros, then the length: one load has all that a decoder needs.
 /// Unsafe code relies on that limit.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(align(16))]
 pub(crate) struct Symbol([u8; 16]);
 
@@ -33,7 +33,7 @@ impl Symbol {
     }
 
     /// Its bytes, as a little-endian number.
-    pub fn number(&self) -> u128 {
+    fn number(&self) -> u128 {
         u128::from_le_bytes(self.0) & (u128::MAX >> 8)
     }
 
