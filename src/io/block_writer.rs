@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::envelope::{BLOCK_ALIGNMENT, FOOTER_ALIGNMENT, MAGIC, Trailer};
+use super::unsynced::Unsynced;
 use super::{Block, FileKind, FileRef, Storage, WriteFile, checksum};
 use crate::base::{Error, FileId, Result};
 
@@ -21,14 +22,26 @@ pub(crate) struct BlockWriter {
     offset: u64,
     body_crc: crc32fast::Hasher,
     is_finished: bool,
+    /// In a commit: where the file waits for its sync.
+    pub(super) unsynced: Option<Arc<Unsynced>>,
 }
 
 impl BlockWriter {
     pub fn create(storage: Arc<dyn Storage>, path: String, id: FileId, kind: FileKind) -> Result<Self> {
         let file = Some(storage.create(&path)?);
         let (gathered, body_crc) = (Vec::new(), crc32fast::Hasher::new());
-        let mut writer =
-            Self { storage, path, file, id, kind, gathered, offset: 0, body_crc, is_finished: false };
+        let mut writer = Self {
+            storage,
+            path,
+            file,
+            id,
+            kind,
+            gathered,
+            offset: 0,
+            body_crc,
+            is_finished: false,
+            unsynced: None,
+        };
         writer.raw(&MAGIC)?;
         Ok(writer)
     }
@@ -71,7 +84,7 @@ impl BlockWriter {
         self.raw(&vec![0; padding as usize]).map(drop)
     }
 
-    /// Ends the file and makes its contents durable.
+    /// Ends the file and makes its contents durable: in a commit, by the next [`sync_files`](super::Store::sync_files).
     pub fn finish(mut self, footer: &[u8]) -> Result<FileRef> {
         let footer_len =
             u32::try_from(footer.len()).map_err(|_| Error::invalid("a footer is limited to 4 GiB"))?;
@@ -81,7 +94,11 @@ impl BlockWriter {
         Trailer { id: self.id, footer_len, body_crc, kind: self.kind }.append_to(&mut tail);
         self.raw(&tail)?;
         self.flush()?;
-        self.take_file()?.finish()?;
+        let file = self.take_file()?;
+        match &self.unsynced {
+            Some(unsynced) => unsynced.finish(file)?,
+            None => file.finish()?,
+        }
         self.is_finished = true;
         let (id_high, id_low) = (self.id.high(), self.id.low());
         Ok(FileRef { id_high, id_low, kind: self.kind.into(), len: self.offset, footer_len })

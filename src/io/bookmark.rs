@@ -100,15 +100,27 @@ impl Bookmark {
         at(&self.versions.join(name), Path::try_exists)
     }
 
+    fn open_to_write(&self) -> Option<File> {
+        File::options().read(true).write(true).open(&self.path).ok().filter(is_on_local_disk)
+    }
+
     /// For a caller that has just found this version to be the newest, and is about to change the folder.
     pub fn hold(&self, version: u64, commit: FileId) -> Option<Hold> {
-        let file = File::options().read(true).write(true).open(&self.path).ok().filter(is_on_local_disk)?;
+        let file = self.open_to_write()?;
         // One that cannot be read may have lost its reserve too, which `set` takes back.
         if self.read_from(&file)?.version < version {
             write(&file, Stamp { changed: [0; 2], ..self.stamp()? }, version, commit)?;
         }
-        lock::take(&file, version);
-        Some(Hold(file))
+        Some(Hold::take(file, version))
+    }
+
+    /// [`hold`](Self::hold), if it is current and at this very commit. That is then the newest, unless the next
+    /// name is taken.
+    pub fn hold_if_at(&self, version: u64, commit: FileId) -> Option<Hold> {
+        let file = self.open_to_write()?;
+        let mark = self.read_from(&file)?;
+        (mark.is_current && mark.version == version && mark.commit == commit)
+            .then(|| Hold::take(file, version))
     }
 
     /// Notes a durable version that was found to be the newest after `stamp` was taken.
@@ -134,6 +146,11 @@ fn write(file: &File, stamp: Stamp, version: u64, commit: FileId) -> Option<()> 
 }
 
 impl Hold {
+    fn take(file: File, version: u64) -> Self {
+        lock::take(&file, version);
+        Self(file)
+    }
+
     /// [`Bookmark::set`], in fewer steps.
     pub fn set(&self, stamp: Stamp, version: u64, commit: FileId) {
         write(&self.0, stamp, version, commit);

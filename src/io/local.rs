@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::file_system::afresh;
+use super::file_system::{afresh, is_on_local_disk};
 use super::local_read::LocalFile;
 use super::{Entry, HUGE_PAGE, ReadFile, Storage, WriteFile, temporary_name};
 use crate::base::{Error, FileId, Result};
@@ -37,11 +37,19 @@ impl LocalStorage {
     }
 
     /// Writes and syncs a temporary file, then lets `publish` give it the name `path`.
-    fn put(&self, path: &str, bytes: &[u8], publish: fn(&Path, &Path) -> io::Result<()>) -> Result<()> {
+    fn put(
+        &self,
+        path: &str,
+        bytes: &[u8],
+        before: &dyn Fn() -> Result<()>,
+        publish: fn(&Path, &Path) -> io::Result<()>,
+    ) -> Result<()> {
         let target = self.root.join(path);
         let (mut file, temporary) = self.temporary(&target)?;
+        at(&target, |_| file.write_all(bytes))?;
+        start_flushing(&file, 0..bytes.len() as u64);
+        before()?;
         at(&target, |target| {
-            file.write_all(bytes)?;
             file.sync_all()?;
             with_parents(target, &|| publish(&temporary.0, target))?;
             drop(temporary);
@@ -142,12 +150,16 @@ impl Storage for LocalStorage {
     }
 
     fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        self.put_if_absent_after(path, bytes, &|| Ok(()))
+    }
+
+    fn put_if_absent_after(&self, path: &str, bytes: &[u8], before: &dyn Fn() -> Result<()>) -> Result<()> {
         // Unlike a rename, a link refuses to replace, on network file systems too.
-        self.put(path, bytes, |temporary, path| fs::hard_link(temporary, path))
+        self.put(path, bytes, before, |temporary, path| fs::hard_link(temporary, path))
     }
 
     fn replace(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        self.put(path, bytes, |temporary, path| fs::rename(temporary, path))
+        self.put(path, bytes, &|| Ok(()), |temporary, path| fs::rename(temporary, path))
     }
 
     fn sync_dir(&self, dir: &str) -> Result<()> {
@@ -220,6 +232,12 @@ impl WriteFile for LocalWriter {
         let end = self.written - self.written % HUGE_PAGE as u64;
         start_flushing(&self.file, std::mem::replace(&mut self.flushing, end)..end);
         Ok(())
+    }
+
+    fn start_sync(&mut self) -> bool {
+        start_flushing(&self.file, self.flushing..self.written);
+        // A network file system reports a full disk only at the sync, which the file's own writer must see.
+        self.temporary.is_none() && is_on_local_disk(&self.file)
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -35,6 +35,7 @@ mod secrets;
 mod source;
 mod storage;
 mod store;
+mod unsynced;
 
 pub(crate) use block_file::BlockFile;
 pub(crate) use block_writer::BlockWriter;

@@ -50,6 +50,12 @@ pub trait Storage: Debug + Send + Sync + 'static {
     /// [`Error::AlreadyExists`]. After any other error it may exist.
     fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()>;
 
+    /// [`put_if_absent`](Self::put_if_absent), if `before` succeeds first. A disk may write the bytes meanwhile.
+    fn put_if_absent_after(&self, path: &str, bytes: &[u8], before: &dyn Fn() -> Result<()>) -> Result<()> {
+        before()?;
+        self.put_if_absent(path, bytes)
+    }
+
     /// Replaces or creates a whole file, atomically and durably.
     fn replace(&self, path: &str, bytes: &[u8]) -> Result<()>;
 
@@ -145,6 +151,12 @@ pub trait ReadFile: Send + Sync {
 pub trait WriteFile: Send {
     /// Appends bytes.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Starts making the bytes durable. Returns whether they can be read already, so that
+    /// [`finish`](Self::finish) may be put off until several files can share one wait for the disk.
+    fn start_sync(&mut self) -> bool {
+        false
+    }
 
     /// Ends the file and makes its contents durable.
     fn finish(self: Box<Self>) -> Result<()>;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use super::unsynced::Unsynced;
 use super::{BlockFile, BlockWriter, Context, FileKind, FileRef, MemoryStorage, Storage};
 use crate::base::{Control, Error, FileId, Reason, Result, locked};
 
@@ -16,6 +17,8 @@ pub(crate) struct Store {
     context: Context,
     /// In a commit: the files created so far, which it deletes unless they are published.
     created: Option<Arc<Mutex<HashMap<FileId, FileKind>>>>,
+    /// In a commit: those of them that [`sync_files`](Self::sync_files) has yet to make durable.
+    unsynced: Option<Arc<Unsynced>>,
     /// In a repair: files that were put right in memory, under their paths, and are read from there.
     mended: Option<MemoryStorage>,
     /// Tells whether a missing file has expired or was lost, which takes knowing the versions.
@@ -47,6 +50,7 @@ impl Store {
             context: context.for_storage(&*storage),
             storage,
             created: None,
+            unsynced: None,
             mended: None,
             explain_missing: None,
         }
@@ -64,7 +68,9 @@ impl Store {
     pub fn create(&self, kind: FileKind) -> Result<BlockWriter> {
         let id = FileId::random()?;
         self.note_created(id, kind);
-        BlockWriter::create(self.storage.clone(), file_path(id, kind), id, kind)
+        let mut writer = BlockWriter::create(self.storage.clone(), file_path(id, kind), id, kind)?;
+        writer.unsynced.clone_from(&self.unsynced);
+        Ok(writer)
     }
 
     /// The same store, with the files of `mended` in the place of its own.
@@ -99,7 +105,7 @@ impl Store {
 
     /// The same store, noting each file that it and its clones create.
     pub fn recording(&self) -> Self {
-        Self { created: Some(Arc::default()), ..self.clone() }
+        Self { created: Some(Arc::default()), unsynced: Some(Arc::default()), ..self.clone() }
     }
 
     fn note_created(&self, id: FileId, kind: FileKind) {
@@ -114,6 +120,12 @@ impl Store {
             locked(created).iter().map(|(&id, &kind)| file_path(id, kind)).collect()
         };
         self.created.as_deref().map(paths).unwrap_or_default()
+    }
+
+    /// [`created`](Self::created), for a caller that deletes them.
+    pub fn abandon_created(&self) -> Vec<String> {
+        self.unsynced.iter().for_each(|unsynced| unsynced.abandon());
+        self.created()
     }
 
     /// Strikes `files` from the notes.
@@ -145,8 +157,9 @@ impl Store {
         Some((FileId::parse(digits)?, FileKind::ALL.into_iter().find(|kind| kind.extension() == extension)?))
     }
 
-    /// Makes the names of all finished files durable.
+    /// Makes all finished files durable, and their names.
     pub fn sync_files(&self) -> Result<()> {
+        self.unsynced.as_deref().map_or(Ok(()), Unsynced::sync)?;
         self.storage.sync_dir(FILES_DIR)
     }
 

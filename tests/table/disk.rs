@@ -28,6 +28,8 @@ struct State {
     fault: Option<(usize, Fault)>,
     /// What a power cut is sure to leave. A file that was never finished is empty.
     durable: Files,
+    /// The files whose bytes programs see, though they have not been synced.
+    unsynced: BTreeSet<String>,
     /// While cuts are being recorded: what the disk could hold after a cut before each operation.
     cuts: Option<(Vec<Files>, fastrand::Rng)>,
     on_publish: Option<Publish>,
@@ -209,9 +211,13 @@ impl Storage for Disk {
     }
 
     fn sync_dir(&self, dir: &str) -> Result<()> {
+        let unsynced = self.state().unsynced.clone();
         let settle = |durable: &mut Files| {
             durable.retain(|path, _| path.rsplit_once('/').map_or("", |(parent, _)| parent) != dir);
-            durable.extend(self.files_in(dir));
+            for (path, bytes) in self.files_in(dir) {
+                let kept = if unsynced.contains(&path) { Bytes::new() } else { bytes };
+                durable.insert(path, kept);
+            }
         };
         self.operate("sync_dir", dir, || Ok(()), settle)
     }
@@ -231,19 +237,35 @@ struct Writer {
     bytes: Vec<u8>,
 }
 
+impl Writer {
+    /// A file that was deleted while it was open stays deleted.
+    fn show(&self) -> Result<()> {
+        let visible = &self.disk.visible;
+        if visible.exists(&self.path)? { visible.replace(&self.path, &self.bytes) } else { Ok(()) }
+    }
+}
+
 impl WriteFile for Writer {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.bytes.extend_from_slice(bytes);
         self.disk.operate("write", &self.path, || Ok(()), |_| ())
     }
 
+    fn start_sync(&mut self) -> bool {
+        if self.disk.is_remote() {
+            return false;
+        }
+        self.disk.state().unsynced.insert(self.path.clone());
+        self.show().is_ok()
+    }
+
     fn finish(self: Box<Self>) -> Result<()> {
-        let Self { disk, path, bytes } = *self;
-        // A file that was deleted while it was open stays deleted.
-        let effect =
-            || if disk.visible.exists(&path)? { disk.visible.replace(&path, &bytes) } else { Ok(()) };
-        disk.operate("finish", &path, effect, |durable| {
-            durable.entry(path.clone()).and_modify(|old| *old = Bytes::copy_from_slice(&bytes));
-        })
+        let Self { disk, path, bytes } = &*self;
+        let settle = |durable: &mut Files| {
+            durable.entry(path.clone()).and_modify(|old| *old = Bytes::copy_from_slice(bytes));
+        };
+        disk.operate("finish", path, || self.show(), settle)?;
+        disk.state().unsynced.remove(path);
+        Ok(())
     }
 }

@@ -136,10 +136,12 @@ impl NewTable {
     fn step(self, batches: Vec<NewRows>) -> impl FnMut(&mut Draft) -> Result<u64> + Send + use<> {
         let (mut rebuilt, mut last_end) = (Rebuilt::default(), 0);
         move |draft| {
-            let old = Arc::clone(draft);
-            let starts_over = !self.appends(draft)?;
+            let replaced = (!self.appends(draft)?).then(|| Arc::clone(draft));
             let fragments = self.place(draft, &batches)?;
-            let kept = if starts_over { self.declare_indexes(draft, &old)? } else { Vec::new() };
+            let kept = match replaced {
+                Some(old) => self.declare_indexes(draft, &old)?,
+                None => Vec::new(),
+            };
             let rows = draft.append(&fragments)?;
             // The same ids hold the same rows.
             let is_same = std::mem::replace(&mut last_end, draft.next_row_id) == draft.next_row_id;

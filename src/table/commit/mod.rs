@@ -170,20 +170,17 @@ impl Commit {
         draft.root.message.clone_from(message);
         self.check_files_remain(&draft)?;
         let Some(next) = draft.seal()? else { return Ok(Some(draft.base)) };
-        if !self.store.created().is_empty() {
-            self.store.sync_files()?;
-        }
         // A remote store is spared most of the round trips that only make for fewer lost races.
         let is_remote = self.store.storage().is_remote();
         if !is_remote || next.version % REMOTE_TURN_INTERVAL == 0 {
             turn.wait(&draft.control)?;
         }
         draft.control.check()?;
-        let has_lost = if is_remote { !stands(&draft.base)? } else { is_superseded(&draft.base)? };
-        if has_lost {
+        let hold = draft.base.hold_if_newest()?;
+        if hold.is_none() && if is_remote { !stands(&draft.base)? } else { is_superseded(&draft.base)? } {
             return Ok(None);
         }
-        match publish(&draft.base, &next, &draft.control) {
+        match publish(&draft.base, &next, &self.store, hold, &draft.control) {
             Ok(Published::Ours) => {
                 self.store.keep_created(next.file_refs().chain(next.cleanup_files()));
                 Ok(Some(Arc::new(next)))
@@ -245,8 +242,9 @@ impl Drop for Commit {
     fn drop(&mut self) {
         if self.process == std::process::id() {
             // Nothing refers to these, so a cleanup gets any that stay.
-            let _ =
-                requests::each(&self.store, &self.store.created(), |path| self.store.storage().delete(path));
+            let _ = requests::each(&self.store, &self.store.abandon_created(), |path| {
+                self.store.storage().delete(path)
+            });
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The last stretch of a commit: from a draft to a manifest, and from a manifest to a version.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::{Draft, stands};
 use crate::base::{Control, Error, Result};
-use crate::io::{Bookmark, Hold};
+use crate::io::{Bookmark, Hold, Store};
 use crate::table::Snapshot;
 use crate::table::manifest::versions::{self, VERSIONS_DIR};
 use crate::table::manifest::{Newest, Uuid};
@@ -48,16 +49,25 @@ pub(in crate::table) enum Published {
     Theirs,
 }
 
-/// Creates the root of `next`, whose files must be durable, after `base` has been found to be the newest version.
+/// Creates the root of `next`, after `base` has been found to be the newest version: by `hold`, if there is one.
+/// The files that `staged` has created are synced first, and any others must be durable.
 ///
 /// An error other than [`Error::CommitUnknown`] means that it is no version and never will be.
-pub(in crate::table) fn publish(base: &Snapshot, next: &Snapshot, control: &Control) -> Result<Published> {
+pub(in crate::table) fn publish(
+    base: &Snapshot,
+    next: &Snapshot,
+    staged: &Store,
+    hold: Option<Hold>,
+    control: &Control,
+) -> Result<Published> {
     let bookmark = next.store.bookmark();
-    let hold = bookmark
-        .as_ref()
-        .filter(|_| next.root().parent.is_some())
-        .and_then(|bookmark| bookmark.hold(base.version, base.root().commit.into()));
-    if let Published::Theirs = create_root(next)? {
+    let hold = hold.or_else(|| {
+        bookmark
+            .as_ref()
+            .filter(|_| next.root().parent.is_some())?
+            .hold(base.version, base.root().commit.into())
+    });
+    if let Published::Theirs = create_root(next, staged)? {
         return Ok(Published::Theirs);
     }
     let published =
@@ -76,10 +86,24 @@ fn unknown(next: &Snapshot, cause: &Error) -> Error {
     Error::commit_unknown(message).at_path(next.store.storage().location())
 }
 
-fn create_root(next: &Snapshot) -> Result<Published> {
+fn create_root(next: &Snapshot, staged: &Store) -> Result<Published> {
     let storage = next.store.storage();
-    let Err(error) = storage.put_if_absent(&versions::path(next.version), &next.manifest.root_bytes()) else {
-        return Ok(Published::Ours);
+    let is_synced = Cell::new(false);
+    let sync = || {
+        if !staged.created().is_empty() {
+            staged.sync_files()?;
+        }
+        is_synced.set(true);
+        Ok(())
+    };
+    let error = match storage.put_if_absent_after(
+        &versions::path(next.version),
+        &next.manifest.root_bytes(),
+        &sync,
+    ) {
+        Ok(()) => return Ok(Published::Ours),
+        Err(error) if !is_synced.get() => return Err(error),
+        Err(error) => error,
     };
     // Even "it exists" can be about our own root, if the store retried a request that had landed.
     match versions::read_root(&next.store, next.version) {
@@ -135,6 +159,15 @@ fn judge(next: &Snapshot) -> Result<Published> {
 }
 
 impl Snapshot {
+    /// A hold on the bookmark, if that alone shows this version to be the newest.
+    pub(super) fn hold_if_newest(&self) -> Result<Option<Hold>> {
+        let Some(bookmark) = self.store.bookmark() else { return Ok(None) };
+        match bookmark.hold_if_at(self.version, self.root().commit.into()) {
+            Some(hold) if !bookmark.has(&versions::name(self.version + 1))? => Ok(Some(hold)),
+            _ => Ok(None),
+        }
+    }
+
     /// Whether this version, whose root is durable, is the newest. The bookmark is then moved to it.
     pub(in crate::table) fn bookmark_if_newest(&self) -> Result<bool> {
         let bookmark = self.store.bookmark();

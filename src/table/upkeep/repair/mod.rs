@@ -180,7 +180,7 @@ fn commit_again(base: &Arc<Snapshot>, newest: u64, control: &Control) -> Result<
     draft.edit().next_row_id += u64::from(skipped) * SKIPPED_ROW_IDS;
     let next = draft.seal()?.expect("replacing everything is a change");
     base.store.sync_files()?;
-    match publish(base, &next, control)? {
+    match publish(base, &next, &base.store, None, control)? {
         Published::Ours => Ok(()),
         Published::Theirs => Err(base.conflict("another writer committed during the repair")),
     }
