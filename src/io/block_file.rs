@@ -161,6 +161,30 @@ impl BlockFile {
         blocks.iter().zip(found).map(|(&block, found)| found.map_or_else(|| load(block), Ok)).collect()
     }
 
+    /// Shows `visit` the contents of each of [`blocks`](Self::blocks) in turn, which spares keeping them all.
+    pub fn for_each_block(
+        &self,
+        blocks: &[Block],
+        control: &Control,
+        visit: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        /// The processor follows a longer block by itself.
+        const MOST_PREFETCHED: usize = 4 << 10;
+        if self.is_remote() {
+            return self.blocks(blocks, control)?.iter().try_for_each(|block| visit(block));
+        }
+        let ranges: Vec<_> = blocks.iter().map(|block| block.sealed_range()).collect();
+        let mut fetched = self.fetch(&ranges, control)?;
+        for (at, range) in ranges.iter().enumerate() {
+            fetched.recycle();
+            if let Some(next) = ranges.get(at + 1).filter(|_| fetched.checks_whole_units()) {
+                fetched.prefetch(next.clone().take(MOST_PREFETCHED).step_by(64));
+            }
+            visit(fetched.unit(range.clone(), range.start)?)?;
+        }
+        Ok(())
+    }
+
     /// What the cache holds for this file under `key` and the type `T`, loaded if need be with its
     /// size in bytes. It outlives the open file, so it must not hold the slices of [`blocks`](Self::blocks).
     pub fn cached<T: Any + Send + Sync>(

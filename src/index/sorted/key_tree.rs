@@ -228,9 +228,9 @@ fn descend(
     let mut shares = starts.windows(2).map(|pair| &keys[pair[0]..pair[1]]);
     for batch in children.chunks(PAGES_PER_FETCH) {
         control.check()?;
-        for (child, keys) in file.blocks(batch, control)?.iter().zip(&mut shares) {
-            descend(child, height - 1, keys, ranks, file, control)?;
-        }
+        file.for_each_block(batch, control, &mut |child| {
+            descend(child, height - 1, shares.next().unwrap_or_default(), ranks, file, control)
+        })?;
     }
     Ok(())
 }

@@ -100,9 +100,10 @@ impl RowList {
             control.check()?;
             let block = |page| Block { offset: offsets.get(page), len: lengths.get(page) };
             let blocks: Vec<_> = batch.iter().map(|pieces| block(pieces[0].0)).collect();
-            for (bytes, pieces) in file.blocks(&blocks, control)?.iter().zip(batch) {
-                let rows = Numbers::read(&mut &bytes[..])?;
-                for (_, within) in *pieces {
+            let mut batch = batch.iter().copied();
+            file.for_each_block(&blocks, control, &mut |mut bytes| {
+                let rows = Numbers::read(&mut bytes)?;
+                for (_, within) in batch.next().unwrap_or_default() {
                     if within.end > rows.len() {
                         return Err(damaged());
                     }
@@ -113,7 +114,8 @@ impl RowList {
                         visit(row);
                     }
                 }
-            }
+                Ok(())
+            })?;
         }
         Ok(())
     }
