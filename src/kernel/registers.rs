@@ -17,6 +17,7 @@ plain!(u8, i8, u16, u32, i32, f32, u64);
 plain!(
     std::arch::x86_64::__m128i,
     std::arch::x86_64::__m256i,
+    std::arch::x86_64::__m256,
     std::arch::x86_64::__m512i,
     std::arch::x86_64::__m512
 );

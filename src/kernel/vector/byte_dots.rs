@@ -34,6 +34,8 @@ impl Scale {
 }
 
 /// Rounds `point` less `origin` to `bytes`. All three are whole chunks of lanes.
+///
+/// The magnitudes of each pair of bytes add up to 127 at most, so their products with any others fit 16 bits.
 pub(crate) fn quantize(point: &[f32], origin: &[f32], bytes: &mut [i8]) -> Scale {
     vectorized(
         #[inline(always)]
@@ -42,15 +44,16 @@ pub(crate) fn quantize(point: &[f32], origin: &[f32], bytes: &mut [i8]) -> Scale
             let mut largest = [0; LANES];
             for (point, origin) in pairs.clone() {
                 keep_loop();
-                largest = lanes(|lane| largest[lane].max((point[lane] - origin[lane]).abs().to_bits()));
+                let sizes = lanes(|lane| (point[lane] - origin[lane]).abs());
+                largest = lanes(|lane| largest[lane].max((sizes[lane] + sizes[lane ^ 1]).to_bits()));
             }
             let largest = f32::from_bits(largest.into_iter().fold(0, u32::max)).max(1e-30);
-            let inverse = 127.0 / largest;
+            let inverse = 126.0 / largest;
             for ((&point, &origin), bytes) in pairs.zip(chunks_mut(bytes)) {
                 keep_loop();
                 *bytes = lanes(|lane| round((point[lane] - origin[lane]) * inverse) as i8);
             }
-            Scale::of(bytes, largest / 127.0)
+            Scale::of(bytes, largest / 126.0)
         },
     )
 }
@@ -118,7 +121,8 @@ impl Interleaved {
         self.scales[block][0][lane]
     }
 
-    /// Sets `out`, of the padded length, to the squared distance from the point to each vector.
+    /// Sets `out`, of the padded length, to the squared distance from a point to each vector.
+    /// The point is from [`quantize`].
     pub fn distances(&self, point: &[i8], scale: Scale, out: &mut [f32]) {
         assert!(point.len() == self.width && out.len() == self.padded_len());
         let out = out.as_chunks_mut().0;
@@ -153,14 +157,16 @@ impl Interleaved {
     #[target_feature(enable = "avx2")]
     fn distances_avx2(&self, point: &[i8], scale: Scale, out: &mut [[f32; LANES]]) {
         self.by_block(scale, out, |block| {
-            let mut sums = [_mm256_setzero_si256(); 2];
-            for (line, four) in block.iter().zip(point.as_chunks::<4>().0) {
-                let four = _mm256_set1_epi32(cast(*four));
-                for (sum, half) in sums.iter_mut().zip(cast::<_, [__m256i; 2]>(line.0)) {
-                    // Moving the point's sign to the centroid keeps the pairs within 16 bits.
-                    let signed = _mm256_sign_epi8(_mm256_xor_si256(half, _mm256_set1_epi8(-128)), four);
-                    let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(four), signed);
-                    *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+            let mut sums = [_mm256_set1_epi32(-128 * scale.sum); 2];
+            for (lines, fours) in
+                block.as_chunks::<8>().0.iter().zip(point.as_chunks::<4>().0.as_chunks::<8>().0)
+            {
+                for (line, &four) in lines.iter().zip(fours) {
+                    let four = _mm256_set1_epi32(cast(four));
+                    for (sum, half) in sums.iter_mut().zip(cast::<_, [__m256i; 2]>(line.0)) {
+                        let pairs = _mm256_maddubs_epi16(half, four);
+                        *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+                    }
                 }
             }
             cast(sums)
@@ -277,6 +283,21 @@ mod tests {
                 );
                 assert!(found[count..].iter().all(|&unused| unused == f32::INFINITY), "{level:?}");
                 assert_eq!(first.get_or_insert_with(|| found.clone()), &found, "{level:?}");
+            });
+        }
+    }
+
+    #[test]
+    fn no_pair_of_products_saturates() {
+        let rows = [[127; 32], [-127; 32]].concat();
+        let vectors = Interleaved::new(32, &rows, &[1.0; 2]);
+        for seed in 0..200 {
+            let (mut point, mut first) = ([0; 32], None);
+            let scale = quantize(&seeded(seed, 32), &[-1.0; 32], &mut point);
+            for_each_level(|level| {
+                let mut found = [0.0; LANES];
+                vectors.distances(&point, scale, &mut found);
+                assert_eq!(*first.get_or_insert(found), found, "{level:?}");
             });
         }
     }

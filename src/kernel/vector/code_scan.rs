@@ -66,12 +66,44 @@ impl Kept {
     }
 }
 
+/// The codes of some blocks as AVX2 looks them up: for each line, the halves of its bytes, table by table.
+/// Getting them so is nearly half of a scan's work there.
+#[derive(Default)]
+pub(crate) struct Unpacked(#[cfg(target_arch = "x86_64")] Vec<[__m256i; 4]>);
+
+impl Unpacked {
+    /// Takes in `blocks`, which have `lines` of codes each, if that speeds their scans up.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub fn of(&mut self, blocks: &[Line], lines: usize) -> Option<&Self> {
+        /// Twice this many bytes stay in the processor's second cache.
+        const MOST_LINES: usize = 2048;
+        if level() != Level::Avx2 || blocks.len() > MOST_LINES {
+            return None;
+        }
+        #[cfg(target_arch = "x86_64")]
+        {
+            #[target_feature(enable = "avx2")]
+            fn unpack(blocks: &[Line], lines: usize, unpacked: &mut Vec<[__m256i; 4]>) {
+                unpacked.clear();
+                for block in blocks.chunks_exact(lines + 1) {
+                    unpacked.extend(block[..lines].iter().map(|line| unpack_avx2(line)));
+                }
+            }
+            // SAFETY: the level's features were detected.
+            unsafe { unpack(blocks, lines, &mut self.0) };
+        }
+        Some(self)
+    }
+}
+
 /// One scan of one partition's blocks.
 pub(crate) struct Scan<'a> {
     pub tables: &'a Tables,
     pub blocks: &'a [Line],
     /// For each block, the lanes to consider. Empty for all of them.
     pub masks: &'a [u16],
+    /// The codes of `blocks`, if several scans share them.
+    pub unpacked: Option<&'a Unpacked>,
     /// What will be scanned next, to be loaded meanwhile.
     pub next: &'a [Line],
     pub lower: End,
@@ -110,7 +142,7 @@ impl Scan<'_> {
     #[inline(always)]
     fn for_each_block(
         &self,
-        sums: impl Fn(&[Line], &[[Line; 2]], &[Line]) -> [i32; LANES],
+        sums: impl Fn(usize, &[Line], &[[Line; 2]], &[Line]) -> [i32; LANES],
         under: impl Fn([f32; LANES]) -> u16,
         mut keep: impl FnMut(u32, u16, [f32; LANES], [f32; LANES]),
     ) {
@@ -135,7 +167,7 @@ impl Scan<'_> {
                 continue;
             }
             let ((codes, factors), ahead) = (block.split_at(tables.len()), ahead.unwrap_or(block));
-            let sums = sums(codes, tables, &ahead[..tables.len()]);
+            let sums = sums(at - 1, codes, tables, &ahead[..tables.len()]);
             prefetch(&ahead[tables.len()]);
             let factors = lanes(|lane| u32::from_le_bytes(factors[0].as_chunks().0[lane]));
             let end = |End { base, margin }| {
@@ -157,7 +189,7 @@ impl Scan<'_> {
     fn run_with(&self, kept: &mut Kept, sums: impl Fn(&[Line], &[[Line; 2]]) -> [i32; LANES]) {
         self.for_each_block(
             #[inline(always)]
-            |codes, tables, ahead| {
+            |_, codes, tables, ahead| {
                 ahead.iter().for_each(prefetch);
                 sums(codes, tables)
             },
@@ -178,46 +210,110 @@ impl Scan<'_> {
         );
     }
 
+    /// Runs `scan`, which is given the ends of the lower, upper and row vectors of `kept`, with room for a whole
+    /// block at each of its own, and returns how many rows it has added.
+    ///
+    /// # Safety
+    ///
+    /// `scan` must have written that many to each.
     #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,bmi1")]
-    fn run_avx2(&self, kept: &mut Kept) {
-        self.run_with(kept, |codes, tables| sums_avx2(codes, tables));
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni,popcnt")]
-    fn run_avx512(&self, kept: &mut Kept) {
-        let mut len = kept.rows.len();
+    #[inline(always)]
+    unsafe fn run_in_place(&self, kept: &mut Kept, scan: impl FnOnce([*mut f32; 3]) -> usize) {
+        let len = kept.rows.len();
         assert!(kept.lower.len() == len && kept.upper.len() == len);
         let room = self.blocks.len() / (self.tables.lines().len() + 1) * LANES;
         kept.lower.reserve(room);
         kept.upper.reserve(room);
         kept.rows.reserve(room);
-        let bound = _mm512_set1_ps(self.bound);
-        let targets = [kept.lower.as_mut_ptr(), kept.upper.as_mut_ptr(), kept.rows.as_mut_ptr().cast()];
-        self.for_each_block(
-            |codes, tables, ahead| sums_avx512(codes, tables, ahead),
-            |lower| _mm512_cmplt_ps_mask(cast(lower), bound),
-            |first, passing, lower, upper| {
-                let rows = lanes(|lane| first + lane as u32);
-                let sources: [__m512; 3] = [cast(lower), cast(upper), cast(rows)];
-                for (target, source) in targets.into_iter().zip(sources) {
-                    // SAFETY: there is room for a whole store for every block, and `len` grows by no more.
-                    unsafe {
-                        _mm512_storeu_ps(target.add(len), _mm512_mask_compress_ps(source, passing, source))
-                    };
-                }
-                len += passing.count_ones() as usize;
-            },
-        );
-        // SAFETY: the stores above filled each vector up to `len`.
+        let starts = [kept.lower.as_mut_ptr(), kept.upper.as_mut_ptr(), kept.rows.as_mut_ptr().cast()];
+        let len = len + scan(starts.map(|start| start.wrapping_add(len)));
+        // SAFETY: the caller has filled each vector up to `len`.
         unsafe {
             kept.lower.set_len(len);
             kept.upper.set_len(len);
             kept.rows.set_len(len);
         }
     }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,popcnt")]
+    fn run_avx2(&self, kept: &mut Kept) {
+        let bound = _mm256_set1_ps(self.bound);
+        let scan = |targets: [*mut f32; 3]| {
+            let mut len = 0;
+            self.for_each_block(
+                |block, codes, tables, ahead| match self.unpacked {
+                    Some(Unpacked(unpacked)) => {
+                        sums_avx2(&unpacked[block * codes.len()..][..codes.len()], tables, |&halves| halves)
+                    }
+                    None => {
+                        ahead.iter().for_each(prefetch);
+                        sums_avx2(codes, tables, |line| unpack_avx2(line))
+                    }
+                },
+                |lower| {
+                    let [first, second]: [__m256; 2] = cast(lower);
+                    let under = |half| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(half, bound));
+                    (under(first) | under(second) << 8) as u16
+                },
+                |first, passing, lower, upper| {
+                    let ends: [[__m256; 2]; 2] = [cast(lower), cast(upper)];
+                    for (half, passing) in passing.to_le_bytes().into_iter().enumerate() {
+                        let picks = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(SET_BITS[usize::from(passing)]));
+                        let pick = |end: usize| _mm256_permutevar8x32_ps(ends[end][half], picks);
+                        let rows = _mm256_add_epi32(picks, _mm256_set1_epi32(first as i32 + 8 * half as i32));
+                        for (target, picked) in targets.into_iter().zip([pick(0), pick(1), cast(rows)]) {
+                            // SAFETY: there is room for a whole store for every half, and `len` grows by no more.
+                            unsafe { _mm256_storeu_ps(target.add(len), picked) };
+                        }
+                        len += passing.count_ones() as usize;
+                    }
+                },
+            );
+            len
+        };
+        // SAFETY: the stores above fill each vector up to `len`.
+        unsafe { self.run_in_place(kept, scan) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni,popcnt")]
+    fn run_avx512(&self, kept: &mut Kept) {
+        let bound = _mm512_set1_ps(self.bound);
+        let scan = |targets: [*mut f32; 3]| {
+            let mut len = 0;
+            self.for_each_block(
+                |_, codes, tables, ahead| sums_avx512(codes, tables, ahead),
+                |lower| _mm512_cmplt_ps_mask(cast(lower), bound),
+                |first, passing, lower, upper| {
+                    let rows = lanes(|lane| first + lane as u32);
+                    let sources: [__m512; 3] = [cast(lower), cast(upper), cast(rows)];
+                    for (target, source) in targets.into_iter().zip(sources) {
+                        let picked = _mm512_mask_compress_ps(source, passing, source);
+                        // SAFETY: there is room for a whole store for every block, and `len` grows by no more.
+                        unsafe { _mm512_storeu_ps(target.add(len), picked) };
+                    }
+                    len += passing.count_ones() as usize;
+                },
+            );
+            len
+        };
+        // SAFETY: the stores above fill each vector up to `len`.
+        unsafe { self.run_in_place(kept, scan) }
+    }
 }
+
+/// For each byte, the places of its set bits, one in each byte from the lowest.
+#[cfg(target_arch = "x86_64")]
+static SET_BITS: [i64; 256] = {
+    let mut table = [0; 256];
+    let mut byte: usize = 1;
+    while byte < 256 {
+        table[byte] = table[byte & (byte - 1)] << 8 | byte.trailing_zeros() as i64;
+        byte += 1;
+    }
+    table
+};
 
 fn sums_scalar(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
     let mut sums = [0; LANES];
@@ -266,24 +362,32 @@ const LINES_PER_SHORT_SUM: usize = 32;
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
-fn sums_avx2(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
+fn unpack_avx2(line: &Line) -> [__m256i; 4] {
+    // A look-up serves 16 bytes from one table, so gather each code byte of all the rows.
     let by_byte: __m256i = cast([[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2]);
     let by_table = _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7);
+    let [a, b]: [__m256i; 2] = cast(*line);
+    let a = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(a, by_byte), by_table);
+    let b = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(b, by_byte), by_table);
+    let (first, second) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+    let low = |bytes| _mm256_and_si256(bytes, _mm256_set1_epi8(15));
+    [low(first), low(second), low(_mm256_srli_epi16::<4>(first)), low(_mm256_srli_epi16::<4>(second))]
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn sums_avx2<T>(codes: &[T], tables: &[[Line; 2]], unpack: impl Fn(&T) -> [__m256i; 4]) -> [i32; LANES] {
     let mut totals = [0; LANES];
     for (codes, tables) in codes.chunks(LINES_PER_SHORT_SUM).zip(tables.chunks(LINES_PER_SHORT_SUM)) {
         // Sums of pairs of rows as 16-bit words, and of the odd rows alone.
         let (mut pairs, mut odd) = (_mm256_setzero_si256(), _mm256_setzero_si256());
-        for (&line, &tables) in codes.iter().zip(tables) {
-            // A look-up serves 16 bytes from one table, so gather each code byte of all the rows.
-            let [a, b]: [__m256i; 2] = cast(line);
-            let a = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(a, by_byte), by_table);
-            let b = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(b, by_byte), by_table);
-            let (first, second) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
-            let codes = [first, second, _mm256_srli_epi16::<4>(first), _mm256_srli_epi16::<4>(second)];
-            for (codes, table) in codes.into_iter().zip(cast::<_, [__m256i; 4]>(tables)) {
-                let entries = _mm256_shuffle_epi8(table, _mm256_and_si256(codes, _mm256_set1_epi8(15)));
+        for (line, &tables) in codes.iter().zip(tables) {
+            for (codes, table) in unpack(line).into_iter().zip(cast::<_, [__m256i; 4]>(tables)) {
+                let entries = _mm256_shuffle_epi8(table, codes);
                 pairs = _mm256_add_epi16(pairs, entries);
-                odd = _mm256_add_epi16(odd, _mm256_srli_epi16::<8>(entries));
+                // A shift would do, but it competes with the shuffles for their ports.
+                odd = _mm256_add_epi16(odd, _mm256_maddubs_epi16(entries, _mm256_set1_epi16(0x100)));
             }
         }
         let even = _mm256_sub_epi16(pairs, _mm256_slli_epi16::<8>(odd));
@@ -347,7 +451,11 @@ mod tests {
     fn scan(tables: &Tables, blocks: &[Line], masks: &[u16], bound: f32) -> Kept {
         let (lower, upper) = (End { base: 0.0, margin: 0.0 }, End { base: 1.0, margin: 1.0 });
         let mut kept = Kept::default();
-        Scan { tables, blocks, masks, next: blocks, lower, upper, bound }.run(&mut kept);
+        let alone = Scan { tables, blocks, masks, unpacked: None, next: blocks, lower, upper, bound };
+        alone.run(&mut kept);
+        let (mut unpacked, mut shared) = (Unpacked::default(), Kept::default());
+        Scan { unpacked: unpacked.of(blocks, tables.lines().len()), ..alone }.run(&mut shared);
+        assert_eq!((&shared.lower, &shared.upper, &shared.rows), (&kept.lower, &kept.upper, &kept.rows));
         kept
     }
 
