@@ -105,6 +105,21 @@ impl Index {
         }
     }
 
+    /// Writes `model` again, with what its first `segments` show of it. `column` spans their ids.
+    pub(crate) fn audit(
+        &self,
+        model: &FileRef,
+        segments: &[FileRef],
+        column: &dyn Column,
+        store: &Store,
+        control: &Control,
+    ) -> Result<FileRef> {
+        match self {
+            Self::IvfPq(_) => ivf_pq::audit(model, segments, column, store, control),
+            _ => Ok(*model),
+        }
+    }
+
     /// Writes a segment over every row of `column`. `earlier` are segments with this model that cover
     /// some of its ids, ascending, and may spare reading those rows.
     pub(crate) fn build(

@@ -14,6 +14,11 @@ pub(super) fn tables_nanos(width: usize) -> f32 {
     100.0 + 4.0 * width as f32
 }
 
+/// Reading and measuring one chosen row.
+pub(crate) fn read_row_nanos(dimension: usize) -> f32 {
+    40.0 + dimension as f32 / 2.0
+}
+
 /// Ranking a partition and finding its list.
 pub(super) const PARTITION_NANOS: f32 = 60.0;
 /// Keeping a row for a while, and passing it on with its id.

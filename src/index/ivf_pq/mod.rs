@@ -4,6 +4,7 @@
 //!
 //! `spec/vector-index.md` argues why that reaches the recall which is asked for.
 
+mod audit;
 mod build;
 mod calibration;
 mod candidate;
@@ -24,10 +25,12 @@ mod space;
 mod stopping;
 mod train;
 mod tree;
+mod trial;
 
+pub(crate) use self::audit::audit;
 pub(crate) use self::build::build;
 pub(crate) use self::candidate::{SentShortlist, Shortlist};
-pub(crate) use self::cost::likely_nanos;
+pub(crate) use self::cost::{likely_nanos, read_row_nanos};
 pub(crate) use self::model::Model;
 pub use self::options::{IvfPq, Quantizer, TrainedIvfPq};
 pub(crate) use self::rerank::{Stored, rerank};

@@ -32,20 +32,22 @@ pub(crate) struct Model {
     /// For each partition, the lift that its rows' own are stored relative to.
     pub(super) base_lifts: Vec<f32>,
     pub(super) calibration: Calibration,
-    pub(super) recall: Option<f32>,
+    recall: Option<f32>,
+    /// Whether the keys that order its partitions can be compared with its rows' distances, by their ratio.
+    pub(super) has_distances_as_keys: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct ModelFooter {
     #[prost(message, required, tag = "1")]
-    model: Block,
+    pub model: Block,
     /// The vectors in the column when it was trained on.
     #[prost(uint64, tag = "2")]
     pub rows: u64,
     /// How well it fitted rows of that column which it had not seen.
     #[prost(message, required, tag = "3")]
     pub fit: Fit,
-    /// What searches of those rows reached. Version 1 has none.
+    /// What searches of its first segments reached. Version 1 has none.
     #[prost(float, optional, tag = "4")]
     pub recall: Option<f32>,
 }
@@ -112,6 +114,7 @@ impl Model {
         space.lengthen_queries(centroid_lifts.iter().copied().fold(0.0, f32::max).sqrt());
         Self {
             id: None,
+            has_distances_as_keys: space.metric != Metric::Dot,
             space,
             codec,
             has_local_tables: false,
@@ -164,12 +167,20 @@ impl Model {
         if let Some(product) = stored.product {
             codec = Codec::Product(ProductCodec::load(product, width, code_len).ok_or_else(malformed)?);
         }
-        let model = Self::new(space, codec, Tree::new(groups));
+        let mut model = Self::new(space, codec, Tree::new(groups));
+        // Version 1 has no radii.
+        model.has_distances_as_keys &= stored.code_len.is_some();
         let StoredModel { calibration, has_local_tables, .. } = stored;
         Ok(Self { calibration, has_local_tables, base_lifts: lifts, ..model })
     }
 
-    pub(super) fn write(&self, rows: u64, fit: Fit, store: &Store) -> Result<FileRef> {
+    /// Writes it with this `calibration`, and fills in the block of `footer`.
+    pub(super) fn write(
+        &self,
+        calibration: &Calibration,
+        footer: ModelFooter,
+        store: &Store,
+    ) -> Result<FileRef> {
         let group = |(group, &first): (&Centroids, &u32)| {
             let mut bytes = vec![0; group.len * self.space.width()];
             let rows = bytes.chunks_exact_mut(self.space.width()).enumerate();
@@ -184,7 +195,7 @@ impl Model {
             space: self.space.stored.clone(),
             bits: 0,
             groups: self.tree.groups.iter().zip(&self.tree.starts).map(group).collect(),
-            calibration: self.calibration.clone(),
+            calibration: calibration.clone(),
             code_len: Some(self.code_len() as u32),
             has_local_tables: self.has_local_tables,
             product: match &self.codec {
@@ -194,7 +205,7 @@ impl Model {
         };
         let mut writer = store.create(FileKind::Model)?;
         let model = writer.block(&stored.encode_to_vec())?;
-        writer.finish(&ModelFooter { model, rows, fit, recall: self.recall }.encode_to_vec())
+        writer.finish(&ModelFooter { model, ..footer }.encode_to_vec())
     }
 
     pub(crate) fn metric(&self) -> Metric {

@@ -7,7 +7,7 @@ use super::ranking::{Ranked, Ranking};
 use super::scan::{Estimator, Seeker, Source, Visit};
 use super::search::{Searcher, Sieve};
 use super::space::ROUNDING;
-use super::stopping::{Votes, next_end};
+use super::stopping::{Limit, Votes, next_end};
 use crate::base::{Counter, Result};
 use crate::index::vector::Metric;
 
@@ -25,7 +25,7 @@ const LONE_JOB_BYTES: usize = 8 << 20;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Until {
     /// When the mean [vote](super::stopping) is within this.
-    Vote(f32),
+    Vote(Limit),
     Partitions(usize),
 }
 
@@ -99,6 +99,13 @@ impl<'a> Probe<'a> {
         &self.ranking.ranked[..self.positions.len()]
     }
 
+    /// The rows that it still has a use for, the best estimate first.
+    pub fn best(&self) -> Vec<Candidate> {
+        let mut best = self.candidates.clone();
+        best.sort_unstable_by(|a, b| a.estimate.total_cmp(&b.estimate));
+        best
+    }
+
     pub fn finish(mut self) -> Shortlist {
         let bound = self.cut.bound();
         retain(&mut self.candidates, |candidate| candidate.lower <= bound);
@@ -118,7 +125,13 @@ impl<'a> Probe<'a> {
             Until::Vote(limit) if self.cut.last_voter < f32::INFINITY => {
                 let voters =
                     self.candidates.iter().filter(|candidate| candidate.estimate <= self.cut.last_voter);
-                let votes = Votes::of(voters.map(|voter| self.positions[voter.rank as usize]));
+                let votes = Votes::of(voters.clone().map(|voter| self.positions[voter.rank as usize]));
+                let mut nearness = 1.0;
+                if let Some(last) = self.passed().last().filter(|_| self.searcher.model.has_distances_as_keys)
+                {
+                    nearness = votes.mean(voters.map(|voter| voter.estimate).sum()) / last.key;
+                }
+                let limit = limit.at(nearness);
                 (0, next_end(votes.position().max(self.searcher.least_position), self.end, limit))
             }
             _ => (0, f32::INFINITY),
@@ -127,7 +140,7 @@ impl<'a> Probe<'a> {
 
     /// Adds the visits of this walk's next round, and returns the rows in them.
     fn plan_round(&mut self, until: Until, number: usize, visits: &mut Vec<Visit>) -> u64 {
-        let Searcher { sources, goal, model, .. } = self.searcher;
+        let Searcher { sources, goal, model, group_stride, .. } = self.searcher;
         let (partitions, destination) = self.destination(until);
         let first_rank = self.positions.len();
         let first_visit = visits.len();
@@ -139,7 +152,9 @@ impl<'a> Probe<'a> {
             let Some(next) = self.ranking.get(rank) else { break };
             let count: u64 =
                 sources.iter().map(|source| u64::from(source.segment.rows(next.partition))).sum();
-            if !self.is_out_of_reach(&next) {
+            let is_eligible =
+                *group_stride == 1 || model.tree.group_of(next.partition).is_multiple_of(*group_stride);
+            if is_eligible && !self.is_out_of_reach(&next) {
                 visits.push(Visit::new(next.partition, number, rank));
                 rows += count;
             }

@@ -24,6 +24,8 @@ pub(super) struct Ranked {
     pub distance: f32,
     /// The standard deviation of that distance's error.
     pub error: f32,
+    /// What it is ordered by.
+    pub key: f32,
 }
 
 /// [`LANES`] partitions of an open group.
@@ -142,7 +144,12 @@ impl<'a> Ranking<'a> {
             let Block { first, error: (fixed, rising), .. } = self.blocks[at / LANES];
             let distance = self.distances[at].max(0.0);
             let error = fixed + rising * distance.sqrt();
-            self.ranked.push(Ranked { partition: first + (at % LANES) as u32, distance, error });
+            self.ranked.push(Ranked {
+                partition: first + (at % LANES) as u32,
+                distance,
+                error,
+                key: self.keys[at],
+            });
             self.places.push(at as u32);
             self.keys[at] = f32::INFINITY;
         }

@@ -10,7 +10,7 @@ use super::space::{PlacedQuery, ROUNDING};
 use crate::base::{Control, Result};
 use crate::filter::Mask;
 use crate::index::vector::Metric;
-use crate::kernel::vector::code_scan::{End, Kept, Scan};
+use crate::kernel::vector::code_scan::{End, Kept, Scan, Unpacked};
 use crate::kernel::vector::codes::Tables;
 use crate::kernel::vector::{LANES, Line, distance, least};
 use crate::kernel::{multiversion, prefetch};
@@ -60,14 +60,14 @@ impl Estimator {
 
     /// Where the model asks for them, tables for one partition alone. They come with its unrounded distance.
     #[inline]
-    fn localized(&self, model: &Model, partition: u32) -> Option<(Self, Ranked)> {
+    fn localized(&self, model: &Model, ranked: &Ranked) -> Option<(Self, Ranked)> {
         let PlacedQuery { point, noise, .. } = self.local.as_ref()?;
-        let offset = model.tree.offset(point, partition);
+        let offset = model.tree.offset(point, ranked.partition);
         let distance = distance::square(&offset);
         let error = ROUNDING * distance + noise * (noise + 2.0 * distance.sqrt());
         let tables = model.codec.tables(&offset);
         let estimator = Self { table_variance: table_variance(&tables), tables, local: None, ..*self };
-        Some((estimator, Ranked { partition, distance, error }))
+        Some((estimator, Ranked { distance, error, ..*ranked }))
     }
 
     /// The lower and upper ends of the intervals of a partition's rows.
@@ -170,6 +170,7 @@ impl Source<'_> {
 
     fn scan_lists(&self, lists: &[List], visits: &[Visit], seekers: &[Seeker], hauls: &mut [Haul]) {
         Scan::prepare(lists[0].blocks);
+        let mut spare = Unpacked::default();
         let all_masks = self.mask.as_ref().map(|mask| lane_masks(lists, mask.words())).unwrap_or_default();
         let (mut later_masks, mut later_visits) = (&all_masks[..], visits.iter().skip(3));
         for (at, (list, visits)) in lists.iter().zip(Visit::by_partition(visits)).enumerate() {
@@ -180,6 +181,11 @@ impl Source<'_> {
                 later.blocks.iter().step_by(16).take(5).for_each(prefetch);
             }
             let mut next = lists.get(at + 1).map_or(&[][..], |next| next.blocks);
+            // A mask leaves some blocks unscanned, so it takes more visits to pay for unpacking all.
+            let mut unpacked = None;
+            if visits.len() >= if masks.is_empty() { 2 } else { 4 } {
+                unpacked = spare.of(blocks, self.segment.block_lines - 1);
+            }
             for visit in visits {
                 if let Some(later) = later_visits.next() {
                     prefetch(&seekers[later.seeker()].ranked[later.rank() as usize]);
@@ -187,16 +193,18 @@ impl Source<'_> {
                 }
                 let Seeker { estimator, ranked, cut, .. } = &seekers[visit.seeker()];
                 let haul = &mut hauls[visit.seeker()];
-                let local = estimator.localized(&self.segment.model, visit.partition());
+                let ranked = &ranked[visit.rank() as usize];
+                let local = estimator.localized(&self.segment.model, ranked);
                 let (estimator, ranked) = match &local {
                     Some((estimator, ranked)) => (estimator, ranked),
-                    None => (*estimator, &ranked[visit.rank() as usize]),
+                    None => (*estimator, ranked),
                 };
                 let [lower, upper] = estimator.ends(self.segment, ranked);
                 let before = haul.kept.rows.len();
                 let next = std::mem::take(&mut next);
                 let tables = &estimator.tables;
-                Scan { tables, blocks, masks, next, lower, upper, bound: cut.loosest() }.run(&mut haul.kept);
+                Scan { tables, blocks, masks, unpacked, next, lower, upper, bound: cut.loosest() }
+                    .run(&mut haul.kept);
                 if haul.kept.rows.len() > before {
                     haul.visits.push([haul.kept.rows.len() as u32, at as u32, visit.rank()]);
                 }

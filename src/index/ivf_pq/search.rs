@@ -1,11 +1,13 @@
 //! A search of the segments that share a model: a walk, the re-ranking of what it finds, and a second walk
 //! if that shows the first to have ruled out too much.
 
+use super::calibration::{Calibration, Family};
 use super::candidate::{Margins, Shortlist, retain};
 use super::model::Model;
 use super::probe::{Probe, Until};
 use super::rerank::{Stored, measure, rerank};
 use super::scan::Source;
+use super::stopping::FEWEST_VOTERS;
 use crate::base::{Control, Result};
 use crate::filter::Mask;
 use crate::index::vector::{Metric, Nearest};
@@ -21,7 +23,7 @@ pub(crate) struct Goal {
     pub metric: Metric,
     pub k: usize,
     /// The shares of the neighbours that may be left in unscanned partitions, and be ruled out by their codes.
-    walk_misses: f32,
+    pub(super) walk_misses: f32,
     pub(super) code_misses: f32,
     pub(super) margins: Margins,
     pub probes: Option<usize>,
@@ -77,6 +79,9 @@ pub(crate) struct Searcher<'a> {
     pub(super) model: &'a Model,
     pub(super) sources: &'a [Source<'a>],
     pub(super) goal: Goal,
+    pub(super) calibration: &'a Calibration,
+    /// Only the rows of every this many-th group are eligible.
+    pub(super) group_stride: usize,
     pub(super) control: &'a Control,
     pub(super) rows: f32,
     /// The most that one partition advances a walk's position. A heap of copies says little of other rows.
@@ -94,7 +99,26 @@ impl<'a> Searcher<'a> {
         let partitions = model.partitions() as f32;
         let step = (rows / partitions).max(1.0);
         let least_position = step * (partitions.sqrt() / 8.0).min(4.0);
-        Self { model, sources, goal, control, rows, longest_step: 2.0 * step, least_position }
+        let calibration = &model.calibration;
+        Self {
+            model,
+            sources,
+            goal,
+            calibration,
+            group_stride: 1,
+            control,
+            rows,
+            longest_step: 2.0 * step,
+            least_position,
+        }
+    }
+
+    /// For the walks that calibrate.
+    pub(super) fn for_family(sources: &'a [Source<'a>], family: Family, control: &'a Control) -> Self {
+        let group_stride = family.group_stride();
+        let mut goal = Goal::new(sources[0].segment.model.metric(), FEWEST_VOTERS, DEFAULT_RECALL);
+        goal.share = (group_stride as f32).recip();
+        Self { group_stride, ..Self::new(sources, goal, control) }
     }
 
     /// Gives each query of `team` its shortlist. False if `sieve` gave up.
@@ -143,10 +167,9 @@ impl<'a> Searcher<'a> {
             return Ok(true);
         }
         let _timer = self.control.phase("index");
-        let depth = self.goal.k as f32 / self.goal.share;
         let until = match self.goal.probes {
             Some(count) => Until::Partitions(count),
-            None => Until::Vote(self.model.calibration.limit(self.goal.walk_misses, depth)),
+            None => Until::Vote(self.calibration.limit(&self.goal)),
         };
         if !Probe::walk(&mut probes, until, sieve)? {
             return Ok(false);

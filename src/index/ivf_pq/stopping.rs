@@ -24,9 +24,39 @@ impl Votes {
         votes
     }
 
+    /// The mean over the voters of what adds up to `sum`.
+    pub fn mean(self, sum: f32) -> f32 {
+        sum / self.voters.max(1.0)
+    }
+
     /// The root mean square of the voters' positions.
     pub fn position(self) -> f32 {
         (self.squares / f64::from(self.voters.max(1.0))).sqrt() as f32
+    }
+}
+
+/// The mean vote at which a walk stops.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Limit {
+    /// What calibration has found, for a nearness of one.
+    pub calibrated: f32,
+    /// How far any calibration is trusted.
+    pub most: f32,
+}
+
+impl Limit {
+    /// A walk in no order at all has a mean vote of 1/3, and so falls under any limit near that by chance.
+    pub const MOST: f32 = 1.0 / 9.0;
+
+    /// For a walk whose voters lie at `nearness` times the key of the partition that it has reached.
+    ///
+    /// The farther that partition lies beyond the voters, the fewer neighbours a late vote stands for. Calibration
+    /// measures walks that are weighed so, and any weight would keep the recall: this one spends less on it.
+    pub fn at(self, nearness: f32) -> f32 {
+        const MOST_WEIGHT: f32 = 4.0;
+        let weight =
+            if nearness.is_nan() { 1.0 } else { nearness.powi(3).clamp(1.0 / MOST_WEIGHT, MOST_WEIGHT) };
+        (self.calibrated / weight).min(self.most)
     }
 }
 

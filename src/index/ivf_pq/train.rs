@@ -1,6 +1,7 @@
 //! Trains a model on a sample: sizes it, fits it to most of the sample, and calibrates it on the rest.
 
-use super::calibration::calibrate;
+use std::sync::Arc;
+
 use super::codec::Codec;
 use super::kmeans::{self, Points};
 use super::model::{Model, ModelFooter};
@@ -10,6 +11,7 @@ use super::scan::table_variance;
 use super::segment::SegmentFooter;
 use super::space::{Space, WILD, is_searchable};
 use super::tree::Tree;
+use super::trial::try_out;
 use super::{IvfPq, Quantizer};
 use crate::base::{Control, Error, Result};
 use crate::index::Column;
@@ -23,9 +25,9 @@ const FEWEST_VECTORS: usize = 1000;
 const SAMPLED_PER_PARTITION: usize = 48;
 const FEWEST_PER_PARTITION: usize = 12;
 /// The most rows, values in them, and queries that calibrate a model.
-const TRIAL_ROWS: usize = 48_000;
-const TRIAL_VALUES: usize = 8 << 20;
-const TRIAL_QUERIES: usize = 576;
+const TRIAL_ROWS: usize = 32_000;
+const TRIAL_VALUES: usize = 4 << 20;
+const TRIAL_QUERIES: usize = 128;
 /// The most residuals, and values in them, that train codebooks.
 const CODEBOOK_ROWS: usize = 2048;
 const CODEBOOK_VALUES: usize = 2 << 20;
@@ -49,6 +51,7 @@ fn default_bits(width: usize) -> f64 {
 }
 
 /// Writes a model trained on a sample of `column`. `None` if it has too few vectors to be worth indexing.
+/// Once segments are built with it, it needs an [`audit`](super::audit()).
 pub(crate) fn train(
     options: &IvfPq,
     column: &dyn Column,
@@ -101,8 +104,10 @@ pub(crate) fn train(
             model.codec = product;
         }
     }
-    let (model, fit) = calibrate(model, trial, queries, context, control)?;
-    model.write(rows, fit, store).map(Some)
+    let model = Arc::new(model);
+    let (calibration, fit) = try_out(&model, trial, queries, context, control)?;
+    let calibration = calibration.of_trial(trial.len() as f32 / rows as f32);
+    model.write(&calibration, ModelFooter { rows, fit, ..ModelFooter::default() }, store).map(Some)
 }
 
 /// The sample is held twice, as it is read and as points, and both must fit in the budget.

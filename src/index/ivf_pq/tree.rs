@@ -123,6 +123,10 @@ impl Tree {
         self.starts[group] as usize..self.starts[group + 1] as usize
     }
 
+    pub fn group_of(&self, partition: u32) -> usize {
+        self.starts.partition_point(|&start| start <= partition) - 1
+    }
+
     /// The squared distance from `point` to each group's origin.
     pub fn distances_to_origins(&self, point: &[f32]) -> Vec<f32> {
         let mut distances = vec![0.0; self.groups.len()];
@@ -132,7 +136,7 @@ impl Tree {
 
     /// The offset of `point` from the centroid of `partition`.
     pub fn offset(&self, point: &[f32], partition: u32) -> Vec<f32> {
-        let group = self.starts.partition_point(|&start| start <= partition) - 1;
+        let group = self.group_of(partition);
         let mut offset = point.to_vec();
         self.subtract_centroids(&mut offset, &[(group as u32, partition)], &mut Vec::new());
         offset

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::base::{ColumnPath, Control, Counter, Error, Result};
 use crate::file::Rows;
+use crate::index::ivf_pq::read_row_nanos;
 use crate::index::vector::Vectors;
 use crate::table::{Fragment, Projection, Snapshot, innermost};
 
@@ -44,7 +45,7 @@ impl<'a> VectorColumn<'a> {
 
     /// About how long reading and measuring one chosen row takes.
     pub fn nanos_per_row(&self) -> f32 {
-        40.0 + self.dimension as f32 / 2.0
+        read_row_nanos(self.dimension)
     }
 
     /// Reads the live rows at `offsets` of `fragment`.

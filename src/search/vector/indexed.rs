@@ -133,7 +133,7 @@ impl<'a> IndexedRows<'a> {
     pub fn search(
         &self,
         eligible: Eligible,
-        nearest: Vec<Nearest>,
+        nearest: &[Nearest],
         reranking: Reranking,
     ) -> Result<Option<Vec<Option<Outcome>>>> {
         let search = self.plan.search;
@@ -176,7 +176,8 @@ impl<'a> IndexedRows<'a> {
         };
 
         let pairs = search.queries.iter().zip(nearest);
-        let mut queries: Vec<_> = pairs.map(|(vector, nearest)| Query::new(vector, nearest)).collect();
+        let mut queries: Vec<_> =
+            pairs.map(|(vector, nearest)| Query::new(vector, nearest.clone())).collect();
         let mut outcomes = Vec::with_capacity(queries.len());
         let mut is_in_doubt = queries.len() >= 16 && self.nanos(count) * CLEAR_WIN > budget;
         let mut pilots = (queries.len() / 48).clamp(4, 16);

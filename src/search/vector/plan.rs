@@ -176,13 +176,17 @@ impl<'a> Plan<'a> {
             return exactly(self.exact_in(&[], queries)?);
         }
         let index = IndexedRows::open(self)?;
+        let covered: Vec<_> = self.segments().iter().map(|segment| segment.ids.clone()).collect();
+        let within = |rows: &RowSet, ranges: &[Range<u64>]| {
+            RowSet::union(ranges.iter().map(|ids| rows.within(ids.clone())).collect())
+        };
         let Some(filter) = filter else {
-            let exact = |queries: &[f32]| self.exact_in(std::slice::from_ref(&self.ids), queries);
             if !index.beats_exact(index.live_rows) {
-                return exactly(exact(queries)?);
+                return exactly(self.exact_in(std::slice::from_ref(&self.ids), queries)?);
             }
-            let found = index.search(Eligible::Live, self.exact_in(&self.uncovered, queries)?, reranking)?;
-            return self.fall_back(found.unwrap_or_default(), exact);
+            let nearest = self.exact_in(&self.uncovered, queries)?;
+            let found = index.search(Eligible::Live, &nearest, reranking)?.unwrap_or_default();
+            return self.fall_back(found, nearest, |queries| self.exact_in(&covered, queries));
         };
         if let Some(tests) = index.affordable_tests(&filter) {
             let mut passing = Vec::new();
@@ -191,27 +195,31 @@ impl<'a> Plan<'a> {
                     .extend(self.plan_filter(ids.clone())?.map(|filter| self.select(&filter)).transpose()?);
             }
             let nearest = self.exact_among(&RowSet::union(passing), queries)?;
-            if let Some(found) = index.search(Eligible::Tested(&filter, tests), nearest, reranking)? {
-                return self.fall_back(found, |queries| self.exact_among(&self.select(&filter)?, queries));
+            if let Some(found) = index.search(Eligible::Tested(&filter, tests), &nearest, reranking)? {
+                let exact =
+                    |queries: &[f32]| self.exact_among(&within(&self.select(&filter)?, &covered), queries);
+                return self.fall_back(found, nearest, exact);
             }
             tracing::debug!("too few candidates pass the filter, so its rows are selected first");
         }
         let passing = self.select(&filter)?;
-        let exact = |queries: &[f32]| self.exact_among(&passing, queries);
-        let uncovered = RowSet::union(self.uncovered.iter().map(|ids| passing.within(ids.clone())).collect());
+        let uncovered = within(&passing, &self.uncovered);
         let indexed = passing.len() - uncovered.len();
         if !index.beats_exact(indexed) {
-            return exactly(exact(queries)?);
+            return exactly(self.exact_among(&passing, queries)?);
         }
         let nearest = self.exact_among(&uncovered, queries)?;
-        let found = index.search(Eligible::Among(&passing, indexed), nearest, reranking)?;
-        self.fall_back(found.unwrap_or_default(), exact)
+        let found =
+            index.search(Eligible::Among(&passing, indexed), &nearest, reranking)?.unwrap_or_default();
+        self.fall_back(found, nearest, |queries| self.exact_among(&within(&passing, &covered), queries))
     }
 
-    /// Fills in the queries that gave up on the index, by one `exact` search of them all.
+    /// Fills in the queries that gave up on the index, by one `exact` search of the indexed rows for them all.
+    /// `unindexed` has each query's nearest among the other rows.
     fn fall_back(
         &self,
         found: Vec<Option<Outcome>>,
+        unindexed: Vec<Nearest>,
         exact: impl FnOnce(&[f32]) -> Result<Vec<Nearest>>,
     ) -> Result<Vec<Outcome>> {
         let left = self.search.queries.iter().zip(&found).filter(|(_, found)| found.is_none());
@@ -222,7 +230,13 @@ impl<'a> Plan<'a> {
             tracing::debug!(queries = left.len(), "the vector index is slower here, so the search is exact");
             exact(&left.concat())?.into_iter()
         };
-        Ok(found.into_iter().filter_map(|found| found.or_else(|| exact.next().map(Outcome::exact))).collect())
+        let outcome = |(found, mut nearest): (Option<Outcome>, Nearest)| {
+            found.unwrap_or_else(|| {
+                exact.next().into_iter().for_each(|indexed| nearest.absorb(indexed));
+                Outcome::exact(nearest)
+            })
+        };
+        Ok(found.into_iter().zip(unindexed).map(outcome).collect())
     }
 
     /// `neighbors` with the distances that are shown.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::IndexOptions;
-use crate::base::{ColumnPath, Error, FieldId, Result};
+use crate::base::{ColumnPath, Error, FieldId, Reason, Result};
 use crate::index::Index;
 use crate::io::FileRef;
 use crate::table::manifest::{Uuid, frame, unframe};
@@ -96,9 +96,17 @@ impl Table {
             Ok(SegmentEntry::new(task.first_id..task.end_id, task.rows, built.file, task.model))
         };
         let segments = build.tasks.iter().enumerate().map(segment_of).collect::<Result<_>>()?;
-        let (entry, table, version) =
-            (IndexEntry { segments, ..build.entry.clone() }, build.table, build.version);
-        self.commit("create_index", |_| {
+        let (table, version) = (build.table, build.version);
+        self.commit("create_index", |base| {
+            base.base.check_origin(table, version)?;
+            let segments = base.audited(&build.entry, segments, &base.control).map_err(|error| {
+                if error.is(Reason::MissingFile) {
+                    base.conflict(format!("a staged file is gone: {error}"))
+                } else {
+                    error
+                }
+            })?;
+            let entry = IndexEntry { segments, ..build.entry.clone() };
             Ok(move |draft: &mut Draft| {
                 draft.adopt(table, version)?;
                 draft.install_index(entry.clone())

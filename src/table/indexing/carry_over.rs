@@ -60,9 +60,7 @@ impl Rebuilt {
                 Some(at) => at,
                 None if self.builds > MOST_BUILDS => continue,
                 None => {
-                    let ids = 0..self.end_id;
-                    let model = draft.train(entry, ids.clone(), &draft.control)?;
-                    let segments = draft.build_segments(entry, model, ids, &draft.control)?;
+                    let segments = draft.build_anew(entry, 0..self.end_id, &draft.control)?;
                     self.indexes.push((column, entry.index.clone(), segments));
                     self.indexes.len() - 1
                 }

@@ -56,35 +56,30 @@ struct Stretch {
 }
 
 impl Draft {
-    /// The model of the newest segment, or else a new one.
-    fn model(&self, entry: &IndexEntry) -> Result<Option<FileRef>> {
-        match entry.segments.last() {
-            Some(newest) => Ok(newest.model),
-            None => self.train(entry, 0..self.committed_ids, &self.control),
-        }
-    }
-
     /// Segments over `ids`. Rows that have drifted from the newest model, or outgrown it, get their own.
     fn fitted(&self, entry: &IndexEntry, ids: Range<u64>) -> Result<Vec<SegmentEntry>> {
-        let segments = self.build_segments(entry, self.model(entry)?, ids.clone(), &self.control)?;
+        let segments = self.rebuilt(entry, vec![ids.clone()])?;
         // Drift shows in how the rows fit the model, so it is known only once they are indexed.
         if entry.segments.is_empty() || !self.needs_retraining(entry, &segments)? {
             return Ok(segments);
         }
-        match self.train(entry, ids.clone(), &self.control)? {
-            Some(model) => self.build_segments(entry, Some(model), ids, &self.control),
-            None => Ok(segments),
-        }
+        let own = self.build_anew(entry, ids, &self.control)?;
+        Ok(if own.is_empty() { segments } else { own })
     }
 
-    fn rebuilt(
-        &self,
-        entry: &IndexEntry,
-        model: Option<FileRef>,
-        ranges: Vec<Range<u64>>,
-    ) -> Result<Vec<SegmentEntry>> {
-        let built = ranges.into_iter().map(|ids| self.build_segments(entry, model, ids, &self.control));
-        Ok(built.collect::<Result<Vec<_>>>()?.concat())
+    /// Segments over ascending `ranges`, with the model of the newest segment, or else a new one.
+    fn rebuilt(&self, entry: &IndexEntry, ranges: Vec<Range<u64>>) -> Result<Vec<SegmentEntry>> {
+        let build = |model: Option<FileRef>| {
+            let built = ranges.into_iter().map(|ids| self.build_segments(entry, model, ids, &self.control));
+            built.collect::<Result<Vec<_>>>().map(|built| built.concat())
+        };
+        match entry.segments.last() {
+            Some(newest) => build(newest.model),
+            None => {
+                let model = self.train(entry, 0..self.committed_ids, &self.control)?;
+                self.audited(entry, build(model)?, &self.control)
+            }
+        }
     }
 
     /// The unindexed tail, if it is large, with the last segments while they are no larger than what
@@ -171,14 +166,13 @@ impl Draft {
             }
         }
         if !ranges.is_empty() {
-            segments.extend(self.rebuilt(entry, self.model(entry)?, ranges)?);
+            segments.extend(self.rebuilt(entry, ranges)?);
             segments.sort_by_key(|segment| segment.ids.start);
         }
         if !self.needs_retraining(entry, &segments)? {
             return Ok(segments);
         }
-        let all = 0..self.committed_ids;
-        self.build_segments(entry, self.train(entry, all.clone(), &self.control)?, all, &self.control)
+        self.build_anew(entry, 0..self.committed_ids, &self.control)
     }
 }
 

@@ -113,8 +113,7 @@ impl Table {
         let (column, options) = (column.into(), options.into());
         self.commit("create_index", |base| {
             let mut entry = options.entry(base, &column)?;
-            let model = base.train(&entry, 0..base.committed_ids, &base.control)?;
-            entry.segments = base.build_segments(&entry, model, 0..base.committed_ids, &base.control)?;
+            entry.segments = base.build_anew(&entry, 0..base.committed_ids, &base.control)?;
             Ok(move |draft: &mut Draft| draft.install_index(entry.clone()))
         })
     }
@@ -203,6 +202,32 @@ impl Snapshot {
         control: &Control,
     ) -> Result<Option<FileRef>> {
         entry.index.train(&self.column(&self.indexed_column(entry)?, ids, control)?, &self.store, control)
+    }
+
+    /// Segments over `ids`, with a model of their own if the index has one.
+    fn build_anew(
+        self: &Arc<Self>,
+        entry: &IndexEntry,
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<Vec<SegmentEntry>> {
+        let model = self.train(entry, ids.clone(), control)?;
+        self.audited(entry, self.build_segments(entry, model, ids, control)?, control)
+    }
+
+    /// `segments`, which are the first of one model and in id order, with that model as they have calibrated it.
+    fn audited(
+        self: &Arc<Self>,
+        entry: &IndexEntry,
+        segments: Vec<SegmentEntry>,
+        control: &Control,
+    ) -> Result<Vec<SegmentEntry>> {
+        let Some((first, last)) = segments.first().zip(segments.last()) else { return Ok(segments) };
+        let Some(model) = &first.model else { return Ok(segments) };
+        let column = self.column(&self.indexed_column(entry)?, first.ids.start..last.ids.end, control)?;
+        let files: Vec<_> = segments.iter().map(|segment| segment.file).collect();
+        let model = Some(entry.index.audit(model, &files, &column, &self.store, control)?);
+        Ok(segments.into_iter().map(|old| SegmentEntry::new(old.ids, old.rows, old.file, model)).collect())
     }
 
     /// The ranges of the segments that would cover `ids`. None if the index has too few rows for its model.
