@@ -44,8 +44,7 @@ def _filter(node: Node) -> Filter:
         case Call(function, [operand, pa.Scalar() as constant]) if function in SIGNS:
             return _compare(_column(operand), SIGNS[function], constant)
         case Call(function, [left, right]) if function in SIGNS:
-            compared: Filter = COMPARISONS[SIGNS[function]](_column(left), _column(right))
-            return compared
+            return _compare_columns(_column(left), SIGNS[function], _column(right))
         case Call("is_in", [operand], members):
             return _is_in(_column(operand), members, node.options)
         case Call("is_valid", [operand]):
@@ -77,6 +76,14 @@ def _compare(column: Column, sign: str, constant: pa.Scalar) -> Filter:
         always = compared | ~compared
         return always if sign == "!=" else ~always
     return compared & (column != math.nan) if sign in (">", ">=") else compared
+
+
+def _compare_columns(left: Column, sign: str, right: Column) -> Filter:
+    compared: Filter = COMPARISONS[sign](left, right)
+    # Both are unknown beside a null, as the result must be.
+    always, never = compared | ~compared, compared & ~compared
+    has_nan = left.isin([math.nan]) | right.isin([math.nan])
+    return compared | (has_nan & always) if sign == "!=" else (compared & ~has_nan) | never
 
 
 def _is_in(column: Column, members: pa.Array, options: pa.StructScalar) -> Filter:

@@ -221,10 +221,7 @@ class _Reader:
             check_labels(table.schema, lambda: self.schema)
             if self._first is None:
                 self._first = table.schema
-            if (
-                any(isinstance(kind, pa.ExtensionType) for kind in table.schema.types)
-                and "pandas" in sys.modules
-            ):
+            if "pandas" in sys.modules and _pilum.has_marked_field(table.schema):
                 from pilum._pandas import with_spelled_categories
 
                 table = with_spelled_categories(table, self._fields)

@@ -149,7 +149,11 @@ def _only_numbers_rows(index: pd.Index) -> bool:
 
 def _by_pyarrow(frame: pd.DataFrame, has_index: bool) -> pa.Table:
     try:
-        rows = pa.Table.from_pandas(frame, preserve_index=has_index)
+        if has_index or frame.columns.inferred_type == "string":
+            rows = pa.Table.from_pandas(frame, preserve_index=has_index)
+        else:
+            # pyarrow records the type of the columns' labels only along with an index.
+            rows = pa.Table.from_pandas(frame.reset_index(drop=True))
     except CONVERSION_ERRORS as error:
         raise InvalidInput(f"cannot convert the pandas frame: {error}") from error
     for at, column in enumerate(rows.columns[: frame.shape[1]]):
@@ -184,6 +188,9 @@ def to_frame(rows: pa.Table) -> pd.DataFrame:
         _note(field, column, notes.get(field.name))
         for field, column in zip(rows.schema, rows.columns, strict=True)
     ]
+    if not notes.keys() >= set(rows.schema.names):
+        # A later column's name need not be of the type that the labels had.
+        recorded["column_indexes"] = []
     described = {"pandas": json.dumps(recorded | {"columns": columns, "index_columns": index})}
     frame = rows.replace_schema_metadata(described).to_pandas(integer_object_nulls=True)
     names = [name for name in rows.schema.names if name not in index]

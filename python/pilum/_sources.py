@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pilum import _pilum
 from pilum._errors import InvalidInput
 from pilum._fields import any_field
 from pilum._values import Target, is_from, to_column
@@ -127,6 +128,10 @@ def with_range_index(rows: pa.Table, like: Callable[[], pa.Schema | None]) -> pa
 
     Not if the note is of other rows, or the table that they are for has no such column.
     """
+    text = (rows.schema.metadata or {}).get(b"pandas", b"")
+    # Parsing the note would take longer than a small write.
+    if b'"start"' not in text or b'"name": null, "start"' in text:
+        return rows
     note = _json_note(rows.schema, b"pandas")
     match note:
         case {
@@ -182,6 +187,8 @@ def check_labels(given: pa.Schema, like: Callable[[], pa.Schema | None]) -> None
 
 def with_own_values(rows: pa.Table) -> pa.Table:
     """`rows` without the types in which Ray wraps arrays and objects. Refuses Lance's stand-ins for blobs."""
+    if not _pilum.has_marked_field(rows.schema):
+        return rows
     for at, kind in enumerate(rows.schema.types):
         if isinstance(kind, pa.ExtensionType) and kind.extension_name.startswith("ray.data."):
             name = rows.schema.names[at]

@@ -208,7 +208,10 @@ def _simpler(values: list[Any]) -> pa.Array | list[Any]:
     if is_from(first, "pandas", "Series") or is_from(first, "polars", "Series"):
         return [value.to_list() for value in values]
     if is_from(first, "pandas", "Period", "Interval"):
-        return pa.array(sys.modules["pandas"].array(values))
+        joined = sys.modules["pandas"].array(values)
+        if joined.dtype.name == "object":
+            raise ValueError("it mixes periods of several frequencies, or intervals of several kinds")
+        return pa.array(joined)
     if is_from(first, "pandas.tseries.offsets", "BaseOffset"):
         return list(map(_to_interval, values))
     if is_from(first, "lance.arrow", "BFloat16"):

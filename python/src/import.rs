@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
+use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, RecordBatchReader, make_array};
 use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
 use pilum::MAX_TYPE_DEPTH;
@@ -39,6 +39,17 @@ pub(crate) fn schema(exporter: &Bound<'_, PyAny>) -> PyResult<SchemaRef> {
     Schema::try_from(schema_in(&capsule)?).map(Arc::new).or_raise()
 }
 
+/// Whether a field of `exporter`'s schema, at any depth, has metadata, as every extension type does.
+#[pyfunction]
+pub(crate) fn has_marked_field(exporter: &Bound<'_, PyAny>) -> PyResult<bool> {
+    fn is_marked(field: &FFI_ArrowSchema) -> bool {
+        !field.metadata().is_ok_and(|metadata| metadata.is_empty())
+            || field.children().chain(field.dictionary()).any(is_marked)
+    }
+    let capsule = exporter.call_method0(intern!(exporter.py(), "__arrow_c_schema__"))?.cast_into()?;
+    Ok(schema_in(&capsule)?.children().any(is_marked))
+}
+
 /// The field of anything with `__arrow_c_schema__`.
 pub(crate) fn field(exporter: &Bound<'_, PyAny>) -> PyResult<Field> {
     let capsule = exporter.call_method0(intern!(exporter.py(), "__arrow_c_schema__"))?.cast_into()?;
@@ -54,11 +65,13 @@ pub(crate) fn array(exporter: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
 pub(crate) fn typed_array(exporter: &Bound<'_, PyAny>) -> PyResult<(Field, ArrayRef)> {
     let (schema, array): (Bound<PyCapsule>, Bound<PyCapsule>) =
         exporter.call_method0(intern!(exporter.py(), "__arrow_c_array__"))?.extract()?;
+    let field = Field::try_from(schema_in(&schema)?).or_raise()?.with_nullable(true);
     let pointer = array.pointer_checked(Some(c"arrow_array"))?;
     // SAFETY: by the Arrow PyCapsule interface, this capsule owns an `ArrowArray` that the schema beside it
     // describes. `from_raw` leaves a released one behind.
-    let data = unsafe { from_ffi(FFI_ArrowArray::from_raw(pointer.cast().as_ptr()), schema_in(&schema)?) };
-    let field = Field::try_from(schema_in(&schema)?).or_raise()?.with_nullable(true);
+    let data = unsafe {
+        from_ffi_and_data_type(FFI_ArrowArray::from_raw(pointer.cast().as_ptr()), field.data_type().clone())
+    };
     Ok((field, data.map(make_array).or_raise()?))
 }
 

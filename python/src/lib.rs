@@ -65,6 +65,8 @@ mod _pilum {
     #[pymodule_export]
     use crate::history::{changes, checkout, cleanup, refresh, restore, tag, tags, untag, verify, versions};
     #[pymodule_export]
+    use crate::import::has_marked_field;
+    #[pymodule_export]
     use crate::index::{IndexBuild, IndexOptions, create_index, drop_index, indexes, run_index_task};
     #[pymodule_export]
     use crate::open::Place;

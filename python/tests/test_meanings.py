@@ -191,3 +191,85 @@ def test_polars_reads_an_exported_offset(write, command, name, read):
     assert read(name)["x"].to_list() == stored(table)
     command("import", name, "again")
     assert pilum.open("again").schema.types == table.schema.types
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_a_period_is_not_exported_as_its_count(write, command, name):
+    table = write(pd.DataFrame({"x": pd.period_range("2025-01", periods=2, freq="M")}))
+    assert "holds pandas periods" in command("export", table.path, name, code=2)
+
+
+@pytest.mark.parametrize("labels", [[2024, 2025], pd.MultiIndex.from_tuples([("a", 1), ("a", 2)])])
+def test_column_labels_keep_their_type_until_one_cannot(write, labels):
+    frame = pd.DataFrame([[1, 2], [3, 4]], columns=labels)[1:]
+    table = write(frame)
+    assert list(table.to_pandas().columns) == list(labels)
+    table.add_columns({"later": pa.int64()})
+    assert list(table.to_pandas().columns) == table.schema.names
+
+
+def test_what_was_recorded_of_a_column_follows_its_name(write):
+    import datasets
+
+    features = datasets.Features(
+        {"y": datasets.ClassLabel(names=["cat", "dog"]), "n": datasets.Value("int64")}
+    )
+    table = write(datasets.Dataset.from_dict({"y": [1], "n": [5]}, features))
+    table.rename_column("y", "z")
+    assert datasets.Features.from_arrow_schema(table.schema)["z"].names == ["cat", "dog"]
+    table.drop_columns(["z"])
+    table.rename_column("n", "z")
+    assert datasets.Features.from_arrow_schema(table.schema)["z"] == datasets.Value("int64")
+
+    table = write(pd.DataFrame({"v": pd.array([1], "Int8")}, pd.Index(["a"], name="k")))
+    table.rename_column("k", "key")
+    table.rename_column("v", "w")
+    assert table.to_pandas().equals(pd.DataFrame({"w": pd.array([1], "Int8")}, pd.Index(["a"], name="key")))
+
+
+def test_a_decimal_beyond_its_precision_is_refused_in_any_layout(write):
+    wide = pa.array([Decimal(1), Decimal(12345)]).view(pa.decimal128(2))
+    runs = pa.run_end_encoded(pa.int64(), wide.type)
+    for hidden in (
+        pa.DictionaryArray.from_arrays([1], wide),
+        pa.Array.from_buffers(runs, 2, [None], children=[pa.array([1, 2]), wide]),
+        pa.UnionArray.from_sparse(pa.array([0, 0], pa.int8()), [wide]),
+    ):
+        with pytest.raises(pilum.InvalidInput, match="more digits"):
+            write(pa.table({"x": hidden}))
+
+
+def test_two_columns_of_a_pyarrow_expression_compare_as_they_do_there(write):
+    import pyarrow.compute as pc
+
+    values = [1.0, 2.0, np.nan, None]
+    pairs = {"a": values * 4, "b": [value for value in values for _ in values]}
+    days = pa.array(range(16), pa.int32()).cast(pa.date32())
+    rows = pa.table(
+        pairs | {"n": range(16), "s": list("abcd") * 4, "t": ["b"] * 16, "d": days, "e": days[::-1]}
+    )
+    table = write(rows)
+    for left, right in (map(pc.field, names) for names in ("ab", "st", "de", "an")):
+        for test in (left == right, left != right, left < right, left >= right):
+            for where in (test, ~test):
+                assert table.to_arrow(["n"], where)["n"].to_pylist() == rows.filter(where)["n"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ([0, 2**53 + 1, 1, 0.5], "row 3: beside row 1"),
+        ([pd.Period("2025-01"), pd.Period("2025-01-01")], "several frequencies"),
+    ],
+)
+def test_values_that_do_not_go_together_are_both_named(write, values, cause):
+    with pytest.raises(pilum.InvalidInput, match=cause):
+        write({"x": values})
+
+
+def test_a_refused_struct_names_its_field(write):
+    table = write(column(pa.struct([pa.field("a", pa.int8(), False), ("b", pa.int8())]), None))
+    with pytest.raises(pilum.InvalidInput, match='"a" is not nullable'):
+        table.update({"x.b": 1})
+    with pytest.raises(pilum.InvalidInput, match='no field "c"'):
+        table.append([{"x": {"a": 1, "c": 2}}])

@@ -11,7 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 use super::expression::{Condition, MAX_DEPTH, Node};
 use super::json::Documents;
 use super::keys::Keys;
-use super::order::{Meaning, Order};
+use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
 use super::term::item_field;
 use super::{Access, Comparison, Filter, Junction, KeySet, Literal, Operand, Ranges, Term, Test, Tree, col};
@@ -150,9 +150,9 @@ impl Leaf<'_> {
                 self.compare(*comparison, field, other, columns)?
             }
             Condition::In(values) => {
-                // Among texts, NaN is pandas's mark for a missing one, which no value equals.
+                // Among other values than numbers, NaN is pandas's mark for a missing one, which none equals.
                 let is_nan = |value: &Literal| matches!(value, Literal::Float(float) if float.is_nan());
-                let is_in = if Order::of(data_type)?.meaning == Meaning::Text && values.iter().any(is_nan) {
+                let is_in = if !value_type(data_type).is_numeric() && values.iter().any(is_nan) {
                     let texts: Vec<_> = values.iter().filter(|value| !is_nan(value)).cloned().collect();
                     self.is_in(field, &texts)?
                 } else {

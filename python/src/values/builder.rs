@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::builder::{
-    ArrayBuilder, BooleanBuilder, Float64Builder, Int64Builder, LargeBinaryBuilder, LargeStringBuilder,
+    ArrayBuilder, Float64Builder, Int64Builder, LargeBinaryBuilder, LargeStringBuilder,
 };
-use arrow_array::{Array, ArrayRef, LargeListArray, ListArray, StructArray, UInt64Array};
-use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
+use arrow_array::{Array, ArrayRef, BooleanArray, LargeListArray, ListArray, StructArray, UInt64Array};
+use arrow_buffer::{BooleanBuffer, NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, Field, Fields};
 use pilum::MAX_TYPE_DEPTH;
 use pyo3::prelude::*;
@@ -32,7 +32,7 @@ pub(super) struct Builder<'a, 'py> {
     like: Option<&'a Field>,
     rules: Rules,
     depth: usize,
-    booleans: Option<BooleanBuilder>,
+    booleans: Vec<Option<bool>>,
     integers: Option<Int64Builder>,
     floats: Option<Float64Builder>,
     texts: Option<LargeStringBuilder>,
@@ -40,6 +40,8 @@ pub(super) struct Builder<'a, 'py> {
     lists: Option<Box<Lists<'a, 'py>>>,
     structs: Option<Box<Structs<'a, 'py>>>,
     others: Vec<Others<'py>>,
+    /// The subclass of `float` that was seen last, such as NumPy's.
+    float_class: Option<Bound<'py, PyType>>,
 }
 
 /// Appends a value to a lane at `$row`, after nulls for the rows that it skipped.
@@ -75,7 +77,20 @@ impl<'a, 'py> Builder<'a, 'py> {
         }
         let like = like.filter(|field| !field.data_type().is_null());
         let (booleans, integers, floats, texts, bytes, lists, structs, others) = Default::default();
-        Ok(Self { like, rules, depth, booleans, integers, floats, texts, bytes, lists, structs, others })
+        Ok(Self {
+            like,
+            rules,
+            depth,
+            booleans,
+            integers,
+            floats,
+            texts,
+            bytes,
+            lists,
+            structs,
+            others,
+            float_class: None,
+        })
     }
 
     /// Rows must ascend. Those that are skipped are null.
@@ -91,7 +106,8 @@ impl<'a, 'py> Builder<'a, 'py> {
         } else if let Ok(text) = value.cast_exact::<PyString>() {
             append!(self.texts, row, text.to_str()?);
         } else if let Ok(flag) = value.cast_exact::<PyBool>() {
-            append!(self.booleans, row, flag.is_true());
+            self.booleans.resize(row, None);
+            self.booleans.push(Some(flag.is_true()));
         } else if !value.is_none() {
             self.push_rarer(row, value)?;
         }
@@ -102,6 +118,8 @@ impl<'a, 'py> Builder<'a, 'py> {
         // A class that has been seen needs no more tests.
         if let Some(others) = self.others.iter_mut().find(|others| others.holds(value)) {
             others.push(row, value);
+        } else if self.float_class.as_ref().is_some_and(|class| class.as_type_ptr() == value.get_type_ptr()) {
+            append!(self.floats, row, value.extract()?);
         } else if let Ok(list) = value.cast_exact::<PyList>() {
             self.lists(row)?.extend(list.iter())?;
         } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
@@ -113,6 +131,7 @@ impl<'a, 'py> Builder<'a, 'py> {
         } else if let Ok(text) = value.cast::<PyString>() {
             append!(self.texts, row, text.to_str()?);
         } else if let Ok(number) = value.cast::<PyFloat>() {
+            self.float_class = Some(value.get_type());
             append!(self.floats, row, number.value());
         } else {
             self.push_other(row, value)?;
@@ -195,7 +214,7 @@ impl<'a, 'py> Builder<'a, 'py> {
         let mut lanes: Vec<Typed> = Vec::new();
         lanes.extend(self.lists.map(|lists| lists.finish(py, len)).transpose()?);
         lanes.extend(self.structs.map(|structs| structs.finish(py, len)).transpose()?);
-        lanes.extend(finish!(self.booleans, len));
+        lanes.extend(booleans(self.booleans, len));
         lanes.extend(finish!(self.integers, len));
         lanes.extend(finish!(self.texts, len).map(|lane| narrowed(lane, DataType::Utf8)));
         lanes.extend(finish!(self.bytes, len).map(|lane| narrowed(lane, DataType::Binary)));
@@ -214,6 +233,14 @@ impl<'a, 'py> Builder<'a, 'py> {
         }
         merge(lanes, wanted, len)
     }
+}
+
+fn booleans(mut lane: Vec<Option<bool>>, len: usize) -> Option<Typed> {
+    lane.first()?;
+    lane.resize(len, None);
+    let values = BooleanBuffer::collect_bool(len, |row| lane[row] == Some(true));
+    let valid = NullBuffer::new(BooleanBuffer::collect_bool(len, |row| lane[row].is_some()));
+    Some((bare(DataType::Boolean), Arc::new(BooleanArray::new(values, Some(valid)))))
 }
 
 fn holds_floats(field: &Field) -> bool {

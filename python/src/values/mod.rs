@@ -6,6 +6,7 @@
 mod builder;
 mod merge;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -36,8 +37,8 @@ pub(crate) fn build_column<'py>(
     nan_is_null: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, like) = (values.py(), like.map(import::field).transpose()?);
-    let attempt = |len| build(values, len, like.as_ref(), Rules { gaps, nan_is_null });
-    let (field, array) = attempt(values.len()).map_err(|mut error| {
+    let attempt = |rows| build(values, rows, like.as_ref(), Rules { gaps, nan_is_null });
+    let (field, array) = attempt(0..values.len()).map_err(|mut error| {
         let Some(first_row) = first_row.filter(|_| is_refusal(py, &error)) else {
             return within(py, error, subject);
         };
@@ -45,12 +46,25 @@ pub(crate) fn build_column<'py>(
         let (mut accepted, mut refused) = (0, values.len());
         while refused - accepted > 1 && is_refusal(py, &error) {
             let middle = accepted.midpoint(refused);
-            match attempt(middle) {
+            match attempt(0..middle) {
                 Ok(_) => accepted = middle,
                 Err(earlier) => (refused, error) = (middle, earlier),
             }
         }
-        within(py, error, format_args!("{subject}, row {}", first_row + accepted as u64))
+        let row = first_row + accepted as u64;
+        // If that is accepted alone, the shortest such run starts with the value that it does not go with.
+        let (mut clashing, mut fitting) = (0, accepted);
+        if accepted == 0 || attempt(accepted..refused).is_err() {
+            return within(py, error, format_args!("{subject}, row {row}"));
+        }
+        while fitting - clashing > 1 {
+            let middle = clashing.midpoint(fitting);
+            match attempt(middle..refused) {
+                Ok(_) => fitting = middle,
+                Err(nearer) => (clashing, error) = (middle, nearer),
+            }
+        }
+        within(py, error, format_args!("{subject}, row {row}: beside row {}", first_row + clashing as u64))
     })?;
     to_batch(py, Schema::new(vec![field]), vec![array], values.len())
 }
@@ -64,24 +78,28 @@ pub(crate) fn build_rows<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let like = like.map(import::schema).transpose()?;
     let like = like.map(|schema| bare(DataType::Struct(schema.fields.clone())));
-    let (_, array) = build(rows, rows.len(), like.as_ref(), Rules { gaps, nan_is_null: false })?;
+    let (_, array) = build(rows, 0..rows.len(), like.as_ref(), Rules { gaps, nan_is_null: false })?;
     let columns = array.as_struct_opt().filter(|rows| arrow_array::Array::null_count(rows) == 0);
     let (fields, columns, _) =
         columns.ok_or_else(|| invalid("each row must be a dict"))?.clone().into_parts();
     to_batch(rows.py(), Schema::new(fields), columns, rows.len())
 }
 
-/// The first `len` of `values`.
-fn build(values: &Bound<'_, PyList>, len: usize, like: Option<&Field>, rules: Rules) -> PyResult<Typed> {
+fn build(
+    values: &Bound<'_, PyList>,
+    rows: Range<usize>,
+    like: Option<&Field>,
+    rules: Rules,
+) -> PyResult<Typed> {
     const ROWS_BETWEEN_SIGNALS: usize = 1 << 14;
     let mut builder = Builder::new(like, rules, 0)?;
-    for (row, value) in values.iter().take(len).enumerate() {
+    for (row, value) in values.iter().skip(rows.start).take(rows.len()).enumerate() {
         builder.push(row, &value)?;
         if row % ROWS_BETWEEN_SIGNALS == 0 {
             values.py().check_signals()?;
         }
     }
-    builder.finish(values.py(), len)
+    builder.finish(values.py(), rows.len())
 }
 
 fn to_batch(

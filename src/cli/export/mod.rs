@@ -13,10 +13,11 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchWriter};
 use arrow_ipc::writer::{FileWriter, StreamWriter};
-use arrow_schema::SchemaRef;
+use arrow_schema::{Field, Schema, SchemaRef};
 
 pub(super) use self::json_lines::{NonFinite, write_json_lines};
 use super::error::{Error, Result};
+use super::fields::leaves;
 use super::format::{Compression, Format, extension};
 use super::portable::portable;
 use crate::convert_batch_at;
@@ -114,6 +115,9 @@ impl Export {
         batches: Batches,
         out: &mut (dyn Write + Send),
     ) -> Result<Vec<String>> {
+        if format.is_text() {
+            check_spellable(schema)?;
+        }
         let mut out = BufWriter::with_capacity(1 << 20, out);
         let mut notes = Vec::new();
         match format {
@@ -145,6 +149,19 @@ impl Export {
         }
         out.flush()?;
         Ok(notes)
+    }
+}
+
+/// A period is stored as a count, which without its frequency would pass for a plain number.
+fn check_spellable(schema: &Schema) -> Result<()> {
+    let is_period = |leaf: &Field| leaf.extension_type_name() == Some("pandas.period");
+    match schema.fields().iter().find(|&field| leaves(&Schema::new([field.clone()])).iter().any(is_period)) {
+        Some(field) => Err(Error::invalid(format!(
+            "column {:?} holds pandas periods, which have no spelling here; export to Parquet or Arrow, or leave \
+             it out with --columns",
+            field.name()
+        ))),
+        None => Ok(()),
     }
 }
 

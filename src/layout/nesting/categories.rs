@@ -31,8 +31,10 @@ pub(crate) struct Categories {
     bytes: Vec<u8>,
     /// Where each value ends in `bytes`.
     ends: Vec<usize>,
-    /// The place of each value, by its hash.
+    /// The place of each value, by its hash, unless no write has needed that.
     places: HashTable<u32>,
+    /// The same, where a read is the first to need it.
+    late_places: OnceBox<HashTable<u32>>,
     hasher: RandomState,
     /// All the values, which every restored array shares.
     whole: OnceBox<ArrayRef>,
@@ -54,6 +56,7 @@ impl Clone for Categories {
             bytes: self.bytes.clone(),
             ends: self.ends.clone(),
             places: self.places.clone(),
+            late_places: OnceBox::new(),
             hasher: self.hasher.clone(),
             whole: OnceBox::new(),
             noted: None,
@@ -91,9 +94,21 @@ impl Categories {
         self.place_of(value).is_some()
     }
 
+    fn places(&self) -> &HashTable<u32> {
+        if self.places.len() == self.len() {
+            return &self.places;
+        }
+        self.late_places.get_or_init(|| {
+            let hash = |place: &u32| self.hasher.hash_one(self.value(*place as usize));
+            let mut places = HashTable::with_capacity(self.len());
+            (0..self.len() as u32).for_each(|place| _ = places.insert_unique(hash(&place), place, hash));
+            Box::new(places)
+        })
+    }
+
     fn place_of(&self, value: &[u8]) -> Option<usize> {
         let found =
-            self.places.find(self.hasher.hash_one(value), |&place| self.value(place as usize) == value);
+            self.places().find(self.hasher.hash_one(value), |&place| self.value(place as usize) == value);
         found.map(|&place| place as usize)
     }
 
@@ -113,9 +128,6 @@ impl Categories {
             return Ok(());
         }
         let leaf = flat_leaf(values)?;
-        if self.is_empty() {
-            self.reserve(values.len().min(MAX_CATEGORIES));
-        }
         let valid = (0..values.len()).filter(|&slot| values.is_valid(slot));
         self.add(valid.map(|slot| bytes_of(&leaf.values, slot)), in_order);
         self.noted = Some(values.clone());
@@ -125,12 +137,49 @@ impl Categories {
     /// Adds the new ones of `values` at the end. If they are `in_order`, a new one goes before the next
     /// known one that follows it.
     pub fn add<'a>(&mut self, values: impl Iterator<Item = &'a [u8]>, in_order: bool) {
-        self.reserve(values.size_hint().0.saturating_sub(self.len()));
         let known = self.len();
-        // For each new value but the last few, the known one that it goes before.
+        let mut values = values.peekable();
+        // Values that ascend, as pandas's do, are distinct without a look-up.
+        let mut last = None;
+        while let Some(value) = values.next_if(|&value| known == 0 && last < Some(value)) {
+            self.bytes.extend_from_slice(value);
+            self.ends.push(self.bytes.len());
+            last = Some(value);
+        }
+        let successors =
+            if values.peek().is_some() { self.add_new(values, known, in_order) } else { Vec::new() };
+        if self.len() > known {
+            self.whole = OnceBox::new();
+        }
+        if !successors.is_empty() {
+            let rank = |place: usize| match place.checked_sub(known) {
+                None => (place, usize::MAX),
+                Some(new) => (successors.get(new).copied().unwrap_or(known), new),
+            };
+            let mut order: Vec<_> = (0..self.len()).collect();
+            order.sort_by_key(|&place| rank(place));
+            let values: Vec<_> = order.into_iter().map(|place| self.value(place)).collect();
+            *self = values.into_iter().collect();
+        }
+    }
+
+    /// Adds the new ones of `values` at the end. If they are `in_order`, returns for each but the last few which of
+    /// the first `known` it goes before.
+    fn add_new<'a>(
+        &mut self,
+        values: impl Iterator<Item = &'a [u8]>,
+        known: usize,
+        in_order: bool,
+    ) -> Vec<usize> {
+        if self.places.len() < self.len() {
+            self.places = self.places().clone();
+            self.late_places = OnceBox::new();
+        }
+        let Self { bytes, ends, places, hasher, .. } = self;
+        let more = values.size_hint().1.unwrap_or(0).min(MAX_CATEGORIES).saturating_sub(known);
+        places.reserve(more, |&place| hasher.hash_one(value_at(bytes, ends, place as usize)));
         let mut successors = Vec::new();
         for value in values {
-            let Self { bytes, ends, places, hasher, .. } = self;
             let at = |place: &u32| value_at(bytes, ends, *place as usize);
             match places.entry(
                 hasher.hash_one(value),
@@ -148,25 +197,7 @@ impl Categories {
                 }
             }
         }
-        if self.len() > known {
-            self.whole = OnceBox::new();
-        }
-        if !successors.is_empty() {
-            let rank = |place: usize| match place.checked_sub(known) {
-                None => (place, usize::MAX),
-                Some(new) => (successors.get(new).copied().unwrap_or(known), new),
-            };
-            let mut order: Vec<_> = (0..self.len()).collect();
-            order.sort_by_key(|&place| rank(place));
-            let values: Vec<_> = order.into_iter().map(|place| self.value(place)).collect();
-            *self = values.into_iter().collect();
-        }
-    }
-
-    fn reserve(&mut self, more: usize) {
-        let Self { bytes, ends, places, hasher, .. } = self;
-        places.reserve(more, |&place| hasher.hash_one(value_at(bytes, ends, place as usize)));
-        ends.reserve(more);
+        successors
     }
 
     /// The same rows over all of these values, or over just theirs, in order, if the keys cannot number all.

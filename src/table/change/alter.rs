@@ -7,6 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata, Schema};
 
 use super::NewColumns;
+use super::notes::follow_column;
 use crate::base::{Error, Extension, FieldId, Result};
 use crate::table::categories::NewCategories;
 use crate::table::columns::{check_new_columns, check_schema};
@@ -128,6 +129,9 @@ impl Table {
                 let columns = draft.schema.fields().iter().cloned().zip(draft.field_ids.iter().copied());
                 let (fields, ids) = columns.filter(|(_, id)| !dropped.contains(id)).unzip();
                 draft.set_fields(fields)?;
+                for name in &names {
+                    follow_column(&mut Arc::make_mut(&mut draft.edit().schema).metadata, name, None);
+                }
                 draft.edit().field_ids = ids;
                 draft.edit().indexes.retain(|entry| !dropped.contains(&entry.field));
                 draft.update_files(|_| Ok(Vec::new()))
@@ -142,6 +146,7 @@ impl Table {
             Ok(move |draft: &mut Draft| {
                 if old != new {
                     draft.check_name_is_free(&new)?;
+                    follow_column(&mut Arc::make_mut(&mut draft.edit().schema).metadata, &old, Some(&new));
                 }
                 draft.edit_field(&old, |field| Ok(field.with_name(&new)))
             })

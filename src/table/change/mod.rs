@@ -5,6 +5,7 @@ mod alter;
 mod append;
 mod input;
 mod matches;
+mod notes;
 mod pieces;
 mod sort;
 mod staged;

@@ -24,8 +24,41 @@ pub(super) fn convert_struct(array: &StructArray, to: &Fields, leeway: Leeway) -
         None if field.is_nullable() => Ok(new_null_array(field.data_type(), array.len())),
         None => Err(Error::invalid(format!("the field {:?} is missing, and is not nullable", field.name()))),
     };
-    let children = to.iter().zip(match_by_name(array.fields(), to)?).map(child).collect::<Result<_>>()?;
-    Ok(Arc::new(StructArray::try_new_with_length(to.clone(), children, array.nulls().cloned(), array.len())?))
+    let children = to.iter().zip(match_fields(array.fields(), to)?).map(child).collect::<Result<_>>()?;
+    struct_like(array, to, children)
+}
+
+/// [`match_by_name`] for the fields of a struct.
+fn match_fields(given: &Fields, wanted: &Fields) -> Result<Vec<Option<usize>>> {
+    match_by_name(given, wanted).map_err(|error| {
+        match given.iter().find(|field| wanted.find(field.name()).is_none()) {
+            Some(unknown) => Error::invalid(format!(
+                "the struct has no field {:?}, only {:?}; add the field to the column first",
+                unknown.name(),
+                Vec::from_iter(wanted.iter().map(|field| field.name()))
+            )),
+            None => error,
+        }
+    })
+}
+
+/// Structs of `children`, which are null where `like` is.
+fn struct_like(like: &StructArray, fields: &Fields, children: Vec<ArrayRef>) -> Result<ArrayRef> {
+    for (field, child) in fields.iter().zip(&children).filter(|(field, _)| !field.is_nullable()) {
+        let nulls = child.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        if nulls.is_some_and(|nulls| !like.nulls().is_some_and(|hidden| hidden.contains(&nulls))) {
+            return Err(Error::invalid(format!(
+                "the field {:?} is not nullable, and has no value",
+                field.name()
+            )));
+        }
+    }
+    Ok(Arc::new(StructArray::try_new_with_length(
+        fields.clone(),
+        children,
+        like.nulls().cloned(),
+        like.len(),
+    )?))
 }
 
 /// The items of any kind of list, or the entries of a map.
@@ -110,7 +143,6 @@ pub(in crate::table) fn overlay(old: &ArrayRef, new: &ArrayRef) -> Result<ArrayR
         Some(place) => overlay(&descend(old, [at])?, given.column(place)),
         None => descend(old, [at]),
     };
-    let children = match_by_name(given.fields(), fields)?.into_iter().enumerate().map(child);
-    let (children, nulls) = (children.collect::<Result<_>>()?, given.nulls().cloned());
-    Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, given.len())?))
+    let children = match_fields(given.fields(), fields)?.into_iter().enumerate().map(child);
+    struct_like(given, fields, children.collect::<Result<_>>()?)
 }

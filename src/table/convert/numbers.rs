@@ -7,13 +7,13 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Float16Type, Float32Type, Float64Type,
 };
-use arrow_array::{Array, ArrayRef, Float64Array, LargeStringArray};
+use arrow_array::{Array, ArrayRef, Float64Array, LargeStringArray, make_array};
 use arrow_schema::{DataType, Field};
 use half::f16;
 
 use super::nested::{item_of, tight_lists};
 use super::scalars::reversibly;
-use super::{Leeway, cast};
+use super::{Leeway, bare_field, cast, reshape};
 use crate::base::{Error, Result};
 use crate::filter::{Literal, exact_array, out_of_range, would_change};
 use crate::layout::nesting::for_each_child;
@@ -62,6 +62,14 @@ pub(super) fn check_digits(array: &ArrayRef) -> Result<()> {
         DataType::Struct(fields) => {
             let mut places = (0..fields.len()).filter(|&at| has_decimals(&fields[at]));
             return places.try_for_each(|at| check_digits(&descend(array, [at])?));
+        }
+        DataType::Dictionary(..) | DataType::RunEndEncoded(..) | DataType::Union(..) => {
+            if !has_decimals(&bare_field(array.data_type())) {
+                return Ok(());
+            }
+            // Only the values that rows use are left.
+            let used = reshape(array, array.data_type())?.to_data();
+            return used.child_data().iter().try_for_each(|child| check_digits(&make_array(child.clone())));
         }
         other => {
             return match item_of(other) {
