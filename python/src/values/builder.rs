@@ -40,8 +40,6 @@ pub(super) struct Builder<'a, 'py> {
     lists: Option<Box<Lists<'a, 'py>>>,
     structs: Option<Box<Structs<'a, 'py>>>,
     others: Vec<Others<'py>>,
-    /// The subclass of `float` that was seen last, such as NumPy's.
-    float_class: Option<Bound<'py, PyType>>,
 }
 
 /// Appends a value to a lane at `$row`, after nulls for the rows that it skipped.
@@ -77,20 +75,42 @@ impl<'a, 'py> Builder<'a, 'py> {
         }
         let like = like.filter(|field| !field.data_type().is_null());
         let (booleans, integers, floats, texts, bytes, lists, structs, others) = Default::default();
-        Ok(Self {
-            like,
-            rules,
-            depth,
-            booleans,
-            integers,
-            floats,
-            texts,
-            bytes,
-            lists,
-            structs,
-            others,
-            float_class: None,
-        })
+        Ok(Self { like, rules, depth, booleans, integers, floats, texts, bytes, lists, structs, others })
+    }
+
+    /// Takes all the rows.
+    pub fn fill(&mut self, list: &Bound<'py, PyList>) -> PyResult<()> {
+        const ROWS_BETWEEN_SIGNALS: usize = 1 << 14;
+        // A tuple lends its items, which spares counting references to them.
+        let values = list.to_tuple();
+        let Ok(first) = values.get_item(0) else { return Ok(()) };
+        self.push(0, &first)?;
+        let rest = || values.iter_borrowed().skip(1);
+        // Most columns are of one class, which then needs no sorting.
+        let is_uniform = || rest().all(|value| value.get_type_ptr() == first.get_type_ptr());
+        if let Some(floats) = self.floats.as_mut().filter(|_| is_uniform()) {
+            let mut numbers = Vec::with_capacity(values.len());
+            for value in rest() {
+                numbers.push(value.extract()?);
+            }
+            floats.append_slice(&numbers);
+            return Ok(());
+        }
+        // Only the largest integers are among the others.
+        if let Some(others) =
+            self.others.first_mut().filter(|_| !first.is_exact_instance_of::<PyInt>() && is_uniform())
+        {
+            others.rows.extend(1..values.len());
+            others.values = values.to_list();
+            return Ok(());
+        }
+        for (row, value) in (1..).zip(rest()) {
+            self.push(row, &value)?;
+            if row % ROWS_BETWEEN_SIGNALS == 0 {
+                list.py().check_signals()?;
+            }
+        }
+        Ok(())
     }
 
     /// Rows must ascend. Those that are skipped are null.
@@ -117,9 +137,7 @@ impl<'a, 'py> Builder<'a, 'py> {
     fn push_rarer(&mut self, row: usize, value: &Bound<'py, PyAny>) -> PyResult<()> {
         // A class that has been seen needs no more tests.
         if let Some(others) = self.others.iter_mut().find(|others| others.holds(value)) {
-            others.push(row, value);
-        } else if self.float_class.as_ref().is_some_and(|class| class.as_type_ptr() == value.get_type_ptr()) {
-            append!(self.floats, row, value.extract()?);
+            others.push(row, value)?;
         } else if let Ok(list) = value.cast_exact::<PyList>() {
             self.lists(row)?.extend(list.iter())?;
         } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
@@ -131,7 +149,6 @@ impl<'a, 'py> Builder<'a, 'py> {
         } else if let Ok(text) = value.cast::<PyString>() {
             append!(self.texts, row, text.to_str()?);
         } else if let Ok(number) = value.cast::<PyFloat>() {
-            self.float_class = Some(value.get_type());
             append!(self.floats, row, number.value());
         } else {
             self.push_other(row, value)?;
@@ -148,13 +165,16 @@ impl<'a, 'py> Builder<'a, 'py> {
 
     fn push_other(&mut self, row: usize, value: &Bound<'py, PyAny>) -> PyResult<()> {
         if let Some(others) = self.others.iter_mut().find(|others| others.holds(value)) {
-            others.push(row, value);
-            return Ok(());
+            return others.push(row, value);
         }
         if value.is_instance_of::<PyMapping>() {
             return self.push_dict(row, &value.py().get_type::<PyDict>().call1((value,))?.cast_into()?);
         }
-        self.others.push(Others { class: value.get_type(), rows: vec![row], values: vec![value.clone()] });
+        self.others.push(Others {
+            class: value.get_type(),
+            rows: vec![row],
+            values: PyList::new(value.py(), [value])?,
+        });
         Ok(())
     }
 
@@ -410,7 +430,7 @@ impl Child<'_, '_> {
 struct Others<'py> {
     class: Bound<'py, PyType>,
     rows: Vec<usize>,
-    values: Vec<Bound<'py, PyAny>>,
+    values: Bound<'py, PyList>,
 }
 
 impl<'py> Others<'py> {
@@ -418,9 +438,9 @@ impl<'py> Others<'py> {
         value.get_type_ptr() == self.class.as_type_ptr()
     }
 
-    fn push(&mut self, row: usize, value: &Bound<'py, PyAny>) {
+    fn push(&mut self, row: usize, value: &Bound<'py, PyAny>) -> PyResult<()> {
         self.rows.push(row);
-        self.values.push(value.clone());
+        self.values.append(value)
     }
 
     fn finish(self, like: Option<&Field>, rules: Rules, depth: usize, len: usize) -> PyResult<Typed> {

@@ -91,14 +91,10 @@ fn build(
     like: Option<&Field>,
     rules: Rules,
 ) -> PyResult<Typed> {
-    const ROWS_BETWEEN_SIGNALS: usize = 1 << 14;
     let mut builder = Builder::new(like, rules, 0)?;
-    for (row, value) in values.iter().skip(rows.start).take(rows.len()).enumerate() {
-        builder.push(row, &value)?;
-        if row % ROWS_BETWEEN_SIGNALS == 0 {
-            values.py().check_signals()?;
-        }
-    }
+    let part =
+        if rows.len() == values.len() { values.clone() } else { values.get_slice(rows.start, rows.end) };
+    builder.fill(&part)?;
     builder.finish(values.py(), rows.len())
 }
 

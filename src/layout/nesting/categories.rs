@@ -128,7 +128,14 @@ impl Categories {
             return Ok(());
         }
         let leaf = flat_leaf(values)?;
-        let valid = (0..values.len()).filter(|&slot| values.is_valid(slot));
+        if let Values::Bytes { offsets, .. } = &leaf.values
+            && self.is_empty()
+        {
+            self.bytes.reserve(offsets.span().len());
+            self.ends.reserve(values.len());
+        }
+        let nulls = values.nulls();
+        let valid = (0..values.len()).filter(|&slot| nulls.is_none_or(|nulls| nulls.is_valid(slot)));
         self.add(valid.map(|slot| bytes_of(&leaf.values, slot)), in_order);
         self.noted = Some(values.clone());
         Ok(())
