@@ -2,7 +2,7 @@
 //! sampled row by row, and searched.
 //!
 //! Start with [`Table`]: it is created from any Arrow stream, and its methods return builders for scans,
-//! takes, searches and changes. [`col`] builds filters. [`FileWriter`] and [`FileReader`] use the format
+//! takes, searches and changes. [`col`] builds filters and expressions. [`FileWriter`] and [`FileReader`] use the format
 //! with no table around it. Every call blocks, and runs on the threads of a [`Context`].
 //!
 //! ```
@@ -42,7 +42,7 @@ pub use file::{
     COMPRESSION_KEY, ColumnDescription, FileBatches, FileReader, FileScan, FileTake, FileWriter,
     PageDescription,
 };
-pub use filter::{Access, Col, Comparison, Filter, Literal, Operand, col};
+pub use filter::{Access, Case, Comparison, Expr, Filter, Literal, call, col, lambda, lit, when};
 pub use index::Index;
 pub use index::full_text::{FullText, Language, TextMode};
 pub use index::ivf_pq::{IvfPq, Quantizer, TrainedIvfPq};
@@ -57,9 +57,10 @@ pub use layout::nesting::MAX_TYPE_DEPTH;
 pub use search::{HybridSearch, MeasureRecall, Merged, Queries, Search, SearchTask, TaskOutput, TextSearch};
 pub use table::{
     Batches, BuiltSegment, Changes, Cleaned, Compacted, Get, IndexBuild, IndexInfo, IndexOptions, IndexTask,
-    Location, NewColumns, Repair, Repaired, Scan, ScanTask, SortKey, StagedColumns, StagedRows, StoredPages,
-    Table, TableOptions, Take, Transaction, Update, Upsert, Upserted, Value, Verified, VersionInfo,
-    VersionRef, WhenMatched, WriteMode, convert_array, convert_batch, convert_batch_at,
+    Indexed, Location, NewColumns, OutputColumn, Repair, Repaired, Scan, ScanTask, SortKey, StagedColumns,
+    StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update, Upsert, Upserted, Value,
+    Verified, VersionInfo, VersionRef, WhenMatched, WhenNotMatched, WriteMode, convert_array, convert_batch,
+    convert_batch_at,
 };
 
 /// Runs the Rust samples of the manual as doctests.
@@ -69,6 +70,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/blobs.md")]
     mod blobs {}
+    #[doc = include_str!("../docs/expressions.md")]
+    mod expressions {}
     #[doc = include_str!("../docs/files.md")]
     mod files {}
     #[doc = include_str!("../docs/filters.md")]

@@ -45,6 +45,22 @@ typedef struct PilumSelection {
   const char *filter;
 } PilumSelection;
 
+// A read in the words of SQL. All zeros is everything, in the table's order.
+typedef struct PilumQuery {
+  // Columns and expressions such as `id, w * h AS area`, or null for all columns.
+  const char *select;
+  // A filter, or null for none.
+  const char *filter;
+  // Keys such as `time DESC, id`, or null for none.
+  const char *order_by;
+  // How many rows to leave out first.
+  uint64_t offset;
+  // How many of the rows that pass to draw at random, or 0 for no sampling.
+  uint64_t sample;
+  // One seed gives the same sample of the same rows.
+  uint64_t seed;
+} PilumQuery;
+
 // A search for a vector or, if `words` is set, for text. Zeros and nulls are the defaults.
 typedef struct PilumSearch {
   // The column to search.
@@ -91,6 +107,12 @@ enum PilumStatus pilum_scan(const struct PilumTable *table,
                             const struct PilumSelection *selection,
                             uint64_t limit,
                             struct ArrowArrayStream *rows);
+
+// Streams at most `limit` rows of a query, which may compute columns, order rows and sample them.
+enum PilumStatus pilum_query(const struct PilumTable *table,
+                             const struct PilumQuery *query,
+                             uint64_t limit,
+                             struct ArrowArrayStream *rows);
 
 // Gives the rows at `positions`, in that order, with the named columns, or all if `columns` is null.
 enum PilumStatus pilum_take(const struct PilumTable *table,

@@ -3,12 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::builder::{ListBuilder, StringBuilder};
+use arrow_array::cast::AsArray;
 use arrow_array::types::Float32Type;
 use arrow_array::{
     ArrayRef, FixedSizeListArray, Float64Array, Int64Array, RecordBatch, RecordBatchIterator,
     RecordBatchReader, StringArray, TimestampMillisecondArray,
 };
-use pilum::{Access, Filter, FullText, Index, IvfPq, MemoryStorage, Metric, Storage, Table, TextMode, col};
+use pilum::{Expr, Access, Filter, FullText, Index, IvfPq, MemoryStorage, Metric, Storage, Table, TextMode, col};
 
 use crate::{CONTEXT, MOST_ROWS, check, edits};
 
@@ -131,6 +132,17 @@ pub fn filter_text(input: &[u8]) {
         assert_eq!(copy.to_string(), filter.to_string());
         if let (Ok(passing), Ok(failing)) = (TABLE.count(filter), TABLE.count(!copy)) {
             assert!(passing + failing <= TABLE.len(), "a row passes both a filter and its negation");
+        }
+    }
+    let parsed = str::from_utf8(input).ok().and_then(|text| Expr::parse(text).ok());
+    for expr in parsed.into_iter().chain(Expr::from_bytes(input)) {
+        let Ok(rows) = TABLE.scan().columns([expr.alias("value")]).to_batch() else { continue };
+        rows["value"].to_data().validate_full().unwrap();
+        // A filter takes short cuts through ranges and dictionaries that a column does not.
+        if let Some(answers) = rows["value"].as_boolean_opt()
+            && let Ok(passing) = TABLE.count(expr)
+        {
+            assert_eq!(passing, answers.true_count() as u64, "a filter differs from its values");
         }
     }
 }

@@ -20,7 +20,7 @@ from pilum._errors import (
     NotFound,
     Unsupported,
 )
-from pilum._pilum import Column, Context, Filter, Profile, __version__, col
+from pilum._pilum import Case, Column, Context, Expr, Filter, Profile, __version__, call, col, lit, sql, when
 from pilum._results import Changes, Cleaned, Compacted, IndexInfo, Repaired, Upserted, Verified, VersionInfo
 from pilum._table import Table, exists, open, repair, write
 from pilum._view import View
@@ -28,6 +28,7 @@ from pilum._view import View
 __all__ = [
     "AlreadyExists",
     "Blob",
+    "Case",
     "Catalog",
     "Changes",
     "Cleaned",
@@ -38,6 +39,7 @@ __all__ = [
     "Context",
     "Corrupt",
     "Error",
+    "Expr",
     "Filter",
     "IndexInfo",
     "InvalidInput",
@@ -52,10 +54,14 @@ __all__ = [
     "VersionInfo",
     "View",
     "__version__",
+    "call",
     "col",
     "exists",
+    "lit",
     "open",
     "repair",
+    "sql",
+    "when",
     "write",
 ]
 

@@ -9,8 +9,7 @@ from pilum import _pilum
 from pilum._commits import commits
 from pilum._pilum import Context
 from pilum._secrets import Settings
-from pilum._table import Access, Path, StorageOptions, Table, Version, names_in
-from pilum._view import Columns
+from pilum._table import Access, Path, StorageOptions, Table, Unique, Version, names_in
 
 if TYPE_CHECKING:
     import builtins
@@ -66,7 +65,7 @@ class Catalog:
         data: Data,
         schema: pa.Schema | None = None,
         blobs: str | Iterable[str] = (),
-        unique: Columns = None,
+        unique: Unique = None,
     ) -> Table:
         """Like `pilum.write`, under a name that must be free."""
         from pilum._data import to_stream

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from pilum._data import to_batch, to_cells, to_schema, to_stream
 from pilum._errors import InvalidInput
-from pilum._pilum import NewColumns
-from pilum._view import Columns
+from pilum._pilum import Column, Expr, Filter, NewColumns
+from pilum._view import Columns, Where
 
 
 def new_columns(
@@ -18,8 +18,11 @@ def new_columns(
     schema: pa.Schema | None,
     batch_size: int | None,
     resume: str | None,
+    filter: Where = None,
 ) -> NewColumns:
-    """The columns that a function, rows to join, constants or fields describe."""
+    """The columns that a function, rows to join, values or fields describe."""
+    if filter is not None:
+        return new_columns(source, reads, on, schema, batch_size, resume).only(filter)
     if callable(source):
         if on is not None:
             raise InvalidInput("`on` joins rows, and does not go with a function")
@@ -33,17 +36,31 @@ def new_columns(
         return NewColumns.joined(to_stream(source, schema), on)
     if schema is not None:
         raise InvalidInput("`schema` goes with a function or with rows to join")
-    if isinstance(source, Mapping) and not all(isinstance(kind, pa.DataType) for kind in source.values()):
+    if isinstance(source, Mapping) and not all(
+        isinstance(kind, pa.DataType) and not isinstance(name, Column) for name, kind in source.items()
+    ):
         # Repeating a list in every row is never what its writer meant.
         if any(
-            hasattr(value, "__len__") and not isinstance(value, str | bytes | dict | pa.Scalar)
+            hasattr(value, "__len__") and not isinstance(value, str | bytes | dict | pa.Scalar | pa.DataType)
             for value in source.values()
         ):
             raise InvalidInput(_NEEDS_A_KEY)
-        return NewColumns.constants(to_cells(source, None))
+        values = {
+            name: pa.scalar(None, kind) if isinstance(kind, pa.DataType) else kind
+            for name, kind in source.items()
+        }
+        return NewColumns.values(to_values(values, None))
     if hasattr(source, "__arrow_c_stream__"):
         raise InvalidInput(_NEEDS_A_KEY)
     return NewColumns.nulls(to_schema([source] if isinstance(source, pa.Field) else source))
+
+
+def to_values(values: Mapping[Any, Any], like: pa.Schema | None) -> list[tuple[Any, Any]]:
+    """Each column or field, and its expression or its constant."""
+    return [
+        (name, value) if isinstance(value, Expr | Filter) else to_cells({name: value}, like)[0]
+        for name, value in values.items()
+    ]
 
 
 _NEEDS_A_KEY = "values for each row need a key to join them by: include a key column or _rowid, and pass `on`"

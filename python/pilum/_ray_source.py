@@ -4,7 +4,7 @@ import copy
 import datetime
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, Self
 
 import pyarrow as pa
@@ -13,10 +13,10 @@ from ray.data.datasource import Datasource, ReadTask
 from ray.data.expressions import BinaryExpr, ColumnExpr, Expr, LiteralExpr, Operation, UnaryExpr
 
 from pilum._errors import Error
-from pilum._pilum import Column, Filter, check_filter, col
+from pilum._pilum import Filter, check_filter, col
 from pilum._pushdown import COMPARISONS, MIRRORED, NotPushed, all_of, any_of, value_type
 from pilum._table import Table
-from pilum._view import Columns, Name, Where
+from pilum._view import Outputs, Where
 from pilum.distributed import ScanTask, scan_tasks
 
 _SIGNS = {"eq": "=", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -26,15 +26,21 @@ _SAMPLED_ROWS = 16
 class TableSource(Datasource):
     """pilum drops the rows that it knows to fail, and Ray tests the rest with its whole predicate."""
 
-    def __init__(self, table: Table, columns: Columns, filter: Where) -> None:
+    def __init__(self, table: Table, columns: Outputs, filter: Where) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._table, self._filter = table, filter
         if columns is None:
             columns = table.schema.names
-        paths = [columns] if isinstance(columns, str | Column) else list(columns)
-        self._names: list[str] = table._plan("scan", paths, filter).schema.names
-        # Each with the name of the column that it is read into.
-        self._paths = [(table._plan("scan", [path]).schema.names[0], path) for path in paths]
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            columns = [columns]
+        self._columns = columns if isinstance(columns, dict) else list(columns)
+        self._names: list[str] = table._plan("scan", self._columns, filter).schema.names
+
+    def _reading(self, names: Container[str]) -> Outputs:
+        """Those of its columns that are read into one of `names`."""
+        if isinstance(self._columns, dict):
+            return {name: value for name, value in self._columns.items() if name in names}
+        return [path for path in self._columns if self._table._plan("scan", [path]).schema.names[0] in names]
 
     def get_name(self) -> str:
         return "Pilum"
@@ -67,9 +73,11 @@ class TableSource(Datasource):
     ) -> list[ReadTask]:
         table, predicate, filter = self._table, self.get_current_predicate(), self._filter
         needed = {*self._names, *_names_in(predicate)}
-        if predicate is not None and (pushed := _superset(table, predicate, False)) is not None:
+        # A computed column may have the name of a stored one.
+        is_stored = not isinstance(self._columns, dict)
+        if is_stored and predicate is not None and (pushed := _superset(table, predicate, False)) is not None:
             filter = pushed if filter is None else pushed & filter
-        paths = [path for name, path in self._paths if name in needed]
+        paths = self._reading(needed)
         empty = table._plan("scan", paths).schema.empty_table().select(self._names)
         is_whole, row_bytes = filter is None and predicate is None, self._row_bytes()
 
@@ -92,7 +100,7 @@ class TableSource(Datasource):
             raise KeyError(f"no column {missing[0]!r} among {self._names}")
 
     def _row_bytes(self) -> int:
-        paths: list[Name] = [path for name, path in self._paths if name in self._names]
+        paths = self._reading(self._names)
         rows = len(self._table)
         sample = self._table.take(range(0, rows, rows // _SAMPLED_ROWS + 1), paths)
         return int(sample.nbytes // max(1, len(sample))) + 1

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from pilum._pilum import Expr
     from pilum._view import View
 
 
@@ -69,9 +70,12 @@ class VersionInfo(NamedTuple):
 
 
 class IndexInfo(NamedTuple):
-    """One index. `column` is a name, or the names down to a struct's field. Reads scan its unindexed rows."""
+    """One index. Reads scan its unindexed rows.
 
-    column: str | tuple[str, ...]
+    `column` is a name, the names down to a struct's field, or the expression that is indexed.
+    """
+
+    column: str | tuple[str, ...] | Expr
     kind: str
     settings: str
     unique: bool

@@ -13,10 +13,10 @@ from pilum import _pilum
 from pilum._blob import opened
 from pilum._commits import commits
 from pilum._errors import Conflict, InvalidInput
-from pilum._pilum import Column, Context, Filter
+from pilum._pilum import Context, Expr, Filter
 from pilum._results import Changes, Cleaned, Compacted, IndexInfo, Repaired, Upserted, Verified, VersionInfo
 from pilum._secrets import Entrusted, Settings
-from pilum._view import Columns, Name, View, Where
+from pilum._view import Columns, Key, Name, SortKey, View, Where, sort_keys
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,7 +29,9 @@ Version: TypeAlias = int | str | datetime
 StorageOptions: TypeAlias = Mapping[str, str] | None
 WriteMode: TypeAlias = Literal["create", "append", "overwrite"]
 IndexKind: TypeAlias = Literal["ivf_pq", "btree", "bitmap", "label_list", "full_text"]
-SortKey: TypeAlias = Name | tuple[Name, Literal["ascending", "descending"]]
+Subject: TypeAlias = Key | tuple[Name, ...]
+"""What an index is on: a column, an expression, or several columns as one key."""
+Unique: TypeAlias = Key | Iterable[Subject] | None
 
 
 class Access:
@@ -86,7 +88,7 @@ def write(
     mode: WriteMode = "create",
     schema: pa.Schema | None = None,
     blobs: str | Iterable[str] = (),
-    unique: Columns = None,
+    unique: Unique = None,
     *,
     storage_options: StorageOptions = None,
     context: Context | None = None,
@@ -100,7 +102,8 @@ def write(
             rows and columns. A column that keeps its name keeps its key, indexes and blob storage.
         schema: Converts the data to this as `Table.append` would, but may round any float.
         blobs: Binary columns whose values are large, and may be read in part with `open_blob`.
-        unique: A column, or several, each of which never repeats a value.
+        unique: A column, or several, each of which never repeats a value. A tuple among several, as in
+            `[("doc", "chunk")]`, is one key of those columns.
     """
     from pilum._data import to_stream
 
@@ -196,7 +199,7 @@ class Table(View):
             )
 
     @commits
-    def delete(self, filter: str | Filter | Column | pa.compute.Expression) -> int:
+    def delete(self, filter: str | Filter | Expr | pa.compute.Expression) -> int:
         """Deletes the rows that pass `filter`, and returns how many."""
         return _pilum.delete(self._handle, filter)
 
@@ -205,19 +208,23 @@ class Table(View):
         """Sets columns to `values` in the rows that pass `filter`, and returns how many.
 
         A key is a column, or a struct's field as `col("meta", "page")` or `"meta.page"`. Fields that a dict
-        leaves out keep their values. The rows get new ids, and move to the end.
+        leaves out keep their values. A value is a constant, as a string always is, or an expression of the
+        row as it was, from `pilum.col` or `pilum.sql`. The rows get new ids, and move to the end.
         """
-        from pilum._data import to_cells
+        from pilum._new_columns import to_values
 
-        return _pilum.update(self._handle, to_cells(values, self._handle.input_schema), filter)
+        return _pilum.update(self._handle, to_values(values, self._handle.input_schema), filter)
 
     @commits
     def upsert(
         self,
         rows: Data,
-        on: Name | Iterable[Name] = "key",
+        on: Columns = None,
         when_matched: Literal["update", "ignore"] = "update",
         delete_missing: Where = None,
+        *,
+        when_not_matched: Literal["insert", "ignore"] = "insert",
+        only_if: Where = None,
     ) -> Upserted:
         """Inserts the rows whose keys are new, and updates or ignores the others.
 
@@ -225,13 +232,19 @@ class Table(View):
         No key may be null or come twice.
 
         Args:
-            on: The key: one column, or several.
+            on: The key: one column, or several. By default the table's unique key, though a column named
+                "key" comes before a key of one column.
             delete_missing: Also deletes the rows that pass this filter and whose keys are not in `rows`.
+            when_not_matched: With "ignore", rows whose keys are new are left out.
+            only_if: Updates a row only where this holds, such as `"source.seen > target.seen"`.
         """
         from pilum._data import to_stream
 
         stream = to_stream(rows, like=self._handle.input_schema, gaps=False)
-        return Upserted(*_pilum.upsert(self._handle, stream, on, when_matched, delete_missing))
+        counts = _pilum.upsert(
+            self._handle, stream, on, when_matched, delete_missing, when_not_matched, only_if
+        )
+        return Upserted(*counts)
 
     @commits
     def add_columns(
@@ -244,33 +257,38 @@ class Table(View):
         schema: pa.Schema | None = None,
         batch_size: int | None = None,
         resume: str | None = None,
+        filter: Where = None,
     ) -> None:
         """Adds columns, and rewrites no other.
 
         Args:
             fields_or_function: A function from each batch to its new columns, as a dict, batch or frame;
-                or a field, fields or a schema, for columns of nulls; or a dict of types or of constants;
-                or, with `on`, rows to join.
+                or a field, fields or a schema, for columns of nulls; or a dict of types, constants or
+                expressions, where `col("meta", "page")` as a key adds a field to a struct; or, with `on`,
+                rows to join.
             reads: The columns that the function gets; all by default.
             replace: Whether a new column may take the place of one with its name.
-            on: The key by which to join. Rows with no match get nulls.
+            on: The key by which to join, which may be `"_rowid"`. Rows with no match get nulls.
             schema: The types of the function's columns; by default those of its first result.
             batch_size: The most rows that the function gets at a time.
             resume: A name under which the function's work is saved as it goes, so that after a failure
                 the same call computes only the rest.
+            filter: Computes only the rows that pass. In the others a new column is null, and one that is
+                replaced keeps its values.
         """
         from pilum._new_columns import new_columns
 
-        new_columns(fields_or_function, reads, on, schema, batch_size, resume).add(self._handle, replace, [])
+        columns = new_columns(fields_or_function, reads, on, schema, batch_size, resume, filter)
+        columns.add(self._handle, replace, [])
 
     @commits
-    def drop_columns(self, names: str | Iterable[str]) -> None:
-        """Removes columns and their indexes. No data is rewritten."""
-        _pilum.drop_columns(self._handle, names_in(names))
+    def drop_columns(self, names: Name | Iterable[Name]) -> None:
+        """Removes columns, or fields of structs, and their indexes. Only such a struct is rewritten."""
+        _pilum.drop_columns(self._handle, names)
 
     @commits
-    def rename_column(self, old: str, new: str) -> None:
-        """Renames a column. Its data and indexes follow it."""
+    def rename_column(self, old: Name, new: str) -> None:
+        """Renames a column, or a field of a struct. Its data and indexes follow it."""
         _pilum.rename_column(self._handle, old, new)
 
     @commits
@@ -351,9 +369,9 @@ class Table(View):
     def sort(self, by: SortKey | Iterable[SortKey]) -> None:
         """Rewrites the rows in order, under new ids, so that filters on the first keys skip more.
 
-        A key is a column, or a column and "descending". Nulls come last.
+        A key is a column or an expression, or one and "descending". Nulls come last.
         """
-        _pilum.sort(self._handle, _sort_keys(by))
+        _pilum.sort(self._handle, sort_keys(by))
 
     @commits
     def optimize(self) -> None:
@@ -375,10 +393,12 @@ class Table(View):
         return Verified(*_pilum.verify(self._handle, history))
 
     @commits
-    def create_index(self, column: Name, kind: IndexKind, **settings: Any) -> None:
+    def create_index(self, column: Subject, kind: IndexKind, **settings: Any) -> None:
         """Builds an index, in place of any of that kind on `column`. Later rows are found at once.
 
         Args:
+            column: For "btree", "bitmap" and "label_list" also an expression, such as a JSON path, or a
+                tuple of columns for a unique key.
             kind: "ivf_pq" for vectors, "btree" for equality and ranges, "bitmap" for few distinct values,
                 "label_list" for `has_any` and `has_all`, or "full_text".
             settings: For any kind, `segment_rows`. For "ivf_pq", `metric` ("l2", "cosine" or "dot"),
@@ -391,8 +411,8 @@ class Table(View):
     def indexes(self) -> list[IndexInfo]:
         """The indexes of this version."""
         return [
-            IndexInfo(names[0] if len(names) == 1 else tuple(names), *rest)
-            for names, *rest in _pilum.indexes(self._handle)
+            IndexInfo(expr if expr is not None else names[0] if len(names) == 1 else tuple(names), *rest)
+            for names, *rest, expr in _pilum.indexes(self._handle)
         ]
 
     def measure_recall(
@@ -406,7 +426,7 @@ class Table(View):
         return _pilum.measure_recall(self._handle, column, queries, k, recall, filter)
 
     @commits
-    def drop_index(self, column: Name, kind: IndexKind | None = None) -> None:
+    def drop_index(self, column: Subject, kind: IndexKind | None = None) -> None:
         """Drops the indexes on `column`, or the one of that `kind`."""
         _pilum.drop_index(self._handle, column, kind)
 
@@ -454,12 +474,3 @@ def pinned(table: Source) -> View:
 def names_in(names: str | Iterable[str]) -> list[str]:
     """One name or several, as a list."""
     return [names] if isinstance(names, str) else list(names)
-
-
-def _sort_keys(by: Any) -> list[tuple[Name, bool]]:
-    def is_directed(key: Any) -> bool:
-        is_pair = isinstance(key, tuple) and len(key) == 2
-        return is_pair and isinstance(key[1], str) and key[1] in ("ascending", "descending")
-
-    keys = [by] if isinstance(by, str | Column) or is_directed(by) else by
-    return [(key[0], key[1] == "descending") if is_directed(key) else (key, False) for key in keys]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from pilum import _pilum
 from pilum._blob import Blob
 from pilum._errors import InvalidInput
-from pilum._pilum import Column, Filter, Profile
+from pilum._pilum import Column, Expr, Filter, Profile
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +20,12 @@ if TYPE_CHECKING:
 Name: TypeAlias = str | Column
 """A column's name, taken literally, or `col("a", "b")` for a field of a struct."""
 Columns: TypeAlias = Name | Iterable[Name] | None
-Where: TypeAlias = "str | Filter | Column | pa.compute.Expression | None"
+Key: TypeAlias = str | Expr | Filter
+"""A column's name, or an expression."""
+Outputs: TypeAlias = Key | Iterable[Key] | dict[str, Any] | None
+SortKey: TypeAlias = Key | tuple[Key, Literal["ascending", "descending"]]
+Order: TypeAlias = SortKey | Iterable[SortKey] | None
+Where: TypeAlias = "str | Filter | Expr | pa.compute.Expression | None"
 Metric: TypeAlias = Literal["l2", "cosine", "dot"]
 TextMode: TypeAlias = Literal["any", "all", "phrase"]
 TextColumns: TypeAlias = Name | Iterable[Name] | Mapping[str, float]
@@ -29,8 +35,9 @@ Planned: TypeAlias = Literal["scan", "search", "search_text", "search_hybrid"]
 class View:
     """Rows that can be read and searched: a `Table`, or one side of its `changes`.
 
-    In every read, `columns` defaults to all and may name `"_rowid"`, and `filter` is text, such as
-    `"vehicle = 'sedan' AND device < 400"`, or is built from `pilum.col` or `pyarrow.compute.field`.
+    In every read, `columns` defaults to all. It may name `"_rowid"`, or be a dict of names and expressions.
+    `filter` is text, such as `"vehicle = 'sedan' AND w * h > 400"`, or is built from `pilum.col` or
+    `pyarrow.compute.field`.
     """
 
     def __init__(self, handle: _pilum.Handle) -> None:
@@ -54,50 +61,86 @@ class View:
         return _pilum.scan(self._handle, None, filter, None, 0, None).count()
 
     def to_arrow(
-        self, columns: Columns = None, filter: Where = None, limit: int | None = None, offset: int = 0
+        self,
+        columns: Outputs = None,
+        filter: Where = None,
+        limit: int | None = None,
+        offset: int = 0,
+        *,
+        order_by: Order = None,
     ) -> pa.Table:
-        """Reads the rows that pass `filter`, in order. `offset` and `limit` count rows that pass."""
-        return _pilum.scan(self._handle, columns, filter, limit, offset, None).run()
+        """Reads the rows that pass `filter`. `offset` and `limit` count rows that pass.
+
+        Args:
+            order_by: Keys, each a column or an expression, or one and "descending". Nulls come last, and
+                equal rows stay in the table's order, which is also the default.
+        """
+        return _ordered(_pilum.scan(self._handle, columns, filter, limit, offset, None), order_by).run()
 
     def to_pandas(
-        self, columns: Columns = None, filter: Where = None, limit: int | None = None, offset: int = 0
+        self,
+        columns: Outputs = None,
+        filter: Where = None,
+        limit: int | None = None,
+        offset: int = 0,
+        *,
+        order_by: Order = None,
     ) -> pd.DataFrame:
         """`to_arrow`, as a pandas frame."""
         from pilum._pandas import to_frame
 
-        return to_frame(self.to_arrow(columns, filter, limit, offset))
+        return to_frame(self.to_arrow(columns, filter, limit, offset, order_by=order_by))
 
     def to_polars(
-        self, columns: Columns = None, filter: Where = None, limit: int | None = None, offset: int = 0
+        self,
+        columns: Outputs = None,
+        filter: Where = None,
+        limit: int | None = None,
+        offset: int = 0,
+        *,
+        order_by: Order = None,
     ) -> pl.DataFrame:
         """`to_arrow`, as a Polars frame. `pilum.polars.scan` makes a lazy one."""
         from pilum._polars import to_frame
 
-        return to_frame(self.to_arrow(columns, filter, limit, offset))
+        return to_frame(self.to_arrow(columns, filter, limit, offset, order_by=order_by))
 
     def scan(
         self,
-        columns: Columns = None,
+        columns: Outputs = None,
         filter: Where = None,
         limit: int | None = None,
         offset: int = 0,
         batch_size: int | None = None,
+        *,
+        order_by: Order = None,
     ) -> pa.RecordBatchReader:
         """`to_arrow`, as a stream. Batches vary in size unless `batch_size` gives their rows."""
-        return self._finish_scan(_pilum.scan(self._handle, columns, filter, limit, offset, batch_size))
+        scan = _pilum.scan(self._handle, columns, filter, limit, offset, batch_size)
+        return self._finish_scan(_ordered(scan, order_by))
 
-    def take(self, positions: Any, columns: Columns = None) -> pa.Table:
+    def sample(
+        self, n: int, seed: int | None = None, filter: Where = None, columns: Outputs = None
+    ) -> pa.Table:
+        """Reads `n` distinct rows of those that pass `filter`, or all if there are fewer, in random order.
+
+        One `seed` gives the same sample of the same rows.
+        """
+        seed = random.SystemRandom().getrandbits(64) if seed is None else seed
+        return _pilum.scan(self._handle, columns, filter, None, 0, None).sampled(n, seed).run()
+
+    def take(self, positions: Any, columns: Outputs = None) -> pa.Table:
         """Reads the rows at `positions`, a list or an array, in that order. Repeats are allowed.
 
         A position counts rows in scan order, from 0.
         """
         return _pilum.take(self._handle, positions, columns)
 
-    def take_ids(self, row_ids: Any, columns: Columns = None) -> pa.Table:
+    def take_ids(self, row_ids: Any, columns: Outputs = None) -> pa.Table:
         """Reads the rows with these values of `"_rowid"`. An id lasts until its row is updated or deleted."""
         return _pilum.take_ids(self._handle, row_ids, columns)
 
-    def get(self, keys: Any, on: Name | Iterable[Name] = "key", columns: Columns = None) -> pa.Table:
+    def get(self, keys: Any, on: Name | Iterable[Name] = "key", columns: Outputs = None) -> pa.Table:
         """Reads a row for each of `keys`, in their order: the one with that key, or a row of nulls.
 
         An index on the key makes this quick. A key that several rows hold is an error.
@@ -124,7 +167,7 @@ class View:
         metric: Metric | None = None,
         max_distance: float | None = None,
         filter: Where = None,
-        columns: Columns = None,
+        columns: Outputs = None,
         *,
         prefilter: bool = True,
         probes: int | None = None,
@@ -155,7 +198,7 @@ class View:
         k: int = 10,
         mode: TextMode = "any",
         filter: Where = None,
-        columns: Columns = None,
+        columns: Outputs = None,
         *,
         prefilter: bool = True,
     ) -> pa.Table:
@@ -177,7 +220,7 @@ class View:
         weights: tuple[float, float] = (1, 1),
         k: int = 10,
         filter: Where = None,
-        columns: Columns = None,
+        columns: Outputs = None,
         *,
         recall: float = 0.95,
         metric: Metric | None = None,
@@ -275,3 +318,18 @@ def _weighted(column: TextColumns) -> list[tuple[Name, float]]:
     if isinstance(column, str | Column):
         return [(column, 1.0)]
     return list(column.items()) if isinstance(column, Mapping) else [(name, 1.0) for name in column]
+
+
+def sort_keys(by: Any) -> list[tuple[Key, bool]]:
+    """Each of one or several keys, and whether it descends."""
+
+    def is_directed(key: Any) -> bool:
+        is_pair = isinstance(key, tuple) and len(key) == 2
+        return is_pair and isinstance(key[1], str) and key[1] in ("ascending", "descending")
+
+    keys = by if isinstance(by, Iterable) and not isinstance(by, str) and not is_directed(by) else [by]
+    return [(key[0], key[1] == "descending") if is_directed(key) else (key, False) for key in keys]
+
+
+def _ordered(scan: _pilum.Scan, by: Order) -> _pilum.Scan:
+    return scan if by is None else scan.ordered(sort_keys(by))

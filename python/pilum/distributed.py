@@ -18,8 +18,8 @@ from pilum._commits import commits
 from pilum._data import Data, to_stream
 from pilum._new_columns import new_columns
 from pilum._pilum import Context
-from pilum._table import Access, IndexKind, Path, StorageOptions, Table, WriteMode, names_in
-from pilum._view import Columns, Name, Where
+from pilum._table import Access, IndexKind, Path, StorageOptions, Subject, Table, WriteMode, names_in
+from pilum._view import Columns, Outputs, Where
 
 __all__ = ["ScanTask", "add_columns", "create_index", "scan_tasks", "search", "write"]
 
@@ -43,7 +43,7 @@ class ScanTask(NamedTuple):
 
 
 def scan_tasks(
-    table: Table, columns: Columns = None, filter: Where = None, most_rows: int | None = None
+    table: Table, columns: Outputs = None, filter: Where = None, most_rows: int | None = None
 ) -> list[ScanTask]:
     """Splits a scan into parts of at most `most_rows`, whose rows, in order, are the scan's."""
     table = copy.copy(table)
@@ -65,7 +65,7 @@ def search(
 
 
 @commits
-def create_index(map: Map, table: Table, column: Name, kind: IndexKind, **settings: Any) -> None:
+def create_index(map: Map, table: Table, column: Subject, kind: IndexKind, **settings: Any) -> None:
     """`Table.create_index`: trains here, builds each `segment_rows` rows as a task, and commits once."""
     _move_to_latest(table)
     build = _pilum.IndexBuild(table._handle, column, _pilum.IndexOptions(kind, settings))
@@ -82,10 +82,11 @@ def add_columns(
     *,
     schema: pa.Schema | None = None,
     batch_size: int | None = None,
+    filter: Where = None,
 ) -> None:
     """`Table.add_columns`, with a task for each fragment. Rows added meanwhile are computed here."""
     _move_to_latest(table)
-    columns = functools.partial(new_columns, function, reads, None, schema, batch_size, None)
+    columns = functools.partial(new_columns, function, reads, None, schema, batch_size, None, filter)
     part = functools.partial(_columns_part, _for_workers(table), columns, replace)
     columns().add(table._handle, replace, list(map(part, _pilum.id_ranges(table._handle))))
 

@@ -21,7 +21,7 @@ from pilum._data import Data, to_stream
 from pilum._errors import InvalidInput
 from pilum._pilum import Context
 from pilum._table import Access, IndexKind, Path, Source, StorageOptions, Table, WriteMode, names_in, pinned
-from pilum._view import Columns, Name, Where
+from pilum._view import Columns, Name, Outputs, Where
 
 __all__ = ["Searcher", "add_columns", "create_index", "read", "write"]
 
@@ -29,7 +29,7 @@ RemoteArgs: TypeAlias = Mapping[str, Any] | None
 """Ray's options for each task or actor, such as `{"num_gpus": 1}`."""
 
 
-def read(table: Source, columns: Columns = None, filter: Where = None, **options: Any) -> ray.data.Dataset:
+def read(table: Source, columns: Outputs = None, filter: Where = None, **options: Any) -> ray.data.Dataset:
     """A dataset of the rows that pass `filter`, at the version that `table`, a table or a path, has now.
 
     The dataset's own `select_columns` and `filter(expr=...)` are pushed down too. `options` go to
@@ -94,11 +94,14 @@ def add_columns(
     *,
     schema: pa.Schema | None = None,
     batch_size: int | None = None,
+    filter: Where = None,
     remote_args: RemoteArgs = None,
 ) -> None:
     """`Table.add_columns`, with a task for each fragment, and one commit."""
     tasks = functools.partial(_map, remote_args)
-    distributed.add_columns(tasks, table, function, reads, replace, schema=schema, batch_size=batch_size)
+    distributed.add_columns(
+        tasks, table, function, reads, replace, schema=schema, batch_size=batch_size, filter=filter
+    )
 
 
 @ray.remote

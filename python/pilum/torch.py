@@ -20,7 +20,7 @@ from pilum._errors import InvalidInput
 from pilum._shuffle import Permutation
 from pilum._table import Source, pinned
 from pilum._tensors import Batch, to_batch
-from pilum._view import Columns, Where
+from pilum._view import Outputs, Where
 
 __all__ = ["MapDataset", "ShuffledDataset"]
 
@@ -33,7 +33,7 @@ _ROWS_PER_DRAW = 1 << 15
 class _Rows:
     """The rows of one version that pass a filter, numbered from 0."""
 
-    def __init__(self, table: Source, columns: Columns, filter: Where, transform: Transform | None) -> None:
+    def __init__(self, table: Source, columns: Outputs, filter: Where, transform: Transform | None) -> None:
         self._table, self._columns, self._transform = pinned(table), columns, transform
         self._ids = None if filter is None else self._table.to_arrow(["_rowid"], filter)[0].to_numpy()
         # A wrong column fails here, not in a worker.
@@ -63,7 +63,7 @@ class MapDataset(Dataset[dict[str, Any]]):
     """
 
     def __init__(
-        self, table: Source, columns: Columns = None, filter: Where = None, transform: Transform | None = None
+        self, table: Source, columns: Outputs = None, filter: Where = None, transform: Transform | None = None
     ) -> None:
         self._rows = _Rows(table, columns, filter, transform)
 
@@ -165,7 +165,7 @@ class ShuffledDataset(IterableDataset[Batch]):
         self,
         table: Source,
         batch_size: int,
-        columns: Columns = None,
+        columns: Outputs = None,
         filter: Where = None,
         transform: Transform | None = None,
         *,

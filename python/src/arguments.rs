@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyList, PyString};
 
 use crate::error::{OrRaise, expected, invalid};
-use crate::filter::Column;
+use crate::expression::Column;
 
 /// Calls a converter in `pilum._data`.
 pub(crate) fn convert<'py>(

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use pilum::{Control, StorageOptions, TableOptions};
 use pyo3::prelude::*;
 
-use crate::arguments::{Count, Given, Paths};
+use crate::arguments::{Count, Given};
 use crate::call;
 use crate::context::Context;
 use crate::error::{OrRaise, expected};
+use crate::expression::Subjects;
 use crate::handle::Handle;
 use crate::import::Stream;
 
@@ -62,11 +63,11 @@ impl Catalog {
         name: &str,
         data: Stream,
         blobs: Vec<String>,
-        unique: Option<Paths>,
+        unique: Option<Subjects>,
     ) -> PyResult<(Handle, StorageOptions)> {
         let create = |data, control| {
             self.0.create_with(name, |place| {
-                let unique = unique.into_iter().flat_map(|paths| paths.0);
+                let unique = unique.into_iter().flat_map(|keys| keys.0);
                 let table = unique
                     .fold(place.options().blobs(blobs).control(control), TableOptions::unique)
                     .write(data)?;

@@ -2,14 +2,15 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use pilum::{SortKey, Table, WhenMatched};
+use pilum::{Table, WhenMatched, WhenNotMatched};
 use pyo3::prelude::*;
 
 use crate::arguments::{Given, Named, Path, Paths};
 use crate::error::invalid;
+use crate::expression::{Key, Stored, sort_keys};
 use crate::filter::Where;
 use crate::handle::Handle;
-use crate::import::{Cell, Stream};
+use crate::import::Stream;
 use crate::{call, export, import};
 
 /// A `pyarrow.RecordBatch` under another schema. An error counts its rows from `first_row`.
@@ -41,7 +42,7 @@ pub(crate) fn delete(py: Python<'_>, table: &Handle, filter: Where) -> PyResult<
 pub(crate) fn update(
     py: Python<'_>,
     table: &Handle,
-    values: Vec<(Path, Cell)>,
+    values: Vec<(Path, Stored)>,
     filter: Option<Where>,
 ) -> PyResult<u64> {
     table.change(py, |table| {
@@ -57,25 +58,27 @@ pub(crate) fn upsert(
     py: Python<'_>,
     table: &Handle,
     data: Stream,
-    on: Paths,
+    on: Option<Paths>,
     when_matched: Named<WhenMatched>,
     delete_missing: Option<Where>,
+    when_not_matched: Named<WhenNotMatched>,
+    only_if: Option<Where>,
 ) -> PyResult<(u64, u64, u64)> {
     let counts = data.feed(py, |data| {
         table.change(py, |table| {
-            let upsert = table.upsert(data, on.0).when_matched(when_matched.0);
+            let on = on.map_or_else(|| table.default_key(), |on| Ok(on.0))?;
+            let upsert =
+                table.upsert(data, on).when_matched(when_matched.0).when_not_matched(when_not_matched.0);
+            let upsert = upsert.given(only_if, |upsert, condition| upsert.only_if(condition.0));
             upsert.given(delete_missing, |upsert, filter| upsert.delete_missing(filter.0)).run()
         })
     })?;
     Ok((counts.inserted, counts.updated, counts.deleted))
 }
 
-/// Each key is a column, and whether it descends.
 #[pyfunction]
-pub(crate) fn sort(py: Python<'_>, table: &Handle, by: Vec<(Path, bool)>) -> PyResult<()> {
-    let key =
-        |(Path(column), descends)| if descends { SortKey::descending(column) } else { SortKey::from(column) };
-    table.change(py, |table| table.sort(by.into_iter().map(key)))
+pub(crate) fn sort(py: Python<'_>, table: &Handle, by: Vec<(Key, bool)>) -> PyResult<()> {
+    table.change(py, |table| table.sort(sort_keys(by)))
 }
 
 /// The fragments removed and added, and the rows rewritten.

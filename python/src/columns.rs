@@ -7,8 +7,10 @@ use pyo3::prelude::*;
 
 use crate::arguments::{Count, Given, Path, Paths};
 use crate::error::{OrRaise, Raised, invalid};
+use crate::expression::Stored;
+use crate::filter::Where;
 use crate::handle::Handle;
-use crate::import::{Cell, Stream};
+use crate::import::Stream;
 use crate::{export, import};
 
 /// Columns to add, which can be used once.
@@ -40,9 +42,9 @@ impl NewColumns {
     }
 
     #[staticmethod]
-    fn constants(values: Vec<(String, Cell)>) -> Self {
+    fn values(values: Vec<(Path, Stored)>) -> Self {
         Self::new(
-            pilum::NewColumns::constants(values.into_iter().map(|(name, cell)| (name, cell.0))),
+            pilum::NewColumns::values(values.into_iter().map(|(path, value)| (path.0, value.0))),
             Raised::default(),
         )
     }
@@ -78,6 +80,11 @@ impl NewColumns {
         Ok(Self::new(columns, raised))
     }
 
+    /// The same, for only the rows that pass `filter`.
+    fn only(&self, filter: Where) -> PyResult<Self> {
+        Ok(Self::new(self.take()?.filter(filter.0), self.raised.clone()))
+    }
+
     /// Adds the columns to `table`, computing only the rows that `staged` lacks.
     fn add(&self, py: Python<'_>, table: &Handle, replace: bool, staged: Vec<Vec<u8>>) -> PyResult<()> {
         let staged = staged
@@ -104,13 +111,13 @@ pub(crate) fn id_ranges(table: &Handle) -> Vec<(u64, u64)> {
 }
 
 #[pyfunction]
-pub(crate) fn drop_columns(py: Python<'_>, table: &Handle, names: Vec<String>) -> PyResult<()> {
-    table.change(py, |table| table.drop_columns(names))
+pub(crate) fn drop_columns(py: Python<'_>, table: &Handle, names: Paths) -> PyResult<()> {
+    table.change(py, |table| table.drop_columns(names.0))
 }
 
 #[pyfunction]
-pub(crate) fn rename_column(py: Python<'_>, table: &Handle, old: &str, new: &str) -> PyResult<()> {
-    table.change(py, |table| table.rename_column(old, new))
+pub(crate) fn rename_column(py: Python<'_>, table: &Handle, old: Path, new: &str) -> PyResult<()> {
+    table.change(py, |table| table.rename_column(old.0, new))
 }
 
 /// `schema` has one field: the column, with its new type.

@@ -1,146 +1,21 @@
-//! `pilum.col`, and the filters that are built from it.
+//! Filters, and the constants in them.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
-use pilum::{Col, ColumnPath, Comparison, Literal, Operand};
-use pyo3::basic::CompareOp;
+use pilum::Literal;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString, PyTuple, PyType};
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString, PyType};
 
 use crate::arguments::{argument, convert};
 use crate::error::{OrRaise, expected, invalid};
+use crate::expression::Expr;
 use crate::handle::Handle;
 use crate::import;
 
-/// Names a column for a filter. A name is taken literally; `col("a", "b")` is field b of struct a.
-#[pyfunction]
-#[pyo3(signature = (name, *fields))]
-pub(crate) fn col(name: String, mut fields: Vec<String>) -> Column {
-    fields.insert(0, name);
-    Column { path: fields.into() }
-}
-
-/// A column waiting for its condition: a comparison with a value or another column, or a method.
-#[pyclass(frozen, module = "pilum")]
-pub(crate) struct Column {
-    pub path: ColumnPath,
-}
-
-impl Column {
-    fn col(&self) -> Col {
-        pilum::col(&self.path)
-    }
-}
-
-#[pymethods]
-impl Column {
-    fn __richcmp__(&self, other: &Bound<'_, PyAny>, operator: CompareOp) -> PyResult<Filter> {
-        let comparison = match operator {
-            CompareOp::Eq => Comparison::Eq,
-            CompareOp::Ne => Comparison::Ne,
-            CompareOp::Lt => Comparison::Lt,
-            CompareOp::Le => Comparison::Le,
-            CompareOp::Gt => Comparison::Gt,
-            CompareOp::Ge => Comparison::Ge,
-        };
-        // Read here, as pyo3 would answer a wrong operand with `NotImplemented`, and `==` then with False.
-        Ok(Filter(self.col().compare(comparison, other.extract::<Side>()?.0)))
-    }
-
-    /// The column lies between `low` and `high`, both included.
-    fn between(&self, low: Side, high: Side) -> Filter {
-        Filter(self.col().between(low.0, high.0))
-    }
-
-    /// The column equals one of `values`.
-    fn isin(&self, values: Literals) -> Filter {
-        Filter(self.col().is_in(values.0))
-    }
-
-    /// The column is null, or lies in a struct that is.
-    fn is_null(&self) -> Filter {
-        Filter(self.col().is_null())
-    }
-
-    /// The column holds a value.
-    fn is_not_null(&self) -> Filter {
-        Filter(self.col().is_not_null())
-    }
-
-    /// The text or bytes begin with `prefix`.
-    fn starts_with(&self, prefix: &Bound<'_, PyAny>) -> PyResult<Filter> {
-        Ok(Filter(self.col().starts_with(literal(prefix)?)))
-    }
-
-    /// The text ends with `suffix`.
-    fn ends_with(&self, suffix: &str) -> Filter {
-        Filter(self.col().ends_with(suffix))
-    }
-
-    /// The text holds `part` somewhere.
-    fn contains(&self, part: &str) -> Filter {
-        Filter(self.col().contains(part))
-    }
-
-    /// The list holds at least one of `labels`.
-    fn has_any(&self, labels: Literals) -> Filter {
-        Filter(self.col().has_any(labels.0))
-    }
-
-    /// The list holds every one of `labels`.
-    fn has_all(&self, labels: Literals) -> Filter {
-        Filter(self.col().has_all(labels.0))
-    }
-
-    #[getter]
-    fn _path(&self) -> Vec<String> {
-        self.path.names().to_vec()
-    }
-
-    /// So that it can name a field in the dict of an update.
-    fn __hash__(&self) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.path)
-    }
-
-    fn __invert__(&self) -> Filter {
-        Filter(self.col().eq(false))
-    }
-
-    fn __and__(&self, other: &Bound<'_, PyAny>) -> PyResult<Filter> {
-        Filter(self.col().eq(true)).__and__(other)
-    }
-
-    fn __or__(&self, other: &Bound<'_, PyAny>) -> PyResult<Filter> {
-        Filter(self.col().eq(true)).__or__(other)
-    }
-
-    fn __bool__(&self) -> PyResult<bool> {
-        Err(invalid(NO_TRUTH))
-    }
-
-    /// Makes NumPy hand `np.float32(1) < col("x")` to us whole.
-    #[classattr]
-    fn __array_ufunc__() -> Option<()> {
-        None
-    }
-
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
-        Ok((py.import("pilum")?.getattr("col")?, PyTuple::new(py, self.path.names())?))
-    }
-
-    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        let names: PyResult<Vec<_>> =
-            self.path.names().iter().map(|name| Ok(PyString::new(py, name).repr()?.to_string())).collect();
-        Ok(format!("col({})", names?.join(", ")))
-    }
-}
-
-const NO_TRUTH: &str = "a filter is neither true nor false until it meets rows: \
+pub(crate) const NO_TRUTH: &str = "a filter is neither true nor false until it meets rows: \
     use &, | and ~ in place of and, or and not, with each comparison in parentheses";
 
 /// A condition on rows, in SQL's three-valued logic. Combine filters with `&`, `|` and `~`.
 #[pyclass(frozen, module = "pilum")]
-pub(crate) struct Filter(pilum::Filter);
+pub(crate) struct Filter(pub pilum::Filter);
 
 #[pymethods]
 impl Filter {
@@ -149,11 +24,11 @@ impl Filter {
         Self(text.0)
     }
 
-    fn __and__(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
+    pub fn __and__(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
         Ok(Self(self.0.clone() & other.extract::<Where>()?.0))
     }
 
-    fn __or__(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
+    pub fn __or__(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
         Ok(Self(self.0.clone() | other.extract::<Where>()?.0))
     }
 
@@ -183,7 +58,7 @@ impl Filter {
     }
 }
 
-/// A [`Filter`], its text, a boolean column, or a pyarrow expression.
+/// A [`Filter`], its text, a boolean expression, or a pyarrow expression.
 pub(crate) struct Where(pub pilum::Filter);
 
 argument!(Where, |value| {
@@ -191,8 +66,8 @@ argument!(Where, |value| {
         Ok(Self(filter.get().0.clone()))
     } else if let Ok(text) = value.cast::<PyString>() {
         pilum::Filter::parse(text.to_str()?).map(Self).or_raise()
-    } else if let Ok(column) = value.cast::<Column>() {
-        Ok(Self(column.get().col().eq(true)))
+    } else if let Ok(expr) = value.cast::<Expr>() {
+        Ok(Self(expr.get().0.clone().into()))
     } else if value.get_type().fully_qualified_name()? == "pyarrow._compute.Expression" {
         value.py().import("pilum._arrow_filter")?.call_method1("to_filter", (value,))?.extract()
     } else {
@@ -201,15 +76,7 @@ argument!(Where, |value| {
     }
 });
 
-/// The other side of a comparison.
-struct Side(Operand);
-
-argument!(Side, |value| match value.cast::<Column>() {
-    Ok(column) => Ok(Self(column.get().col().into())),
-    Err(_) => Ok(Self(literal(&value)?.into())),
-});
-
-fn literal(value: &Bound<'_, PyAny>) -> PyResult<Literal> {
+pub(crate) fn literal(value: &Bound<'_, PyAny>) -> PyResult<Literal> {
     if value.is_none() {
         Ok(Literal::Null)
     } else if let Ok(flag) = value.cast::<PyBool>() {
@@ -231,7 +98,7 @@ fn literal(value: &Bound<'_, PyAny>) -> PyResult<Literal> {
 }
 
 /// The members of a set.
-struct Literals(Vec<Literal>);
+pub(crate) struct Literals(pub Vec<Literal>);
 
 argument!(Literals, |values| {
     // Arrays have one type; each member of a Python collection keeps its own, so that none is rounded.

@@ -4,8 +4,9 @@ use pilum::{BuiltSegment, ColumnPath, FullText, Index, IndexInfo, IndexTask, Ivf
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arguments::{Count, Given, Named, Path};
+use crate::arguments::{Count, Given, Named};
 use crate::error::{OrRaise, invalid};
+use crate::expression::{Expr, Subject};
 use crate::handle::Handle;
 
 /// A kind of index with its settings.
@@ -71,7 +72,7 @@ impl<'py> Settings<'py> {
 pub(crate) fn create_index(
     py: Python<'_>,
     table: &Handle,
-    column: Path,
+    column: Subject,
     options: &IndexOptions,
 ) -> PyResult<()> {
     table.change(py, |table| table.create_index(column.0, options.0.clone()))
@@ -81,14 +82,14 @@ pub(crate) fn create_index(
 pub(crate) fn drop_index(
     py: Python<'_>,
     table: &Handle,
-    column: Path,
+    column: Subject,
     kind: Option<Named<Index>>,
 ) -> PyResult<()> {
     table.change(py, |table| table.drop_index(column.0, kind.map(|kind| kind.0.name())))
 }
 
-/// The fields of `pilum.IndexInfo`, with the column as its names.
-type IndexFields = (Vec<String>, &'static str, String, bool, usize, u64, u64, u64);
+/// The fields of `pilum.IndexInfo`, with the column as its names, and then any expression.
+type IndexFields = (Vec<String>, &'static str, String, bool, usize, u64, u64, u64, Option<Expr>);
 
 #[pyfunction]
 pub(crate) fn indexes(py: Python<'_>, table: &Handle) -> PyResult<Vec<IndexFields>> {
@@ -104,6 +105,7 @@ pub(crate) fn indexes(py: Python<'_>, table: &Handle) -> PyResult<Vec<IndexField
             indexed_rows,
             unindexed_rows,
             bytes,
+            info.expression.map(Expr),
         )
     };
     Ok(table.read(py, |table, _| table.indexes())?.into_iter().map(fields).collect())
@@ -116,7 +118,7 @@ pub(crate) struct IndexBuild(pilum::IndexBuild);
 #[pymethods]
 impl IndexBuild {
     #[new]
-    fn plan(py: Python<'_>, table: &Handle, column: Path, options: &IndexOptions) -> PyResult<Self> {
+    fn plan(py: Python<'_>, table: &Handle, column: Subject, options: &IndexOptions) -> PyResult<Self> {
         table
             .read(py, |table, control| table.with_control(control).plan_index(column.0, options.0.clone()))
             .map(Self)

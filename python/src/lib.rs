@@ -19,6 +19,7 @@ mod command;
 mod context;
 mod error;
 mod export;
+mod expression;
 mod filter;
 mod handle;
 mod history;
@@ -59,7 +60,9 @@ mod _pilum {
     #[pymodule_export]
     use crate::context::Context;
     #[pymodule_export]
-    use crate::filter::{Column, Filter, check_filter, col};
+    use crate::expression::{Case, Column, Expr, call, col, lit, sql, when};
+    #[pymodule_export]
+    use crate::filter::{Filter, check_filter};
     #[pymodule_export]
     use crate::handle::Handle;
     #[pymodule_export]

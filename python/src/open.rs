@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use pilum::{Control, StagedRows, StorageOptions, Table, TableOptions, WriteMode};
 use pyo3::prelude::*;
 
-use crate::arguments::{Given, Named, Paths, Version};
+use crate::arguments::{Given, Named, Version};
 use crate::context::Context;
 use crate::error::{OrRaise, expected};
+use crate::expression::Subjects;
 use crate::handle::Handle;
 use crate::import::Stream;
 use crate::{call, export};
@@ -44,8 +45,8 @@ impl Place {
         Ok(Self(options, WriteMode::Create))
     }
 
-    fn writing(&self, mode: Named<WriteMode>, blobs: Vec<String>, unique: Option<Paths>) -> Self {
-        let unique = unique.into_iter().flat_map(|paths| paths.0);
+    fn writing(&self, mode: Named<WriteMode>, blobs: Vec<String>, unique: Option<Subjects>) -> Self {
+        let unique = unique.into_iter().flat_map(|keys| keys.0);
         Self(unique.fold(self.0.clone().mode(mode.0).blobs(blobs), TableOptions::unique), mode.0)
     }
 

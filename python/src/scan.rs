@@ -8,8 +8,9 @@ use pilum::{Control, ScanTask};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::arguments::{Count, Given, Paths};
+use crate::arguments::{Count, Given};
 use crate::error::OrRaise;
+use crate::expression::{Key, Outputs, sort_keys};
 use crate::filter::Where;
 use crate::handle::Handle;
 use crate::{call, export};
@@ -21,7 +22,7 @@ pub(crate) struct Scan(pilum::Scan, Control);
 #[pyfunction]
 pub(crate) fn scan(
     table: &Handle,
-    columns: Option<Paths>,
+    columns: Option<Outputs>,
     filter: Option<Where>,
     limit: Option<Count<u64>>,
     offset: Count<u64>,
@@ -71,6 +72,14 @@ impl Scan {
             Ok((schema, batches))
         })?;
         export::table(py, &schema, batches)
+    }
+
+    fn ordered(&self, by: Vec<(Key, bool)>) -> Self {
+        Self(self.0.clone().order_by(sort_keys(by)), self.1.clone())
+    }
+
+    fn sampled(&self, rows: Count<u64>, seed: Count<u64>) -> Self {
+        Self(self.0.clone().sample(rows.0, seed.0), self.1.clone())
     }
 
     fn count(&self, py: Python<'_>) -> PyResult<u64> {

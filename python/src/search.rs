@@ -3,8 +3,9 @@
 use pilum::{Control, HybridSearch, Merged, Metric, SearchTask, TaskOutput, TextMode, TextSearch};
 use pyo3::prelude::*;
 
-use crate::arguments::{Count, Given, Named, Path, Paths, Vectors};
+use crate::arguments::{Count, Given, Named, Path, Vectors};
 use crate::error::{OrRaise, invalid};
+use crate::expression::Outputs;
 use crate::filter::Where;
 use crate::handle::Handle;
 use crate::{call, export};
@@ -35,7 +36,7 @@ macro_rules! finish {
 }
 
 /// `k`, `filter`, `prefilter` and `columns`, which every search takes.
-type Request = (Count<usize>, Option<Where>, bool, Option<Paths>);
+type Request = (Count<usize>, Option<Where>, bool, Option<Outputs>);
 
 macro_rules! requested {
     ($search:expr, $request:expr) => {{

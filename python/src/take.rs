@@ -3,8 +3,9 @@
 use pilum::{Table, Take};
 use pyo3::prelude::*;
 
-use crate::arguments::{Given, Path, Paths, RowNumbers};
+use crate::arguments::{Given, Path, RowNumbers};
 use crate::error::invalid;
+use crate::expression::Outputs;
 use crate::handle::Handle;
 use crate::import::Values;
 use crate::{call, export};
@@ -17,7 +18,7 @@ pub(crate) fn take<'py>(
     py: Python<'py>,
     table: &Handle,
     positions: RowNumbers,
-    columns: Option<Paths>,
+    columns: Option<Outputs>,
 ) -> PyResult<Bound<'py, PyAny>> {
     read(py, table, Table::take, &positions.0, columns)
 }
@@ -27,7 +28,7 @@ pub(crate) fn take_ids<'py>(
     py: Python<'py>,
     table: &Handle,
     ids: RowNumbers,
-    columns: Option<Paths>,
+    columns: Option<Outputs>,
 ) -> PyResult<Bound<'py, PyAny>> {
     read(py, table, Table::take_ids, &ids.0, columns)
 }
@@ -38,7 +39,7 @@ pub(crate) fn get<'py>(
     py: Python<'py>,
     table: &Handle,
     keys: Vec<(Path, Values)>,
-    columns: Option<Paths>,
+    columns: Option<Outputs>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let mut keys = keys.into_iter();
     let (on, values) = keys.next().ok_or_else(|| invalid("name at least one column as the key"))?;
@@ -54,7 +55,7 @@ fn read<'py>(
     table: &Handle,
     verb: fn(&Table, &[u64]) -> Take,
     rows: &[u64],
-    columns: Option<Paths>,
+    columns: Option<Outputs>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (table, control) = table.parts();
     let take = verb(&table, rows).given(columns, |take, columns| take.columns(columns.0));

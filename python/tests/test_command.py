@@ -155,3 +155,23 @@ def test_a_closed_pipe_ends_the_module_quietly(table):
         assert json.loads(process.stdout.readline())["id"] == 0
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (0, b"")
+
+
+def test_expressions_select_order_change_and_index(command, ask):
+    Path("rows.csv").write_text("doc,chunk,w\na,1,10\na,2,30\nb,1,20\n")
+    command("import", "rows.csv", "t", "--unique", "doc,chunk")
+    assert ask("update", "t", "w + chunk AS w", "--filter", "upper(doc) = 'A'")[0]["updated"] == 2
+    command("add-columns", "t", "w * w AS area")
+    command("index", "t", "area % 2", "bitmap")
+    assert [
+        str(index.column) for index in sorted(pilum.open("t").indexes(), key=lambda index: index.kind)
+    ] == [
+        "sql('area % 2')",
+        "sql('row_key(doc, chunk)')",
+    ]
+    top = ask(
+        "head", "t", "--select", "doc || chunk AS name, area", "--order-by", "area DESC", "--offset", "1"
+    )
+    assert top == [{"name": "b1", "area": 400}, {"name": "a1", "area": 121}]
+    drawn = pilum.open("t").sample(2, seed=5).to_pylist()
+    assert ask("head", "t", "--sample", "2", "--seed", "5") == drawn

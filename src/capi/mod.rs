@@ -17,7 +17,7 @@ use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use self::boundary::{
     PilumStatus, borrow, guard, messages, optional_text, put, put_batches, slice, text, texts,
 };
-use crate::{Filter, Result, Scan, ScanTask, Table};
+use crate::{Filter, OutputColumn, Result, Scan, ScanTask, SortKey, Table};
 
 /// One version of a table. Threads may share it.
 pub struct PilumTable(Table);
@@ -45,6 +45,23 @@ impl PilumSelection {
             Ok((columns, optional_text(*filter, "filter")?.map(Filter::parse).transpose()?))
         }
     }
+}
+
+/// A read in the words of SQL. All zeros is everything, in the table's order.
+#[repr(C)]
+pub struct PilumQuery {
+    /// Columns and expressions such as `id, w * h AS area`, or null for all columns.
+    pub select: *const c_char,
+    /// A filter, or null for none.
+    pub filter: *const c_char,
+    /// Keys such as `time DESC, id`, or null for none.
+    pub order_by: *const c_char,
+    /// How many rows to leave out first.
+    pub offset: u64,
+    /// How many of the rows that pass to draw at random, or 0 for no sampling.
+    pub sample: u64,
+    /// One seed gives the same sample of the same rows.
+    pub seed: u64,
 }
 
 unsafe fn scan(table: *const PilumTable, selection: *const PilumSelection) -> Result<Scan> {
@@ -117,6 +134,34 @@ pub unsafe extern "C" fn pilum_scan(
 ) -> PilumStatus {
     // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe { put(rows, || Ok(exported(scan(table, selection)?.limit(limit).run()?))) })
+}
+
+/// Streams at most `limit` rows of a query, which may compute columns, order rows and sample them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pilum_query(
+    table: *const PilumTable,
+    query: *const PilumQuery,
+    limit: u64,
+    rows: *mut FFI_ArrowArrayStream,
+) -> PilumStatus {
+    // SAFETY: the caller's pointers are null or valid.
+    guard(|| unsafe {
+        let query = borrow(query, "query")?;
+        let mut scan = borrow(table, "table")?.0.scan().offset(query.offset).limit(limit);
+        if let Some(columns) = optional_text(query.select, "select")? {
+            scan = scan.columns(OutputColumn::parse_list(columns)?);
+        }
+        if let Some(filter) = optional_text(query.filter, "filter")? {
+            scan = scan.filter(Filter::parse(filter)?);
+        }
+        if let Some(keys) = optional_text(query.order_by, "order_by")? {
+            scan = scan.order_by(SortKey::parse_list(keys)?);
+        }
+        if query.sample > 0 {
+            scan = scan.sample(query.sample, query.seed);
+        }
+        put(rows, || Ok(exported(scan.run()?)))
+    })
 }
 
 /// Gives the rows at `positions`, in that order, with the named columns, or all if `columns` is null.

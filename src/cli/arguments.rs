@@ -58,9 +58,28 @@ pub(super) struct Selection {
     /// The columns to return, separated by commas
     #[arg(long, short, value_delimiter = ',', value_name = "NAMES")]
     pub columns: Option<Vec<String>>,
-    /// Only rows that pass, such as "vehicle = 'sedan' AND device < 400"
+    /// Columns and expressions to return, such as "id, w * h AS area"
+    #[arg(long, short, value_name = "EXPRESSIONS", conflicts_with = "columns")]
+    pub select: Option<String>,
+    /// Only rows that pass, such as "vehicle = 'sedan' AND w * h > 400"
     #[arg(long, short)]
     pub filter: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Arrangement {
+    /// Put the rows in order, such as "time DESC, id"
+    #[arg(long, value_name = "KEYS")]
+    pub order_by: Option<String>,
+    /// Draw this many rows at random
+    #[arg(long, value_name = "ROWS")]
+    pub sample: Option<u64>,
+    /// Draw the same rows each time
+    #[arg(long, requires = "sample")]
+    pub seed: Option<u64>,
+    /// Leave out this many rows first
+    #[arg(long, default_value_t = 0, value_name = "ROWS")]
+    pub offset: u64,
 }
 
 #[derive(Subcommand)]
@@ -81,7 +100,7 @@ pub(super) enum Command {
         /// Store this binary column as blobs
         #[arg(long, value_name = "COLUMN")]
         blob: Vec<String>,
-        /// Make this column a unique key
+        /// Make this column a unique key, or these, separated by commas
         #[arg(long, value_name = "COLUMN")]
         unique: Vec<String>,
         #[command(flatten)]
@@ -95,6 +114,8 @@ pub(super) enum Command {
         export: Export,
         #[command(flatten)]
         selection: Selection,
+        #[command(flatten)]
+        arrangement: Arrangement,
     },
     /// Show the schema, versions, indexes, and how each column is stored
     Info(Source),
@@ -107,6 +128,8 @@ pub(super) enum Command {
         rows: u64,
         #[command(flatten)]
         selection: Selection,
+        #[command(flatten)]
+        arrangement: Arrangement,
     },
     /// Show the rows at some positions, counted from 0
     Take {
@@ -117,6 +140,27 @@ pub(super) enum Command {
         /// The columns to return, separated by commas
         #[arg(long, short, value_delimiter = ',', value_name = "NAMES")]
         columns: Option<Vec<String>>,
+    },
+    /// Set columns in the rows that pass a filter
+    Update {
+        table: PathBuf,
+        /// The new values, each with its column, such as "w + 1 AS w, lower(label) AS label"
+        values: String,
+        /// Only rows that pass
+        #[arg(long, short)]
+        filter: Option<String>,
+    },
+    /// Add columns that are computed from others
+    AddColumns {
+        table: PathBuf,
+        /// The values, each with its name, such as "w * h AS area"
+        values: String,
+        /// Let a new column take the place of one with its name
+        #[arg(long)]
+        replace: bool,
+        /// Compute only rows that pass; the others keep their values
+        #[arg(long, short)]
+        filter: Option<String>,
     },
     /// Build or drop an index
     Index(IndexArguments),
@@ -186,6 +230,7 @@ pub(super) enum Command {
 #[derive(Args)]
 pub(super) struct IndexArguments {
     pub table: PathBuf,
+    /// A column or, if none has this name, an expression such as "meta->>'plan'"
     pub column: String,
     /// ivf_pq, btree, bitmap, label_list or full_text
     pub kind: Index,

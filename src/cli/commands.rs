@@ -6,15 +6,15 @@ use arrow_array::RecordBatchReader;
 use serde_json::{Value, json};
 
 use super::arguments::{
-    Arguments, Command, IndexArguments, SearchArguments, Selection, Shared, Source, pairs,
+    Arguments, Arrangement, Command, IndexArguments, SearchArguments, Selection, Shared, Source, pairs,
 };
 use super::error::{Error, Result};
 use super::import::Import;
 use super::output::Output;
 use super::progress::Bar;
 use crate::{
-    Catalog, Control, Filter, Index, IndexOptions, IvfPq, Scan, Table, TableOptions, VersionInfo, VersionRef,
-    WriteMode,
+    Catalog, Control, Expr, Filter, Index, IndexOptions, Indexed, IvfPq, NewColumns, OutputColumn, Scan,
+    SortKey, Table, TableOptions, Update, VersionInfo, VersionRef, WriteMode, col,
 };
 
 /// How many of the latest versions `info` shows.
@@ -44,7 +44,11 @@ pub(super) fn run(Arguments { command, shared }: Arguments) -> Result<()> {
             let table = import.feed(|rows| {
                 let write = |options: TableOptions| {
                     let options = options.mode(mode).blobs(blob).control(control.clone());
-                    unique.iter().fold(options, TableOptions::unique).write(rows)
+                    unique
+                        .iter()
+                        .map(|names| key(names, &rows.schema()))
+                        .fold(options, TableOptions::unique)
+                        .write(rows)
                 };
                 Ok(match session.catalog()? {
                     Some(catalog) if existing.is_none() => {
@@ -55,9 +59,9 @@ pub(super) fn run(Arguments { command, shared }: Arguments) -> Result<()> {
             })?;
             output.report(&json!({ "version": table.version(), "rows": table.len(), "notes": import.notes, "schema": schema(&table) }))
         }
-        Command::Export { source, export, selection } => {
+        Command::Export { source, export, selection, arrangement } => {
             let table = session.read(&source)?;
-            let batches = selected(table.scan(), selection)?.run()?;
+            let batches = selected(table.scan(), selection, arrangement)?.run()?;
             let schema = batches.schema();
             let mut rows = 0;
             let counted = batches.map(|batch| {
@@ -73,21 +77,36 @@ pub(super) fn run(Arguments { command, shared }: Arguments) -> Result<()> {
             Ok(())
         }
         Command::Info(source) => output.report(&info(&session.read(&source)?)?),
-        Command::Head { source, rows, selection } => {
-            output.rows(&selected(session.read(&source)?.scan(), selection)?.limit(rows).to_batch()?)
-        }
+        Command::Head { source, rows, selection, arrangement } => output
+            .rows(&selected(session.read(&source)?.scan(), selection, arrangement)?.limit(rows).to_batch()?),
         Command::Take { source, positions, columns } => output.rows(
             &columns
                 .into_iter()
                 .fold(session.read(&source)?.take(&positions), |take, names| take.columns(names))
                 .run()?,
         ),
+        Command::Update { table, values, filter } => {
+            let mut table = session.open(&table)?;
+            let update = named(&values)?
+                .into_iter()
+                .fold(table.update(), |update, (name, value)| update.set(name, value));
+            let updated = parsed(filter)?.into_iter().fold(update, Update::filter).run()?;
+            output.report(&json!({ "version": table.version(), "updated": updated }))
+        }
+        Command::AddColumns { table, values, replace, filter } => {
+            let mut table = session.open(&table)?;
+            let columns = NewColumns::values(named(&values)?).replace(replace);
+            table.add_columns(parsed(filter)?.into_iter().fold(columns, NewColumns::filter))?;
+            output.report(&json!({ "version": table.version(), "schema": schema(&table) }))
+        }
         Command::Index(arguments) => {
             let mut table = session.open(&arguments.table)?;
+            let is_column = table.schema().fields().find(&arguments.column).is_some();
+            let subject = if is_column { col(&arguments.column) } else { Expr::parse(&arguments.column)? };
             if arguments.drop {
-                table.drop_index(&arguments.column, Some(arguments.kind.name()))?;
+                table.drop_index(subject, Some(arguments.kind.name()))?;
             } else {
-                table.create_index(&arguments.column, index_options(&arguments)?)?;
+                table.create_index(subject, index_options(&arguments)?)?;
             }
             output.report(&json!({ "version": table.version(), "indexes": indexes(&table)? }))
         }
@@ -230,13 +249,38 @@ impl Session {
 macro_rules! select {
     ($builder:expr, $selection:expr) => {{
         let builder = $selection.columns.into_iter().fold($builder, |builder, names| builder.columns(names));
-        let filter = $selection.filter.as_deref().map(Filter::parse).transpose()?;
-        filter.into_iter().fold(builder, |builder, filter| builder.filter(filter))
+        let computed = $selection.select.as_deref().map(OutputColumn::parse_list).transpose()?;
+        let builder = computed.into_iter().fold(builder, |builder, columns| builder.columns(columns));
+        parsed($selection.filter)?.into_iter().fold(builder, |builder, filter| builder.filter(filter))
     }};
 }
 
-fn selected(scan: Scan, selection: Selection) -> Result<Scan> {
-    Ok(select!(scan, selection))
+fn parsed(filter: Option<String>) -> Result<Option<Filter>> {
+    Ok(filter.as_deref().map(Filter::parse).transpose()?)
+}
+
+fn selected(scan: Scan, selection: Selection, arrangement: Arrangement) -> Result<Scan> {
+    let Arrangement { order_by, sample, seed, offset } = arrangement;
+    let scan =
+        select!(scan, selection).order_by(SortKey::parse_list(&order_by.unwrap_or_default())?).offset(offset);
+    Ok(sample
+        .into_iter()
+        .fold(scan, |scan, rows| scan.sample(rows, seed.unwrap_or_else(|| fastrand::u64(..)))))
+}
+
+/// Reads values that each have a name.
+fn named(values: &str) -> Result<Vec<(String, Expr)>> {
+    let values: Vec<_> =
+        OutputColumn::parse_list(values)?.into_iter().map(OutputColumn::into_parts).collect();
+    match values.iter().find(|(name, value)| *name == value.to_string()) {
+        Some((name, _)) => Err(Error::invalid(format!("{name} needs a name, as in \"w * h AS area\""))),
+        None => Ok(values),
+    }
+}
+
+/// The column of `schema` that has this name, or else those that it lists.
+fn key(names: &str, schema: &arrow_schema::Schema) -> Indexed {
+    if schema.fields().find(names).is_some() { names.into() } else { Indexed::key(names.split(',')) }
 }
 
 fn search(table: &Table, arguments: SearchArguments, output: &Output) -> Result<()> {
@@ -288,7 +332,7 @@ fn schema(table: &Table) -> Vec<Value> {
 fn indexes(table: &Table) -> Result<Vec<Value>> {
     let describe = |info: crate::IndexInfo| {
         json!({
-            "column": info.column.to_string(), "kind": info.index.name(), "unique": info.unique, "segments": info.segments,
+            "column": info.expression.as_ref().map_or(info.column.to_string(), Expr::to_string), "kind": info.index.name(), "unique": info.unique, "segments": info.segments,
             "indexed_rows": info.indexed_rows, "unindexed_rows": info.unindexed_rows, "bytes": info.bytes,
             "settings": info.settings(),
         })

@@ -15,7 +15,7 @@ use super::dictionary::Dictionary;
 use super::numbers::Mapping;
 use super::scratch::Scratch;
 use super::values::Values;
-use crate::filter::{KeySet, Keys, Lane, Mask, NumberSet, Test};
+use crate::filter::{KeySet, Keys, Lane, Mask, NumberSet, Term, Test};
 use crate::kernel::compare::{mark_where, mark_within};
 use crate::kernel::packing::{mark_packed, mask};
 
@@ -34,13 +34,15 @@ pub(crate) enum Sieve<'a> {
 }
 
 impl<'a> Sieve<'a> {
-    /// `None` if it is as quick to decode the `rows` to be tested. `lane` is that of the column's keys.
-    pub fn new(codec: &Codec, test: &'a Test, lane: Option<Lane>, rows: usize) -> Option<Self> {
-        let (mapping, set, lane) = match (codec, test) {
-            (Codec::Dictionary(dictionary), _) => {
-                return (dictionary.len() <= rows).then(|| Self::of_dictionary(dictionary, test, lane));
+    /// `None` if it is as quick to decode the `rows` to be tested.
+    pub fn new(codec: &Codec, term: &'a Term, rows: usize) -> Option<Self> {
+        let (mapping, set, lane) = match (codec, &term.test) {
+            (Codec::Dictionary(dictionary), _) if dictionary.len() <= rows => {
+                return Self::of_dictionary(dictionary, term);
             }
-            (Codec::Numbers(mapping), Test::In(KeySet::Numbers(set))) => (mapping, set, lane?),
+            (Codec::Numbers(mapping), Test::In(KeySet::Numbers(set))) if term.computed.is_none() => {
+                (mapping, set, term.lane()?)
+            }
             _ => return None,
         };
         let widened = if let Lane::Unsigned(_) = lane { Lane::Unsigned(8) } else { Lane::Signed(8) };
@@ -98,13 +100,15 @@ impl<'a> Sieve<'a> {
         }
     }
 
-    fn of_dictionary(dictionary: &Dictionary, test: &Test, lane: Option<Lane>) -> Self {
+    fn of_dictionary(dictionary: &Dictionary, term: &Term) -> Option<Self> {
         let passing = match dictionary.values() {
-            Values::Fixed { width, data } => test.matches(&Keys::of_fixed(lane, width, data)),
+            Values::Fixed { width, data } => {
+                term.matches_values(&Keys::of_fixed(term.lane(), width, data))?
+            }
             Values::Bytes { offsets, data } => {
                 let bounds: ScalarBuffer<i64> =
                     (0..=dictionary.len()).map(|at| offsets.get(at) as i64).collect();
-                test.matches(&Keys::of_strings(bounds, data))
+                term.matches_values(&Keys::of_strings(bounds, data))?
             }
             Values::Null | Values::Bits(_) => Mask::none(0),
         };
@@ -112,9 +116,9 @@ impl<'a> Sieve<'a> {
         let runs = codes.chunk_by(|code, next| code + 1 == *next).take(FEW_RANGES + 1);
         let ranges: Vec<_> = runs.map(|run| run[0] as i64..=run[run.len() - 1] as i64).collect();
         if ranges.len() <= FEW_RANGES {
-            return Self::Translated { ranges, listed: None };
+            return Some(Self::Translated { ranges, listed: None });
         }
-        Self::Translated { ranges: Vec::new(), listed: Some((0, passing)) }
+        Some(Self::Translated { ranges: Vec::new(), listed: Some((0, passing)) })
     }
 
     /// Whether no integer passes, so that the page need not be read.

@@ -37,6 +37,7 @@ pub(crate) struct Survey {
 fn suits(request: &ColumnRequest, term: &Term) -> bool {
     let is_plain = is_ordered(&term.data_type) && !term.data_type.is_null();
     let is_suited = match term.test {
+        _ if term.computed.is_some() => term.tests_one_value(),
         Test::IsNull | Test::IsNotNull => {
             is_plain || (term.data_type.is_nested() && item_type(&term.data_type).is_ok())
         }
@@ -48,12 +49,14 @@ fn suits(request: &ColumnRequest, term: &Term) -> bool {
 }
 
 /// Whether every row of `zone` passes or none does; `None` if it cannot be told.
-fn verdict(zone: &Zone, test: &Test, lane: Option<Lane>) -> Option<bool> {
+fn verdict(zone: &Zone, term: &Term, lane: Option<Lane>) -> Option<bool> {
+    let test = &term.test;
     let wants_nulls = matches!(test, Test::IsNull);
     if zone.nulls == zone.rows.end - zone.rows.start {
         return Some(wants_nulls);
     }
     let of_values = match (test, lane) {
+        _ if term.computed.is_some() => None,
         (Test::IsNull | Test::IsNotNull, _) => Some(!wants_nulls),
         (Test::In(KeySet::Numbers(set)), Some(lane @ Lane::Float(_))) => {
             let of_nan = set.ranges.contains(&lane.limits().1);
@@ -94,7 +97,7 @@ impl FileReader {
         let zones = self.zones(request, control)?.unwrap_or_default();
         let (first, lane) = (zones.partition_point(|zone| zone.rows.end <= rows.start), term.lane());
         for zone in zones[first..].iter().take_while(|zone| zone.rows.start < rows.end) {
-            if let Some(passes) = verdict(zone, &term.test, lane) {
+            if let Some(passes) = verdict(zone, term, lane) {
                 let bit = |row: u64| (row.clamp(rows.start, rows.end) - rows.start) as usize;
                 let bits = bit(zone.rows.start)..bit(zone.rows.end);
                 open.fill(bits.clone(), false);
@@ -141,7 +144,7 @@ impl FileReader {
         };
         let lane = term.lane();
         for zone in self.zones(request, control)?.unwrap_or_default().iter() {
-            if let Some(passes) = verdict(zone, &term.test, lane) {
+            if let Some(passes) = verdict(zone, term, lane) {
                 let rows = zone.rows.end - zone.rows.start;
                 survey.open -= rows;
                 survey.passing += if passes { rows } else { 0 };

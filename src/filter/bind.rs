@@ -8,67 +8,107 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
-use super::expression::{Condition, MAX_DEPTH, Node};
+use super::expression::{Condition, Node, too_large};
 use super::json::Documents;
 use super::keys::Keys;
 use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
 use super::term::item_field;
-use super::{Access, Comparison, Filter, Junction, KeySet, Literal, Operand, Ranges, Term, Test, Tree, col};
+use super::{
+    Access, Comparison, Expr, Filter, Junction, KeySet, Literal, Program, Ranges, Term, Test, Tree, col,
+};
 use crate::base::{ColumnPath, Error, Extension, ROW_ID, Result};
 
 /// A filter that is ready to evaluate.
 pub(crate) type Predicate = Tree<Term>;
 
-/// Gives the categories of the dictionary at a path, if they are known.
-pub(crate) type CategoriesAt<'a> = &'a dyn Fn(&ColumnPath) -> Result<Option<ArrayRef>>;
-
-/// What a filter is bound to.
+/// What an expression is bound to.
 #[derive(Clone, Copy)]
-struct Columns<'a> {
-    schema: &'a Schema,
-    categories: CategoriesAt<'a>,
+pub(crate) struct Scope<'a> {
+    pub schema: &'a Schema,
+    /// Gives the categories of the dictionary at a path, if they are known.
+    pub categories: &'a dyn Fn(&ColumnPath) -> Result<Option<ArrayRef>>,
+    /// Whether there is an index on an expression, which is normalised.
+    pub is_indexed: &'a dyn Fn(&Expr) -> bool,
+}
+
+impl<'a> Scope<'a> {
+    /// Columns of which nothing is known but their types.
+    pub(crate) fn of(schema: &'a Schema) -> Self {
+        Self { schema, categories: &|_| Ok(None), is_indexed: &|_| false }
+    }
 }
 
 impl Filter {
     /// Fails if the filter names a column that `schema` lacks, or compares one with the wrong kind of value.
     pub fn check(&self, schema: &Schema) -> Result<()> {
-        self.bind(schema, &|_| Ok(None)).map(drop)
+        self.bind(Scope::of(schema)).map(drop)
     }
 
-    pub(crate) fn bind(&self, schema: &Schema, categories: CategoriesAt) -> Result<Predicate> {
-        self.bind_where(true, Access::Cheapest, Columns { schema, categories })
-    }
-
-    /// Every column that it names, with repeats.
-    pub fn columns(&self) -> Vec<&ColumnPath> {
-        match self.node() {
-            Node::Join(_, parts) => parts.iter().flat_map(Filter::columns).collect(),
-            Node::Not(part) | Node::Using(_, part) => part.columns(),
-            Node::Leaf(path, Condition::Compare(_, Operand::Column(other))) => vec![path, other],
-            Node::Leaf(path, _) => vec![path],
-            Node::Unknown | Node::TooDeep => Vec::new(),
-        }
+    pub(crate) fn bind(&self, scope: Scope) -> Result<Predicate> {
+        self.bind_where(true, Access::Cheapest, scope)
     }
 
     /// The predicate that passes the rows for which the filter is `wanted`, and so not unknown.
-    fn bind_where(&self, wanted: bool, access: Access, columns: Columns) -> Result<Predicate> {
+    fn bind_where(&self, wanted: bool, access: Access, scope: Scope) -> Result<Predicate> {
         match self.node() {
             Node::Join(junction, parts) => {
-                let parts = parts.iter().map(|part| part.bind_where(wanted, access, columns));
+                let parts = parts.iter().map(|part| part.bind_where(wanted, access, scope));
                 Ok(merged(junction.when(wanted), parts.collect::<Result<_>>()?))
             }
-            Node::Not(part) => part.bind_where(!wanted, access, columns),
-            Node::Using(access, part) => part.bind_where(wanted, *access, columns),
-            Node::Leaf(path, condition) => {
-                let field = field_at(path, columns.schema)?;
-                let leaf = Leaf { path, data_type: field.data_type(), access, wanted, source: self };
-                leaf.bind(condition, &field, columns).map_err(|error| error.at(format_args!("column {path}")))
-            }
-            Node::Unknown => Ok(Tree::constant(false)),
-            Node::TooDeep => Err(too_deep()),
+            Node::Not(part) => part.bind_where(!wanted, access, scope),
+            Node::Using(access, part) => part.bind_where(wanted, *access, scope),
+            Node::TooLarge => Err(too_large()),
+            _ => self.bind_leaf(wanted, access, scope),
         }
     }
+
+    #[inline(never)]
+    fn bind_leaf(&self, wanted: bool, access: Access, scope: Scope) -> Result<Predicate> {
+        let is_true = Condition::Compare(Comparison::Eq, true.into());
+        let (subject, condition) = match self.node() {
+            Node::Test(subject, Condition::Compare(comparison, other)) if other.as_literal().is_none() => {
+                let folded = other.is_constant().then(|| Program::new(other, scope)).transpose()?;
+                match folded.and_then(|constant| constant.as_literal()) {
+                    Some(value) => (subject, &Condition::Compare(*comparison, value.into())),
+                    None if subject.as_column().and(other.as_column()).is_some() => {
+                        (subject, &Condition::Compare(*comparison, other.clone()))
+                    }
+                    None => (&self.0, &is_true),
+                }
+            }
+            Node::Test(subject, condition) => (subject, condition),
+            _ => (&self.0, &is_true),
+        };
+        let bind = |path: &ColumnPath, field: &Field| {
+            Leaf { path, data_type: field.data_type(), access, wanted, source: self }
+                .bind(condition, field, scope)
+        };
+        if let Some(path) = subject.as_column() {
+            return bind(path, &*field_at(path, scope.schema)?)
+                .map_err(|error| error.at(format_args!("column {path}")));
+        }
+        let program = Program::new(subject, scope)?;
+        let name = subject.brief();
+        if std::ptr::eq(subject, &self.0)
+            && !matches!(program.data_type(), DataType::Boolean | DataType::Null)
+        {
+            return Err(Error::invalid(format!(
+                "expected a condition, but {name} is {}",
+                program.data_type()
+            )));
+        }
+        let terms = bind(&name.as_str().into(), &program.field(&name)).map_err(|error| error.at(&name))?;
+        super::subject::computed_by(terms, program, scope)
+    }
+}
+
+/// The predicate that passes the rows where `condition` holds for the column at `path`.
+pub(super) fn bind_test(path: &ColumnPath, condition: &Condition, scope: Scope) -> Result<Predicate> {
+    let field = field_at(path, scope.schema)?;
+    let source = &Filter::new(Node::Test(col(path), condition.clone()));
+    let leaf = Leaf { path, data_type: field.data_type(), access: Access::Scan, wanted: true, source };
+    leaf.bind(condition, &field, scope).map_err(|error| error.at(path))
 }
 
 /// The field at `path`, which may be the row ids.
@@ -78,10 +118,6 @@ pub(crate) fn field_at(path: &ColumnPath, schema: &Schema) -> Result<FieldRef> {
     } else {
         path.resolve(schema)?.field
     })
-}
-
-pub(super) fn too_deep() -> Error {
-    Error::invalid(format!("the filter is nested more than {MAX_DEPTH} deep"))
 }
 
 impl Junction {
@@ -97,17 +133,38 @@ fn merged(junction: Junction, parts: Vec<Predicate>) -> Predicate {
         Tree::Join(same, parts) if same == junction => parts,
         other => return other,
     };
-    let (mut others, mut by_column) = (Vec::new(), BTreeMap::<_, (Vec<_>, Vec<_>)>::new());
+    let mut others = Vec::new();
+    let mut by_subject = BTreeMap::<_, (Vec<_>, Vec<_>, _)>::new();
     for part in parts {
-        if let Tree::Leaf(Term { column, data_type, access, test: Test::In(set), source }) = part {
-            by_column.entry((column, data_type, access)).or_default().extend([(set, source)]);
+        if let Tree::Leaf(Term {
+            column,
+            computed,
+            data_type,
+            access,
+            test: Test::In(set),
+            source,
+            note: "",
+        }) = part
+        {
+            let expression = computed.as_ref().map(|computed| computed.expression.to_bytes());
+            let (sets, sources, _) = by_subject.entry((column, expression, data_type, access)).or_insert((
+                Vec::new(),
+                Vec::new(),
+                computed,
+            ));
+            sets.push(set);
+            sources.push(source);
         } else {
             others.push(part);
         }
     }
-    let terms = by_column.into_iter().map(|((column, data_type, access), (sets, sources))| {
-        let (set, source) = (KeySet::join(junction, sets), &Filter::join(junction, sources));
-        Leaf { path: &column, data_type: &data_type, access, wanted: true, source }.in_set(set)
+    let terms = by_subject.into_iter().map(|((column, _, data_type, access), (sets, sources, computed))| {
+        let source = &Filter::join(junction, sources);
+        let leaf = Leaf { path: &column, data_type: &data_type, access, wanted: true, source };
+        match leaf.in_set(KeySet::join(junction, sets)) {
+            Tree::Leaf(term) => Tree::Leaf(Term { computed, ..term }),
+            constant => constant,
+        }
     });
     Tree::join(junction, terms.chain(others))
 }
@@ -123,21 +180,25 @@ struct Leaf<'a> {
 }
 
 impl Leaf<'_> {
-    fn bind(&self, condition: &Condition, field: &Field, columns: Columns) -> Result<Predicate> {
+    fn bind(&self, condition: &Condition, field: &Field, scope: Scope) -> Result<Predicate> {
         let data_type = self.data_type;
         let never = Tree::constant(false);
         Ok(match condition {
             Condition::IsNull => self.term(if self.wanted { Test::IsNull } else { Test::IsNotNull }),
             _ if data_type.is_null() => never,
-            Condition::Compare(_, Operand::Literal(Literal::Null)) => Order::of(data_type).map(|_| never)?,
-            Condition::Compare(equality @ (Comparison::Eq | Comparison::Ne), Operand::Literal(value)) => {
+            Condition::Compare(_, other) if other.as_literal() == Some(&Literal::Null) => {
+                Order::of(data_type).map(|_| never)?
+            }
+            Condition::Compare(equality @ (Comparison::Eq | Comparison::Ne), other)
+                if let Some(value) = other.as_literal() =>
+            {
                 let source =
                     &if *equality == Comparison::Eq { self.source.clone() } else { !self.source.clone() };
                 let wanted = self.wanted == (*equality == Comparison::Eq);
                 Leaf { wanted, source, ..*self }.is_in(field, std::slice::from_ref(value))?
             }
-            Condition::Compare(comparison, Operand::Literal(value)) => {
-                self.in_set(match ranked(self.path, field, columns)? {
+            Condition::Compare(comparison, other) if let Some(value) = other.as_literal() => {
+                self.in_set(match ranked(self.path, field, scope)? {
                     Some(categories) => categories_that(*comparison, &*value.read_as(field)?, &categories)?,
                     None => {
                         let place = Order::of(data_type)?.place(&*value.read_as(field)?)?;
@@ -146,8 +207,9 @@ impl Leaf<'_> {
                     }
                 })
             }
-            Condition::Compare(comparison, Operand::Column(other)) => {
-                self.compare(*comparison, field, other, columns)?
+            Condition::Compare(comparison, other) => {
+                let other = other.as_column().expect("a computed side makes the whole comparison computed");
+                self.compare(*comparison, field, other, scope)?
             }
             Condition::In(values) => {
                 // Among other values than numbers, NaN is pandas's mark for a missing one, which none equals.
@@ -199,7 +261,7 @@ impl Leaf<'_> {
     fn term(&self, test: Test) -> Predicate {
         let (column, data_type) = (self.path.clone(), self.data_type.clone());
         let source = if self.wanted { self.source.clone() } else { !self.source.clone() };
-        Tree::Leaf(Term { column, data_type, access: self.access, test, source })
+        Tree::Leaf(Term { column, computed: None, data_type, access: self.access, test, source, note: "" })
     }
 
     fn in_set(&self, set: KeySet) -> Predicate {
@@ -251,9 +313,9 @@ impl Leaf<'_> {
         comparison: Comparison,
         field: &Field,
         path: &ColumnPath,
-        columns: Columns,
+        scope: Scope,
     ) -> Result<Predicate> {
-        let other = field_at(path, columns.schema)?;
+        let other = field_at(path, scope.schema)?;
         let (ours, theirs) = (Order::of(self.data_type)?, Order::of(other.data_type())?);
         if theirs.meaning == Meaning::Nothing {
             return Ok(Tree::constant(false));
@@ -277,12 +339,12 @@ impl Leaf<'_> {
         }
         let comparison = if self.wanted { comparison } else { comparison.negated() };
         if !matches!(comparison, Comparison::Eq | Comparison::Ne) {
-            match (ranked(self.path, field, columns)?, ranked(path, &other, columns)?) {
+            match (ranked(self.path, field, scope)?, ranked(path, &other, scope)?) {
                 (None, None) => {}
                 (Some(ours), Some(theirs))
                     if Literal::from_array(&ours)? == Literal::from_array(&theirs)? =>
                 {
-                    return self.compare_ranks(comparison, path, &ours, columns);
+                    return self.compare_ranks(comparison, path, &ours, scope);
                 }
                 _ => {
                     return Err(Error::invalid(format!(
@@ -300,7 +362,7 @@ impl Leaf<'_> {
         comparison: Comparison,
         other: &ColumnPath,
         categories: &ArrayRef,
-        columns: Columns,
+        scope: Scope,
     ) -> Result<Predicate> {
         const MOST_CATEGORIES: usize = 1024;
         if categories.len() > MOST_CATEGORIES {
@@ -312,7 +374,7 @@ impl Leaf<'_> {
         Filter::any(Literal::from_array(categories)?.into_iter().map(pair)).bind_where(
             true,
             self.access,
-            columns,
+            scope,
         )
     }
 }
@@ -325,11 +387,11 @@ fn members(field: &Field, literals: &[Literal]) -> Result<KeySet> {
 
 /// The categories whose order says which values of `field` are less than others; `None` if the values say so
 /// themselves. Fails if nothing does.
-fn ranked(path: &ColumnPath, field: &Field, columns: Columns) -> Result<Option<ArrayRef>> {
+fn ranked(path: &ColumnPath, field: &Field, scope: Scope) -> Result<Option<ArrayRef>> {
     if Extension::of(field) == Some(Extension::Json) {
         return Err(Error::invalid("JSON documents have no order, and can be compared only for equality"));
     }
-    if field.dict_is_ordered() == Some(true) { (columns.categories)(path) } else { Ok(None) }
+    if field.dict_is_ordered() == Some(true) { (scope.categories)(path) } else { Ok(None) }
 }
 
 /// The keys of the ordered `categories` that compare so with the one that is `literal`.

@@ -1,17 +1,46 @@
-//! Writes a filter as the text that parses back to it.
+//! Writes an expression as the text that parses back to it.
 
 use std::fmt::{self, Debug, Display, Formatter};
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 
 use super::Literal;
-use super::expression::{Comparison, Condition, Filter, Junction, Node, Operand};
+use super::expression::{Comparison, Condition, Expr, Filter, Junction, Node};
 use super::order::{NANOS_PER_DAY, NANOS_PER_SECOND};
-use crate::base::ColumnPath;
 
 /// Whether filter text gives `word` a meaning, so that a column of that name needs quotes.
 pub(super) fn is_reserved(word: &str) -> bool {
     ["and", "or", "not", "null", "true", "false"].iter().any(|reserved| word.eq_ignore_ascii_case(reserved))
+}
+
+/// How tightly each form holds its operands, loosest first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[cfg_attr(not(feature = "sql"), expect(dead_code, reason = "some are only ever read from text"))]
+pub(super) enum Precedence {
+    Or,
+    And,
+    Not,
+    Is,
+    Comparison,
+    Membership,
+    Other,
+    Sum,
+    Product,
+    Power,
+    Sign,
+    Atom,
+}
+
+impl Precedence {
+    /// That of the operator `sign` between two values.
+    pub(super) fn of(sign: &str) -> Option<Self> {
+        match sign {
+            "||" | "&" | "|" | "<<" | ">>" => Some(Self::Other),
+            "+" | "-" => Some(Self::Sum),
+            "*" | "/" | "//" | "%" => Some(Self::Product),
+            _ => None,
+        }
+    }
 }
 
 impl Debug for Filter {
@@ -20,43 +49,130 @@ impl Debug for Filter {
     }
 }
 
+impl Debug for Expr {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "Expr({self})")
+    }
+}
+
 impl Display for Filter {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self.node() {
-            Node::Join(Junction::And, parts) if parts.is_empty() => f.write_str("TRUE"),
-            Node::Join(Junction::Or, parts) if parts.is_empty() => f.write_str("FALSE"),
-            Node::Join(junction, parts) => {
-                let word = if *junction == Junction::And { " AND " } else { " OR " };
-                separated(f, word, parts, |f, part| match part.node() {
-                    Node::Join(..) => write!(f, "({part})"),
-                    _ => write!(f, "{part}"),
-                })
+        write!(f, "{}", self.0)
+    }
+}
+
+impl Expr {
+    /// Its text, cut to a length that suits a message.
+    pub(crate) fn brief(&self) -> String {
+        const SHOWN: usize = 120;
+        struct Start(String);
+        impl fmt::Write for Start {
+            fn write_str(&mut self, text: &str) -> fmt::Result {
+                let room = SHOWN.saturating_sub(self.0.len());
+                self.0.push_str(&text[..text.floor_char_boundary(room)]);
+                if text.len() > room { Err(fmt::Error) } else { Ok(()) }
             }
-            Node::Not(part) => write!(f, "NOT ({part})"),
-            Node::Using(_, part) => write!(f, "({part})"),
-            Node::Leaf(path, condition) => write_leaf(f, Name(path), condition),
-            Node::Unknown => f.write_str("NULL"),
-            Node::TooDeep => f.write_str("<nested too deeply>"),
+        }
+        let mut start = Start(String::new());
+        let is_cut = fmt::Write::write_fmt(&mut start, format_args!("{self}")).is_err();
+        if is_cut { start.0 + "..." } else { start.0 }
+    }
+
+    fn precedence(&self) -> Precedence {
+        match self.node() {
+            Node::Join(_, parts) if !parts.is_empty() => Precedence::Or,
+            Node::Not(_) => Precedence::Not,
+            Node::Test(_, Condition::StartsWith(_) | Condition::HasAny(_) | Condition::HasAll(_)) => {
+                Precedence::Atom
+            }
+            Node::Test(..) => Precedence::Is,
+            Node::Call(sign, arguments) if arguments.len() == 2 => {
+                Precedence::of(sign).unwrap_or(Precedence::Atom)
+            }
+            Node::Call(sign, _) if sign == "-" => Precedence::Sign,
+            Node::Literal(Literal::Integer(_) | Literal::Float(_) | Literal::Decimal { .. }) => {
+                Precedence::Sign
+            }
+            _ => Precedence::Atom,
         }
     }
 }
 
-fn write_leaf(f: &mut Formatter<'_>, name: Name, condition: &Condition) -> fmt::Result {
-    match condition {
-        Condition::Compare(comparison, Operand::Literal(value)) => write!(f, "{name} {comparison} {value}"),
-        Condition::Compare(comparison, Operand::Column(other)) => {
-            write!(f, "{name} {comparison} {}", Name(other))
+/// An expression, in parentheses unless it holds together more tightly than this.
+struct Above<'a>(Precedence, &'a Expr);
+
+impl Display for Above<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(precedence, expr) = self;
+        if expr.precedence() > *precedence { write!(f, "{expr}") } else { write!(f, "({expr})") }
+    }
+}
+
+impl Display for Expr {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.node() {
+            Node::Column(path) => separated(f, ".", path.names(), |f, name| write!(f, "{}", Name(name))),
+            Node::Literal(value) => write!(f, "{value}"),
+            Node::Join(Junction::And, parts) if parts.is_empty() => f.write_str("TRUE"),
+            Node::Join(Junction::Or, parts) if parts.is_empty() => f.write_str("FALSE"),
+            Node::Join(junction, parts) => {
+                let word = if *junction == Junction::And { " AND " } else { " OR " };
+                separated(f, word, parts, |f, part| write!(f, "{}", Above(Precedence::And, &part.0)))
+            }
+            Node::Not(part) => write!(f, "NOT ({part})"),
+            Node::Using(_, part) => write!(f, "({part})"),
+            Node::Test(subject, condition) => write_test(f, subject, condition),
+            Node::Call(name, arguments) => write_call(f, name, arguments),
+            Node::Lambda(parameter, body) => write!(f, "lambda {}: {body}", Name(parameter)),
+            Node::TooLarge => f.write_str("<too large>"),
         }
-        Condition::In(values) => write!(f, "{name} IN ({})", List(values)),
-        Condition::IsNull => write!(f, "{name} IS NULL"),
+    }
+}
+
+fn write_test(f: &mut Formatter<'_>, subject: &Expr, condition: &Condition) -> fmt::Result {
+    let left = Above(Precedence::Membership, subject);
+    match condition {
+        Condition::Compare(comparison, other) => {
+            write!(f, "{left} {comparison} {}", Above(Precedence::Membership, other))
+        }
+        Condition::In(values) => write!(f, "{left} IN ({})", List(values)),
+        Condition::IsNull => write!(f, "{left} IS NULL"),
         Condition::Like { pattern, ignore_case } => {
             let word = if *ignore_case { "ILIKE" } else { "LIKE" };
             let escape = if pattern.contains('\\') { r" ESCAPE '\'" } else { "" };
-            write!(f, "{name} {word} {}{escape}", Literal::from(pattern))
+            write!(f, "{left} {word} {}{escape}", Literal::from(pattern))
         }
-        Condition::StartsWith(prefix) => write!(f, "starts_with({name}, {prefix})"),
-        Condition::HasAny(labels) => write!(f, "has_any({name}, [{}])", List(labels)),
-        Condition::HasAll(labels) => write!(f, "has_all({name}, [{}])", List(labels)),
+        Condition::StartsWith(prefix) => write!(f, "starts_with({subject}, {prefix})"),
+        Condition::HasAny(labels) => write!(f, "has_any({subject}, [{}])", List(labels)),
+        Condition::HasAll(labels) => write!(f, "has_all({subject}, [{}])", List(labels)),
+    }
+}
+
+fn write_call(f: &mut Formatter<'_>, name: &str, arguments: &[Expr]) -> fmt::Result {
+    let is_type =
+        |text: &str| text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_(), ".contains(letter));
+    let whole = |expr| Above(Precedence::Sign, expr);
+    match (name, arguments, arguments.last().and_then(Expr::as_literal)) {
+        (_, [left, right], _) if let Some(precedence) = Precedence::of(name) => {
+            // Operators group from the left.
+            let least = if left.precedence() == precedence { Precedence::Or } else { precedence };
+            write!(f, "{} {name} {}", Above(least, left), Above(precedence, right))
+        }
+        ("-", [operand], _) => write!(f, "-{}", whole(operand)),
+        ("->" | "->>", [document, key], Some(Literal::Text(_))) => {
+            write!(f, "{}{name}{key}", whole(document))
+        }
+        ("->" | "->>", [document, key], _) => write!(f, "{}{name}({key})", whole(document)),
+        ("cast" | "try_cast", [value, _], Some(Literal::Text(to))) if is_type(to) => {
+            write!(f, "{}({value} AS {to})", name.to_ascii_uppercase())
+        }
+        ("case", [branches @ .., otherwise], _) if !branches.is_empty() && branches.len() % 2 == 0 => {
+            f.write_str("CASE")?;
+            branches.chunks(2).try_for_each(|pair| write!(f, " WHEN {} THEN {}", pair[0], pair[1]))?;
+            write!(f, " ELSE {otherwise} END")
+        }
+        ("list_value", items, _) => write!(f, "[{}]", List(items)),
+        _ => write!(f, "{}({})", Name(name), List(arguments)),
     }
 }
 
@@ -72,24 +188,24 @@ fn separated<T>(
     })
 }
 
-struct List<'a>(&'a [Literal]);
+struct List<'a, T>(&'a [T]);
 
-impl Display for List<'_> {
+impl<T: Display> Display for List<'_, T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         separated(f, ", ", self.0, |f, value| write!(f, "{value}"))
     }
 }
 
-struct Name<'a>(&'a ColumnPath);
+struct Name<'a>(&'a str);
 
 impl Display for Name<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        separated(f, ".", self.0.names(), |f, name| {
-            let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
-                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-                && !is_reserved(name);
-            if is_plain { f.write_str(name) } else { write!(f, "\"{}\"", name.replace('"', "\"\"")) }
-        })
+        let Self(name) = self;
+        let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+            && !is_reserved(name)
+            && !["case", "interval", "lambda"].iter().any(|word| name.eq_ignore_ascii_case(word));
+        if is_plain { f.write_str(name) } else { write!(f, "\"{}\"", name.replace('"', "\"\"")) }
     }
 }
 

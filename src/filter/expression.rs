@@ -1,18 +1,39 @@
-//! The filter that callers build: a tree of conditions on named columns, not yet tied to a schema.
+//! The one tree of expressions that callers build, not yet tied to a schema. A filter is one that is a condition.
 
 use std::cmp::Ordering;
 use std::ops::{BitAnd, BitOr, Not};
 use std::sync::Arc;
 
 use super::Literal;
-use crate::base::ColumnPath;
+use crate::base::{ColumnPath, Error};
 
-/// How deep a filter may nest once chains of AND and of OR are flattened.
+/// How deep an expression may nest once chains of AND and of OR are flattened.
 pub(super) const MAX_DEPTH: usize = 256;
+/// How many nodes a computed value may have. Subtrees are shared, so a short text can stand for a huge tree.
+const MAX_NODES: usize = 100_000;
+
+/// A value that is computed from one row.
+///
+/// Start one with [`col`](crate::col), [`lit`](crate::lit), [`call`](crate::call) or [`when`](crate::when).
+/// Names and types are checked when it is used. A string in a value's place is always data.
+///
+/// ```
+/// use pilum::col;
+///
+/// let area = col("w") * col("h");
+/// assert_eq!(area.gt(40_000).to_string(), "w * h > 40000");
+/// ```
+#[derive(Clone, PartialEq)]
+pub struct Expr {
+    node: Arc<Node>,
+    depth: usize,
+    nodes: usize,
+    names_column: bool,
+}
 
 /// A condition on rows, in SQL's three-valued logic: a row passes only where it is true.
 ///
-/// Start one with [`col`]. Names and types are checked when the filter is used.
+/// Start one with [`col`](crate::col). Names and types are checked when the filter is used.
 ///
 /// ```
 /// use pilum::col;
@@ -21,23 +42,24 @@ pub(super) const MAX_DEPTH: usize = 256;
 /// assert_eq!(filter.to_string(), "vehicle = 'sedan' AND device < 400");
 /// ```
 #[derive(Clone, PartialEq)]
-pub struct Filter {
-    node: Arc<Node>,
-    depth: usize,
-}
+pub struct Filter(pub(super) Expr);
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Node {
+    /// Also the parameter of an enclosing lambda, which hides a column of its name.
+    Column(ColumnPath),
+    Literal(Literal),
     /// With no parts, AND is true and OR is false.
     Join(Junction, Vec<Filter>),
     Not(Filter),
     Using(Access, Filter),
-    Leaf(ColumnPath, Condition),
-    /// Neither true nor false for any row: SQL's bare NULL.
-    Unknown,
-    /// Stands for a tree past [`MAX_DEPTH`], which is refused when it is used. Keeping the tree
+    Test(Expr, Condition),
+    /// A function, an operator, a cast or a CASE, by its name in lower case.
+    Call(String, Vec<Expr>),
+    Lambda(String, Expr),
+    /// Stands for a tree past the limits, which is refused when it is used. Keeping the tree
     /// would let it overflow the stack of whatever walks or drops it.
-    TooDeep,
+    TooLarge,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +70,7 @@ pub(crate) enum Junction {
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Condition {
-    Compare(Comparison, Operand),
+    Compare(Comparison, Expr),
     In(Vec<Literal>),
     IsNull,
     Like { pattern: String, ignore_case: bool },
@@ -110,176 +132,159 @@ impl Comparison {
     }
 }
 
-/// What a column is compared with: a literal, or another column of the same row.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Operand {
-    /// A constant.
-    Literal(Literal),
-    /// Another column.
-    Column(ColumnPath),
+pub(super) fn too_large() -> Error {
+    Error::invalid(format!(
+        "the expression is nested more than {MAX_DEPTH} deep, or computes a value from more than {MAX_NODES} parts"
+    ))
 }
 
-impl<T: Into<Literal>> From<T> for Operand {
-    fn from(value: T) -> Self {
-        Self::Literal(value.into())
-    }
-}
-
-impl From<Col> for Operand {
-    fn from(column: Col) -> Self {
-        Self::Column(column.0)
-    }
-}
-
-/// Names a column for a filter. A name is taken literally; `col(["a", "b"])` is field `b` of
-/// struct `a`.
-pub fn col(path: impl Into<ColumnPath>) -> Col {
-    Col(path.into())
-}
-
-/// A column waiting for its condition. See [`col`].
-#[derive(Clone, Debug)]
-pub struct Col(ColumnPath);
-
-fn literals(values: impl IntoIterator<Item: Into<Literal>>) -> Vec<Literal> {
-    values.into_iter().map(Into::into).collect()
-}
-
-impl Col {
-    fn test(&self, condition: Condition) -> Filter {
-        Filter::new(Node::Leaf(self.0.clone(), condition))
-    }
-
-    /// Compares the column with `other` in a way chosen at run time.
-    pub fn compare(&self, comparison: Comparison, other: impl Into<Operand>) -> Filter {
-        self.test(Condition::Compare(comparison, other.into()))
-    }
-
-    /// The column equals `other`.
-    pub fn eq(&self, other: impl Into<Operand>) -> Filter {
-        self.compare(Comparison::Eq, other)
-    }
-
-    /// The column differs from `other`. Nulls do not pass.
-    pub fn ne(&self, other: impl Into<Operand>) -> Filter {
-        self.compare(Comparison::Ne, other)
-    }
-
-    /// The column is less than `other`.
-    pub fn lt(&self, other: impl Into<Operand>) -> Filter {
-        self.compare(Comparison::Lt, other)
-    }
-
-    /// The column is at most `other`.
-    pub fn le(&self, other: impl Into<Operand>) -> Filter {
-        self.compare(Comparison::Le, other)
-    }
-
-    /// The column is greater than `other`.
-    pub fn gt(&self, other: impl Into<Operand>) -> Filter {
-        self.compare(Comparison::Gt, other)
-    }
-
-    /// The column is at least `other`.
-    pub fn ge(&self, other: impl Into<Operand>) -> Filter {
-        self.compare(Comparison::Ge, other)
-    }
-
-    /// The column lies between `low` and `high`, both included.
-    pub fn between(&self, low: impl Into<Operand>, high: impl Into<Operand>) -> Filter {
-        self.ge(low).and(self.le(high))
-    }
-
-    /// The column equals one of `values`.
-    pub fn is_in(&self, values: impl IntoIterator<Item: Into<Literal>>) -> Filter {
-        self.test(Condition::In(literals(values)))
-    }
-
-    /// The column is null, or lies in a struct that is.
-    pub fn is_null(&self) -> Filter {
-        self.test(Condition::IsNull)
-    }
-
-    /// The column holds a value.
-    pub fn is_not_null(&self) -> Filter {
-        !self.is_null()
-    }
-
-    /// The text or bytes begin with `prefix`.
-    pub fn starts_with(&self, prefix: impl Into<Literal>) -> Filter {
-        self.test(Condition::StartsWith(prefix.into()))
-    }
-
-    /// The text ends with `suffix`.
-    pub fn ends_with(&self, suffix: &str) -> Filter {
-        self.like(format!("%{}", escape_pattern(suffix)))
-    }
-
-    /// The text holds `part` somewhere.
-    pub fn contains(&self, part: &str) -> Filter {
-        self.like(format!("%{}%", escape_pattern(part)))
-    }
-
-    /// The text matches `pattern`, where `%` is any run of characters, `_` is any one, and a
-    /// backslash makes the next character plain.
-    pub fn like(&self, pattern: impl Into<String>) -> Filter {
-        self.test(Condition::Like { pattern: pattern.into(), ignore_case: false })
-    }
-
-    /// As [`like`](Self::like), ignoring letter case.
-    pub fn ilike(&self, pattern: impl Into<String>) -> Filter {
-        self.test(Condition::Like { pattern: pattern.into(), ignore_case: true })
-    }
-
-    /// The list holds at least one of `labels`. Null items and null labels are ignored.
-    pub fn has_any(&self, labels: impl IntoIterator<Item: Into<Literal>>) -> Filter {
-        self.test(Condition::HasAny(literals(labels)))
-    }
-
-    /// The list holds every one of `labels`. Null items and null labels are ignored.
-    pub fn has_all(&self, labels: impl IntoIterator<Item: Into<Literal>>) -> Filter {
-        self.test(Condition::HasAll(literals(labels)))
+impl Node {
+    pub(super) fn for_each_child<'a>(&'a self, visit: &mut dyn FnMut(&'a Expr)) {
+        match self {
+            Self::Column(_) | Self::Literal(_) | Self::TooLarge => {}
+            Self::Join(_, parts) => parts.iter().for_each(|part| visit(&part.0)),
+            Self::Not(part) | Self::Using(_, part) => visit(&part.0),
+            Self::Test(left, Condition::Compare(_, right)) => [left, right].into_iter().for_each(visit),
+            Self::Test(child, _) | Self::Lambda(_, child) => visit(child),
+            Self::Call(_, arguments) => arguments.iter().for_each(visit),
+        }
     }
 }
 
-fn escape_pattern(text: &str) -> String {
-    text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
-}
-
-impl Filter {
+impl Expr {
     pub(super) fn new(node: Node) -> Self {
-        let below = match &node {
-            Node::Join(_, parts) => parts.iter().map(|part| part.depth).max().unwrap_or(0),
-            Node::Not(part) | Node::Using(_, part) => part.depth,
-            Node::Leaf(..) | Node::Unknown => 0,
-            Node::TooDeep => MAX_DEPTH,
+        let mut depth = 0;
+        let mut nodes = 1_usize;
+        let mut names_column = matches!(node, Node::Column(_));
+        node.for_each_child(&mut |child| {
+            depth = depth.max(child.depth + 1);
+            nodes = nodes.saturating_add(child.nodes);
+            names_column |= child.names_column;
+        });
+        let is_within_limits = match &node {
+            Node::Join(..) | Node::Not(_) | Node::Using(..) => true,
+            Node::TooLarge => false,
+            _ => nodes <= MAX_NODES,
         };
-        Self::at_depth(node, below + 1)
+        // A list of constants may be of any length.
+        let nodes = if matches!(node, Node::Literal(_)) { 0 } else { nodes };
+        Self::checked(node, if is_within_limits { depth } else { MAX_DEPTH + 1 }, nodes, names_column)
     }
 
-    fn at_depth(node: Node, depth: usize) -> Self {
-        Self { node: Arc::new(if depth > MAX_DEPTH { Node::TooDeep } else { node }), depth }
+    fn checked(node: Node, depth: usize, nodes: usize, names_column: bool) -> Self {
+        let node = Arc::new(if depth > MAX_DEPTH { Node::TooLarge } else { node });
+        Self { node, depth, nodes: nodes.min(MAX_NODES + 1), names_column }
     }
 
     pub(super) fn node(&self) -> &Node {
         &self.node
     }
 
+    /// Whether it has one value in all rows, as it names no column.
+    pub(super) fn is_constant(&self) -> bool {
+        !self.names_column
+    }
+
+    pub(super) fn as_literal(&self) -> Option<&Literal> {
+        if let Node::Literal(literal) = self.node() { Some(literal) } else { None }
+    }
+
+    /// The column or struct field that it is, if it computes nothing.
+    pub fn as_column(&self) -> Option<&ColumnPath> {
+        if let Node::Column(path) = self.node() { Some(path) } else { None }
+    }
+
+    /// Every column that it names, with repeats.
+    pub fn columns(&self) -> Vec<&ColumnPath> {
+        fn gather<'a>(expr: &'a Expr, found: &mut Vec<&'a ColumnPath>) {
+            match expr.node() {
+                Node::Column(path) => found.push(path),
+                Node::Lambda(parameter, body) => {
+                    found.extend(
+                        body.columns().into_iter().filter(|path| path.names().first() != Some(parameter)),
+                    );
+                }
+                other => other.for_each_child(&mut |child| gather(child, found)),
+            }
+        }
+        let mut found = Vec::new();
+        gather(self, &mut found);
+        found
+    }
+
+    /// The same node over other children.
+    pub(super) fn map_children(&self, map: &dyn Fn(&Expr) -> Expr) -> Self {
+        let part = |part: &Filter| Filter(map(&part.0));
+        Self::new(match self.node() {
+            Node::Column(_) | Node::Literal(_) | Node::TooLarge => return self.clone(),
+            Node::Join(junction, parts) => Node::Join(*junction, parts.iter().map(part).collect()),
+            Node::Not(inner) => Node::Not(part(inner)),
+            Node::Using(access, inner) => Node::Using(*access, part(inner)),
+            Node::Test(left, Condition::Compare(comparison, right)) => {
+                Node::Test(map(left), Condition::Compare(*comparison, map(right)))
+            }
+            Node::Test(subject, condition) => Node::Test(map(subject), condition.clone()),
+            Node::Call(name, arguments) => Node::Call(name.clone(), arguments.iter().map(map).collect()),
+            Node::Lambda(parameter, body) => Node::Lambda(parameter.clone(), map(body)),
+        })
+    }
+
+    /// The same, on the columns that `rename` gives for its own.
+    pub(crate) fn with_columns(&self, rename: &dyn Fn(&ColumnPath) -> ColumnPath) -> Self {
+        match self.node() {
+            Node::Column(path) => Self::new(Node::Column(rename(path))),
+            Node::Lambda(parameter, body) => {
+                let is_parameter = |path: &ColumnPath| path.names().first() == Some(parameter);
+                let renamed: Vec<_> = self.columns().into_iter().map(rename).collect();
+                let mut free = parameter.clone();
+                while renamed.iter().any(|path| path.names().first() == Some(&free)) {
+                    free.push('_');
+                }
+                let body = body.with_columns(&|path| match is_parameter(path) {
+                    true => [std::slice::from_ref(&free), &path.names()[1..]].concat().into(),
+                    false => rename(path),
+                });
+                Self::new(Node::Lambda(free, body))
+            }
+            _ => self.map_children(&|child| child.with_columns(rename)),
+        }
+    }
+}
+
+impl Filter {
+    pub(super) fn new(node: Node) -> Self {
+        Self(Expr::new(node))
+    }
+
+    pub(super) fn node(&self) -> &Node {
+        self.0.node()
+    }
+
+    /// Every column that it names, with repeats.
+    pub fn columns(&self) -> Vec<&ColumnPath> {
+        self.0.columns()
+    }
+
     /// Takes over the first filter's parts where it can, so that a long chain builds in linear time.
     pub(super) fn join(junction: Junction, filters: impl IntoIterator<Item = Filter>) -> Self {
-        let (mut parts, mut depth) = (Vec::new(), 1);
+        let mut parts = Vec::new();
+        let mut depth = 1;
+        let mut nodes = 1_usize;
+        let mut names_column = false;
         for filter in filters {
+            nodes = nodes.saturating_add(filter.0.nodes);
+            names_column |= filter.0.names_column;
             if !matches!(filter.node(), Node::Join(inner, _) if *inner == junction) {
-                depth = depth.max(filter.depth + 1);
+                depth = depth.max(filter.0.depth + 1);
                 parts.push(filter);
-            } else if let Node::Join(_, inner) = Arc::unwrap_or_clone(filter.node) {
-                depth = depth.max(filter.depth);
+            } else if let Node::Join(_, inner) = Arc::unwrap_or_clone(filter.0.node) {
+                depth = depth.max(filter.0.depth);
                 if parts.is_empty() { parts = inner } else { parts.extend(inner) }
             }
         }
         match <[Filter; 1]>::try_from(parts) {
             Ok([only]) => only,
-            Err(parts) => Self::at_depth(Node::Join(junction, parts), depth),
+            Err(parts) => Self(Expr::checked(Node::Join(junction, parts), depth, nodes, names_column)),
         }
     }
 
@@ -354,5 +359,35 @@ impl From<bool> for Filter {
     /// Passes every row, or none.
     fn from(passes: bool) -> Self {
         Self::join(if passes { Junction::And } else { Junction::Or }, [])
+    }
+}
+
+impl From<Expr> for Filter {
+    /// Passes the rows where a boolean expression is true.
+    fn from(expr: Expr) -> Self {
+        match expr.node() {
+            Node::Column(_) => Expr::eq(&expr, true),
+            &Node::Literal(Literal::Boolean(passes)) => passes.into(),
+            _ => Self(expr),
+        }
+    }
+}
+
+impl From<Filter> for Expr {
+    /// True, false, or null where the filter is unknown.
+    fn from(filter: Filter) -> Self {
+        filter.0
+    }
+}
+
+impl From<&Expr> for Expr {
+    fn from(expr: &Expr) -> Self {
+        expr.clone()
+    }
+}
+
+impl<T: Into<Literal>> From<T> for Expr {
+    fn from(value: T) -> Self {
+        Self::new(Node::Literal(value.into()))
     }
 }

@@ -96,8 +96,28 @@ impl Keys {
         Self { len: bounds.len() - 1, values: Values::Long(bounds, data), nulls: None }
     }
 
+    /// Keys that were made from stored values of `data_type`, as an array. `None` if they are no such values.
+    pub(super) fn to_array(&self, data_type: &DataType) -> Option<ArrayRef> {
+        let (stored, buffers) = match &self.values {
+            Values::Numbers(_, data) | Values::Fixed(_, data) => (data_type.clone(), vec![data.clone()]),
+            Values::Long(bounds, data) => {
+                let long = if data_type.is_string() { DataType::LargeUtf8 } else { DataType::LargeBinary };
+                (long, vec![bounds.inner().clone(), data.clone()])
+            }
+            Values::Short(..) | Values::Views(_) => return None,
+        };
+        let parts = arrow_data::ArrayData::builder(stored).len(self.len).buffers(buffers);
+        arrow_cast::cast(&arrow_array::make_array(parts.align_buffers(true).build().ok()?), data_type).ok()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// The offsets of the rows and all their bytes, if they are text or bytes that lie side by side.
+    pub(super) fn joined(&self) -> Option<(&[i32], &[u8])> {
+        let Values::Short(offsets, data) = &self.values else { return None };
+        Some((offsets, &data[offsets[0] as usize..offsets[self.len] as usize]))
     }
 
     pub(crate) fn nulls(&self) -> Option<&NullBuffer> {

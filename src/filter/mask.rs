@@ -60,6 +60,10 @@ impl Mask {
         &self.words
     }
 
+    pub(crate) fn to_buffer(&self) -> BooleanBuffer {
+        BooleanBuffer::new(self.words.clone().into(), 0, self.len)
+    }
+
     pub(crate) fn count(&self) -> usize {
         compare::count_ones(&self.words)
     }

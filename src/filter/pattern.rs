@@ -2,7 +2,8 @@
 
 use memchr::memmem::Finder;
 
-use super::keys::is_same;
+use super::Mask;
+use super::keys::{Keys, is_same};
 use crate::base::{Error, Result};
 
 /// A compiled pattern. Matching never backtracks past a `%`.
@@ -62,6 +63,33 @@ impl Pattern {
     pub(super) fn is_prefix(&self) -> bool {
         let rest_is_free = self.parts[1..].iter().all(|part| part.texts == [""]);
         !self.ignore_case && self.parts.len() > 1 && self.parts[0].texts.len() == 1 && rest_is_free
+    }
+
+    /// The rows that match. Text that every match holds is looked for in all rows at once.
+    pub(super) fn matching(&self, texts: &Keys) -> Mask {
+        let mut scratch = Vec::new();
+        let middle = self.parts.get(1..self.parts.len() - 1).unwrap_or_default();
+        let needed = middle.iter().map(|part| &part.finder).max_by_key(|finder| finder.needle().len());
+        let needed = needed.filter(|finder| !finder.needle().is_empty());
+        let joined = texts.joined().filter(|(_, all)| !self.ignore_case || all.is_ascii());
+        let Some((finder, (ends, all))) = needed.zip(joined) else {
+            return Mask::from_fn(texts.len(), |row| self.matches(texts.bytes(row), &mut scratch));
+        };
+        let folded = self.ignore_case.then(|| all.to_ascii_lowercase());
+        let all = folded.as_deref().unwrap_or(all);
+        let start_of = |row: usize| (ends[row] - ends[0]) as usize;
+        let mut passing = Mask::none(texts.len());
+        let mut row = 0;
+        while let Some(found) = finder.find(&all[start_of(row)..]).map(|at| start_of(row) + at) {
+            while start_of(row + 1) <= found {
+                row += 1;
+            }
+            if self.rest_after_match(&all[start_of(row)..start_of(row + 1)]).is_some() {
+                passing.set(row);
+            }
+            row += 1;
+        }
+        passing
     }
 
     /// `text` is UTF-8; `scratch` saves an allocation for each call.

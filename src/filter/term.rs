@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::iter::zip;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
@@ -14,19 +15,23 @@ use super::json::Documents;
 use super::keys::{Keys, plain};
 use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
-use super::{Access, Comparison, Filter, KeySet, Lane, Literal, Mask};
+use super::{Access, Comparison, Computed, Filter, KeySet, Lane, Literal, Mask};
 use crate::base::{ColumnPath, Error, Result};
 use crate::kernel::compare::mark_within;
 use crate::kernel::vectorized;
 
 /// A leaf of a bound filter. Negation is part of the test, so a row passes or it does not.
 pub(crate) struct Term {
+    /// If the values are computed, only a name for them.
     pub(crate) column: ColumnPath,
+    pub(crate) computed: Option<Arc<Computed>>,
     pub(crate) data_type: DataType,
     pub(crate) access: Access,
     pub(crate) test: Test,
     /// What the caller wrote.
     pub(super) source: Filter,
+    /// How it stands to that, for a plan.
+    pub(super) note: &'static str,
 }
 
 /// Only `IsNull` passes a null.
@@ -57,11 +62,9 @@ pub(crate) enum Test {
 impl Test {
     /// The values that pass a test which looks at one value alone. The bits of nulls are arbitrary.
     pub(crate) fn matches(&self, keys: &Keys) -> Mask {
-        let mut scratch = Vec::new();
         match self {
-            Self::Like { pattern, negated } => {
-                Mask::from_fn(keys.len(), |row| pattern.matches(keys.bytes(row), &mut scratch) != *negated)
-            }
+            Self::Like { pattern, negated: false } => pattern.matching(keys),
+            Self::Like { pattern, negated: true } => pattern.matching(keys).inverted(),
             Self::Json { documents, negated } => {
                 Mask::from_fn(keys.len(), |row| documents.contains(keys.bytes(row)) != *negated)
             }
@@ -81,10 +84,21 @@ impl Test {
 
 impl fmt::Display for Term {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 120;
-        let text = self.source.to_string();
-        write!(f, "{text:.SHOWN$}{}", if text.chars().nth(SHOWN).is_some() { "..." } else { "" })
+        write!(f, "{}{}", self.source.0.brief(), self.note)
     }
+}
+
+/// The values reached through the struct fields at `children`, null where any of those structs is.
+pub(crate) fn descend(column: &ArrayRef, children: impl IntoIterator<Item = usize>) -> Result<ArrayRef> {
+    children.into_iter().try_fold(column.clone(), |parent, child| {
+        let child = parent.as_struct().column(child);
+        Ok(match parent.nulls().filter(|nulls| nulls.null_count() > 0) {
+            Some(nulls) => {
+                arrow_select::nullif::nullif(child, &arrow_array::BooleanArray::new(!nulls.inner(), None))?
+            }
+            None => child.clone(),
+        })
+    })
 }
 
 /// The values at the end of a column path.
@@ -110,10 +124,14 @@ impl Reached {
 }
 
 impl Term {
-    /// The one or two columns that it reads.
+    /// The columns that it reads.
     pub(crate) fn columns(&self) -> impl Iterator<Item = &ColumnPath> {
+        let own = self
+            .computed
+            .as_ref()
+            .map_or(std::slice::from_ref(&self.column), |computed| computed.program.inputs());
         let other = if let Test::Compare { other, .. } = &self.test { Some(other) } else { None };
-        std::iter::once(&self.column).chain(other)
+        own.iter().chain(other)
     }
 
     /// The lane of the keys that it looks for.

@@ -70,6 +70,31 @@ impl<T> Tree<T> {
         }
     }
 
+    /// Puts a tree in the place of each leaf.
+    pub(super) fn try_flat_map(self, convert: &dyn Fn(T) -> Result<Self>) -> Result<Self> {
+        match self {
+            Self::Join(junction, parts) => {
+                let parts = parts.into_iter().map(|part| part.try_flat_map(convert));
+                Ok(Self::join(junction, parts.collect::<Result<Vec<_>>>()?))
+            }
+            Self::Leaf(leaf) => convert(leaf),
+        }
+    }
+
+    /// Those of `len` rows that pass. `test` gives all that pass a leaf.
+    pub(super) fn passing(&self, len: usize, test: &dyn Fn(&T) -> Result<Mask>) -> Result<Mask> {
+        let (junction, parts) = match self {
+            Self::Leaf(leaf) => return test(leaf),
+            Self::Join(junction, parts) => (*junction, parts),
+        };
+        let mut passing = if junction == Junction::And { Mask::all(len) } else { Mask::none(len) };
+        for part in parts {
+            let part = part.passing(len, test)?;
+            if junction == Junction::And { passing.keep(&part) } else { passing.add(&part) }
+        }
+        Ok(passing)
+    }
+
     pub(crate) fn try_map<U>(self, convert: &impl Fn(T) -> Result<U>) -> Result<Tree<U>> {
         Ok(match self {
             Self::Join(junction, parts) => Tree::Join(

@@ -116,6 +116,11 @@ impl KeyTable {
             .filter(|&earlier| earlier != position)
     }
 
+    /// Each distinct key, as `row_key` gives it.
+    pub(crate) fn spellings(&self) -> impl Iterator<Item = &[u8]> {
+        self.latest.iter().map(|&position| &self.spelled[self.bounds[position]..self.bounds[position + 1]])
+    }
+
     /// The positions whose key is spelled `key`, last first.
     pub(crate) fn positions(&self, key: &[u8]) -> impl Iterator<Item = usize> + use<'_> {
         let is_same =

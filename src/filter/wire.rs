@@ -1,4 +1,4 @@
-//! A filter as bytes, for tasks that run in another process.
+//! An expression as bytes, for tasks that run in another process and for the definition of an index.
 //!
 //! The tree is laid out flat, children before their parent, so that reading it needs no recursion.
 
@@ -6,8 +6,8 @@ use arrow_buffer::i256;
 use prost::Message;
 
 use super::Literal;
-use super::expression::{Access, Comparison, Condition, Filter, Junction, Node, Operand};
-use crate::base::{ColumnPath, Error, Result};
+use super::expression::{Access, Comparison, Condition, Expr, Filter, Junction, Node};
+use crate::base::{Error, Result};
 
 #[derive(Message)]
 struct Steps {
@@ -19,15 +19,14 @@ struct Steps {
 struct Step {
     #[prost(enumeration = "Kind", tag = "1")]
     kind: i32,
-    /// How many parts a join has, or which comparison or access is meant.
+    /// How many children a join or a call has, or which comparison or access is meant.
     #[prost(uint32, tag = "2")]
     number: u32,
+    /// A column's path, or the name of a function or of a lambda's parameter.
     #[prost(string, repeated, tag = "3")]
-    column: Vec<String>,
-    #[prost(string, repeated, tag = "4")]
-    other_column: Vec<String>,
+    names: Vec<String>,
     /// Each is a byte for its kind, then its little-endian content.
-    #[prost(bytes = "vec", repeated, tag = "5")]
+    #[prost(bytes = "vec", repeated, tag = "4")]
     literals: Vec<Vec<u8>>,
 }
 
@@ -36,8 +35,8 @@ enum Kind {
     And = 0,
     Or = 1,
     Not = 2,
-    Unknown = 3,
-    TooDeep = 4,
+    Literal = 3,
+    TooLarge = 4,
     Compare = 5,
     In = 6,
     IsNull = 7,
@@ -47,10 +46,25 @@ enum Kind {
     HasAny = 11,
     HasAll = 12,
     Using = 13,
+    Column = 14,
+    Call = 15,
+    Lambda = 16,
 }
 
 impl Filter {
     /// The filter as bytes that [`from_bytes`](Self::from_bytes) reads, in this version of pilum.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.0.to_bytes()
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Expr::from_bytes(bytes).map(Self)
+    }
+}
+
+impl Expr {
+    /// The expression as bytes that [`from_bytes`](Self::from_bytes) reads, in this version of pilum.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut steps = Vec::new();
         self.push_steps(&mut steps);
@@ -58,64 +72,71 @@ impl Filter {
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`] if the bytes are anything else.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let read = || {
             let mut stack = Vec::new();
             for step in Steps::decode(bytes).ok()?.steps {
-                let filter = step.into_filter(&mut stack)?;
-                stack.push(filter);
+                let expr = step.into_expr(&mut stack)?;
+                stack.push(expr);
             }
             stack.pop().filter(|_| stack.is_empty())
         };
-        read().ok_or_else(|| Error::invalid("the bytes are not a serialised filter"))
+        read().ok_or_else(|| Error::invalid("the bytes are not a serialised filter or expression"))
     }
 
     fn push_steps(&self, steps: &mut Vec<Step>) {
+        self.node().for_each_child(&mut |child| child.push_steps(steps));
         let mut step = Step::default();
         let kind = match self.node() {
+            Node::Column(path) => {
+                step.names = path.names().to_vec();
+                Kind::Column
+            }
+            Node::Literal(value) => {
+                step.literals.push(write_literal(value));
+                Kind::Literal
+            }
             Node::Join(junction, parts) => {
-                parts.iter().for_each(|part| part.push_steps(steps));
                 step.number = parts.len() as u32;
                 if *junction == Junction::And { Kind::And } else { Kind::Or }
             }
-            Node::Not(part) => {
-                part.push_steps(steps);
-                Kind::Not
-            }
-            Node::Using(access, part) => {
-                part.push_steps(steps);
+            Node::Not(_) => Kind::Not,
+            Node::Using(access, _) => {
                 step.number = *access as u32;
                 Kind::Using
             }
-            Node::Leaf(path, condition) => step.describe(path, condition),
-            Node::Unknown => Kind::Unknown,
-            Node::TooDeep => Kind::TooDeep,
+            Node::Test(_, condition) => step.describe(condition),
+            Node::Call(name, arguments) => {
+                step.number = arguments.len() as u32;
+                step.names.push(name.clone());
+                Kind::Call
+            }
+            Node::Lambda(parameter, _) => {
+                step.names.push(parameter.clone());
+                Kind::Lambda
+            }
+            Node::TooLarge => Kind::TooLarge,
         };
         steps.push(Step { kind: kind.into(), ..step });
     }
 }
 
 impl Step {
-    fn describe(&mut self, path: &ColumnPath, condition: &Condition) -> Kind {
-        use std::slice::from_ref;
-
-        self.column = path.names().to_vec();
+    fn describe(&mut self, condition: &Condition) -> Kind {
         let (kind, literals): (_, &[Literal]) = match condition {
-            Condition::Compare(comparison, other) => {
+            Condition::Compare(comparison, _) => {
                 self.number = *comparison as u32;
-                match other {
-                    Operand::Literal(value) => (Kind::Compare, from_ref(value)),
-                    Operand::Column(other) => {
-                        self.other_column = other.names().to_vec();
-                        (Kind::Compare, &[])
-                    }
-                }
+                (Kind::Compare, &[])
             }
             Condition::In(values) => (Kind::In, values),
             Condition::IsNull => (Kind::IsNull, &[]),
             Condition::Like { pattern, ignore_case: false } => (Kind::Like, &[pattern.into()]),
             Condition::Like { pattern, ignore_case: true } => (Kind::LikeIgnoringCase, &[pattern.into()]),
-            Condition::StartsWith(prefix) => (Kind::StartsWith, from_ref(prefix)),
+            Condition::StartsWith(prefix) => (Kind::StartsWith, std::slice::from_ref(prefix)),
             Condition::HasAny(labels) => (Kind::HasAny, labels),
             Condition::HasAll(labels) => (Kind::HasAll, labels),
         };
@@ -123,27 +144,24 @@ impl Step {
         kind
     }
 
-    fn into_filter(self, stack: &mut Vec<Filter>) -> Option<Filter> {
+    fn into_expr(mut self, stack: &mut Vec<Expr>) -> Option<Expr> {
         let mut literals =
             self.literals.iter().map(|bytes| read_literal(bytes)).collect::<Option<Vec<_>>>()?;
-        let mut parts = || Some(stack.split_off(stack.len().checked_sub(self.number as usize)?));
+        let mut children = || Some(stack.split_off(stack.len().checked_sub(self.number as usize)?));
         let condition = match Kind::try_from(self.kind).ok()? {
-            Kind::And => return Some(Filter::all(parts()?)),
-            Kind::Or => return Some(Filter::any(parts()?)),
-            Kind::Not => return Some(!stack.pop()?),
+            Kind::And => return Some(Filter::all(children()?.into_iter().map(Filter)).0),
+            Kind::Or => return Some(Filter::any(children()?.into_iter().map(Filter)).0),
+            Kind::Not => return Some((!Filter(stack.pop()?)).0),
             Kind::Using => {
                 let access = *[Access::Cheapest, Access::Index, Access::Scan].get(self.number as usize)?;
-                return Some(stack.pop()?.using(access));
+                return Some(Filter(stack.pop()?).using(access).0);
             }
-            Kind::Unknown => return Some(Filter::new(Node::Unknown)),
-            Kind::TooDeep => return Some(Filter::new(Node::TooDeep)),
-            Kind::Compare => {
-                let other = match literals.pop() {
-                    Some(value) => Operand::Literal(value),
-                    None => Operand::Column(self.other_column.into()),
-                };
-                Condition::Compare(*Comparison::ALL.get(self.number as usize)?, other)
-            }
+            Kind::Literal => return Some(literals.pop()?.into()),
+            Kind::TooLarge => return Some(Expr::new(Node::TooLarge)),
+            Kind::Column => return Some(Expr::new(Node::Column(self.names.into()))),
+            Kind::Call => return Some(Expr::new(Node::Call(self.names.pop()?, children()?))),
+            Kind::Lambda => return Some(Expr::new(Node::Lambda(self.names.pop()?, stack.pop()?))),
+            Kind::Compare => Condition::Compare(*Comparison::ALL.get(self.number as usize)?, stack.pop()?),
             Kind::In => Condition::In(literals),
             Kind::IsNull => Condition::IsNull,
             kind @ (Kind::Like | Kind::LikeIgnoringCase) => {
@@ -154,7 +172,7 @@ impl Step {
             Kind::HasAny => Condition::HasAny(literals),
             Kind::HasAll => Condition::HasAll(literals),
         };
-        Some(Filter::new(Node::Leaf(self.column.into(), condition)))
+        Some(Expr::new(Node::Test(stack.pop()?, condition)))
     }
 }
 

@@ -26,11 +26,11 @@ impl<'a> Sifter<'a> {
     /// `None` if the `rows` to be tested have to be decoded. The page holds the only leaf of the term's column.
     pub fn new(page: &Page, term: &'a Term, rows: usize) -> Option<Self> {
         let sieve = match term.test {
-            Test::IsNull | Test::IsNotNull => None,
-            _ if page.format.is_flat => Some(Sieve::new(&page.format.codec, &term.test, term.lane(), rows)?),
+            Test::IsNull | Test::IsNotNull if term.computed.is_none() => None,
+            _ if page.format.is_flat => Some(Sieve::new(&page.format.codec, term, rows)?),
             _ => return None,
         };
-        let layers = (1u128 << term.column.names().len().min(127)) - 1;
+        let layers = (1u128 << term.columns().next()?.names().len().min(127)) - 1;
         let null_layers = (page.format.nullable & layers).count_ones();
         let needs_units = sieve.is_some() || null_layers > 0;
         let sifter = Self { sieve, null_layers, wants_nulls: matches!(term.test, Test::IsNull) };

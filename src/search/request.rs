@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{Field, Fields, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 
 use super::hits::Hit;
 use crate::base::{ColumnPath, Control, Error, Result};
-use crate::filter::Filter;
-use crate::table::{Snapshot, Table};
+use crate::filter::{Filter, col};
+use crate::table::{OutputColumn, Outputs, Selection, Snapshot, Table};
 
 /// The settings that all searches share.
 #[derive(Clone)]
@@ -18,8 +18,7 @@ pub(super) struct Request {
     pub k: usize,
     pub filter: Option<Filter>,
     pub is_prefilter: bool,
-    /// `None` is every column.
-    pub columns: Option<Vec<ColumnPath>>,
+    pub columns: Selection,
     pub control: Control,
 }
 
@@ -31,7 +30,7 @@ impl Request {
             k: 10,
             filter: None,
             is_prefilter: true,
-            columns: None,
+            columns: Selection::All,
             control: table.control().clone(),
         }
     }
@@ -53,11 +52,36 @@ impl Request {
 
     /// The output columns of the rows `ids`, followed by `added` columns such as `_score`.
     pub fn fetch(&self, ids: &[u64], added: &[(&'static str, ArrayRef)]) -> Result<RecordBatch> {
-        let projection = self.snapshot.project(self.columns.as_deref())?;
-        let schema = extended(projection.schema(), added)?;
-        let (_, mut arrays, _) = self.snapshot.take_ids(&projection, ids, &self.control)?.into_parts();
+        let outputs = self.outputs(added)?;
+        let schema = extended(outputs.projection.schema(), added)?;
+        let (_, mut arrays, _) =
+            self.snapshot.take_ids(&outputs.projection, ids, &self.control)?.into_parts();
         arrays.extend(added.iter().map(|(_, array)| array.clone()));
-        Ok(RecordBatch::try_new(schema, arrays)?)
+        outputs.finish(RecordBatch::try_new(schema, arrays)?)
+    }
+
+    /// The caller's columns may name or use the `added` ones. Those that it does not name come last.
+    fn outputs(&self, added: &[(&'static str, ArrayRef)]) -> Result<Outputs> {
+        let is_added = |path: &ColumnPath| {
+            added.iter().any(|(name, _)| {
+                path.names() == [*name] && self.snapshot.schema.fields().find(name).is_none()
+            })
+        };
+        let mut columns = match &self.columns {
+            Selection::Computed(columns) => columns.clone(),
+            Selection::Stored(paths) if paths.iter().any(is_added) => {
+                paths.iter().map(|path| OutputColumn::from(path).into_parts()).collect()
+            }
+            stored => return self.snapshot.outputs(stored),
+        };
+        let mut fields = Vec::new();
+        for (name, array) in added {
+            fields.push(Arc::new(Field::new(*name, array.data_type().clone(), true)));
+            if !columns.iter().any(|(given, _)| given == name) {
+                columns.push((name.to_string(), col(*name)));
+            }
+        }
+        self.snapshot.computed_outputs(&columns, &fields)
     }
 
     /// The last lines of a plan: the postfilter and the fetch. Fails as running would on unknown columns.
@@ -67,8 +91,11 @@ impl Request {
             filter.check(&self.snapshot.schema)?;
             lines = format!("postfilter: {filter}\n");
         }
-        let projection = self.snapshot.project(self.columns.as_deref())?;
-        let names: Vec<_> = projection.schema().fields().iter().map(|field| field.name().as_str()).collect();
+        let blank = |name, data_type| (name, arrow_array::new_empty_array(&data_type));
+        let scores = ["_distance", "_score", "_text_score"].map(|name| blank(name, DataType::Float32));
+        let outputs = self.outputs(&[&scores[..], &[blank("_query", DataType::UInt32)]].concat())?;
+        let names: Vec<_> =
+            outputs.projection.schema().fields().iter().map(|field| field.name().as_str()).collect();
         Ok(format!("{lines}fetch for the top {}: {}", self.k, names.join(", ")))
     }
 }
@@ -125,9 +152,13 @@ macro_rules! request_methods {
             self
         }
 
-        /// The columns to return. The default is all of them; `"_rowid"` can be selected.
-        pub fn columns(mut self, columns: impl IntoIterator<Item: Into<$crate::base::ColumnPath>>) -> Self {
-            self.request.columns = Some(columns.into_iter().map(Into::into).collect());
+        /// The columns to return, stored or computed. The default is all stored ones. `"_rowid"` can be selected,
+        /// and so can those that the search adds, which otherwise come last.
+        pub fn columns(
+            mut self,
+            columns: impl IntoIterator<Item: Into<$crate::table::OutputColumn>>,
+        ) -> Self {
+            self.request.columns = columns.into_iter().map(Into::into).collect();
             self
         }
 

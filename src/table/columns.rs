@@ -112,7 +112,7 @@ impl Snapshot {
     pub(super) fn successors(&self, new: &SchemaRef) -> SchemaRef {
         let columns = self.schema.fields().iter().zip(&self.field_ids);
         let has_settings = |(field, id): &(&FieldRef, &FieldId)| {
-            is_blob(field) || self.indexes.iter().any(|entry| entry.field == **id)
+            is_blob(field) || self.indexes.iter().any(|entry| entry.reads(**id))
         };
         let old: foldhash::HashMap<_, _> =
             columns.filter(has_settings).map(|(field, _)| (field.name(), field)).collect();

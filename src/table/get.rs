@@ -7,7 +7,7 @@ use arrow_schema::{Field, Schema};
 
 use super::convert::batch_of;
 use super::writer::take_or_null;
-use super::{Reach, Snapshot, Table, one_batch};
+use super::{OutputColumn, Reach, Selection, Snapshot, Table, one_batch};
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::filter::describe_key;
 
@@ -18,7 +18,7 @@ pub struct Get {
     snapshot: Arc<Snapshot>,
     on: Vec<ColumnPath>,
     keys: Vec<ArrayRef>,
-    columns: Option<Vec<ColumnPath>>,
+    columns: Selection,
     control: Control,
 }
 
@@ -27,7 +27,7 @@ impl Table {
     /// or a row of nulls. A key that several rows hold is an error. An index on `on` makes this quick.
     pub fn get(&self, on: impl Into<ColumnPath>, keys: &dyn Array) -> Get {
         let (snapshot, control) = (self.snapshot_for_noted_read().clone(), self.control().clone());
-        Get { snapshot, on: Vec::new(), keys: Vec::new(), columns: None, control }.and(on, keys)
+        Get { snapshot, on: Vec::new(), keys: Vec::new(), columns: Selection::All, control }.and(on, keys)
     }
 }
 
@@ -39,9 +39,9 @@ impl Get {
         self
     }
 
-    /// The columns to return. The default is all of them; `"_rowid"` can be selected.
-    pub fn columns(self, columns: impl IntoIterator<Item: Into<ColumnPath>>) -> Self {
-        Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
+    /// The columns to return, stored or computed. The default is all stored ones; `"_rowid"` can be selected.
+    pub fn columns(self, columns: impl IntoIterator<Item: Into<OutputColumn>>) -> Self {
+        Self { columns: columns.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Cancels or profiles the read through `control`.
@@ -52,7 +52,7 @@ impl Get {
     /// The rows as one batch, in which every column is nullable.
     pub fn run(&self) -> Result<RecordBatch> {
         let Self { snapshot, on, keys, control, .. } = self;
-        let projection = snapshot.project(self.columns.as_deref())?;
+        let outputs = snapshot.outputs(&self.columns)?;
         let found = snapshot.find_keys(on, keys, 0..snapshot.next_row_id, control)?;
         snapshot.note_read(self, Reach::EachRow, |get, snapshot, control| {
             Ok(one_batch(Self { snapshot, control, ..get }.run()?))
@@ -67,7 +67,8 @@ impl Get {
             }
         }
         take_or_null(&ids, |ids| {
-            let (mut schema, columns, rows) = snapshot.take_ids(&projection, ids, control)?.into_parts();
+            let (mut schema, columns, rows) =
+                outputs.finish(snapshot.take_ids(&outputs.projection, ids, control)?)?.into_parts();
             if schema.fields().iter().any(|field| !field.is_nullable()) {
                 let fields: Vec<_> =
                     schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect();

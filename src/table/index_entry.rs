@@ -7,10 +7,12 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use crate::base::{Error, FieldId, FileId, Result};
+use crate::filter::Expr;
 use crate::index::Index;
-use crate::io::FileRef;
+use crate::index::sorted::Segment;
+use crate::io::{FileRef, Store};
 
-/// One index on one column.
+/// One index on a column or an expression.
 #[derive(Clone, PartialEq)]
 pub(crate) struct IndexEntry {
     /// Random, so an index that was dropped and made again is told from the first.
@@ -18,6 +20,8 @@ pub(crate) struct IndexEntry {
     pub(crate) field: FieldId,
     /// The struct children that lead from `field` to the indexed values.
     pub(crate) children: Vec<String>,
+    /// What is indexed in place of a column. It names columns by their ids, and `field` is the first.
+    pub(crate) expression: Option<Expr>,
     pub(crate) index: Index,
     /// Whether no two live rows may share a value.
     pub(crate) unique: bool,
@@ -31,7 +35,16 @@ impl IndexEntry {
     /// An index that covers no rows yet.
     pub(crate) fn new(field: FieldId, children: Vec<String>, index: Index) -> Result<Self> {
         let id = FileId::random()?.low();
-        Ok(Self { id, field, children, index, unique: false, segment_rows: None, segments: Vec::new() })
+        Ok(Self {
+            id,
+            field,
+            children,
+            expression: None,
+            index,
+            unique: false,
+            segment_rows: None,
+            segments: Vec::new(),
+        })
     }
 
     /// Adds `segment`, dropping any that lie within it. One that would overlap another only in part,
@@ -90,6 +103,11 @@ impl SegmentEntry {
 
     pub(super) fn is_open(&self) -> bool {
         self.reader.get().is_some()
+    }
+
+    /// The reader of a segment of a BTree, bitmap or label-list index.
+    pub(crate) fn sorted(&self, index: &Index, store: &Store) -> Result<&Segment> {
+        self.reader(|| Segment::open(index, store, &self.file, self.ids.clone(), self.rows))
     }
 
     /// The segment's reader, made by `open` on first use and shared by later versions.

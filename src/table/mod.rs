@@ -16,6 +16,7 @@ mod indexing;
 mod liveness;
 mod manifest;
 mod options;
+mod ordering;
 mod read;
 mod requests;
 mod reread;
@@ -35,7 +36,8 @@ use arrow_array::RecordBatchReader;
 use arrow_schema::SchemaRef;
 
 pub use self::change::{
-    NewColumns, SortKey, StagedColumns, StagedRows, Update, Upsert, Upserted, Value, WhenMatched, WriteMode,
+    NewColumns, StagedColumns, StagedRows, Update, Upsert, Upserted, Value, WhenMatched, WhenNotMatched,
+    WriteMode,
 };
 pub use self::commit::Transaction;
 pub(crate) use self::commit::{Draft, Reach, one_batch};
@@ -46,11 +48,11 @@ pub(crate) use self::fragment::Fragment;
 pub use self::get::Get;
 pub use self::history::{Changes, VersionInfo, VersionRef};
 pub(crate) use self::index_entry::{IndexEntry, SegmentEntry};
-pub use self::indexing::{BuiltSegment, IndexBuild, IndexInfo, IndexOptions, IndexTask};
+pub use self::indexing::{BuiltSegment, IndexBuild, IndexInfo, IndexOptions, IndexTask, Indexed};
 pub use self::options::{Location, TableOptions};
-pub(crate) use self::read::Projection;
-pub(crate) use self::read::innermost;
-pub use self::read::{Batches, Scan, ScanTask, Take};
+pub use self::ordering::SortKey;
+pub use self::read::{Batches, OutputColumn, Scan, ScanTask, Take};
+pub(crate) use self::read::{Outputs, Projection, Selection, innermost};
 pub(crate) use self::row_map::RowMap;
 pub(crate) use self::select::FilterPlan;
 pub(crate) use self::snapshot::Snapshot;

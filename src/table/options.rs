@@ -8,7 +8,7 @@ use arrow_array::RecordBatchReader;
 use super::change::{NewTable, StagedRows, WriteMode};
 use super::manifest::{Newest, versions};
 use super::{Repair, Snapshot, Table, VersionRef};
-use crate::base::{ColumnPath, Control, Result};
+use crate::base::{Control, Result};
 use crate::io::{Context, Storage, StorageOptions, Store, storage_at};
 
 /// Where a table is: a path, a `file://` or `s3://` URL, or any [`Storage`].
@@ -112,8 +112,10 @@ impl TableOptions {
     }
 
     /// Makes this column of a new or overwritten table a unique key. Call it once for each such column.
-    pub fn unique(mut self, column: impl Into<ColumnPath>) -> Self {
-        self.new_table.unique.push(column.into());
+    ///
+    /// [`Indexed::key`](crate::Indexed::key) makes one key of several columns.
+    pub fn unique(mut self, column: impl Into<super::Indexed>) -> Self {
+        self.new_table.unique.push(column.into().0);
         self
     }
 

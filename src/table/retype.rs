@@ -11,6 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 
 use super::columns::{Columns, check_schema};
 use super::convert::{Leeway, common_field, convert_column};
+use super::indexing::name_of;
 use super::{Draft, Fragment};
 use crate::base::{ColumnPath, Control, Error, FieldId, Result};
 use crate::file::{ColumnRequest, Rows};
@@ -34,13 +35,18 @@ impl Draft {
             return Ok(());
         }
         next.fragments = next.fragments.iter().map(|fragment| fragment.retyped(id)).collect();
-        for entry in next.indexes.iter_mut().filter(|entry| entry.field == id) {
-            let path = ColumnPath::from([&[old.field(place).name().clone()], &entry.children[..]].concat());
-            let indexed = path.resolve(&schema)?.field;
-            if indexed != path.resolve(&old)?.field {
-                let unfit = |error: Error| error.at(format_args!("drop the index on {path} first"));
-                entry.index.check_type(indexed.data_type()).map_err(unfit)?;
-                entry.segments.clear();
+        for at in 0..self.indexes.len() {
+            let entry = &self.indexes[at];
+            let subject = self.indexed(entry)?;
+            let has_changed = |path: &&ColumnPath| {
+                path.resolve(&schema).ok().map(|found| found.field)
+                    != path.resolve(&old).ok().map(|found| found.field)
+            };
+            if entry.reads(id) && subject.columns().iter().any(has_changed) {
+                let unfit =
+                    |error: Error| error.at(format_args!("drop the index on {} first", name_of(&subject)));
+                self.new_index(&subject, entry.index.clone()).map_err(unfit)?;
+                self.edit().indexes[at].segments.clear();
             }
         }
         Ok(())

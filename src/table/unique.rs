@@ -1,12 +1,12 @@
 //! Enforces unique keys. Every commit that adds rows checks them, and again after each lost race.
 
 use std::ops::Range;
-use std::slice::from_ref;
 use std::sync::Arc;
 
+use super::indexing::{key_columns, name_of};
 use super::snapshot::Snapshot;
-use crate::base::{ColumnPath, Control, Error, Result};
-use crate::filter::{Literal, col, describe_key};
+use crate::base::{Control, Error, Result};
+use crate::filter::{Expr, Filter, Literal, col};
 use crate::index::Column;
 use crate::index::sorted::find_repeat;
 
@@ -16,16 +16,23 @@ const BYTES_PER_KEY: usize = 192;
 /// Fails if a live row in `new_ids` shares a unique key with any other live row. No row comes after them.
 pub(super) fn check(snapshot: &Arc<Snapshot>, new_ids: Range<u64>, control: &Control) -> Result<()> {
     for entry in snapshot.indexes.iter().filter(|entry| entry.unique) {
-        let path = snapshot.indexed_column(entry)?;
-        let new = snapshot.column(&path, new_ids.clone(), control)?;
+        let subject = snapshot.indexed(entry)?;
+        let new = snapshot.values(&subject, new_ids.clone(), control)?;
         let repeat = match find_repeat(&new, &snapshot.store, &control.without_progress())? {
-            None => find_older(snapshot, &path, &new, control)?,
+            None => find_older(snapshot, &subject, &new, control)?,
             among_the_new => among_the_new,
         };
         if let Some(id) = repeat {
-            let key = describe_key(from_ref(&path), &[new.take(&[id])?], 0)?;
+            let parts = key_columns(&subject)
+                .map_or(vec![subject.clone()], |columns| columns.iter().map(col).collect());
+            let part = |part: &Expr| {
+                let value = snapshot.values(part, id..id + 1, control)?.take(&[id])?;
+                Ok(part.eq(Literal::from_array(&value)?.remove(0)))
+            };
+            let key = Filter::all(parts.iter().map(part).collect::<Result<Vec<_>>>()?).to_string();
             return Err(Error::invalid(format!(
-                "{path} is a unique key, and more than one row would have {key}"
+                "{} is a unique key, and more than one row would have {key:.200}",
+                name_of(&subject)
             )));
         }
     }
@@ -35,7 +42,7 @@ pub(super) fn check(snapshot: &Arc<Snapshot>, new_ids: Range<u64>, control: &Con
 /// The id of a row before those of `new` that has one of their keys.
 fn find_older(
     snapshot: &Snapshot,
-    path: &ColumnPath,
+    subject: &Expr,
     new: &impl Column,
     control: &Control,
 ) -> Result<Option<u64>> {
@@ -49,7 +56,7 @@ fn find_older(
         keys.extend(Literal::from_array(&values)?);
         bytes += values.len() * BYTES_PER_KEY + 4 * values.to_data().get_slice_memory_size()?;
         if bytes > snapshot.store.context().memory() / 2 || batches.peek().is_none() {
-            let filter = col(path).is_in(std::mem::take(&mut keys));
+            let filter = subject.is_in(std::mem::take(&mut keys));
             if let Some(id) = snapshot.select(&filter, older.clone(), control)?.iter().next() {
                 return Ok(Some(id));
             }

@@ -65,9 +65,23 @@ fn long_chains_are_flat_and_deep_nests_are_refused() {
 }
 
 #[test]
+fn an_expression_at_the_greatest_depth_fits_the_stack() {
+    let nest = |depth| {
+        let deeper = |nest: pilum::Expr, level| match level % 3 {
+            0 => nest * col("device"),
+            1 => pilum::when(true, nest).otherwise(0),
+            _ => nest.call("abs", []),
+        };
+        (1..depth).fold(col("device"), deeper).eq(1)
+    };
+    assert_eq!(table().count(nest(255)).unwrap(), 1);
+    assert_refused(table().count(nest(257)), "more than 256 deep");
+}
+
+#[test]
 fn damaged_bytes_never_panic() {
-    let filter =
-        col("device").is_in([1.5, 2.0]) | !col("name").like("a_%") & col("time").gt(Literal::Timestamp(5));
+    let filter = (col("device") * 2).is_in([1.5, 2.0])
+        | !col("name").like("a_%") & col("time").gt(Literal::Timestamp(5));
     let (bytes, table, mut random) = (filter.to_bytes(), table(), fastrand::Rng::with_seed(3));
     assert_refused(Filter::from_bytes(&bytes[..bytes.len() - 1]), "not a serialised filter");
     for _ in 0..2000 {

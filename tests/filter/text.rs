@@ -27,6 +27,8 @@ fn text_means_what_the_builder_does() {
             "a IN (DATE '1970-01-03', '1970-01-03'::date, CAST('1970-01-03' AS DATE))",
             a.is_in(vec![Literal::Date(2); 3]),
         ),
+        ("a + b * 2 > -a % 3", (&a + &b * 2).gt(-a.clone() % 3)),
+        ("case = end + 1", col("case").eq(col("end") + 1)),
         ("a > INTERVAL 2 SECONDS", a.gt(Literal::Duration(2_000_000_000))),
     ] {
         assert_eq!(Filter::parse(text).unwrap(), filter, "{text}");
@@ -64,9 +66,11 @@ fn bad_syntax_is_refused_with_its_position() {
         ("a = 1 AND", "found the end at Line: 1, Column: 10"),
         ("a = 1\nb = 2", "expected AND, OR or the end, found b at Line: 2, Column: 1"),
         ("(a = 1", "expected AND, OR or )"),
-        ("a + 1 = 2", "found + at Line: 1, Column: 3"),
+        ("a + = 2", "found = at Line: 1, Column: 5"),
+        ("CASE WHEN a THEN 1", "expected END, found the end"),
+        ("CAST(a AS INTGER) = 1", "unknown type intger at Line: 1, Column: 11"),
         ("a = 'open", "Line: 1, Column: 5"),
-        ("lower(a) = 'x'", "found lower at Line: 1, Column: 1"),
+        ("lowre(a) = 'x'", "did you mean lower? at Line: 1, Column: 1"),
         ("a = DATE '2024-02-30'", "not a date"),
         ("a = 1; DROP TABLE t", "found ;"),
     ] {
@@ -82,4 +86,8 @@ fn huge_texts_neither_overflow_nor_stall() {
     assert_eq!(Filter::parse(&padded).unwrap(), col("a").eq(1));
     let nested = format!("{}a = 1{}", "a = 1 AND (a = 2 OR (".repeat(20_000), "))".repeat(20_000));
     assert_refused(Filter::parse(&nested), "more than 256 deep");
+    for opening in ["abs(", "[", "CASE WHEN ", "- ", "a IN (", "a + ("] {
+        let closed = format!("{}a{}", opening.repeat(20_000), ")".repeat(20_000));
+        assert_refused(Filter::parse(&closed), "more than 256 deep");
+    }
 }

@@ -30,6 +30,7 @@ pub(super) struct Rules {
 pub(super) struct Builder<'a, 'py> {
     /// The field that the values are for.
     like: Option<&'a Field>,
+    is_json: bool,
     rules: Rules,
     depth: usize,
     booleans: Vec<Option<bool>>,
@@ -68,6 +69,19 @@ macro_rules! finish {
     };
 }
 
+/// A dict, list, number or boolean as JSON. A string is JSON text already, and a bare NaN marks a missing value.
+fn as_json(value: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
+    let is_number =
+        value.is_instance_of::<PyInt>() || value.cast::<PyFloat>().is_ok_and(|float| !float.value().is_nan());
+    if !(is_number || value.is_instance_of::<PyDict>() || value.is_instance_of::<PyList>()) {
+        return Ok(None);
+    }
+    let options = PyDict::new(value.py());
+    options.set_item("allow_nan", false)?;
+    options.set_item("ensure_ascii", false)?;
+    value.py().import("json")?.call_method("dumps", (value,), Some(&options))?.extract().map(Some)
+}
+
 impl<'a, 'py> Builder<'a, 'py> {
     pub fn new(like: Option<&'a Field>, rules: Rules, depth: usize) -> PyResult<Self> {
         if depth > 2 * MAX_TYPE_DEPTH {
@@ -75,7 +89,21 @@ impl<'a, 'py> Builder<'a, 'py> {
         }
         let like = like.filter(|field| !field.data_type().is_null());
         let (booleans, integers, floats, texts, bytes, lists, structs, others) = Default::default();
-        Ok(Self { like, rules, depth, booleans, integers, floats, texts, bytes, lists, structs, others })
+        let is_json = like.is_some_and(|field| field.extension_type_name() == Some("arrow.json"));
+        Ok(Self {
+            like,
+            is_json,
+            rules,
+            depth,
+            booleans,
+            integers,
+            floats,
+            texts,
+            bytes,
+            lists,
+            structs,
+            others,
+        })
     }
 
     /// Takes all the rows.
@@ -116,7 +144,11 @@ impl<'a, 'py> Builder<'a, 'py> {
     /// Rows must ascend. Those that are skipped are null.
     #[inline]
     pub fn push(&mut self, row: usize, value: &Bound<'py, PyAny>) -> PyResult<()> {
-        if let Ok(number) = value.cast_exact::<PyFloat>() {
+        if self.is_json
+            && let Some(document) = as_json(value)?
+        {
+            append!(self.texts, row, &document);
+        } else if let Ok(number) = value.cast_exact::<PyFloat>() {
             append!(self.floats, row, number.value());
         } else if value.is_exact_instance_of::<PyInt>() {
             match value.extract() {

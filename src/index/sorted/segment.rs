@@ -124,6 +124,14 @@ impl Segment {
         find().map_err(|error| error.at_path(self.file.name()))
     }
 
+    /// The rows of a BTree's `count` least keys, or greatest, deleted ones included and nulls left out.
+    pub(crate) fn end(&self, count: u64, is_greatest: bool, control: &Control) -> Result<RowSet> {
+        let Footer { nulls, entries, .. } = self.footer;
+        let count = count.min(entries - nulls);
+        let ranks = if is_greatest { entries - count..entries } else { nulls..nulls + count };
+        self.read(&self.recipe(&[ranks]), control).map_err(|error| error.at_path(self.file.name()))
+    }
+
     /// The ranks of the entries that decide `test`, ascending, and whether their rows are those that fail.
     /// Looks at one in `every` of the test's stretches of keys.
     fn ranks(

@@ -8,14 +8,16 @@ use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
 use super::Value;
+use super::assignments::{Assignment, added, reads_to_add};
 use super::input::Input;
 use super::matches::{KeyMatches, check_keys};
 use super::pieces::{Checkpoints, Compute, Pieces};
 use super::staged::{StagedColumns, renumbered};
 use crate::base::{ColumnPath, Error, Result};
+use crate::filter::Filter;
 use crate::table::columns::{Columns, check_schema};
 use crate::table::indexing::Rebuilt;
-use crate::table::writer::{BATCH_BYTES, batch_bytes, repeat_row, take_or_null};
+use crate::table::writer::{BATCH_BYTES, take_or_null};
 use crate::table::{Draft, Table};
 
 const DEFAULT_BATCH_ROWS: usize = 8192;
@@ -25,7 +27,7 @@ type Function = Box<dyn FnMut(&RecordBatch) -> Result<RecordBatch> + Send>;
 
 enum Source {
     Nulls(Fields),
-    Constants(Vec<(String, Value)>),
+    Values(Vec<(ColumnPath, Value)>),
     Computed(Function),
     Joined { data: Box<dyn RecordBatchReader + Send>, on: Vec<ColumnPath> },
 }
@@ -38,6 +40,7 @@ pub struct NewColumns {
     schema: Option<SchemaRef>,
     batch_rows: usize,
     replace: bool,
+    filter: Option<Filter>,
     job: Option<String>,
     checkpoint_interval: Duration,
     staged: Vec<StagedColumns>,
@@ -46,8 +49,8 @@ pub struct NewColumns {
 impl NewColumns {
     fn new(source: Source) -> Self {
         let (batch_rows, checkpoint_interval) = (DEFAULT_BATCH_ROWS, DEFAULT_CHECKPOINT_INTERVAL);
-        let (reads, schema, replace, job, staged) = Default::default();
-        Self { source, reads, schema, batch_rows, replace, job, checkpoint_interval, staged }
+        let (reads, schema, replace, filter, job, staged) = Default::default();
+        Self { source, reads, schema, batch_rows, replace, filter, job, checkpoint_interval, staged }
     }
 
     /// Columns that are null in every row. No data is written.
@@ -57,7 +60,22 @@ impl NewColumns {
 
     /// Columns that each have one value in every row.
     pub fn constants<N: Into<String>, V: Into<Value>>(values: impl IntoIterator<Item = (N, V)>) -> Self {
-        Self::new(Source::Constants(
+        Self::values(values.into_iter().map(|(name, value)| (name.into(), value)))
+    }
+
+    /// Columns that are each an [expression](crate::Expr) or a constant. A path into a struct adds a field to it,
+    /// and rewrites that column.
+    ///
+    /// ```
+    /// # fn measure(table: &mut pilum::Table) -> pilum::Result<()> {
+    /// use pilum::{NewColumns, col};
+    ///
+    /// table.add_columns(NewColumns::values([("area", col("w") * col("h"))]))?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn values<N: Into<ColumnPath>, V: Into<Value>>(values: impl IntoIterator<Item = (N, V)>) -> Self {
+        Self::new(Source::Values(
             values.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
         ))
     }
@@ -98,6 +116,13 @@ impl NewColumns {
         Self { replace, ..self }
     }
 
+    /// Computes only the rows that pass `filter`, as well as any filter given before. In the others a new column
+    /// is null, and one that is [replaced](Self::replace) keeps its values, as it does its type.
+    pub fn filter(mut self, filter: impl Into<Filter>) -> Self {
+        filter.into().add_to(&mut self.filter);
+        self
+    }
+
     /// Saves the work as it goes, so that after a failure or a crash, a call with the same `job`
     /// computes only the rest. Use a new name whenever the function's results change.
     pub fn resume(self, job: impl Into<String>) -> Self {
@@ -125,17 +150,22 @@ impl NewColumns {
         }
         let checkpoints = self.checkpoints();
         checkpoints.iter().try_for_each(Checkpoints::check)?;
+        let mut replace = self.replace;
         let (values, reads, batch_rows) = match self.source {
             Source::Nulls(_) => return Err(Error::invalid("null columns have no values to stage")),
-            Source::Constants(values) => {
-                let column =
-                    |(name, value): &(String, Value)| Ok((value.field(name), value.array()?.clone()));
-                let (fields, arrays): (Vec<_>, _) = values.iter().map(column).collect::<Result<_>>()?;
-                let row = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?;
-                let batch_rows = BATCH_BYTES.div_ceil(batch_bytes(&row).max(64));
+            Source::Values(values) => {
+                let assignments = Assignment::bind_all(base, &values)?;
+                // A struct that gains a field is replaced, though no other column may be.
+                if !replace && values.iter().any(|(path, _)| path.names().len() > 1) {
+                    let mut columns = values.iter().filter(|(path, _)| path.names().len() == 1);
+                    columns.try_for_each(|(path, _)| base.check_name_is_free(&path.names()[0]))?;
+                    replace = true;
+                }
+                let batch_rows = BATCH_BYTES
+                    .div_ceil(assignments.iter().map(Assignment::row_bytes).sum::<usize>().max(64));
                 (
-                    Values::Computed(Box::new(move |batch| repeat_row(&row, batch.num_rows()))),
-                    Vec::new(),
+                    Values::Assigned { values, may_replace: self.replace },
+                    reads_to_add(&assignments),
                     batch_rows,
                 )
             }
@@ -149,9 +179,10 @@ impl NewColumns {
                 (Values::Joined(join), on, batch_rows)
             }
         };
-        let mut pieces = Pieces::new(base, reads, batch_rows, self.replace, checkpoints)?;
+        let mut pieces = Pieces::new(base, (reads, self.filter), batch_rows, replace, checkpoints)?;
         if let Values::Joined(join) = &values
             && self.schema.is_none()
+            && pieces.filter.is_none()
         {
             pieces.categories = join.input.categories.of_columns(&join.values);
         }
@@ -163,6 +194,7 @@ impl NewColumns {
 }
 
 enum Values {
+    Assigned { values: Vec<(ColumnPath, Value)>, may_replace: bool },
     Computed(Function),
     Joined(Join),
 }
@@ -171,10 +203,16 @@ impl Values {
     /// Computes the rows among `ids` that `pieces` lack, and returns the new columns' schema.
     fn fill(&mut self, draft: &Draft, pieces: &mut Pieces, ids: Range<u64>) -> Result<SchemaRef> {
         let mut compute: Box<Compute<'_>> = match self {
+            Self::Assigned { values, may_replace } => {
+                // Bound for each attempt, as another writer may have cast a column.
+                let assignments = Assignment::bind_all(draft, values)?;
+                Box::new(move |batch, _, _| added(&assignments, batch, *may_replace))
+            }
             Self::Computed(function) => Box::new(|batch, _, _| function(batch)),
             Self::Joined(join) => join.look_up(draft)?,
         };
-        pieces.compute(draft, ids, &mut compute)?;
+        let rows = pieces.narrow(draft, ids.clone())?;
+        pieces.compute(rows.as_ref().unwrap_or(draft), ids, &mut compute)?;
         pieces.schema(draft, &mut compute)
     }
 }
@@ -224,6 +262,9 @@ impl Table {
             self.refuse_in_transaction("run a job that can resume")?;
         }
         match columns.source {
+            Source::Nulls(_) if columns.filter.is_some() => {
+                return Err(Error::invalid("a filter goes with values, not with columns of nulls"));
+            }
             Source::Nulls(fields) => self.commit("add_columns", |_| {
                 Columns::numbered(Arc::new(Schema::new(fields.clone()))).check_optional()?;
                 let mut rebuilt = Rebuilt::default();
@@ -251,21 +292,35 @@ impl Table {
         operation: &str,
         describe: impl FnOnce(&Draft) -> Result<NewColumns>,
     ) -> Result<()> {
+        self.compute_columns_after(operation, describe, |_| Ok(()))
+    }
+
+    /// The same, in one version with the change `before`, which comes between computing them and adding them.
+    pub(super) fn compute_columns_after(
+        &mut self,
+        operation: &str,
+        describe: impl FnOnce(&Draft) -> Result<NewColumns>,
+        before: impl Fn(&mut Draft) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         self.commit(operation, |base| {
-            let columns = describe(base)?;
-            let (replace, mut valid_ids) = (columns.replace, u64::MAX);
-            let (mut values, mut pieces) = columns.start(base)?;
+            let (mut values, mut pieces) = describe(base)?.start(base)?;
+            let mut valid_ids = u64::MAX;
             let mut rebuilt = Rebuilt::default();
             Ok(move |draft: &mut Draft| {
                 let same_below = pieces.start_attempt(draft, valid_ids.max(draft.settled_ids))?;
                 // After earlier steps of a transaction, rows may be missing that a replay brings back.
                 valid_ids = if draft.edits_since(&draft.base).is_empty() { draft.committed_ids } else { 0 };
+                // Where nothing is left to fill, a function is not even asked for its columns.
+                if matches!(values, Values::Computed(_)) && pieces.has_nothing_to_fill(draft)? {
+                    return Ok(());
+                }
                 let schema = values.fill(draft, &mut pieces, 0..draft.next_row_id)?;
                 let old = draft.clone();
+                before(draft)?;
                 let emptied = draft.put_columns(
                     schema.fields(),
-                    &pieces.categories.clone(),
-                    replace,
+                    &pieces.all_categories(&old)?,
+                    pieces.replace,
                     |fragment, ids| Ok(renumbered(&*pieces.fitted_to(&old, fragment)?, ids)),
                 )?;
                 rebuilt.fill(draft, &emptied, same_below)

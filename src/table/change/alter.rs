@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata, Schema};
 
 use super::NewColumns;
 use super::notes::follow_column;
-use crate::base::{Error, Extension, FieldId, Result};
+use crate::base::{ColumnPath, Error, Extension, FieldId, Result};
 use crate::table::categories::NewCategories;
 use crate::table::columns::{check_new_columns, check_schema};
 use crate::table::convert::{GUESSED_KEY, Leeway, convert_rows, places_by_name};
@@ -53,6 +53,20 @@ impl Draft {
         Ok(())
     }
 
+    pub(super) fn drop_columns(&mut self, names: &[String]) -> Result<()> {
+        let id = |name: &String| Ok(self.field_ids[self.place_of(name)?]);
+        let dropped = names.iter().map(id).collect::<Result<HashSet<_>>>()?;
+        let columns = self.schema.fields().iter().cloned().zip(self.field_ids.iter().copied());
+        let (fields, ids) = columns.filter(|(_, id)| !dropped.contains(id)).unzip();
+        self.set_fields(fields)?;
+        for name in names {
+            follow_column(&mut Arc::make_mut(&mut self.edit().schema).metadata, name, None);
+        }
+        self.edit().field_ids = ids;
+        self.edit().indexes.retain(|entry| !dropped.iter().any(|&field| entry.reads(field)));
+        self.update_files(|_| Ok(Vec::new()))
+    }
+
     /// Adds `new` columns under new ids, or puts them in the place of those with their names.
     /// `files` gives a fragment's files for those ids. Returns the ids of the indexes that it emptied.
     pub(super) fn put_columns(
@@ -64,8 +78,11 @@ impl Draft {
     ) -> Result<Vec<u64>> {
         check_new_columns(&Schema::new(new.clone()))?;
         let (old, ids) = (self.schema.clone(), self.new_field_ids(new.len()));
-        let (mut fields, places, mut emptied) =
-            (old.fields().to_vec(), places_by_name(old.fields())?, Vec::new());
+        let places = places_by_name(old.fields())?;
+        let mut fields = old.fields().to_vec();
+        let subjects = self.indexes.iter().map(|entry| Ok((entry.id, self.indexed(entry)?)));
+        let subjects = subjects.collect::<Result<foldhash::HashMap<_, _>>>()?;
+        let mut outdated = Vec::new();
         for (field, &id) in new.iter().zip(&ids) {
             let Some(&at) = places.get(field.name().as_str()) else {
                 fields.push(field.clone());
@@ -77,13 +94,15 @@ impl Draft {
             }
             fields[at] = field.clone();
             let old_id = std::mem::replace(&mut self.edit().field_ids[at], id);
-            for entry in self.edit().indexes.extract_if(.., |entry| entry.field == old_id) {
-                emptied.extend(entry.carried_over(field, id)?);
-            }
+            outdated.extend(self.edit().indexes.extract_if(.., |entry| entry.reads(old_id)));
         }
         self.set_fields(fields)?;
         self.update_files(|fragment| files(fragment, &ids))?;
         self.add_categories(&ids, categories)?;
+        let mut emptied = Vec::new();
+        for entry in outdated {
+            emptied.extend(entry.carried_over(&subjects[&entry.id], self)?);
+        }
         let emptied_ids = emptied.iter().map(|entry| entry.id).collect();
         let any_unique = emptied.iter().any(|entry| entry.unique);
         self.edit().indexes.extend(emptied);
@@ -118,30 +137,28 @@ fn check_marks(old: &Field, new: &Field) -> Result<()> {
 }
 
 impl Table {
-    /// Removes columns and their indexes. Their bytes stay in files that also hold other columns,
-    /// until a compaction.
-    pub fn drop_columns(&mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<()> {
-        let names: Vec<String> = names.into_iter().map(Into::into).collect();
-        self.commit("drop_columns", |_| {
-            Ok(move |draft: &mut Draft| {
-                let id = |name: &String| Ok(draft.field_ids[draft.place_of(name)?]);
-                let dropped = names.iter().map(id).collect::<Result<HashSet<_>>>()?;
-                let columns = draft.schema.fields().iter().cloned().zip(draft.field_ids.iter().copied());
-                let (fields, ids) = columns.filter(|(_, id)| !dropped.contains(id)).unzip();
-                draft.set_fields(fields)?;
-                for name in &names {
-                    follow_column(&mut Arc::make_mut(&mut draft.edit().schema).metadata, name, None);
-                }
-                draft.edit().field_ids = ids;
-                draft.edit().indexes.retain(|entry| !dropped.contains(&entry.field));
-                draft.update_files(|_| Ok(Vec::new()))
-            })
-        })
+    /// Removes columns, or fields of structs, and their indexes. A column's bytes stay in files that also hold
+    /// others, until a compaction. A struct that loses a field is rewritten.
+    ///
+    /// A name that no column has is read as a path with dots, such as `"meta.page"`.
+    pub fn drop_columns(&mut self, names: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Result<()> {
+        let paths: Vec<_> = names.into_iter().map(|name| self.snapshot.dotted(&name.into())).collect();
+        if paths.iter().any(|path| path.names().len() > 1) {
+            return self.drop_fields(paths);
+        }
+        let names: Vec<_> = paths.iter().map(ToString::to_string).collect();
+        self.commit("drop_columns", |_| Ok(move |draft: &mut Draft| draft.drop_columns(&names)))
     }
 
-    /// Renames a column. Its data and indexes follow it.
-    pub fn rename_column(&mut self, old: &str, new: &str) -> Result<()> {
-        let (old, new) = (old.to_owned(), new.to_owned());
+    /// Renames a column, or a field of a struct, which is then rewritten. Its data and indexes follow it.
+    ///
+    /// `old` is read as in [`drop_columns`](Self::drop_columns), and `new` is the last name alone.
+    pub fn rename_column(&mut self, old: impl Into<ColumnPath>, new: &str) -> Result<()> {
+        let old = self.snapshot.dotted(&old.into());
+        if old.names().len() > 1 {
+            return self.rename_field(old, new.to_owned());
+        }
+        let (old, new) = (old.to_string(), new.to_owned());
         self.commit("rename_column", |_| {
             Ok(move |draft: &mut Draft| {
                 if old != new {

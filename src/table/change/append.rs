@@ -9,11 +9,12 @@ use arrow_schema::{Schema, SchemaRef};
 
 use super::staged::{Staged, StagedRows, renumbered};
 use crate::base::{ColumnPath, Error, FileId, Result};
+use crate::filter::{Expr, Program, Scope};
 use crate::index::Index;
 use crate::table::categories::NewCategories;
 use crate::table::columns::{Columns, check_new_columns};
 use crate::table::convert::Intake;
-use crate::table::indexing::Rebuilt;
+use crate::table::indexing::{Rebuilt, name_of};
 use crate::table::writer::FragmentWriter;
 use crate::table::{Draft, Fragment, IndexEntry, Snapshot, Table, blobs};
 
@@ -47,7 +48,7 @@ impl FromStr for WriteMode {
 pub(in crate::table) struct NewTable {
     pub mode: WriteMode,
     pub blobs: Vec<String>,
-    pub unique: Vec<ColumnPath>,
+    pub unique: Vec<Expr>,
 }
 
 /// Written rows that wait for their ids.
@@ -84,8 +85,8 @@ impl NewTable {
             check_new_columns(&schema)?;
             for key in &self.unique {
                 Index::BTree
-                    .check_type(key.resolve(&schema)?.field.data_type())
-                    .map_err(|error| error.at(key))?;
+                    .check_type(Program::new(key, Scope::of(&schema))?.data_type())
+                    .map_err(|error| error.at(name_of(key)))?;
             }
             Columns::numbered(schema)
         };
@@ -119,11 +120,9 @@ impl NewTable {
             return Err(Error::invalid("an append cannot turn a column into a blob column"));
         }
         for key in &self.unique {
-            let field = table.field_ids[key.resolve(&table.schema)?.column];
-            let is_key = |entry: &IndexEntry| {
-                entry.unique && entry.field == field && entry.children == key.names()[1..]
-            };
-            if !table.indexes.iter().any(is_key) {
+            table.program(key)?;
+            if !table.indexes_of(key).any(|entry| entry.unique) {
+                let key = name_of(key);
                 return Err(Error::invalid(format!(
                     "{key} is not a unique key, and an append cannot make it one"
                 )));
@@ -153,17 +152,16 @@ impl NewTable {
     /// Gives a table that starts over its keys, and the indexes of the `old` one's columns. Returns the ids of those.
     fn declare_indexes(&self, draft: &mut Draft, old: &Snapshot) -> Result<Vec<u64>> {
         let mut indexes = Vec::new();
-        for (place, entry) in inherited(old, &draft.schema)? {
-            indexes
-                .extend(entry.clone().carried_over(&draft.schema.fields()[place], draft.field_ids[place])?);
+        for entry in &old.indexes {
+            let subject = old.indexed(entry)?;
+            if subject.columns().iter().all(|path| path.resolve(&draft.schema).is_ok()) {
+                indexes.extend(entry.carried_over(&subject, draft)?);
+            }
         }
         let kept = indexes.iter().map(|entry| entry.id).collect();
         for key in &self.unique {
-            let field = draft.field_ids[key.resolve(&draft.schema)?.column];
-            let new = IndexEntry::new(field, key.names()[1..].to_vec(), Index::BTree)?;
-            let is_same = |old: &&mut IndexEntry| {
-                (old.field, &old.children, &old.index) == (field, &new.children, &new.index)
-            };
+            let new = draft.new_index(key, Index::BTree)?;
+            let is_same = |old: &&mut IndexEntry| old.has_subject_of(&new) && old.index == new.index;
             match indexes.iter_mut().find(is_same) {
                 Some(entry) => entry.unique = true,
                 None => indexes.push(IndexEntry { unique: true, ..new }),
@@ -212,15 +210,6 @@ impl NewTable {
             placed.into_iter().flat_map(|(columns, written)| draft.marking_retyped(&columns, written));
         Ok(fragments.collect())
     }
-}
-
-/// Each index of `old` whose column or field `schema` has too, with that column's place there.
-fn inherited<'a>(old: &'a Snapshot, schema: &Schema) -> Result<Vec<(usize, &'a IndexEntry)>> {
-    let mut kept = Vec::new();
-    for entry in &old.indexes {
-        kept.extend(old.indexed_column(entry)?.resolve(schema).ok().map(|found| (found.column, entry)));
-    }
-    Ok(kept)
 }
 
 impl Draft {

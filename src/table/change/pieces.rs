@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
-use arrow_schema::{FieldRef, Schema, SchemaRef};
+use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
 
 use super::staged::{Staged, StagedColumns};
 use crate::base::{ColumnPath, Control, Error, ROW_ID, Result};
+use crate::filter::{Filter, RowSet};
 use crate::io::Store;
+use crate::layout::nesting::combine;
 use crate::table::categories::NewCategories;
 use crate::table::columns::{Columns, check_new_columns};
-use crate::table::convert::{Intake, common_field};
+use crate::table::convert::{Intake, common_field, convert_batch, omits_fields};
 use crate::table::index_entry::gaps;
 use crate::table::reread::at_most;
 use crate::table::writer::{BATCH_BYTES, ColumnWriter};
@@ -66,11 +68,15 @@ impl Checkpoints {
 pub(super) struct Pieces {
     /// The columns that the values are computed from.
     reads: Vec<ColumnPath>,
-    /// The ids that those columns had.
+    /// Which rows are computed. A piece has fillers for the others.
+    pub filter: Option<Filter>,
+    /// The rows that passed it in this attempt.
+    passing: RowSet,
+    /// The ids that the columns of both had.
     sources: Vec<u32>,
     batch_rows: usize,
     /// Whether the new columns may have the names of old ones.
-    replace: bool,
+    pub replace: bool,
     /// Unless it was declared, known from the first result on.
     columns: Option<Columns>,
     pub categories: NewCategories,
@@ -88,15 +94,17 @@ pub(super) struct Pieces {
 impl Pieces {
     pub fn new(
         base: &Draft,
-        reads: Vec<ColumnPath>,
+        (reads, filter): (Vec<ColumnPath>, Option<Filter>),
         batch_rows: usize,
         replace: bool,
         checkpoints: Option<Checkpoints>,
     ) -> Result<Self> {
-        let sources = source_ids(base, &reads)?;
+        let sources = source_ids(base, &reads, filter.as_ref())?;
         let (columns, categories, list, fitted, adopted) = Default::default();
         Ok(Self {
             reads,
+            filter,
+            passing: RowSet::default(),
             sources,
             batch_rows,
             replace,
@@ -112,7 +120,14 @@ impl Pieces {
 
     /// Fixes the new columns. A taken name fails here, rather than after the whole table is computed.
     pub fn declare(&mut self, table: &Snapshot, schema: SchemaRef) -> Result<()> {
-        let schema = table.successors(&schema);
+        let mut schema = table.successors(&schema);
+        if self.filter.is_some() {
+            let field = |new: &FieldRef| match table.schema.fields().find(new.name()) {
+                Some((_, old)) if !omits_fields(new, old) => old.clone(),
+                _ => Arc::new(Field::clone(new).with_nullable(true)),
+            };
+            schema = Arc::new(Schema::new(schema.fields().iter().map(field).collect::<Vec<_>>()));
+        }
         check_new_columns(&schema)?;
         if !self.replace {
             schema.fields().iter().try_for_each(|field| table.check_name_is_free(field.name()))?;
@@ -173,13 +188,49 @@ impl Pieces {
     /// Prepares an attempt on `draft`: forgets what was computed for ids from `valid_ids` on, or from
     /// columns that have been replaced since. Returns the id below which nothing was forgotten.
     pub fn start_attempt(&mut self, draft: &mut Draft, valid_ids: u64) -> Result<u64> {
-        let sources = source_ids(draft, &self.reads)?;
+        let sources = source_ids(draft, &self.reads, self.filter.as_ref())?;
         let valid_ids =
             if std::mem::replace(&mut self.sources, sources) == self.sources { valid_ids } else { 0 };
         let forgotten = self.list.split_off(self.list.partition_point(|piece| piece.span().end <= valid_ids));
         self.fitted.retain(|piece| piece.span().end <= valid_ids);
         self.adopted.iter().try_for_each(|staged| staged.adopt(draft))?;
         Ok(forgotten.first().map_or(valid_ids, |first| first.span().start.min(valid_ids)))
+    }
+
+    /// With a filter, `draft` with just the rows among `ids` that pass.
+    pub fn narrow(&mut self, draft: &Draft, ids: Range<u64>) -> Result<Option<Draft>> {
+        let Some(filter) = &self.filter else { return Ok(None) };
+        self.passing = draft.select(filter, ids, &draft.control)?;
+        let mut narrowed = draft.clone();
+        narrowed.edit().fragments = draft.only(self.passing.iter(), &draft.control)?.fragments.clone();
+        Ok(Some(narrowed))
+    }
+
+    /// Whether it is to replace columns that are not known yet, in rows of which there are none.
+    pub fn has_nothing_to_fill(&self, draft: &Draft) -> Result<bool> {
+        match &self.filter {
+            Some(filter) if self.replace && self.columns.is_none() => {
+                Ok(draft.select(filter, 0..draft.next_row_id, &draft.control)?.is_empty())
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// The new columns that `table` has too, and whose values stay in the rows that fail the filter.
+    fn kept(&self, table: &Snapshot) -> Vec<ColumnPath> {
+        let is_kept = |path: &ColumnPath| self.filter.is_some() && path.resolve(&table.schema).is_ok();
+        self.columns().paths().into_iter().filter(is_kept).collect()
+    }
+
+    /// The categories of the values that are kept, then those of the new ones.
+    pub fn all_categories(&self, old: &Draft) -> Result<NewCategories> {
+        let mut all = NewCategories::default();
+        let kept = old.reread_ids(&self.kept(old), &[], &old.control)?;
+        for (field, values) in kept.schema_ref().fields().iter().zip(kept.columns()) {
+            all.note(self.columns().schema.index_of(field.name())?, field, values, field)?;
+        }
+        all.add_records(&self.categories.to_records())?;
+        Ok(if self.filter.is_some() { all } else { self.categories.clone() })
     }
 
     /// Computes the live rows among `ids` that no piece holds.
@@ -330,7 +381,9 @@ impl Pieces {
         let fits =
             |piece: &&Arc<Fragment>| piece.span() == fragment.span() && piece.rows() == fragment.rows();
         let at = self.list.partition_point(|piece| piece.span().end <= fragment.span().start);
-        if let Some(piece) = self.list.get(at).into_iter().chain(&self.fitted).find(fits) {
+        if let Some(piece) = self.list.get(at).into_iter().chain(&self.fitted).find(fits)
+            && self.filter.is_none()
+        {
             return Ok(piece.clone());
         }
         let (columns, control) = (self.columns(), &draft.control);
@@ -338,6 +391,10 @@ impl Pieces {
         let pieces =
             draft.holding(columns.schema.clone(), columns.ids.clone(), overlapping.cloned().collect());
         let mut writer = ColumnWriter::new(&draft.store, columns, fragment, 0, control)?;
+        if self.filter.is_some() {
+            self.fill_in(draft, &pieces, fragment.span(), &mut writer)?;
+            return writer.finish(&draft.store, fragment.rows());
+        }
         for read in pieces.reread(&columns.paths(), fragment.span(), control)? {
             let (batch, ids) = read?;
             writer.write(&batch, &ids)?;
@@ -346,9 +403,49 @@ impl Pieces {
         self.fitted.push(piece.clone());
         Ok(piece)
     }
+
+    /// Writes the values of `pieces` for the rows among `ids` that pass the filter, and the old ones for the rest.
+    fn fill_in(
+        &self,
+        old: &Draft,
+        pieces: &Arc<Snapshot>,
+        ids: Range<u64>,
+        writer: &mut ColumnWriter,
+    ) -> Result<()> {
+        let columns = self.columns();
+        for read in old.reread(&self.kept(old), ids, &old.control)? {
+            let (batch, ids) = read?;
+            let mut start = 0;
+            while start < ids.len() {
+                let (len, rows) =
+                    at_most(ids.len() - start, 2 * BATCH_BYTES, &old.control, |len, bounded| {
+                        let ids = &ids[start..start + len];
+                        let kept = convert_batch(&batch.slice(start, len), &columns.schema, false)?;
+                        let passing: Vec<_> =
+                            ids.iter().copied().filter(|&id| self.passing.contains(id)).collect();
+                        if passing.is_empty() {
+                            return Ok(kept);
+                        }
+                        let new = pieces.reread_ids(&columns.paths(), &passing, bounded)?;
+                        let mut next = 0..;
+                        let pick = |(row, &id)| {
+                            if self.passing.contains(id) { (1, next.next().unwrap_or(0)) } else { (0, row) }
+                        };
+                        combine::interleave(
+                            &[&kept, &new],
+                            &ids.iter().enumerate().map(pick).collect::<Vec<_>>(),
+                        )
+                    })?;
+                writer.write(&rows, &ids[start..start + len])?;
+                start += len;
+            }
+        }
+        Ok(())
+    }
 }
 
-fn source_ids(table: &Snapshot, reads: &[ColumnPath]) -> Result<Vec<u32>> {
-    let stored = reads.iter().filter(|path| path.names() != [ROW_ID]);
+fn source_ids(table: &Snapshot, reads: &[ColumnPath], filter: Option<&Filter>) -> Result<Vec<u32>> {
+    let all = reads.iter().chain(filter.into_iter().flat_map(Filter::columns));
+    let stored = all.filter(|path| path.names() != [ROW_ID]);
     stored.map(|path| Ok(table.field_ids[path.resolve(&table.schema)?.column].0)).collect()
 }

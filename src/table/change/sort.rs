@@ -1,46 +1,23 @@
 //! Rewrites the rows in the order of some columns: an external merge sort within the memory budget.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::{DataType, Field, Schema};
-use rayon::slice::ParallelSliceMut;
 
-use super::input::{Input, InputWriter, values_at};
-use crate::base::{ColumnPath, Control, Error, ROW_ID, Result};
-use crate::filter::Keys;
+use super::input::{Input, InputWriter};
+use crate::base::{Control, Error, ROW_ID, Result};
+use crate::filter::{Program, Scope};
 use crate::layout::blob::stored_schema;
 use crate::layout::nesting::combine;
 use crate::table::blobs::BlobSources;
-use crate::table::categories::sort_values;
 use crate::table::columns::Columns;
+use crate::table::ordering::{Keyed, Merge, Ranked, RowOrder, SortKey, place_of};
 use crate::table::reread::{at_most, in_bounded_chunks};
 use crate::table::writer::{FragmentWriter, batch_bytes};
 use crate::table::{Draft, Fragment, Table};
-
-/// A column to sort by. Nulls come last in either direction, NaN is the greatest number, and an ordered
-/// dictionary goes by its categories.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SortKey {
-    column: ColumnPath,
-    descending: bool,
-}
-
-impl SortKey {
-    /// Greatest first. A bare column sorts least first.
-    pub fn descending(column: impl Into<ColumnPath>) -> Self {
-        Self { column: column.into(), descending: true }
-    }
-}
-
-impl<C: Into<ColumnPath>> From<C> for SortKey {
-    fn from(column: C) -> Self {
-        Self { column: column.into(), descending: false }
-    }
-}
 
 impl Table {
     /// Rewrites the rows in order, under new ids, so that filters on the first keys skip more.
@@ -85,7 +62,8 @@ impl Sorted {
     fn new(draft: &Draft, by: &[SortKey]) -> Result<Self> {
         let (columns, control) = (Columns::all(draft), &draft.control);
         let stored = stored_schema(&columns.schema);
-        Keyed::new(RecordBatch::new_empty(stored.clone()), by)?;
+        let categories = &|path: &_| draft.categories_at(path);
+        let by = &RowOrder::new(by, &|key| Program::new(key, Scope { categories, ..Scope::of(&stored) }))?;
         let id_field = Arc::new(Field::new(ROW_ID, DataType::UInt64, false));
         let fields: Vec<_> = stored.fields().iter().chain([&id_field]).cloned().collect();
         let (with_ids, id_only) = (Arc::new(Schema::new(fields)), Arc::new(Schema::new([id_field])));
@@ -115,7 +93,7 @@ impl Sorted {
             let arrays = batch.columns().iter().cloned().chain([Arc::new(UInt64Array::new(ids, None)) as _]);
             let batch = RecordBatch::try_new(with_ids.clone(), arrays.collect())?;
             bytes += batch_bytes(&batch) + batch.num_rows() * size_of::<Ranked>();
-            held.push(Keyed::new(batch, by)?);
+            held.push(keyed(batch, by)?);
         }
         if runs.is_empty() {
             emit_sorted(draft, &held, by, &mut emit)?;
@@ -156,73 +134,18 @@ impl Sorted {
     }
 }
 
-/// A batch and its sort keys.
-struct Keyed {
-    batch: RecordBatch,
-    keys: Vec<Keys>,
+fn keyed(batch: RecordBatch, by: &RowOrder) -> Result<Keyed> {
+    let values = by.values(&batch)?;
+    Keyed::new(batch, &values)
 }
-
-impl Keyed {
-    fn new(batch: RecordBatch, by: &[SortKey]) -> Result<Self> {
-        let paths: Vec<_> = by.iter().map(|key| key.column.clone()).collect();
-        let keys = values_at(&batch, &paths)?.into_iter().zip(&paths);
-        let keys = keys
-            .map(|(values, path)| {
-                let values = sort_values(&path.resolve(batch.schema_ref())?.field, values);
-                Keys::of(&values).map_err(|error| error.at(path))
-            })
-            .collect::<Result<_>>()?;
-        Ok(Self { batch, keys })
-    }
-
-    fn compare(&self, row: usize, other: &Self, other_row: usize, by: &[SortKey]) -> Ordering {
-        let mut orders = self.keys.iter().zip(&other.keys).zip(by).map(|((ours, theirs), key)| {
-            let order = match (ours.is_null(row), theirs.is_null(other_row)) {
-                (false, false) if ours.numbers().is_some() => ours.number(row).cmp(&theirs.number(other_row)),
-                (false, false) => ours.bytes(row).cmp(theirs.bytes(other_row)),
-                (ours, theirs) => return ours.cmp(&theirs),
-            };
-            if key.descending { order.reverse() } else { order }
-        });
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    }
-
-    /// A number whose order never contradicts that of the rows. It settles most comparisons.
-    fn rank(&self, row: usize, by: &[SortKey]) -> i64 {
-        let keys = &self.keys[0];
-        if keys.is_null(row) {
-            return i64::MAX;
-        }
-        let rank = if keys.numbers().is_some() {
-            keys.number(row).clamp(i64::MIN.into(), i64::MAX.into()) as i64
-        } else {
-            let (bytes, mut first) = (keys.bytes(row), [0; 8]);
-            first.iter_mut().zip(bytes).for_each(|(first, byte)| *first = *byte);
-            i64::from_be_bytes(first) ^ i64::MIN
-        };
-        if by[0].descending { !rank } else { rank }
-    }
-}
-
-/// A row's rank, batch and place in the batch.
-type Ranked = (i64, u32, u32);
 
 fn emit_sorted(
     draft: &Draft,
     held: &[Keyed],
-    by: &[SortKey],
+    by: &RowOrder,
     emit: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let mut rows: Vec<Ranked> = Vec::with_capacity(held.iter().map(|keyed| keyed.batch.num_rows()).sum());
-    for (keyed, at) in held.iter().zip(0..) {
-        rows.extend((0..keyed.batch.num_rows()).map(|row| (keyed.rank(row, by), at, row as u32)));
-    }
-    let compare = |a: &Ranked, b: &Ranked| {
-        let in_full = || held[a.1 as usize].compare(a.2 as usize, &held[b.1 as usize], b.2 as usize, by);
-        a.0.cmp(&b.0).then_with(in_full).then(a.cmp(b))
-    };
-    draft.store.context().install(|| rows.par_sort_unstable_by(compare));
-    emit_picks(draft, held, &rows, |&(_, at, row)| (at as usize, row as usize), emit)
+    emit_picks(draft, held, &by.sort(held, usize::MAX, draft.store.context()), place_of, emit)
 }
 
 fn emit_picks<T>(
@@ -245,7 +168,7 @@ fn emit_picks<T>(
 fn merge(
     draft: &Draft,
     runs: &[Input],
-    by: &[SortKey],
+    by: &RowOrder,
     mut emit: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
     let share = draft.store.context().memory() / 8 / runs.len();
@@ -256,29 +179,12 @@ fn merge(
             runs[run].take(&rows[..len], control)
         })?;
         unread[run].start += len as u64;
-        Keyed::new(batch, by)
+        keyed(batch, by)
     };
-    let mut heads = (0..runs.len()).map(&mut read_more).collect::<Result<Vec<_>>>()?;
-    // The next row of each run that has any left, least last.
-    let (mut queue, mut picks) = (Vec::new(), Vec::new());
-    let enqueue = |queue: &mut Vec<(usize, usize)>, heads: &[Keyed], run: usize, row: usize| {
-        let is_after = |&(other, at): &(usize, usize)| {
-            heads[other].compare(at, &heads[run], row, by).then(other.cmp(&run)).is_gt()
-        };
-        if row < heads[run].batch.num_rows() {
-            queue.insert(queue.partition_point(is_after), (run, row));
-        }
-    };
-    (0..runs.len()).for_each(|run| enqueue(&mut queue, &heads, run, 0));
-    while let Some((run, row)) = queue.pop() {
-        picks.push((run, row));
-        let mut next = row + 1;
-        if next == heads[run].batch.num_rows() {
-            emit_picks(draft, &heads, &picks, |&pick| pick, &mut emit)?;
-            picks.clear();
-            (heads[run], next) = (read_more(run)?, 0);
-        }
-        enqueue(&mut queue, &heads, run, next);
+    let mut merge = Merge::new(by, (0..runs.len()).map(&mut read_more).collect::<Result<_>>()?);
+    while let Some((picks, spent)) = merge.next(by) {
+        emit_picks(draft, &merge.heads, &picks, |&pick| pick, &mut emit)?;
+        merge.refill(by, spent, read_more(spent)?);
     }
     Ok(())
 }

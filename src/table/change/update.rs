@@ -2,18 +2,23 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
+use arrow_array::{Array, RecordBatch, StructArray};
 use arrow_schema::{Field, Schema};
 
 use super::Value;
+use super::assignments::{Assignment, repeated};
+use super::fields::{Member, batch_from};
 use super::matches::FilterMatches;
-use crate::base::{ColumnPath, Error, Result};
+use crate::base::{ColumnPath, Control, Error, Result};
 use crate::filter::Filter;
+use crate::layout::blob::is_blob;
+use crate::layout::nesting::combine::in_parts;
+use crate::layout::nesting::dictionaries;
 use crate::table::blobs::BlobSources;
 use crate::table::categories::NewCategories;
 use crate::table::columns::Columns;
-use crate::table::convert::{Leeway, batch_of, convert_column, with_fields_of, with_types_of};
-use crate::table::writer::{BATCH_BYTES, FragmentWriter, batch_bytes, repeat_row, slices};
+use crate::table::convert::{Intake, Leeway, convert_column, with_fields_of, with_types_of};
+use crate::table::writer::{BATCH_BYTES, FragmentWriter, slices};
 use crate::table::{Draft, Fragment, Snapshot, Table};
 
 impl Table {
@@ -23,13 +28,22 @@ impl Table {
         self.commit("delete", |_| Ok(move |draft: &mut Draft| draft.delete(matches.update(draft)?)))
     }
 
-    /// Starts to set columns to fixed values.
+    /// Starts to set columns to constants, or to expressions of each row as it was.
+    ///
+    /// ```
+    /// # fn raise(table: &mut pilum::Table) -> pilum::Result<()> {
+    /// use pilum::col;
+    ///
+    /// table.update().set("views", col("views") + 1).set("seen", true).filter(col("id").eq(7)).run()?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn update(&mut self) -> Update<'_> {
         Update { table: self, values: Vec::new(), filter: None }
     }
 }
 
-/// Sets columns to fixed values. Made by [`Table::update`].
+/// Sets columns to new values. Made by [`Table::update`].
 #[must_use]
 pub struct Update<'a> {
     table: &'a mut Table,
@@ -53,6 +67,10 @@ impl Update<'_> {
     }
 
     /// Makes the change, and returns how many rows it updated. They get new ids and move to the end.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`] if a value cannot be computed, or would change on its way into its column.
     pub fn run(self) -> Result<u64> {
         let Self { table, values, filter } = self;
         let mut matches = FilterMatches::new(filter);
@@ -60,9 +78,12 @@ impl Update<'_> {
         table.commit("update", |_| {
             Ok(move |draft: &mut Draft| {
                 let mut typed = draft.clone();
-                let values = admit(&mut typed, &values)?;
+                let assignments = admit(&mut typed, &values)?;
                 let ids = matches.update(draft)?;
-                let old = typed.only(ids, &draft.control)?;
+                let mut old = typed.only(ids, &draft.control)?;
+                if admit_computed_categories(&mut typed, &old, &assignments)? {
+                    old = typed.only(ids, &draft.control)?;
+                }
                 if !old.fragments.is_empty() {
                     *draft = typed;
                 }
@@ -85,68 +106,136 @@ impl Update<'_> {
     }
 }
 
-/// The value for `path` as one for its column: inside structs that have just the fields on the way to it.
-fn wrapped(table: &Snapshot, path: &ColumnPath, value: &Value) -> Result<(Field, ArrayRef)> {
-    let dotted = |name: &str| ColumnPath::from(name.split('.').map(str::to_owned).collect::<Vec<_>>());
-    let path = match path.names() {
-        [name] if table.place_of(name).is_err() && table.place_of(&dotted(name).names()[0]).is_ok() => {
-            dotted(name)
-        }
-        _ => path.clone(),
-    };
-    let field = value.field(path.resolve(&table.schema)?.field.name());
-    let parents = &path.names()[..path.names().len() - 1];
-    parents.iter().rev().try_fold((field, value.array()?.clone()), |(field, array), name| {
+/// The values for `path` as ones for its column: inside structs that have just the fields on the way to it.
+fn wrapped(path: &ColumnPath, values: Member) -> Result<Member> {
+    path.names().iter().rev().skip(1).try_fold(values, |(field, array), name| {
         let parent = StructArray::try_new(vec![field].into(), vec![array], None)?;
-        Ok((Field::new(name, parent.data_type().clone(), true), Arc::new(parent) as ArrayRef))
+        Ok((Field::new(name, parent.data_type().clone(), true), Arc::new(parent) as _))
     })
 }
 
-/// Gives `draft` the types and categories that the values bring. Returns those as one row in the types of
-/// their columns, with only the struct fields that are set. A column comes once for each of its values.
-fn admit(draft: &mut Draft, values: &[(ColumnPath, Value)]) -> Result<RecordBatch> {
+/// The column that `given` goes into, with only the struct fields that are set.
+fn target(table: &Snapshot, given: &Field) -> Result<Field> {
+    Ok(with_fields_of(table.schema.field(table.place_of(given.name())?), given))
+}
+
+/// The values of `assignment` in the type of their column.
+fn converted(table: &Snapshot, assignment: &Assignment, values: Member) -> Result<Member> {
+    let (given, array) = wrapped(&assignment.path, values)?;
+    let field = target(table, &given)?;
+    let array = convert_column(&array, &given, &field, Leeway::Rounding).map_err(|error| match assignment
+        .program()
+    {
+        Some(program) => error.at(program.source().brief()),
+        None => error,
+    })?;
+    Ok((field, array))
+}
+
+fn bind(table: &Snapshot, values: &[(ColumnPath, Value)]) -> Result<Vec<Assignment>> {
+    let values: Vec<_> = values.iter().map(|(path, value)| (table.dotted(path), value.clone())).collect();
+    values.iter().try_for_each(|(path, _)| path.resolve(&table.schema).map(drop))?;
+    Assignment::bind_all(table, &values)
+}
+
+/// Gives `draft` the types that the values bring, and the categories of the constants.
+fn admit(draft: &mut Draft, values: &[(ColumnPath, Value)]) -> Result<Vec<Assignment>> {
     if values.is_empty() {
         return Err(Error::invalid("an update must set at least one column"));
     }
-    if let Some((_, (path, _))) = values
-        .iter()
-        .enumerate()
-        .find(|&(at, (path, _))| values[..at].iter().any(|earlier| earlier.0 == *path))
-    {
-        return Err(Error::invalid(format!("more than one column is named {:?}", path.to_string())));
-    }
-    let given = values.iter().map(|(path, value)| wrapped(draft, path, value)).collect::<Result<Vec<_>>>()?;
-    let convert = |table: &Snapshot, (given, value): &(Field, ArrayRef)| {
-        let field = with_fields_of(table.schema.field(table.place_of(given.name())?), given);
-        let value = convert_column(value, given, &field, Leeway::Rounding)?;
-        Ok::<_, Error>((field, value))
-    };
-    for one @ (field, value) in &given {
-        let place = draft.place_of(field.name())?;
+    for assignment in bind(draft, values)? {
+        let (given, value) = wrapped(&assignment.path, assignment.specimen())?;
+        let place = draft.place_of(given.name())?;
         if value.logical_null_count() == 0 {
-            draft.retype(place, with_types_of(draft.schema.field(place), field))?;
+            draft.retype(place, with_types_of(draft.schema.field(place), &given))?;
         }
-        let (converted, mut categories) = (convert(draft, one)?, NewCategories::default());
-        categories.note(0, &converted.0, &converted.1, field)?;
-        draft.add_categories(&[draft.field_ids[place]], &categories)?;
+        if assignment.program().is_none() {
+            let (field, value) = converted(draft, &assignment, assignment.specimen())?;
+            let mut categories = NewCategories::default();
+            categories.note(0, &field, &value, &given)?;
+            draft.add_categories(&[draft.field_ids[place]], &categories)?;
+        }
     }
-    let (fields, values): (Vec<_>, _) = given.iter().map(|one| convert(draft, one)).collect::<Result<_>>()?;
-    batch_of(&Arc::new(Schema::new(fields)), values, 1)
+    bind(draft, values)
+}
+
+/// Computes the values of dictionary columns once ahead, as their categories decide the type that is written.
+/// Returns whether there are any.
+fn admit_computed_categories(
+    draft: &mut Draft,
+    old: &Arc<Snapshot>,
+    assignments: &[Assignment],
+) -> Result<bool> {
+    let mut any = false;
+    for assignment in assignments.iter().filter(|assignment| assignment.program().is_some()) {
+        let field = target(draft, &wrapped(&assignment.path, assignment.specimen())?.0)?;
+        if dictionaries(&field).is_empty() {
+            continue;
+        }
+        let id = draft.field_ids[draft.place_of(field.name())?];
+        let mut intake = Intake::new(Arc::new(Schema::new(vec![field])));
+        for read in old.reread(assignment.inputs(), 0..u64::MAX, &draft.control)? {
+            let (batch, ids) = read?;
+            intake.take(&batch_from(
+                vec![wrapped(&assignment.path, assignment.values(&batch)?)?],
+                ids.len(),
+            )?)?;
+        }
+        draft.add_categories(&[id], &intake.categories)?;
+        any = true;
+    }
+    Ok(any)
 }
 
 /// Copies the rows of `old`, with `values` in place of theirs.
-fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &RecordBatch) -> Result<Vec<Arc<Fragment>>> {
+fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &[(ColumnPath, Value)]) -> Result<Vec<Arc<Fragment>>> {
+    let control = &draft.control;
+    let assignments = bind(old, values)?;
+    // A constant in its column's type, and no value of an expression.
+    let specimens = assignments.iter().map(|assignment| converted(draft, assignment, assignment.specimen()));
+    let specimens = specimens.collect::<Result<Vec<_>>>()?;
     let all = Columns::all(draft);
-    let kept = all.not_replaced_by(values.schema_ref());
-    let mut writer = FragmentWriter::new(&draft.store, &all, &draft.control)
-        .copying_blobs(BlobSources::of(&old.fragments));
-    for read in old.with_blob_pointers().reread(&kept, 0..u64::MAX, &draft.control)? {
+    let kept = all
+        .not_replaced_by(&Schema::new(specimens.iter().map(|(field, _)| field.clone()).collect::<Vec<_>>()));
+    let inputs: Vec<_> = assignments.iter().flat_map(Assignment::inputs).cloned().collect();
+    // Blobs are copied by their pointers, so an expression's are read apart.
+    let reads_blobs =
+        inputs.iter().any(|path| path.resolve(&old.schema).is_ok_and(|found| is_blob(&found.field)));
+    let columns = if reads_blobs { kept.clone() } else { [&kept[..], &inputs].concat() };
+    let constant_bytes: usize = assignments.iter().map(Assignment::row_bytes).sum();
+    let mut writer =
+        FragmentWriter::new(&draft.store, &all, control).copying_blobs(BlobSources::of(&old.fragments));
+    for read in old.with_blob_pointers().reread(&columns, 0..u64::MAX, control)? {
         let (batch, ids) = read?;
-        for slice in slices(ids.len(), ids.len() * batch_bytes(values), BATCH_BYTES) {
-            let parts = [batch.slice(slice.start, slice.len()), repeat_row(values, slice.len())?];
-            writer.write(&all.gather(&parts)?)?;
+        let new_rows = |rows: std::ops::Range<usize>| {
+            let part = batch.slice(rows.start, rows.len());
+            let given = match reads_blobs {
+                true => old.reread_ids(&inputs, &ids[rows.clone()], &bounded(control, rows.len()))?,
+                false => part.clone(),
+            };
+            let column = |(assignment, specimen): (&Assignment, &Member)| match assignment.program() {
+                Some(_) => converted(draft, assignment, assignment.values(&given)?),
+                None => repeated(specimen, rows.len()),
+            };
+            let new = batch_from(
+                assignments.iter().zip(&specimens).map(column).collect::<Result<_>>()?,
+                rows.len(),
+            )?;
+            all.gather(&[only_first(&part, kept.len())?, new])
+        };
+        for slice in slices(ids.len(), ids.len() * constant_bytes, BATCH_BYTES) {
+            in_parts(slice, &new_rows)?.iter().try_for_each(|rows| writer.write(rows))?;
         }
-        draft.control.progress("updating rows", writer.rows(), old.fragments.live_rows());
+        control.progress("updating rows", writer.rows(), old.fragments.live_rows());
     }
     writer.finish()
+}
+
+/// One row may take any amount of memory.
+fn bounded(control: &Control, rows: usize) -> Control {
+    if rows > 1 { control.within(2 * BATCH_BYTES) } else { control.clone() }
+}
+
+fn only_first(batch: &RecordBatch, columns: usize) -> Result<RecordBatch> {
+    Ok(batch.project(&Vec::from_iter(0..columns))?)
 }

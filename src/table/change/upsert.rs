@@ -7,6 +7,7 @@ use arrow_array::{RecordBatch, RecordBatchReader, UInt32Array};
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use roaring::RoaringTreemap;
 
+use super::condition::UpdateCondition;
 use super::input::Input;
 use super::matches::{FilterMatches, KeyMatches, check_keys};
 use crate::base::{ColumnPath, Error, Result};
@@ -45,6 +46,29 @@ impl FromStr for WhenMatched {
     }
 }
 
+/// What an upsert does with an input row whose key is not in the table.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenNotMatched {
+    /// Add it.
+    #[default]
+    Insert,
+    /// Leave it out.
+    Ignore,
+}
+
+impl FromStr for WhenNotMatched {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "insert" => Ok(Self::Insert),
+            "ignore" => Ok(Self::Ignore),
+            _ => Err(Error::invalid(format!("unknown action {name:?} for new keys; use insert or ignore"))),
+        }
+    }
+}
+
 /// How many rows an upsert changed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Upserted {
@@ -63,10 +87,32 @@ pub struct Upsert<'a, R> {
     data: R,
     on: Vec<ColumnPath>,
     when_matched: WhenMatched,
+    when_not_matched: WhenNotMatched,
+    only_if: Option<Filter>,
     delete_missing: Option<Filter>,
 }
 
 impl Table {
+    /// The columns that an upsert goes by unless its caller names others: those of the table's one unique key.
+    /// A column named `key` comes before a key of one column.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`] if there is no such column, and no unique key or several.
+    pub fn default_key(&self) -> Result<Vec<ColumnPath>> {
+        let unique = self.snapshot.indexed_keys().filter(|(_, is_unique)| *is_unique);
+        let mut keys: Vec<_> = unique.map(|(key, _)| key).collect();
+        let has_key_column = self.input_schema().fields().find("key").is_some();
+        match &keys[..] {
+            [only] if only.len() > 1 || !has_key_column => Ok(keys.remove(0)),
+            _ if has_key_column => Ok(vec!["key".into()]),
+            _ => Err(Error::invalid(format!(
+                "name the key to go by, as the table has {} unique keys",
+                keys.len()
+            ))),
+        }
+    }
+
     /// Starts to insert the rows of `data`, or to update those that have the same values in the columns `on`.
     ///
     /// Columns and struct fields that `data` leaves out keep their values in updated rows, and are null in new ones.
@@ -77,7 +123,15 @@ impl Table {
         on: impl IntoIterator<Item = impl Into<ColumnPath>>,
     ) -> Upsert<'_, R> {
         let on = on.into_iter().map(Into::into).collect();
-        Upsert { table: self, data, on, when_matched: WhenMatched::Update, delete_missing: None }
+        Upsert {
+            table: self,
+            data,
+            on,
+            when_matched: WhenMatched::Update,
+            when_not_matched: WhenNotMatched::Insert,
+            only_if: None,
+            delete_missing: None,
+        }
     }
 }
 
@@ -85,6 +139,18 @@ impl<R: RecordBatchReader> Upsert<'_, R> {
     /// Chooses what happens to rows whose keys are in the input.
     pub fn when_matched(self, when_matched: WhenMatched) -> Self {
         Self { when_matched, ..self }
+    }
+
+    /// Chooses what happens to input rows whose keys are new.
+    pub fn when_not_matched(self, when_not_matched: WhenNotMatched) -> Self {
+        Self { when_not_matched, ..self }
+    }
+
+    /// Updates a row only if it passes `condition`, as well as any given before. That calls the input's row
+    /// `source` and the table's `target`, as in `col(["source", "seen"]).gt(col(["target", "seen"]))`.
+    pub fn only_if(mut self, condition: impl Into<Filter>) -> Self {
+        condition.into().add_to(&mut self.only_if);
+        self
     }
 
     /// Also deletes the rows whose keys are not in the input, of those that pass `filter` and any given before.
@@ -95,7 +161,12 @@ impl<R: RecordBatchReader> Upsert<'_, R> {
 
     /// Makes the change.
     pub fn run(self) -> Result<Upserted> {
-        let Self { table, data, on, when_matched, delete_missing } = self;
+        let Self { table, data, on, when_matched, when_not_matched, only_if, delete_missing } = self;
+        if only_if.is_some() && when_matched == WhenMatched::Ignore {
+            return Err(Error::invalid(
+                "a condition says which rows to update, so matched rows cannot be ignored too",
+            ));
+        }
         table.commit("upsert", |base| {
             let schema = given_fields(base, &data.schema())?;
             for key in &on {
@@ -106,8 +177,16 @@ impl<R: RecordBatchReader> Upsert<'_, R> {
             let input = Input::read(base, data.map(|batch| with_all_fields(batch?, &schema)), &schema)?;
             check_keys(base, &input, &on)?;
             let missing = delete_missing.map(|filter| FilterMatches::new(Some(filter)));
-            let mut step =
-                Step { input, on, when_matched, matches: KeyMatches::default(), missing, written: None };
+            let mut step = Step {
+                input,
+                on,
+                when_matched,
+                when_not_matched,
+                only_if: only_if.map(UpdateCondition),
+                matches: KeyMatches::default(),
+                missing,
+                written: None,
+            };
             Ok(move |draft: &mut Draft| step.apply(draft))
         })
     }
@@ -142,6 +221,8 @@ struct Step {
     input: Input,
     on: Vec<ColumnPath>,
     when_matched: WhenMatched,
+    when_not_matched: WhenNotMatched,
+    only_if: Option<UpdateCondition>,
     matches: KeyMatches,
     missing: Option<FilterMatches>,
     written: Option<Written>,
@@ -182,15 +263,27 @@ impl Step {
         let pairs = &self.matches.pairs;
         let (given, all) = (Columns::named(draft, &self.input.schema)?, Columns::all(draft));
         let matched_rows = pairs.chunk_by(|a, b| a.0 == b.0).count();
-        let inserted = self.input.rows() - matched_rows as u64;
+        let unmatched = self.input.rows() - matched_rows as u64;
+        let inserted = if self.when_not_matched == WhenNotMatched::Insert { unmatched } else { 0 };
         if inserted > 0 {
             given.others(draft).check_optional()?;
         }
 
+        let passing = self
+            .only_if
+            .as_ref()
+            .map(|condition| condition.passing(draft, &self.input, pairs))
+            .transpose()?;
+        let updates = match self.when_matched {
+            WhenMatched::Update => passing.as_deref().unwrap_or(pairs),
+            WhenMatched::Ignore => &[],
+        };
         // Whole rows that each replace at most one are written as they come, whatever they match.
-        let updates = self.when_matched == WhenMatched::Update;
-        let as_given =
-            updates && all.not_replaced_by(&self.input.schema).is_empty() && matched_rows == pairs.len();
+        let as_given = self.when_matched == WhenMatched::Update
+            && self.when_not_matched == WhenNotMatched::Insert
+            && self.only_if.is_none()
+            && all.not_replaced_by(&self.input.schema).is_empty()
+            && matched_rows == pairs.len();
         let shaping = if as_given { &[] } else { &pairs[..] };
         let is_settled = shaping.iter().all(|&(_, id)| id < draft.settled_ids);
         let written = match self.written.take() {
@@ -203,33 +296,38 @@ impl Step {
                 written
             }
             _ => Written {
-                fragments: self.write(draft, &given, shaping)?,
+                fragments: self.write(draft, &given, shaping, if as_given { &[] } else { updates })?,
                 columns: all,
                 pairs: shaping.to_vec(),
             },
         };
 
-        let mut ids: Vec<_> = pairs.iter().map(|&(_, id)| id).collect();
-        ids.sort_unstable();
-        let matched: RoaringTreemap = ids.into_iter().collect();
-        let mut doomed = match &mut self.missing {
-            Some(missing) => missing.update(draft)? - &matched,
-            None => RoaringTreemap::new(),
+        let ids_of = |pairs: &[(u64, u64)]| -> RoaringTreemap {
+            let mut ids: Vec<_> = pairs.iter().map(|&(_, id)| id).collect();
+            ids.sort_unstable();
+            ids.into_iter().collect()
         };
-        let updated = if updates { matched.len() } else { 0 };
-        if updates {
-            doomed |= matched;
+        let mut doomed = ids_of(updates);
+        let updated = doomed.len();
+        if let Some(missing) = &mut self.missing {
+            doomed |= missing.update(draft)? - ids_of(pairs);
         }
         let deleted = draft.delete(doomed)? - updated;
         draft.append(&self.written.insert(written).fragments)?;
         Ok(Upserted { inserted, updated, deleted })
     }
 
-    /// Writes a row for each input row with no pair and, when updating, for each pair.
-    fn write(&self, draft: &Draft, given: &Columns, mut pairs: &[(u64, u64)]) -> Result<Vec<Arc<Fragment>>> {
-        let updates = self.when_matched == WhenMatched::Update;
+    /// Writes a row for each of `updates`, which are among `pairs`, and when inserting, for each input row with no pair.
+    fn write(
+        &self,
+        draft: &Draft,
+        given: &Columns,
+        mut pairs: &[(u64, u64)],
+        mut updates: &[(u64, u64)],
+    ) -> Result<Vec<Arc<Fragment>>> {
+        let inserts = self.when_not_matched == WhenNotMatched::Insert;
         let kept = Columns::all(draft).not_replaced_by(&self.input.schema);
-        let keeps_values = updates && !pairs.is_empty() && !kept.is_empty();
+        let keeps_values = !updates.is_empty() && !kept.is_empty();
         let schema =
             if keeps_values { given_fields(draft, &self.input.schema)? } else { given.schema.clone() };
         let columns = if keeps_values { Columns::all(draft) } else { given.clone() };
@@ -241,19 +339,21 @@ impl Step {
         let mut first = 0;
         for batch in self.input.batches(&places, &draft.control)? {
             let batch = conform(&batch?, &schema)?;
-            if pairs.is_empty() && !keeps_values {
+            if pairs.is_empty() && !keeps_values && inserts {
                 writer.write(&batch)?;
                 continue;
             }
             // Each new row: its row in the batch, and the id of the row that it replaces.
             let mut sources = Vec::with_capacity(batch.num_rows());
             for row in 0..batch.num_rows() as u32 {
-                let count = pairs.iter().take_while(|pair| pair.0 == first + u64::from(row)).count();
-                match pairs.split_off(..count).unwrap_or_default() {
-                    [] => sources.push((row, None)),
-                    matched if updates => sources.extend(matched.iter().map(|&(_, id)| (row, Some(id)))),
-                    _ => {}
+                let count = |pairs: &[(u64, u64)]| {
+                    pairs.iter().take_while(|pair| pair.0 == first + u64::from(row)).count()
+                };
+                if pairs.split_off(..count(pairs)).unwrap_or_default().is_empty() && inserts {
+                    sources.push((row, None));
                 }
+                let updated = updates.split_off(..count(updates)).unwrap_or_default();
+                sources.extend(updated.iter().map(|&(_, id)| (row, Some(id))));
             }
             first += batch.num_rows() as u64;
             let table = draft.with_blob_pointers();

@@ -1,4 +1,4 @@
-//! One value to store in many rows.
+//! What a change stores in many rows: one value, or an expression's.
 
 use std::sync::Arc;
 
@@ -8,47 +8,62 @@ use arrow_array::{
 };
 use arrow_schema::Field;
 
+use super::fields::Member;
 use crate::base::{Error, Result};
+use crate::filter::{Expr, Filter};
 
-/// One value of any type: a Rust scalar, `None`, or an Arrow array of one row, with or without its field.
+/// A value for many rows: a Rust scalar, `None`, an Arrow array of one row, with or without its field, or an
+/// [`Expr`] that is computed from each row.
 #[derive(Debug, Clone)]
-pub struct Value(ArrayRef, Option<Field>);
+pub struct Value(pub(super) Given);
 
-impl Value {
-    /// A nullable field for it.
-    pub(super) fn field(&self, name: &str) -> Field {
-        let data_type = self.0.data_type().clone();
-        match &self.1 {
-            Some(field) => field.clone().with_name(name).with_data_type(data_type).with_nullable(true),
-            None => Field::new(name, data_type, true),
-        }
-    }
+#[derive(Debug, Clone)]
+pub(super) enum Given {
+    Constant(ArrayRef, Option<Field>),
+    Computed(Expr),
+}
 
-    /// The value as an array of one row.
-    pub(super) fn array(&self) -> Result<&ArrayRef> {
-        match self.0.len() {
-            1 => Ok(&self.0),
-            len => Err(Error::invalid(format!("expected one value, not an array of {len}"))),
-        }
+/// A constant as an array of one row, with a nullable field.
+pub(super) fn constant(name: &str, array: &ArrayRef, field: Option<&Field>) -> Result<Member> {
+    if array.len() != 1 {
+        return Err(Error::invalid(format!("expected one value, not an array of {}", array.len())));
     }
+    let data_type = array.data_type().clone();
+    let field = match field {
+        Some(field) => field.clone().with_name(name).with_data_type(data_type).with_nullable(true),
+        None => Field::new(name, data_type, true),
+    };
+    Ok((field, array.clone()))
 }
 
 impl From<ArrayRef> for Value {
     fn from(array: ArrayRef) -> Self {
-        Self(array, None)
+        Self(Given::Constant(array, None))
     }
 }
 
 /// The field states what the array cannot: an extension type, or that a dictionary is ordered.
 impl From<(Field, ArrayRef)> for Value {
     fn from((field, array): (Field, ArrayRef)) -> Self {
-        Self(array, Some(field))
+        Self(Given::Constant(array, Some(field)))
+    }
+}
+
+impl From<Expr> for Value {
+    fn from(expr: Expr) -> Self {
+        Self(Given::Computed(expr))
+    }
+}
+
+impl From<Filter> for Value {
+    fn from(filter: Filter) -> Self {
+        Expr::from(filter).into()
     }
 }
 
 impl<T: Into<Self>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
-        value.map_or_else(|| Self(Arc::new(NullArray::new(1)), None), Into::into)
+        value.map_or_else(|| Self(Given::Constant(Arc::new(NullArray::new(1)), None)), Into::into)
     }
 }
 
@@ -56,7 +71,7 @@ macro_rules! from_scalars {
     ($($scalar:ty => $array:ty),*) => {$(
         impl From<$scalar> for Value {
             fn from(value: $scalar) -> Self {
-                Self(Arc::new(<$array>::from(vec![value])), None)
+                Self(Given::Constant(Arc::new(<$array>::from(vec![value])), None))
             }
         }
     )*};

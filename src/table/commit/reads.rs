@@ -134,7 +134,7 @@ impl Reads {
         let indexes = |table: &Snapshot| -> Vec<_> {
             let settings = table.indexes.iter().map(|entry| {
                 (
-                    table.indexed_column(entry).ok().map(|path| path.to_string()),
+                    table.indexed(entry).ok().map(|subject| subject.to_bytes()),
                     entry.index.to_bytes(),
                     entry.unique,
                 )

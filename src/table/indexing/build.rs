@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 
-use super::IndexOptions;
-use crate::base::{ColumnPath, Error, FieldId, Reason, Result};
+use super::{IndexOptions, Indexed};
+use crate::base::{Error, FieldId, Reason, Result};
+use crate::filter::Expr;
 use crate::index::Index;
 use crate::io::FileRef;
 use crate::table::manifest::{Uuid, frame, unframe};
@@ -45,6 +46,8 @@ pub struct IndexTask {
     end_id: u64,
     #[prost(uint64, tag = "10")]
     rows: u64,
+    #[prost(bytes = "vec", optional, tag = "11")]
+    expression: Option<Vec<u8>>,
 }
 
 /// What an [`IndexTask`] wrote.
@@ -61,11 +64,11 @@ impl Table {
     /// [`IndexOptions::segment_rows`] sets their size. Nothing is visible until [`commit_index`](Self::commit_index).
     pub fn plan_index(
         &self,
-        column: impl Into<ColumnPath>,
+        column: impl Into<Indexed>,
         options: impl Into<IndexOptions>,
     ) -> Result<IndexBuild> {
         self.stage(|base| {
-            let (entry, ids) = (options.into().entry(base, &column.into())?, 0..base.committed_ids);
+            let (entry, ids) = (options.into().entry(base, &column.into().0)?, 0..base.committed_ids);
             let (table, version) = (base.table_id().into(), base.version);
             let model = base.train(&entry, ids.clone(), &base.control)?;
             let tasks =
@@ -76,6 +79,7 @@ impl Table {
                         build: entry.id,
                         field: entry.field.0,
                         children: entry.children.clone(),
+                        expression: entry.expression.as_ref().map(Expr::to_bytes),
                         index: entry.index.to_bytes(),
                         model,
                         first_id: ids.start,
@@ -132,8 +136,9 @@ impl IndexTask {
     pub fn run(&self, table: &Table) -> Result<BuiltSegment> {
         let snapshot = table.snapshot();
         snapshot.check_task(self.table, self.version)?;
-        let entry =
+        let mut entry =
             IndexEntry::new(FieldId(self.field), self.children.clone(), Index::from_bytes(&self.index)?)?;
+        entry.expression = self.expression.as_deref().map(Expr::from_bytes).transpose()?;
         let segment = snapshot.build_segment(
             &entry,
             self.model,

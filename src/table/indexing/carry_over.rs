@@ -1,25 +1,20 @@
 //! Gives a column's indexes to the column that takes its place, and builds them in the same commit.
 
-use arrow_schema::{FieldRef, Schema};
-
-use crate::base::{ColumnPath, FieldId, Result};
+use super::name_of;
+use crate::base::Result;
+use crate::filter::Expr;
 use crate::index::Index;
-use crate::table::{Draft, IndexEntry, SegmentEntry};
+use crate::table::{Draft, IndexEntry, SegmentEntry, Snapshot};
 
 /// A change that keeps losing races then commits without the segments, and later writes catch up.
 const MOST_BUILDS: u32 = 3;
 
 impl IndexEntry {
-    /// The same index, empty, on the column `field`; `None` if that cannot have it. A unique key must.
-    pub(in crate::table) fn carried_over(self, field: &FieldRef, id: FieldId) -> Result<Option<Self>> {
-        let path =
-            ColumnPath::from([field.name()].into_iter().chain(&self.children).cloned().collect::<Vec<_>>());
-        let resolved = path.resolve(&Schema::new([field.clone()]));
-        match resolved.and_then(|column| self.index.check_type(column.field.data_type())) {
-            Ok(()) => {
-                let empty = Self::new(id, self.children, self.index)?;
-                Ok(Some(Self { unique: self.unique, segment_rows: self.segment_rows, ..empty }))
-            }
+    /// The same index, empty, on the `subject` of `table`; `None` if that cannot have it. A unique key must.
+    pub(in crate::table) fn carried_over(&self, subject: &Expr, table: &Snapshot) -> Result<Option<Self>> {
+        let path = name_of(subject);
+        match table.new_index(subject, self.index.clone()) {
+            Ok(empty) => Ok(Some(Self { unique: self.unique, segment_rows: self.segment_rows, ..empty })),
             Err(error) if self.unique => Err(error
                 .at(format_args!("the unique key {path}"))
                 .advising("to end the key, drop its index first")),
@@ -34,7 +29,7 @@ impl IndexEntry {
 /// The segments that a change has built for its own values, kept from one attempt to the next.
 #[derive(Default)]
 pub(in crate::table) struct Rebuilt {
-    indexes: Vec<(ColumnPath, Index, Vec<SegmentEntry>)>,
+    indexes: Vec<(Expr, Index, Vec<SegmentEntry>)>,
     /// They hold the rows with lower ids.
     end_id: u64,
     builds: u32,
@@ -53,7 +48,7 @@ impl Rebuilt {
         }
         let mut added = Vec::new();
         for entry in draft.indexes.iter().filter(|entry| emptied.contains(&entry.id)) {
-            let column = draft.indexed_column(entry)?;
+            let column = draft.indexed(entry)?;
             let known =
                 self.indexes.iter().position(|(path, index, _)| *path == column && *index == entry.index);
             let at = match known {

@@ -3,6 +3,7 @@
 mod build;
 mod carry_over;
 mod catch_up;
+mod subject;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,8 +11,11 @@ use std::sync::Arc;
 pub use self::build::{BuiltSegment, IndexBuild, IndexTask};
 pub(super) use self::carry_over::Rebuilt;
 pub(super) use self::catch_up::{catch_up, cover};
+pub use self::subject::Indexed;
+pub(super) use self::subject::{key_columns, name_of};
 use super::{Draft, IndexEntry, SegmentEntry, Snapshot, Table, unique};
 use crate::base::{ColumnPath, Control, Error, Result};
+use crate::filter::Expr;
 use crate::index::Index;
 use crate::index::ivf_pq::{Model, TrainedIvfPq};
 use crate::io::FileRef;
@@ -40,15 +44,13 @@ impl IndexOptions {
         Self { segment_rows: Some(rows), ..self }
     }
 
-    /// Makes a BTree's column a unique key: no write may then repeat a value, nulls aside.
+    /// Makes a BTree's values a unique key: no write may then repeat a value, nulls aside.
     pub fn unique(self) -> Self {
         Self { unique: true, ..self }
     }
 
-    /// An index of `column` that covers no rows yet.
-    fn entry(&self, table: &Snapshot, column: &ColumnPath) -> Result<IndexEntry> {
-        let found = column.resolve(&table.schema)?;
-        self.index.check_type(found.field.data_type()).map_err(|error| error.at(column))?;
+    /// An index of `subject` that covers no rows yet.
+    fn entry(&self, table: &Snapshot, subject: &Expr) -> Result<IndexEntry> {
         if self.segment_rows == Some(0) {
             return Err(Error::invalid("a segment needs at least 1 row"));
         }
@@ -59,7 +61,7 @@ impl IndexOptions {
             Index::FullText(settings) => settings.with_newest_analysis().into(),
             other => other,
         };
-        let entry = IndexEntry::new(table.field_ids[found.column], column.names()[1..].to_vec(), index)?;
+        let entry = table.new_index(subject, index)?;
         Ok(IndexEntry { unique: self.unique, segment_rows: self.segment_rows, ..entry })
     }
 }
@@ -68,8 +70,10 @@ impl IndexOptions {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct IndexInfo {
-    /// What is indexed.
+    /// What is indexed, or the first column of the expression.
     pub column: ColumnPath,
+    /// The expression that is indexed, unless that is a column. For a key of several, it is their `row_key`.
+    pub expression: Option<Expr>,
     /// The kind, with its settings.
     pub index: Index,
     /// Whether the column is a unique key.
@@ -103,14 +107,16 @@ impl IndexInfo {
 impl Table {
     /// Builds an index over all rows, in place of any of the same kind on that column.
     ///
+    /// A BTree, bitmap or label-list index may be on an [expression](Indexed), and serves the filters that test it.
+    ///
     /// Rows that are written later are found at once, and indexed by later writes or by
     /// [`optimize`](Self::optimize).
     pub fn create_index(
         &mut self,
-        column: impl Into<ColumnPath>,
+        column: impl Into<Indexed>,
         options: impl Into<IndexOptions>,
     ) -> Result<()> {
-        let (column, options) = (column.into(), options.into());
+        let (column, options) = (column.into().0, options.into());
         self.commit("create_index", |base| {
             let mut entry = options.entry(base, &column)?;
             entry.segments = base.build_anew(&entry, 0..base.committed_ids, &base.control)?;
@@ -120,20 +126,20 @@ impl Table {
 
     /// Drops the indexes of a column: all of them, or the one whose [name](Index::name) is `kind`.
     /// A unique key goes with its BTree.
-    pub fn drop_index(&mut self, column: impl Into<ColumnPath>, kind: Option<&str>) -> Result<()> {
+    pub fn drop_index(&mut self, column: impl Into<Indexed>, kind: Option<&str>) -> Result<()> {
         let (column, kind) =
-            (column.into(), kind.map(str::parse::<Index>).transpose()?.map(|index| index.name()));
+            (column.into().0, kind.map(str::parse::<Index>).transpose()?.map(|index| index.name()));
         self.commit("drop_index", |_| {
             Ok(move |draft: &mut Draft| {
-                let field = draft.field_ids[column.resolve(&draft.schema)?.column];
+                draft.program(&column)?;
+                let target = draft.index_target(&column)?;
                 let goes = |entry: &IndexEntry| {
-                    entry.field == field
-                        && entry.children == column.names()[1..]
-                        && kind.is_none_or(|kind| kind == entry.index.name())
+                    entry.is_on(&target) && kind.is_none_or(|kind| kind == entry.index.name())
                 };
                 if !draft.indexes.iter().any(goes) {
                     return Err(Error::not_found(format!(
-                        "{column} has no {} index",
+                        "{} has no {} index",
+                        name_of(&column),
                         kind.unwrap_or("such")
                     )));
                 }
@@ -157,9 +163,12 @@ impl Table {
             let model =
                 entry.segments.iter().max_by_key(|segment| segment.rows).and_then(|segment| segment.model);
             let model = model.map(|file| Model::open(&table.store, &file, self.control())).transpose()?;
+            let subject = table.indexed(entry)?;
+            let column = subject.columns().first().copied().cloned();
             Ok(IndexInfo {
                 trained: model.map(|model| model.describe()),
-                column: table.indexed_column(entry)?,
+                column: column.ok_or_else(|| Error::corrupt("an index is on no column"))?,
+                expression: subject.as_column().is_none().then_some(subject),
                 index: entry.index.clone(),
                 unique: entry.unique,
                 segments: entry.segments.len(),
@@ -179,29 +188,13 @@ impl IndexEntry {
 }
 
 impl Snapshot {
-    /// The indexes of the column at `path`.
-    pub(crate) fn indexes_on(&self, path: &ColumnPath) -> Result<impl Iterator<Item = &IndexEntry>> {
-        let field = self.field_ids[path.resolve(&self.schema)?.column];
-        Ok(self
-            .indexes
-            .iter()
-            .filter(move |entry| entry.field == field && entry.children == path.names()[1..]))
-    }
-
-    pub(super) fn indexed_column(&self, entry: &IndexEntry) -> Result<ColumnPath> {
-        let column = self.field_ids.iter().position(|&field| field == entry.field);
-        let column =
-            column.ok_or_else(|| self.conflict("the indexed column was dropped or replaced meanwhile"))?;
-        Ok([std::slice::from_ref(self.schema.field(column).name()), &entry.children].concat().into())
-    }
-
     fn train(
         self: &Arc<Self>,
         entry: &IndexEntry,
         ids: Range<u64>,
         control: &Control,
     ) -> Result<Option<FileRef>> {
-        entry.index.train(&self.column(&self.indexed_column(entry)?, ids, control)?, &self.store, control)
+        entry.index.train(&self.values(&self.indexed(entry)?, ids, control)?, &self.store, control)
     }
 
     /// Segments over `ids`, with a model of their own if the index has one.
@@ -224,7 +217,7 @@ impl Snapshot {
     ) -> Result<Vec<SegmentEntry>> {
         let Some((first, last)) = segments.first().zip(segments.last()) else { return Ok(segments) };
         let Some(model) = &first.model else { return Ok(segments) };
-        let column = self.column(&self.indexed_column(entry)?, first.ids.start..last.ids.end, control)?;
+        let column = self.values(&self.indexed(entry)?, first.ids.start..last.ids.end, control)?;
         let files: Vec<_> = segments.iter().map(|segment| segment.file).collect();
         let model = Some(entry.index.audit(model, &files, &column, &self.store, control)?);
         Ok(segments.into_iter().map(|old| SegmentEntry::new(old.ids, old.rows, old.file, model)).collect())
@@ -251,7 +244,7 @@ impl Snapshot {
         (ids, rows): (Range<u64>, u64),
         control: &Control,
     ) -> Result<SegmentEntry> {
-        let column = self.column(&self.indexed_column(entry)?, ids.clone(), control)?;
+        let column = self.values(&self.indexed(entry)?, ids.clone(), control)?;
         let is_within =
             |old: &&SegmentEntry| old.model == model && ids.start <= old.ids.start && old.ids.end <= ids.end;
         let earlier: Vec<_> =
@@ -275,10 +268,9 @@ impl Snapshot {
 impl Draft {
     /// Adds an index in place of any of its kind on its column. Rebuilding a unique key keeps it one.
     fn install_index(&mut self, mut entry: IndexEntry) -> Result<()> {
-        self.indexed_column(&entry)?;
-        let is_same = |old: &mut IndexEntry| {
-            (old.field, &old.children, old.index.name()) == (entry.field, &entry.children, entry.index.name())
-        };
+        self.indexed(&entry)?;
+        let is_same =
+            |old: &mut IndexEntry| old.has_subject_of(&entry) && old.index.name() == entry.index.name();
         let replaced: Vec<_> = self.edit().indexes.extract_if(.., is_same).collect();
         let was_unique = replaced.iter().any(|old| old.unique);
         let is_new_key = entry.unique && !was_unique;

@@ -9,6 +9,7 @@ use prost::Message;
 
 use super::{Layer, Manifest};
 use crate::base::{Error, FieldId, Result};
+use crate::filter::Expr;
 use crate::index::Index;
 use crate::io::FileRef;
 use crate::table::fragment::{Deletions, FragmentRecord};
@@ -78,6 +79,8 @@ struct IndexRecord {
     unique: bool,
     #[prost(uint64, optional, tag = "6")]
     segment_rows: Option<u64>,
+    #[prost(bytes = "vec", optional, tag = "7")]
+    expression: Option<Vec<u8>>,
 }
 
 #[derive(PartialEq, Message)]
@@ -189,7 +192,7 @@ impl Snapshot {
     fn decode_indexes(&self, manifest: &Manifest, field_ids: &[FieldId]) -> Result<Vec<IndexEntry>> {
         let mut indexes = Vec::new();
         for (key, value) in manifest.entries(Kind::Index) {
-            let IndexRecord { id, field, children, index, unique, segment_rows } =
+            let IndexRecord { id, field, children, index, unique, segment_rows, expression } =
                 IndexRecord::decode(value.clone())?;
             let (field, index) = (FieldId(field), Index::from_bytes(&index)?);
             ensure(
@@ -200,6 +203,9 @@ impl Snapshot {
                 id,
                 field,
                 children,
+                expression: expression
+                    .map(|bytes| Expr::from_bytes(&bytes).map_err(Error::corrupt))
+                    .transpose()?,
                 index,
                 unique,
                 segment_rows,
@@ -256,11 +262,12 @@ impl Snapshot {
     fn index_entries(&self) -> Layer {
         let indexes = self.indexes.iter().map(|entry| {
             let IndexEntry { id, unique, segment_rows, .. } = *entry;
+            let expression = entry.expression.as_ref().map(Expr::to_bytes);
             let (field, children, index) =
                 (entry.field.0, entry.children.clone(), entry.index.to_bytes().into());
             (
                 Kind::Index.key(&id.to_be_bytes()),
-                value(&IndexRecord { id, field, children, index, unique, segment_rows }),
+                value(&IndexRecord { id, field, children, index, unique, segment_rows, expression }),
             )
         });
         let segments = self.segments().map(|(index, segment)| {

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::DataType;
 
 use super::Projection;
-use crate::base::{ColumnPath, Control, ROW_ID, Result};
+use crate::base::{ColumnPath, Control, ROW_ID, Result, flattened};
+use crate::filter::{Expr, Program, descend};
 use crate::index::{Column, ColumnBatches};
+use crate::layout::nesting::combine::in_parts;
 use crate::table::Snapshot;
+use crate::table::writer::batch_bytes;
 
 struct TableColumn {
     snapshot: Arc<Snapshot>,
@@ -19,6 +22,8 @@ struct TableColumn {
     projection: Arc<Projection>,
     /// How many structs lie above the values.
     depth: usize,
+    /// What makes the values of the projection's columns, if they are computed.
+    program: Option<Arc<Program>>,
     data_type: DataType,
     ids: Range<u64>,
     rows: u64,
@@ -33,33 +38,50 @@ impl Snapshot {
         ids: Range<u64>,
         control: &Control,
     ) -> Result<impl Column + use<>> {
+        self.stored_column(path, ids, control)
+    }
+
+    /// The same for a column or an expression.
+    pub(crate) fn values(
+        self: &Arc<Self>,
+        subject: &Expr,
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<impl Column + use<>> {
+        if let Some(path) = subject.as_column() {
+            return self.stored_column(path, ids, control);
+        }
+        let program = self.program(subject)?;
+        Ok(TableColumn {
+            snapshot: self.clone(),
+            projection: self.project(Some(&[program.inputs(), &[ROW_ID.into()]].concat()))?,
+            depth: 0,
+            data_type: program.data_type().clone(),
+            program: Some(Arc::new(program)),
+            rows: self.fragments.count(ids.clone(), control)?,
+            ids,
+            control: control.clone(),
+        })
+    }
+
+    fn stored_column(
+        self: &Arc<Self>,
+        path: &ColumnPath,
+        ids: Range<u64>,
+        control: &Control,
+    ) -> Result<TableColumn> {
         let found = path.resolve(&self.schema)?;
         Ok(TableColumn {
             snapshot: self.clone(),
             projection: self.project(Some(&[path.clone(), ROW_ID.into()]))?,
             depth: found.children.len(),
+            program: None,
             data_type: found.field.data_type().clone(),
             rows: self.fragments.count(ids.clone(), control)?,
             ids,
             control: control.clone(),
         })
     }
-}
-
-/// The values reached through the struct fields at `children`, null where any of those structs is.
-pub(in crate::table) fn descend(
-    column: &ArrayRef,
-    children: impl IntoIterator<Item = usize>,
-) -> Result<ArrayRef> {
-    children.into_iter().try_fold(column.clone(), |parent, child| {
-        let child = parent.as_struct().column(child);
-        Ok(match parent.nulls().filter(|nulls| nulls.null_count() > 0) {
-            Some(nulls) => {
-                arrow_select::nullif::nullif(child, &arrow_array::BooleanArray::new(!nulls.inner(), None))?
-            }
-            None => child.clone(),
-        })
-    })
 }
 
 /// The values below `depth` structs of one field each.
@@ -81,8 +103,21 @@ impl Column for TableColumn {
     }
 
     fn scan_ids(&self, ids: Range<u64>) -> ColumnBatches {
+        let mut batches = self.snapshot.stream(self.projection.clone(), ids, None, &self.control);
+        if let Some(program) = self.program.clone() {
+            let weight = |batch: &Result<RecordBatch>| batch.as_ref().map_or(0, batch_bytes);
+            let computed = self.snapshot.store.context().ordered(batches, weight, move |batch| {
+                let batch = batch?;
+                in_parts(0..batch.num_rows(), &|rows| {
+                    let part = batch.slice(rows.start, rows.len());
+                    let ids = part.column(part.num_columns() - 1).clone();
+                    Ok(RecordBatch::try_from_iter([("value", program.evaluate(&part)?), (ROW_ID, ids)])?)
+                })
+            });
+            batches = Box::new(computed.flat_map(flattened));
+        }
         let depth = self.depth;
-        Box::new(self.snapshot.stream(self.projection.clone(), ids, None, &self.control).map(move |batch| {
+        Box::new(batches.map(move |batch| {
             let batch = batch?;
             Ok((
                 batch.column(1).as_primitive::<UInt64Type>().values().clone(),
@@ -109,6 +144,9 @@ impl Column for TableColumn {
     }
 
     fn take(&self, ids: &[u64]) -> Result<ArrayRef> {
-        innermost(self.snapshot.take_ids(&self.projection, ids, &self.control)?.column(0), self.depth)
+        let batch = self.snapshot.take_ids(&self.projection, ids, &self.control)?;
+        self.program
+            .as_ref()
+            .map_or_else(|| innermost(batch.column(0), self.depth), |program| program.evaluate(&batch))
     }
 }

@@ -8,10 +8,15 @@ use arrow_array::{RecordBatch, RecordBatchReader, UInt64Array};
 use arrow_schema::{ArrowError, SchemaRef};
 
 use super::rebatch::{Rebatched, window};
-use super::{BatchStream, Projection};
-use crate::base::{ColumnPath, Control, Error, Result};
-use crate::filter::Filter;
-use crate::table::{FilterPlan, Reach, Snapshot, Table, one_batch};
+use super::{BatchStream, OutputColumn, Outputs, Selection};
+use crate::base::{Control, Error, ROW_ID, Result};
+use crate::filter::{Filter, col};
+use crate::layout::nesting::combine;
+use crate::table::ordering::RowOrder;
+use crate::table::{FilterPlan, Reach, Snapshot, SortKey, Table, one_batch};
+
+/// The first rows in some order are found without sorting the rest if the budget has this much for each.
+const BYTES_PER_TOP_ROW: u64 = 512;
 
 /// A read of a table's rows in order. Made by [`Table::scan`].
 #[derive(Clone)]
@@ -19,8 +24,11 @@ use crate::table::{FilterPlan, Reach, Snapshot, Table, one_batch};
 pub struct Scan {
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) ids: Range<u64>,
-    pub(super) columns: Option<Vec<ColumnPath>>,
+    pub(super) columns: Selection,
     pub(super) filter: Option<Filter>,
+    pub(super) order: Vec<SortKey>,
+    /// How many rows to draw, and the seed.
+    pub(super) sample: Option<(u64, u64)>,
     pub(super) limit: Option<u64>,
     pub(super) offset: u64,
     batch_size: Option<usize>,
@@ -41,14 +49,48 @@ impl Table {
 
 impl Scan {
     pub(in crate::table) fn of(snapshot: Arc<Snapshot>) -> Self {
-        let (ids, control) = (0..snapshot.next_row_id, Control::default());
-        Self { snapshot, ids, columns: None, filter: None, limit: None, offset: 0, batch_size: None, control }
+        Self {
+            ids: 0..snapshot.next_row_id,
+            snapshot,
+            columns: Selection::All,
+            filter: None,
+            order: Vec::new(),
+            sample: None,
+            limit: None,
+            offset: 0,
+            batch_size: None,
+            control: Control::default(),
+        }
     }
 
-    /// The columns to return. The default is all of them; `"_rowid"` can be selected.
-    /// Paths into a struct return that struct with just those fields.
-    pub fn columns(self, columns: impl IntoIterator<Item: Into<ColumnPath>>) -> Self {
-        Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
+    /// The columns to return, stored or [computed](OutputColumn). The default is all stored ones; `"_rowid"` can
+    /// be selected. Paths into a struct return that struct with just those fields.
+    pub fn columns(self, columns: impl IntoIterator<Item: Into<OutputColumn>>) -> Self {
+        Self { columns: columns.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Returns the rows in the order of `keys`, which the limit and the offset then follow. Equal rows stay in
+    /// the table's order.
+    ///
+    /// With a limit, statistics or a BTree on the first key spare reading most rows. Without, the rows are sorted
+    /// within the memory budget, and spill to the system's temporary folder beyond it.
+    ///
+    /// ```
+    /// # fn newest(table: &pilum::Table) -> pilum::Result<()> {
+    /// use pilum::SortKey;
+    ///
+    /// let newest = table.scan().order_by([SortKey::descending("time"), "id".into()]).limit(100).to_batch()?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn order_by(self, keys: impl IntoIterator<Item: Into<SortKey>>) -> Self {
+        Self { order: keys.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Returns a uniform sample of the rows that pass the filter: `rows` distinct ones, or all if there are fewer,
+    /// in random order. One `seed` gives the same sample of the same rows.
+    pub fn sample(self, rows: u64, seed: u64) -> Self {
+        Self { sample: Some((rows, seed)), ..self }
     }
 
     /// Returns only rows that pass `filter`, as well as any filter given before.
@@ -79,7 +121,7 @@ impl Scan {
 
     /// The columns of the result.
     pub fn schema(&self) -> Result<SchemaRef> {
-        Ok(self.projection()?.schema().clone())
+        Ok(self.outputs()?.schema().clone())
     }
 
     /// Starts the scan. Batches are decoded in parallel, a little ahead of the caller.
@@ -87,23 +129,61 @@ impl Scan {
         if self.batch_size == Some(0) {
             return Err(Error::invalid("the batch size must be at least 1"));
         }
-        let (projection, filter) = (self.projection()?, self.plan_filter()?);
+        let outputs = self.outputs()?;
+        let filter = self.plan_filter()?;
         self.snapshot.note_read(self, self.reach(Reach::EachRowInOrder), |scan, snapshot, control| {
             const COMPARED_ROWS: usize = 256;
             let batches = scan.moved_to(snapshot, control).batch_size(COMPARED_ROWS).run()?;
             Ok(Box::new(batches.batches.into_iter().flatten()))
         });
-        self.control.plan(|| self.describe(&projection, filter.as_ref()));
-        let stream = |ids, filter| self.snapshot.stream(projection.clone(), ids, filter, &self.control);
-        let mut batches = match filter {
-            None => stream(self.window_ids()?, None),
-            Some(_) => window(stream(self.ids.clone(), filter), self.offset, self.limit.unwrap_or(u64::MAX)),
-        };
-        let schema = projection.schema().clone();
+        self.control.plan(|| self.describe(&outputs, filter.as_ref()));
+        let mut batches = self.rows(&outputs, filter)?;
         if let Some(size) = self.batch_size {
-            batches = Box::new(Rebatched { batches, projection, size, held: Vec::new() });
+            batches = Box::new(Rebatched {
+                batches,
+                projection: outputs.projection.clone(),
+                size,
+                held: Vec::new(),
+            });
         }
-        Ok(Batches { schema, batches: Some(batches) })
+        // Last, so that nothing is computed for a row that is not returned.
+        let schema = outputs.schema().clone();
+        Ok(Batches { schema, batches: Some(outputs.finish_stream(batches, self.snapshot.store.context())) })
+    }
+
+    /// The stored columns of the rows to return.
+    fn rows(&self, outputs: &Outputs, plan: Option<FilterPlan>) -> Result<BatchStream> {
+        let limit = self.limit.unwrap_or(u64::MAX);
+        let stream = |ids, plan| self.snapshot.stream(outputs.projection.clone(), ids, plan, &self.control);
+        let fetch = |ids: Vec<u64>| {
+            let ids = ids.into_iter().skip(self.offset as usize).take(limit as usize).collect();
+            Ok(self.snapshot.stream_ids(outputs.projection.clone(), ids, &self.control))
+        };
+        let sampled = self.sample.map(|(rows, seed)| self.sampled(plan.as_ref(), rows, seed)).transpose()?;
+        let Some(order) = self.row_order()? else {
+            return match (sampled, plan) {
+                (Some(ids), _) => fetch(ids),
+                (None, None) => Ok(stream(self.window_ids()?, None)),
+                (None, plan) => Ok(window(stream(self.ids.clone(), plan), self.offset, limit)),
+            };
+        };
+        let filter = sampled.map(|ids| col(ROW_ID).is_in(ids)).or_else(|| self.filter.clone());
+        match self.top_rows() {
+            Some(rows) => fetch(self.top(filter.as_ref(), order, rows)?),
+            None => Ok(window(self.sorted(outputs, filter.as_ref(), order)?, self.offset, limit)),
+        }
+    }
+
+    fn row_order(&self) -> Result<Option<RowOrder>> {
+        (!self.order.is_empty())
+            .then(|| RowOrder::new(&self.order, &|key| self.snapshot.program(key)))
+            .transpose()
+    }
+
+    /// How many of the first rows are needed, if they are few enough to find without a sort.
+    fn top_rows(&self) -> Option<usize> {
+        let rows = self.limit?.checked_add(self.offset)?;
+        (rows <= self.snapshot.store.context().memory() as u64 / BYTES_PER_TOP_ROW).then_some(rows as usize)
     }
 
     /// Runs the scan to its end.
@@ -113,7 +193,13 @@ impl Scan {
 
     /// Runs the scan to its end, and copies the rows into one batch.
     pub fn to_batch(&self) -> Result<RecordBatch> {
-        self.projection()?.concat(self.batches()?)
+        let outputs = self.outputs()?;
+        let mut batches = self.batches()?;
+        match batches.len() {
+            0 => outputs.finish(outputs.projection.concat(batches)?),
+            1 => Ok(batches.remove(0)),
+            _ => combine::concat(outputs.schema(), &batches),
+        }
     }
 
     /// How many rows the scan would return.
@@ -129,11 +215,17 @@ impl Scan {
             let count = UInt64Array::from(vec![scan.moved_to(snapshot, control).count()?]);
             Ok(one_batch(RecordBatch::try_from_iter([("count", Arc::new(count) as _)])?))
         });
+        let passing = passing.min(self.sample.map_or(u64::MAX, |(rows, _)| rows));
         Ok(passing.saturating_sub(self.offset).min(self.limit.unwrap_or(u64::MAX)))
     }
 
     fn reach(&self, without_window: Reach) -> Reach {
-        if self.offset == 0 && self.limit.is_none() { without_window } else { Reach::AllRows }
+        let is_rearranged = self.sample.is_some() || !self.order.is_empty();
+        if self.offset == 0 && self.limit.is_none() && !is_rearranged {
+            without_window
+        } else {
+            Reach::AllRows
+        }
     }
 
     /// The same read of another version. If it reached the end of this one, it reaches the end of that.
@@ -145,11 +237,12 @@ impl Scan {
 
     /// The plan, without running it.
     pub fn explain(&self) -> Result<String> {
-        Ok(self.describe(&*self.projection()?, self.plan_filter()?.as_ref()))
+        self.row_order()?;
+        Ok(self.describe(&self.outputs()?, self.plan_filter()?.as_ref()))
     }
 
-    fn projection(&self) -> Result<Arc<Projection>> {
-        self.snapshot.project(self.columns.as_deref())
+    fn outputs(&self) -> Result<Outputs> {
+        self.snapshot.outputs(&self.columns)
     }
 
     fn plan_filter(&self) -> Result<Option<FilterPlan>> {
@@ -171,9 +264,9 @@ impl Scan {
         Ok(id_at(first)?..id_at(first.saturating_add(self.limit.unwrap_or(u64::MAX)))?)
     }
 
-    fn describe(&self, projection: &Projection, filter: Option<&FilterPlan>) -> String {
+    fn describe(&self, outputs: &Outputs, filter: Option<&FilterPlan>) -> String {
         let Snapshot { version, fragments, .. } = &*self.snapshot;
-        let names: Vec<_> = projection.schema().fields().iter().map(|field| field.name().as_str()).collect();
+        let names: Vec<_> = outputs.schema().fields().iter().map(|field| field.name().as_str()).collect();
         let (rows, count) = (fragments.live_rows(), fragments.len());
         let mut plan = format!(
             "scan version {version}: {rows} rows in {count} fragments\ncolumns: {}",
@@ -182,6 +275,14 @@ impl Scan {
         let mut line = |text: std::fmt::Arguments<'_>| write!(plan, "\n{text}").expect("a string has room");
         if let Some(filter) = filter {
             line(format_args!("{}", filter.to_string().trim_end()));
+        }
+        if let Some((rows, seed)) = self.sample {
+            line(format_args!("sample: {rows} rows, seed {seed}"));
+        }
+        if !self.order.is_empty() {
+            let keys: Vec<_> = self.order.iter().map(ToString::to_string).collect();
+            let method = self.top_rows().map_or("sort".to_owned(), |rows| format!("top {rows}"));
+            line(format_args!("{method} by: {}", keys.join(", ")));
         }
         if self.offset > 0 {
             line(format_args!("offset: {}", self.offset));

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-use super::Projection;
-use crate::base::{ColumnPath, Control, Error, Result};
+use super::{BatchStream, OutputColumn, Outputs, Projection, Selection};
+use crate::base::{Control, Error, Result, flattened};
 use crate::file::Rows;
 use crate::layout::nesting::combine::{self, in_parts};
 use crate::table::{Reach, Snapshot, Table, one_batch};
@@ -25,7 +25,7 @@ pub struct Take {
     snapshot: Arc<Snapshot>,
     rows: Vec<u64>,
     by_id: bool,
-    columns: Option<Vec<ColumnPath>>,
+    columns: Selection,
     control: Control,
 }
 
@@ -34,7 +34,7 @@ impl Table {
     /// A position counts live rows in scan order, from 0.
     pub fn take(&self, positions: &[u64]) -> Take {
         let (snapshot, control) = (self.snapshot_for_noted_read().clone(), self.control().clone());
-        Take { snapshot, rows: positions.to_vec(), by_id: false, columns: None, control }
+        Take { snapshot, rows: positions.to_vec(), by_id: false, columns: Selection::All, control }
     }
 
     /// Reads the rows with these ids, which come from the `_rowid` column, in that order.
@@ -44,9 +44,9 @@ impl Table {
 }
 
 impl Take {
-    /// The columns to return. The default is all of them; `"_rowid"` can be selected.
-    pub fn columns(self, columns: impl IntoIterator<Item: Into<ColumnPath>>) -> Self {
-        Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
+    /// The columns to return, stored or computed. The default is all stored ones; `"_rowid"` can be selected.
+    pub fn columns(self, columns: impl IntoIterator<Item: Into<OutputColumn>>) -> Self {
+        Self { columns: columns.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Cancels or profiles the read through `control`.
@@ -56,23 +56,29 @@ impl Take {
 
     /// The columns of the result.
     pub fn schema(&self) -> Result<SchemaRef> {
-        Ok(self.projection()?.schema().clone())
+        Ok(self.outputs()?.schema().clone())
     }
 
     /// The rows as one batch.
     pub fn run(&self) -> Result<RecordBatch> {
-        let projection = self.projection()?;
-        projection.concat(self.snapshot.gather(&projection, &self.places()?, &self.control)?)
+        let outputs = self.outputs()?;
+        let projection = &outputs.projection;
+        outputs.finish(projection.concat(self.snapshot.gather(
+            projection,
+            &self.places()?,
+            &self.control,
+        )?)?)
     }
 
     /// The rows as any number of batches. Saves [`run`](Self::run) a copy, and is not bound by what one
     /// Arrow array can hold.
     pub fn batches(&self) -> Result<Vec<RecordBatch>> {
-        self.snapshot.gather(&*self.projection()?, &self.places()?, &self.control)
+        let outputs = self.outputs()?;
+        outputs.finish_all(self.snapshot.gather(&outputs.projection, &self.places()?, &self.control)?)
     }
 
-    fn projection(&self) -> Result<Arc<Projection>> {
-        self.snapshot.project(self.columns.as_deref())
+    fn outputs(&self) -> Result<Outputs> {
+        self.snapshot.outputs(&self.columns)
     }
 
     fn places(&self) -> Result<Places> {
@@ -119,6 +125,26 @@ impl Snapshot {
         control: &Control,
     ) -> Result<Vec<RecordBatch>> {
         self.gather(projection, &self.places_of_ids(ids, control)?, control)
+    }
+
+    /// The same as a stream, which reads a bounded number of bytes at a time.
+    pub(super) fn stream_ids(
+        self: &Arc<Self>,
+        projection: Arc<Projection>,
+        ids: Vec<u64>,
+        control: &Control,
+    ) -> BatchStream {
+        let row_bytes = self.fragments.iter().map(|fragment| fragment.bytes() / fragment.rows().max(1)).max();
+        let rows = (self.store.context().memory() / 32 / row_bytes.unwrap_or(0).max(1) as usize)
+            .clamp(1, MOST_BATCH_ROWS);
+        let (snapshot, control) = (self.clone(), control.clone());
+        Box::new((0..ids.len()).step_by(rows).flat_map(move |start| {
+            flattened(snapshot.take_id_batches(
+                &projection,
+                &ids[start..ids.len().min(start + rows)],
+                &control,
+            ))
+        }))
     }
 
     /// On a remote store, loads the deletions of these fragments side by side, rather than as they are met.

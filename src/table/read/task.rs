@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::Scan;
+use super::{Scan, Selection};
 use crate::base::{Control, Error, Result};
-use crate::filter::Filter;
+use crate::filter::{Expr, Filter};
 use crate::table::manifest::{Uuid, frame, unframe};
 use crate::table::{Snapshot, Table};
 
@@ -17,6 +17,14 @@ const MAGIC: [u8; 8] = *b"\x89PILUMS\n";
 struct Names {
     #[prost(string, repeated, tag = "1")]
     names: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Computed {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(bytes = "vec", tag = "2")]
+    expression: Vec<u8>,
 }
 
 /// One part of a [`Scan`], which can run wherever the table can be opened.
@@ -38,6 +46,9 @@ pub struct ScanTask {
     columns: Vec<Names>,
     #[prost(bytes = "vec", optional, tag = "8")]
     filter: Option<Vec<u8>>,
+    /// In place of `columns`.
+    #[prost(message, repeated, tag = "9")]
+    computed: Vec<Computed>,
 }
 
 impl Scan {
@@ -47,6 +58,9 @@ impl Scan {
         let Self { snapshot, control, .. } = self;
         if most_rows == Some(0) {
             return Err(Error::invalid("a task needs at least 1 row"));
+        }
+        if self.sample.is_some() || !self.order.is_empty() {
+            return Err(Error::invalid("a scan that is ordered or sampled cannot be split; apply that last"));
         }
         self.schema()?;
         snapshot.note_everything();
@@ -64,7 +78,7 @@ impl Scan {
             let segments = snapshot
                 .indexes
                 .iter()
-                .filter(|entry| fields.contains(&entry.field))
+                .filter(|entry| fields.iter().any(|&field| entry.reads(field)))
                 .flat_map(|entry| &entry.segments);
             cuts.extend(segments.flat_map(|segment| [segment.ids.start, segment.ids.end]));
         }
@@ -72,19 +86,23 @@ impl Scan {
         cuts.retain(|cut| ids.contains(cut));
         cuts.extend([ids.start, ids.end]);
 
-        let template = ScanTask {
+        let mut template = ScanTask {
             table: snapshot.table_id().into(),
             version: snapshot.version,
-            all_columns: self.columns.is_none(),
-            columns: self
-                .columns
-                .iter()
-                .flatten()
-                .map(|path| Names { names: path.names().to_vec() })
-                .collect(),
             filter: self.filter.as_ref().map(Filter::to_bytes),
             ..ScanTask::default()
         };
+        match &self.columns {
+            Selection::All => template.all_columns = true,
+            Selection::Stored(paths) => {
+                template.columns.extend(paths.iter().map(|path| Names { names: path.names().to_vec() }))
+            }
+            Selection::Computed(columns) => template.computed.extend(
+                columns
+                    .iter()
+                    .map(|(name, expr)| Computed { name: name.clone(), expression: expr.to_bytes() }),
+            ),
+        }
         let mut tasks = Vec::new();
         for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
             for (ids, rows) in snapshot.split(start..end, most_rows.unwrap_or(u64::MAX), control)? {
@@ -111,8 +129,13 @@ impl ScanTask {
         let mut scan = table.scan();
         scan.snapshot.check_task(self.table, self.version)?;
         scan.ids = self.first_id..self.end_id.max(self.first_id);
-        scan.columns =
-            (!self.all_columns).then(|| self.columns.iter().map(|path| path.names.clone().into()).collect());
+        let computed = |column: &Computed| Ok((column.name.clone(), Expr::from_bytes(&column.expression)?));
+        if !self.computed.is_empty() {
+            scan.columns = Selection::Computed(self.computed.iter().map(computed).collect::<Result<_>>()?);
+        } else if !self.all_columns {
+            scan.columns =
+                Selection::Stored(self.columns.iter().map(|path| path.names.clone().into()).collect());
+        }
         scan.filter = self.filter.as_deref().map(Filter::from_bytes).transpose()?;
         Ok(scan)
     }

@@ -11,7 +11,7 @@ use super::{Piece, chosen};
 use crate::base::{ColumnPath, Control, Error, Extension, Result};
 use crate::file::Rows;
 use crate::filter::{Filter, KeyTable, KeyTuples, Literal, Mask, Reached, col, field_at};
-use crate::table::{Projection, Snapshot};
+use crate::table::{Indexed, Projection, Snapshot};
 
 impl Snapshot {
     /// Every pair of a position in `keys` and a live row in `ids` whose `columns` equal that key, in id
@@ -29,6 +29,19 @@ impl Snapshot {
         {
             return Err(Error::invalid("keys need one array for each key column, all of one length"));
         }
+        // An index on a key of these columns has them in its own order.
+        let is_same = |key: &Vec<ColumnPath>| {
+            key.len() == columns.len() && columns.iter().all(|column| key.contains(column))
+        };
+        let indexed =
+            (columns.len() > 1).then(|| self.indexed_keys().map(|(key, _)| key).find(is_same)).flatten();
+        let place = |part: &ColumnPath| columns.iter().position(|column| column == part);
+        let reordered: Option<Vec<_>> = indexed
+            .as_ref()
+            .and_then(|key| key.iter().map(|part| Some(keys[place(part)?].clone())).collect());
+        let indexed = indexed.filter(|_| reordered.is_some());
+        let columns = indexed.as_deref().unwrap_or(columns);
+        let keys = reordered.as_deref().unwrap_or(keys);
         let literals = |(path, keys): (_, &ArrayRef)| {
             let field = field_at(path, &self.schema)?;
             if Extension::of(&field) == Some(Extension::Json) {
@@ -49,8 +62,11 @@ impl Snapshot {
         };
         let literals: Vec<_> = zip(columns, keys).map(literals).collect::<Result<_>>()?;
         let table = KeyTable::new(&self.schema, columns, &literals)?;
-        // With several columns this also passes mixes of the keys' parts, which the table then rejects.
-        let filter = Filter::all(zip(columns, literals).map(|(path, values)| col(path).is_in(values)));
+        let filter = match indexed {
+            Some(_) => Indexed::key(columns).0.is_in(table.spellings()),
+            // With several columns this also passes mixes of the keys' parts, which the table then rejects.
+            None => Filter::all(zip(columns, literals).map(|(path, values)| col(path).is_in(values))),
+        };
         let projections = columns.iter().map(|path| self.project(Some(std::slice::from_ref(path))));
         let projections: Vec<_> = projections.collect::<Result<_>>()?;
 

@@ -69,9 +69,7 @@ impl Lookup {
     }
 
     fn open<'a>(&self, segment: &'a SegmentEntry) -> Result<&'a Segment> {
-        segment.reader(|| {
-            Segment::open(&self.index, &self.store, &segment.file, segment.ids.clone(), segment.rows)
-        })
+        segment.sorted(&self.index, &self.store)
     }
 
     pub(super) fn found<'a>(&self, part: &'a Part, term: &Term, control: &Control) -> Result<&'a Found> {

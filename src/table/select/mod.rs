@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::lookup::Lookup;
-use self::step::Step;
+use self::step::{Failures, Step};
 use super::{Fragment, RowMap, Snapshot};
 use crate::base::{Control, Result};
 use crate::file::Rows;
@@ -113,11 +113,16 @@ impl FilterPlan {
         Ok(chosen(&rows, &self.test(fragment, &rows, control)?))
     }
 
-    /// The ids of all live rows that pass, ascending, if indexes show them to be few.
-    pub(crate) fn few(&self, control: &Control) -> Result<Option<Vec<u64>>> {
+    /// Whether indexes show the rows that pass to be few.
+    pub(crate) fn is_few(&self) -> bool {
         // Any of the rows that the index does not cover might pass.
         let is_few = |lookup: &Lookup| lookup.estimate.rows <= FEW_ROWS && lookup.uncovered <= PARALLEL_ROWS;
-        if self.tree.as_constant() != Some(false) && !self.driver().is_some_and(is_few) {
+        self.tree.as_constant() == Some(false) || self.driver().is_some_and(is_few)
+    }
+
+    /// The ids of all live rows that pass, ascending, if indexes show them to be few.
+    pub(crate) fn few(&self, control: &Control) -> Result<Option<Vec<u64>>> {
+        if !self.is_few() {
             return Ok(None);
         }
         let ids = self.select(control)?;
@@ -172,7 +177,20 @@ impl FilterPlan {
             Rows::Range(offsets) => fragment.row_map(control)?.live_mask(offsets.clone()),
             Rows::At(_) => Mask::all(rows.len()),
         };
-        self.tree.narrow(alive, &|step, candidates| step.test(fragment, rows, candidates, control))
+        let narrow = |candidates: Mask, failures: &Failures| {
+            self.tree.narrow(candidates, &|step, open| step.test(fragment, rows, open, failures, control))
+        };
+        let failures = Failures::default();
+        let passing = narrow(alive.clone(), &failures)?;
+        let Some(error) = failures.first.take() else { return Ok(passing) };
+        // A term that cannot be computed is an error only for a row that it would decide. That does not depend
+        // on the order of the terms, and so neither on indexes nor on statistics.
+        let hopeful = Failures { do_pass: true, ..Failures::default() };
+        let Some(row) = narrow(passing.clone().inverted().kept(&alive), &hopeful)?.ones().next() else {
+            return Ok(passing);
+        };
+        narrow(Mask::from_fn(rows.len(), |other| other == row), &failures)?;
+        Err(failures.first.take().unwrap_or(error))
     }
 
     /// Gives `finish` the passing rows of each piece, and returns its results in id order.

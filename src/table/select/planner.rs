@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::FilterPlan;
 use super::lookup::Lookup;
 use super::step::Step;
-use crate::base::{Control, ROW_ID, Result};
+use crate::base::{Control, Result};
 use crate::file::Survey;
-use crate::filter::{Access, Filter, Junction, KeySet, Outlook, Term, Test, Tree};
+use crate::filter::{Access, Filter, Junction, KeySet, Outlook, Scope, Term, Test, Tree};
 use crate::index::sorted::Segment;
 use crate::table::{Fragment, Snapshot};
 
@@ -43,9 +43,12 @@ impl Snapshot {
         let _timer = control.phase("plan");
         let rows = self.fragments.count(ids.clone(), control)?;
         let planner = Planner { snapshot: self, ids: ids.clone(), rows, control };
-        let mut tree = filter
-            .bind(&self.schema, &|path| self.categories_at(path))?
-            .try_map(&|term| planner.step(term))?;
+        let scope = Scope {
+            schema: &self.schema,
+            categories: &|path| self.categories_at(path),
+            is_indexed: &|expression| self.indexes_of(expression).next().is_some(),
+        };
+        let mut tree = filter.bind(scope)?.try_map(&|term| planner.step(term))?;
         let fragments = self.fragments[self.fragments.overlapping(ids.clone())].to_vec();
         let mut is_in_doubt = false;
         tree.for_each(&mut |step| is_in_doubt |= is_worth_weighing(step));
@@ -77,10 +80,12 @@ impl Planner<'_> {
         let projections = term.columns().map(|path| snapshot.project(Some(from_ref(path))));
         let (projections, guess) = (projections.collect::<Result<_>>()?, guess(&term));
         let mut step = Step::new(term, projections, guess);
-        if step.term.column.names() == [ROW_ID] {
-            return Ok(step);
-        }
-        for entry in snapshot.indexes_on(&step.term.column)?.collect::<Vec<_>>() {
+        let entries: Vec<_> = match &step.term.computed {
+            Some(computed) => snapshot.indexes_of(&computed.expression).collect(),
+            None if step.reads_stored_column() => snapshot.indexes_on(&step.term.column)?.collect(),
+            None => Vec::new(),
+        };
+        for entry in entries {
             if step.term.access != Access::Scan
                 && Segment::serves(&entry.index, &step.term.test)
                 && let Some(lookup) =
@@ -101,7 +106,8 @@ impl Planner<'_> {
         let byte_cost = if self.snapshot.store.storage().is_remote() { REMOTE_BYTE_COST } else { BYTE_COST };
         let (mut rows, mut cost, mut passing) = (0.0, 0.0, 0.0);
         for fragment in fragments.iter().step_by(fragments.len().div_ceil(SURVEYED_FRAGMENTS)) {
-            if !step.projections[0].is_retyped(fragment)
+            if step.reads_stored_column()
+                && !step.projections[0].is_retyped(fragment)
                 && let Some((reader, request)) = step.projections[0].source(fragment)?
                 && let Some(survey) = reader.survey(&request, &step.term, self.control)?
             {
@@ -176,5 +182,5 @@ fn guess(term: &Term) -> Outlook {
         Test::HasAny { negated, .. } => (15.0, if *negated { 0.8 } else { 0.2 }),
         Test::Compare { .. } => (5.0, 0.5),
     };
-    Outlook { cost, share }
+    Outlook { cost: cost + term.computed.as_ref().map_or(0.0, |computed| computed.program.cost()), share }
 }

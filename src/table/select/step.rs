@@ -1,6 +1,7 @@
 //! Evaluates one term on some rows of a fragment, by the cheapest means that can decide each: an
 //! index, then statistics and encoded values, and only then decoding.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::chosen;
 use super::lookup::Lookup;
-use crate::base::{ColumnPath, Control, Counter, ROW_ID, Result};
+use crate::base::{Control, Counter, Error, ROW_ID, Result};
+use crate::encoding::BLOCK;
 use crate::file::Rows;
-use crate::filter::{Mask, Outlook, Reached, Term, Test, Weighed};
+use crate::filter::{Failure, Mask, Outlook, Reached, Term, Test, Weighed};
 use crate::layout::nesting::is_overflow;
-use crate::table::{Fragment, Projection};
+use crate::table::{Fragment, Projection, innermost};
 
 /// A guess counts for as much as testing this many rows.
 const GUESS_WEIGHT: f64 = 256.0;
@@ -20,6 +22,16 @@ const GUESS_WEIGHT: f64 = 256.0;
 const SPARSE: usize = 4;
 /// The most that is decoded at once, unless one row is larger.
 const DECODED_BYTES: u64 = 8 << 20;
+/// The same for an expression on a disk, whose inputs should still be in the processor's cache when it runs.
+const COMPUTED_BYTES: u64 = 512 << 10;
+
+/// What becomes of the rows for which a term cannot be computed.
+#[derive(Default)]
+pub(super) struct Failures {
+    pub(super) do_pass: bool,
+    /// Why the first such row failed.
+    pub(super) first: Cell<Option<Error>>,
+}
 
 /// A term, and the means to evaluate it.
 pub(super) struct Step {
@@ -65,6 +77,7 @@ impl Step {
         fragment: &Fragment,
         rows: &Rows<'_>,
         mut open: Mask,
+        failures: &Failures,
         control: &Control,
     ) -> Result<Mask> {
         let tested = open.count();
@@ -72,7 +85,7 @@ impl Step {
             Some(lookup) => lookup.decide(&self.term, fragment, rows, &mut open, control)?,
             None => Mask::none(open.len()),
         };
-        if open.any() && self.term.column.names() != [ROW_ID] && !self.projections[0].is_retyped(fragment) {
+        if open.any() && self.reads_stored_column() && !self.projections[0].is_retyped(fragment) {
             match (self.projections[0].source(fragment)?, rows) {
                 (Some((reader, request)), Rows::Range(offsets)) => {
                     reader.sift(
@@ -83,6 +96,7 @@ impl Step {
                     )?;
                 }
                 (Some(_), Rows::At(_)) => {}
+                (None, _) if self.term.computed.is_some() => {}
                 // The column was added after these rows, so they are null in it.
                 (None, _) => {
                     if matches!(self.term.test, Test::IsNull) {
@@ -93,11 +107,15 @@ impl Step {
             }
         }
         if open.any() {
-            self.decode(fragment, rows, 0..open.len(), &open, &mut passing, control)?;
+            self.decode(fragment, rows, 0..open.len(), (&open, &mut passing), failures, control)?;
         }
         self.tested.fetch_add(tested as u64, Ordering::Relaxed);
         self.passed.fetch_add(passing.count() as u64, Ordering::Relaxed);
         Ok(passing)
+    }
+
+    pub(super) fn reads_stored_column(&self) -> bool {
+        self.term.columns().next().is_some_and(|first| first.names() != [ROW_ID])
     }
 
     /// Decodes and tests the `open` ones of `rows` at `places`, in parts if they are large.
@@ -106,8 +124,8 @@ impl Step {
         fragment: &Fragment,
         rows: &Rows<'_>,
         places: Range<usize>,
-        open: &Mask,
-        passing: &mut Mask,
+        (open, passing): (&Mask, &mut Mask),
+        failures: &Failures,
         control: &Control,
     ) -> Result<()> {
         let Some(places) = open.trimmed(places) else { return Ok(()) };
@@ -128,12 +146,14 @@ impl Step {
             .iter()
             .map(|projection| projection.decoded_bytes(fragment, span.clone(), control));
         let bytes = bytes.sum::<Result<u64>>()? / ((span.end - span.start) / (SPARSE * count) as u64).max(1);
-        if count == 1 || bytes <= DECODED_BYTES {
+        let is_cached = self.term.computed.is_some() && !fragment.store().storage().is_remote();
+        if count == 1 || bytes <= if is_cached { COMPUTED_BYTES } else { DECODED_BYTES } {
             let outcome = if is_sparse {
                 let offsets = chosen(&part, &wanted);
-                self.evaluate(fragment, Rows::At(&offsets), control).map(|found| found.spread(&wanted))
+                let found = self.evaluate(fragment, Rows::At(&offsets), &Mask::all(count), failures, control);
+                found.map(|found| found.spread(&wanted))
             } else {
-                self.evaluate(fragment, part, control)
+                self.evaluate(fragment, part, &wanted, failures, control)
             };
             if count == 1 || !outcome.as_ref().is_err_and(is_overflow) {
                 let mut found = outcome?;
@@ -143,18 +163,41 @@ impl Step {
                 return Ok(());
             }
         }
+        // At the start of an encoded block, where there are several.
         let middle = places.start.midpoint(places.end);
-        self.decode(fragment, rows, places.start..middle, open, passing, control)?;
-        self.decode(fragment, rows, middle..places.end, open, passing, control)
+        let middle = if places.len() > 4 * BLOCK { middle.next_multiple_of(BLOCK) } else { middle };
+        self.decode(fragment, rows, places.start..middle, (open, passing), failures, control)?;
+        self.decode(fragment, rows, middle..places.end, (open, passing), failures, control)
     }
 
-    fn evaluate(&self, fragment: &Fragment, rows: Rows<'_>, control: &Control) -> Result<Mask> {
+    /// The rows that pass. The bits of those that are not `wanted` are arbitrary.
+    fn evaluate(
+        &self,
+        fragment: &Fragment,
+        rows: Rows<'_>,
+        wanted: &Mask,
+        failures: &Failures,
+        control: &Control,
+    ) -> Result<Mask> {
         control.check()?;
-        let read = |(projection, path): (&Arc<Projection>, &ColumnPath)| {
-            Ok(Reached::new(projection.decode(fragment, rows.clone(), control)?.column(0), path))
-        };
-        self.term.evaluate(
-            &self.projections.iter().zip(self.term.columns()).map(read).collect::<Result<Vec<_>>>()?,
-        )
+        let mut columns = Vec::with_capacity(self.projections.len());
+        for (projection, path) in self.projections.iter().zip(self.term.columns()) {
+            columns.push((projection.decode(fragment, rows.clone(), control)?.remove_column(0), path));
+        }
+        if self.term.computed.is_none() {
+            return self.term.evaluate(
+                &columns.iter().map(|(column, path)| Reached::new(column, path)).collect::<Vec<_>>(),
+            );
+        }
+        let inputs = columns.iter().map(|(column, path)| innermost(column, path.names().len() - 1));
+        let (mut passing, failure) =
+            self.term.evaluate_computed(&inputs.collect::<Result<Vec<_>>>()?, wanted)?;
+        if let Some(Failure { rows, error }) = failure {
+            failures.first.set(failures.first.take().or(Some(error)));
+            if failures.do_pass {
+                passing.add(&rows);
+            }
+        }
+        Ok(passing)
     }
 }

@@ -147,7 +147,7 @@ fn replace_damaged(draft: &mut Draft, survey: &Survey, writes: bool) -> Result<W
         done.steps.push(format!(
             "rebuild the {} index of {}",
             entry.index.name(),
-            draft.indexed_column(entry)?
+            crate::table::indexing::name_of(&draft.indexed(entry)?)
         ));
     }
     if writes && !emptied.is_empty() {

@@ -1,0 +1,347 @@
+//! Reads an expression from SQL text, by Dijkstra's shunting-yard algorithm.
+//!
+//! sqlparser supplies the tokens. Its expression tree is not used: that nests once for each AND, so
+//! a long generated filter would overflow the stack, and it reserves words that columns are named by.
+
+mod conditions;
+mod literals;
+mod operands;
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use sqlparser::dialect::GenericDialect;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Token};
+
+use super::display::Precedence;
+use super::expression::{MAX_DEPTH, Node, too_large};
+use super::{Comparison, Expr, Filter, Junction, Literal, call};
+use crate::base::{Error, Result};
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        match error {
+            ParserError::TokenizerError(cause) | ParserError::ParserError(cause) => Error::invalid(cause),
+            ParserError::RecursionLimitExceeded => too_large(),
+        }
+    }
+}
+
+impl FromStr for Filter {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text)
+    }
+}
+
+impl FromStr for Expr {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text)
+    }
+}
+
+impl Filter {
+    /// Reads a condition written as in SQL's WHERE clause. Names are case-sensitive; quote odd ones
+    /// with double quotes or backticks.
+    ///
+    /// ```
+    /// use pilum::{Filter, col};
+    ///
+    /// let filter = Filter::parse("vehicle = 'sedan' AND device < 400")?;
+    /// assert_eq!(filter, col("vehicle").eq("sedan").and(col("device").lt(400)));
+    /// # Ok::<(), pilum::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`], with the place, for bad syntax or an unknown function.
+    pub fn parse(text: &str) -> Result<Self> {
+        Tokens::read(text, Tokens::whole).map(Self::from).map_err(|error| error.at("bad filter"))
+    }
+}
+
+impl Expr {
+    /// Reads an expression written in SQL, with names as in [`Filter::parse`].
+    ///
+    /// ```
+    /// use pilum::{Expr, col};
+    ///
+    /// assert_eq!(Expr::parse("w * h")?, col("w") * col("h"));
+    /// # Ok::<(), pilum::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`], with the place, for bad syntax or an unknown function.
+    pub fn parse(text: &str) -> Result<Self> {
+        Tokens::read(text, Tokens::whole).map_err(|error| error.at("bad expression"))
+    }
+
+    /// Reads the list of a SELECT, such as `id, w * h AS area`: each expression, and any name.
+    pub(crate) fn parse_named(text: &str) -> Result<Vec<(Expr, Option<String>)>> {
+        let item = |tokens: &mut Tokens| {
+            let expr = tokens.expression()?;
+            let is_named = tokens.parser.parse_keyword(Keyword::AS);
+            Ok((expr, is_named.then(|| tokens.word("a name")).transpose()?))
+        };
+        Tokens::read(text, |tokens| tokens.until(&Token::EOF, item)).map_err(|error| error.at("bad columns"))
+    }
+
+    /// Reads the list of an ORDER BY, such as `time DESC, id`: each key, and whether it descends.
+    pub(crate) fn parse_directed(text: &str) -> Result<Vec<(Expr, bool)>> {
+        let item = |tokens: &mut Tokens| {
+            let expr = tokens.expression()?;
+            Ok((
+                expr,
+                tokens.parser.parse_one_of_keywords(&[Keyword::ASC, Keyword::DESC]) == Some(Keyword::DESC),
+            ))
+        };
+        Tokens::read(text, |tokens| tokens.until(&Token::EOF, item)).map_err(|error| error.at("bad order"))
+    }
+}
+
+/// The tokens of a text, and the place reached in them.
+struct Tokens<'a> {
+    parser: Parser<'a>,
+    text: &'a str,
+    /// How many calls, lists and CASEs are open.
+    depth: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Operator {
+    Join(Junction),
+    Compare(Comparison),
+    /// A function of the two sides.
+    Call(&'static str),
+    Mismatch,
+    /// IS, IN, BETWEEN or LIKE, which read their own operands.
+    Condition,
+}
+
+/// What waits for the value that is being read.
+enum Pending {
+    Parenthesis,
+    Not,
+    Minus,
+    Binary(Expr, Operator),
+}
+
+impl Pending {
+    fn apply(self, value: Expr) -> Expr {
+        match self {
+            Self::Not => (!Filter::from(value)).into(),
+            Self::Minus => -value,
+            Self::Binary(left, Operator::Join(junction)) => {
+                Filter::join(junction, [left.into(), value.into()]).into()
+            }
+            Self::Binary(left, Operator::Compare(comparison)) => compared(&left, comparison, value).into(),
+            Self::Binary(left, Operator::Call(name)) => call(name, [left, value]),
+            Self::Binary(left, Operator::Mismatch) => {
+                (!Filter::from(call("regexp_matches", [left, value]))).into()
+            }
+            Self::Parenthesis | Self::Binary(_, Operator::Condition) => value,
+        }
+    }
+}
+
+fn compared(left: &Expr, comparison: Comparison, right: Expr) -> Filter {
+    match (left.as_literal(), right.as_literal()) {
+        // Programs that write SQL start their conditions with 1 = 1.
+        (Some(Literal::Integer(a)), Some(Literal::Integer(b))) => comparison.holds(a.cmp(b)).into(),
+        _ => left.compare(comparison, right),
+    }
+}
+
+impl<'a> Tokens<'a> {
+    fn read<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        read(&mut Self { parser: Parser::new(&GenericDialect).try_with_sql(text)?, text, depth: 0 })
+    }
+
+    fn whole(&mut self) -> Result<Expr> {
+        let expr = self.expression()?;
+        self.expect(&Token::EOF, "AND, OR or the end")?;
+        Ok(expr)
+    }
+
+    fn expression(&mut self) -> Result<Expr> {
+        self.expression_from(Precedence::Or)
+    }
+
+    /// Reads up to the first operator outside parentheses that is looser than `least`.
+    fn expression_from(&mut self, least: Precedence) -> Result<Expr> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(too_large());
+        }
+        let mut pending: Vec<(Precedence, Pending)> = Vec::new();
+        let mut value = self.prefixed(&mut pending)?;
+        loop {
+            let next = self.operator();
+            let is_due = |(precedence, waiting): &mut (Precedence, Pending)| {
+                !matches!(waiting, Pending::Parenthesis) && next.is_none_or(|(next, _)| *precedence >= next)
+            };
+            while let Some((_, waiting)) = pending.pop_if(is_due) {
+                value = waiting.apply(value);
+            }
+            if matches!(value.node(), Node::TooLarge) {
+                return Err(too_large());
+            }
+            value = match next.filter(|(precedence, _)| *precedence >= least || !pending.is_empty()) {
+                Some((_, Operator::Condition)) => self.condition(&value)?.into(),
+                Some((precedence, operator)) => {
+                    self.parser.advance_token();
+                    if precedence == Precedence::Power {
+                        let _ = self.parser.consume_token(&Token::Mul);
+                    }
+                    match operator {
+                        Operator::Compare(comparison)
+                            if let Some(test) = self.quantified(&value, comparison)? =>
+                        {
+                            test
+                        }
+                        _ => {
+                            pending.push((precedence, Pending::Binary(value, operator)));
+                            self.prefixed(&mut pending)?
+                        }
+                    }
+                }
+                None if pending.pop().is_some() => {
+                    self.expect(&Token::RParen, "AND, OR or )")?;
+                    self.suffixed(value)?
+                }
+                None => break,
+            };
+        }
+        self.depth -= 1;
+        Ok(value)
+    }
+
+    /// Reads an operand, and leaves what comes before it `pending`.
+    fn prefixed(&mut self, pending: &mut Vec<(Precedence, Pending)>) -> Result<Expr> {
+        loop {
+            match self.parser.peek_tokens_ref().map(|token| &token.token) {
+                [Token::LParen, _] => pending.push((Precedence::Atom, Pending::Parenthesis)),
+                [Token::Word(word), _] if word.keyword == Keyword::NOT => {
+                    pending.push((Precedence::Not, Pending::Not))
+                }
+                [Token::Minus | Token::Plus, Token::Number(..)] => break,
+                [Token::Minus, _] => pending.push((Precedence::Sign, Pending::Minus)),
+                [Token::Plus, _] => {}
+                _ => break,
+            }
+            self.parser.advance_token();
+        }
+        let operand = self.operand()?;
+        self.suffixed(operand)
+    }
+
+    /// The operator that comes next, if one does.
+    fn operator(&self) -> Option<(Precedence, Operator)> {
+        let compare = |comparison| Some((Precedence::Comparison, Operator::Compare(comparison)));
+        let sign = match self.parser.peek_tokens_ref().map(|token| &token.token) {
+            [Token::Eq | Token::DoubleEq, _] => return compare(Comparison::Eq),
+            [Token::Neq, _] => return compare(Comparison::Ne),
+            [Token::Lt, _] => return compare(Comparison::Lt),
+            [Token::LtEq, _] => return compare(Comparison::Le),
+            [Token::Gt, _] => return compare(Comparison::Gt),
+            [Token::GtEq, _] => return compare(Comparison::Ge),
+            [Token::Caret, _] | [Token::Mul, Token::Mul] => {
+                return Some((Precedence::Power, Operator::Call("pow")));
+            }
+            [Token::Tilde, _] => return Some((Precedence::Other, Operator::Call("regexp_matches"))),
+            [Token::ExclamationMarkTilde, _] => return Some((Precedence::Other, Operator::Mismatch)),
+            [Token::Plus, _] => "+",
+            [Token::Minus, _] => "-",
+            [Token::Mul, _] => "*",
+            [Token::Div, _] => "/",
+            [Token::DuckIntDiv, _] => "//",
+            [Token::Mod, _] => "%",
+            [Token::StringConcat, _] => "||",
+            [Token::Ampersand, _] => "&",
+            [Token::Pipe, _] => "|",
+            [Token::ShiftLeft, _] => "<<",
+            [Token::ShiftRight, _] => ">>",
+            [Token::Word(word), _] => {
+                return match word.keyword {
+                    Keyword::OR => Some((Precedence::Or, Operator::Join(Junction::Or))),
+                    Keyword::AND => Some((Precedence::And, Operator::Join(Junction::And))),
+                    Keyword::IS => Some((Precedence::Is, Operator::Condition)),
+                    Keyword::NOT | Keyword::IN | Keyword::BETWEEN | Keyword::LIKE | Keyword::ILIKE => {
+                        Some((Precedence::Membership, Operator::Condition))
+                    }
+                    _ => None,
+                };
+            }
+            _ => return None,
+        };
+        Some((Precedence::of(sign)?, Operator::Call(sign)))
+    }
+
+    /// Reads items that commas part, and the token that closes them.
+    fn until<T>(&mut self, close: &Token, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        while !self.parser.consume_token(close) {
+            items.push(item(self)?);
+            if self.next() != close {
+                self.expect(&Token::Comma, "a comma or the end of the list")?;
+            }
+        }
+        Ok(items)
+    }
+
+    fn next(&self) -> &Token {
+        &self.parser.peek_token_ref().token
+    }
+
+    fn error_at(&self, mut place: Location, message: impl Display) -> Error {
+        if place.line == 0 {
+            let (line, last) = self.text.split('\n').enumerate().last().unwrap_or_default();
+            place = Location::new(line as u64 + 1, last.chars().count() as u64 + 1);
+        }
+        Error::invalid(format!("{message}{place}"))
+    }
+
+    /// An error about the token just read.
+    fn refuse(&self, message: impl Display) -> Error {
+        self.error_at(self.parser.get_current_token().span.start, message)
+    }
+
+    /// An error about the next token.
+    fn unexpected(&self, wanted: &str) -> Error {
+        let next = self.parser.peek_token_ref();
+        let found = if next.token == Token::EOF { "the end".into() } else { next.to_string() };
+        self.error_at(next.span.start, format_args!("expected {wanted}, found {found:.40}"))
+    }
+
+    fn expect(&mut self, token: &Token, wanted: &str) -> Result<()> {
+        if self.parser.consume_token(token) { Ok(()) } else { Err(self.unexpected(wanted)) }
+    }
+
+    fn expect_keyword(&mut self, keyword: Keyword) -> Result<()> {
+        if self.parser.parse_keyword(keyword) {
+            Ok(())
+        } else {
+            Err(self.unexpected(&format!("{keyword:?}")))
+        }
+    }
+
+    fn word(&mut self, wanted: &str) -> Result<String> {
+        let Token::Word(word) = self.parser.peek_token().token else { return Err(self.unexpected(wanted)) };
+        self.parser.advance_token();
+        Ok(word.value)
+    }
+
+    fn text(&mut self) -> Result<String> {
+        let Token::SingleQuotedString(text) = self.parser.peek_token().token else {
+            return Err(self.unexpected("text in single quotes"));
+        };
+        self.parser.advance_token();
+        Ok(text)
+    }
+}

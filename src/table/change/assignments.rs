@@ -1,0 +1,117 @@
+//! Values for columns and struct fields, bound to one version: constants, and expressions of each row.
+
+use arrow_array::{RecordBatch, UInt32Array, new_empty_array};
+use arrow_schema::Field;
+
+use super::Value;
+use super::fields::{Member, batch_from, edit_struct, members_of, name_is_taken};
+use super::value::{Given, constant};
+use crate::base::{ColumnPath, Error, Result};
+use crate::filter::Program;
+use crate::layout::nesting::combine;
+use crate::table::Snapshot;
+use crate::table::writer::array_bytes;
+
+pub(super) struct Assignment {
+    pub path: ColumnPath,
+    source: Source,
+}
+
+enum Source {
+    Constant(Member),
+    Computed(Box<Program>),
+}
+
+impl Assignment {
+    /// Fails if two of `values` have one path.
+    pub fn bind_all(table: &Snapshot, values: &[(ColumnPath, Value)]) -> Result<Vec<Self>> {
+        let mut seen = foldhash::HashSet::default();
+        let bind = |(path, value): &(ColumnPath, Value)| {
+            let name =
+                path.names().last().ok_or_else(|| Error::invalid("a column path needs at least one name"))?;
+            if !seen.insert(path.clone()) {
+                return Err(Error::invalid(format!("more than one column is named {:?}", path.to_string())));
+            }
+            let source = match &value.0 {
+                Given::Constant(array, field) => Source::Constant(constant(name, array, field.as_ref())?),
+                Given::Computed(expr) => Source::Computed(Box::new(table.program(expr)?)),
+            };
+            Ok(Self { path: path.clone(), source })
+        };
+        values.iter().map(bind).collect()
+    }
+
+    pub fn program(&self) -> Option<&Program> {
+        if let Source::Computed(program) = &self.source { Some(program) } else { None }
+    }
+
+    pub fn inputs(&self) -> &[ColumnPath] {
+        self.program().map_or(&[], Program::inputs)
+    }
+
+    /// The bytes that a constant takes in each row.
+    pub fn row_bytes(&self) -> usize {
+        if let Source::Constant((_, value)) = &self.source { array_bytes(value) } else { 0 }
+    }
+
+    fn field_of(&self, program: &Program) -> Field {
+        program.field(self.path.names().last().map_or("", |name| name))
+    }
+
+    /// The constant, or none of the computed values.
+    pub fn specimen(&self) -> Member {
+        match &self.source {
+            Source::Constant(value) => value.clone(),
+            Source::Computed(program) => (self.field_of(program), new_empty_array(program.data_type())),
+        }
+    }
+
+    /// The values for the rows of `batch`, which has the inputs.
+    pub fn values(&self, batch: &RecordBatch) -> Result<Member> {
+        match &self.source {
+            Source::Computed(program) => Ok((self.field_of(program), program.evaluate(batch)?)),
+            Source::Constant(value) => repeated(value, batch.num_rows()),
+        }
+    }
+}
+
+pub(super) fn repeated(value: &Member, rows: usize) -> Result<Member> {
+    let mut batch = combine::take(&batch_from(vec![value.clone()], 1)?, &UInt32Array::from_value(0, rows))?;
+    Ok((value.0.clone(), batch.remove_column(0)))
+}
+
+/// What must be read to add `assignments` as columns: their inputs, and each struct that gains a field.
+pub(super) fn reads_to_add(assignments: &[Assignment]) -> Vec<ColumnPath> {
+    let structs =
+        assignments.iter().filter(|one| one.path.names().len() > 1).map(|one| (&one.path.names()[0]).into());
+    structs.chain(assignments.iter().flat_map(Assignment::inputs).cloned()).collect()
+}
+
+/// The new columns for the rows of `batch`. With `may_replace`, a field may take the place of one of its name.
+pub(super) fn added(
+    assignments: &[Assignment],
+    batch: &RecordBatch,
+    may_replace: bool,
+) -> Result<RecordBatch> {
+    let mut columns: Vec<Member> = Vec::new();
+    for assignment in assignments {
+        let value = assignment.values(batch)?;
+        let [column, below @ .., name] = assignment.path.names() else {
+            columns.push(value);
+            continue;
+        };
+        let at = columns.iter().position(|(field, _)| field.name() == column).unwrap_or(columns.len());
+        if at == columns.len() {
+            columns.push(members_of(batch).swap_remove(batch.schema_ref().index_of(column)?));
+        }
+        edit_struct(&mut columns[at], below, &mut |members| {
+            match members.iter_mut().find(|(field, _)| field.name() == name) {
+                Some(old) if may_replace => *old = value.clone(),
+                Some(_) => return Err(name_is_taken(name)),
+                None => members.push(value.clone()),
+            }
+            Ok(())
+        })?;
+    }
+    batch_from(columns, batch.num_rows())
+}
