@@ -33,6 +33,12 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, leeway: Leeway) -> Result
         reversibly(array, to)
     } else if to.is_floating() {
         decimals_to_floats(array, to, leeway)
+    } else if let (&DataType::Decimal128(_, given), &DataType::Decimal128(digits, scale)) = (from, to)
+        && given == scale
+    {
+        let same = array.as_primitive::<Decimal128Type>().clone().with_data_type(to.clone());
+        same.validate_decimal_precision(digits).map_err(|_| out_of_range())?;
+        Ok(Arc::new(same))
     } else {
         exact_array(Literal::from_array(array)?.into_iter().map(Ok), to)
     }
