@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::types::Float32Type;
-use arrow_array::{ArrayRef, FixedSizeListArray, Int64Array, RecordBatch, RecordBatchIterator};
+use arrow_array::{ArrayRef, FixedSizeListArray, Int64Array, RecordBatch};
 use arrow_cast::display::array_value_to_string;
 use pilum::{CancelToken, Control, Index, MemoryStorage, Table};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -92,10 +92,7 @@ fn sample_table() -> Result<Table> {
         ("id", Arc::new(Int64Array::from_iter_values(0..1000)) as ArrayRef),
         ("embedding", Arc::new(FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(points, 2))),
     ])?;
-    let mut table = Table::create(
-        Arc::new(MemoryStorage::new()),
-        RecordBatchIterator::new([Ok(rows.clone())], rows.schema()),
-    )?;
+    let mut table = Table::create(Arc::new(MemoryStorage::new()), rows)?;
     table.create_index("id", Index::BTree)?;
     Ok(table)
 }

@@ -1,33 +1,55 @@
 //! A columnar file format and versioned table library, on Arrow, for data that is scanned,
 //! sampled row by row, and searched.
 //!
-//! Start with [`Table`]: it is created from any Arrow stream, and its methods return builders for scans,
+//! Start with [`Table`]: it is created from Arrow batches, and its methods return builders for scans,
 //! takes, searches and changes. [`col`] builds filters and expressions. [`FileWriter`] and [`FileReader`] use the format
 //! with no table around it. Every call blocks, and runs on the threads of a [`Context`].
 //!
 //! ```
 //! use std::sync::Arc;
 //!
-//! use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator};
+//! use pilum::arrow_array::{ArrayRef, Int64Array, RecordBatch};
 //! use pilum::{Table, col};
 //!
 //! # let folder = tempfile::tempdir()?;
 //! let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..1000));
 //! let rows = RecordBatch::try_from_iter([("id", ids)])?;
-//! let mut table = Table::create(folder.path(), RecordBatchIterator::new([Ok(rows.clone())], rows.schema()))?;
+//! let mut table = Table::create(folder.path(), &rows)?;
 //! table.delete(col("id").lt(100))?;
 //! assert_eq!(table.take(&[0]).run()?, rows.slice(100, 1));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Conventions
+//!
+//! - A builder does nothing until `run`. That of a read borrows it, so it can run again; that of a change consumes it.
+//! - `batch_size` is always a number of rows, at least 1, and no batch has more.
+//! - Writes take [`IntoBatches`]: a batch, a list of them, or a stream.
+//! - The crates whose types appear here are re-exported, as [`arrow_array`] is, so their versions always match.
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `sql` | filters and expressions as text |
+//! | `s3` | tables on S3 and compatible stores |
+//! | `rest` | the client of a REST catalog |
+//! | `cli` | the `pilum` command |
+//! | `capi` | the C interface |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod base;
 mod kernel;
+mod runtime;
+mod bitset;
 mod io;
 mod filter;
 mod encoding;
 mod layout;
 mod file;
 mod index;
+mod convert;
 mod table;
 mod search;
 mod catalog;
@@ -36,31 +58,43 @@ pub mod cli;
 #[cfg(feature = "capi")]
 pub mod capi;
 
+pub use {arrow_array, arrow_buffer, arrow_schema, bytes, chrono};
+
 pub use base::{CancelToken, ColumnPath, Control, Counter, Detail, Error, Profile, Progress, Result};
 pub use catalog::{Catalog, TableNames, TablePlace};
-pub use file::{
-    COMPRESSION_KEY, ColumnDescription, FileBatches, FileReader, FileScan, FileTake, FileWriter,
-    PageDescription,
-};
+pub use convert::{convert_array, convert_batch, convert_batch_at};
+pub use encoding::compression::Compression;
+pub use file::{COMPRESSION_KEY, ColumnDescription, FileWriter, PageDescription, PageEncoding};
 pub use filter::{Access, Case, Comparison, Expr, Filter, Literal, call, col, lambda, lit, when};
 pub use index::Index;
 pub use index::full_text::{FullText, Language, TextMode};
 pub use index::ivf_pq::{IvfPq, Quantizer, TrainedIvfPq};
 pub use index::vector::Metric;
 pub use io::{
-    CacheStats, Context, ContextBuilder, Entry, LocalStorage, MemoryStorage, ReadFile, ReadRequest, Storage,
-    StorageOptions, WriteFile, storage_at,
+    Entry, LocalStorage, MemoryStorage, ReadFile, ReadRequest, Storage, StorageOptions, WriteFile, storage_at,
 };
 pub use kernel::simd_level;
+pub use layout::PageLayout;
 pub use layout::blob::{BLOB_KEY, BlobReader};
 pub use layout::nesting::MAX_TYPE_DEPTH;
+pub use runtime::{CacheStats, Context, ContextBuilder};
 pub use search::{HybridSearch, MeasureRecall, Merged, Queries, Search, SearchTask, TaskOutput, TextSearch};
 pub use table::{
-    Batches, BuiltSegment, Changes, Cleaned, Compacted, Get, IndexBuild, IndexInfo, IndexOptions, IndexTask,
-    Indexed, Location, NewColumns, OutputColumn, Repair, Repaired, Scan, ScanTask, SortKey, StagedColumns,
-    StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update, Upsert, Upserted, Value,
-    Verified, VersionInfo, VersionRef, WhenMatched, WhenNotMatched, WriteMode, convert_array, convert_batch,
-    convert_batch_at,
+    Batches, BuiltSegment, Changes, Cleaned, Compacted, FileReader, Get, IndexBuild, IndexInfo, IndexOptions,
+    IndexTask, Indexed, IntoBatches, Location, NewColumns, OutputColumn, Repair, Repaired, Scan, ScanTask,
+    SortKey, StagedColumns, StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update, Upsert,
+    Upserted, Value, Verified, VersionInfo, VersionRef, WhenMatched, WhenNotMatched, WriteMode,
+};
+
+// Handles and reads may be shared between threads, and what is under way may move to another.
+const _: () = {
+    const fn shared<T: Send + Sync>() {}
+    const fn moved<T: Send>() {}
+    shared::<(Table, Catalog, Context, Control, FileReader, TableOptions, Transaction, Error, Expr, Filter)>(
+    );
+    shared::<(Scan, Take, Get, Search, TextSearch, HybridSearch, ScanTask, SearchTask, IndexTask, StagedRows)>(
+    );
+    moved::<(Batches, BlobReader, FileWriter, NewColumns)>();
 };
 
 /// Runs the Rust samples of the manual as doctests.

@@ -109,8 +109,8 @@ int main(int argc, char **argv) {
   CHECK(read_ids(&stream, ids) == ROWS && ids[ROWS - 1] == ROWS - 1);
   OK(pilum_scan(table, &selection, 2, &stream));
   CHECK(read_ids(&stream, ids) == 2 && ids[0] == 400 && ids[1] == 401);
-  PilumQuery query = {.select = "id * 2 AS twice", .filter = "id % 2 = 0", .order_by = "id DESC", .offset = 1};
-  OK(pilum_query(table, &query, 2, &stream));
+  PilumQuery curated = {.select = "id * 2 AS twice", .filter = "id % 2 = 0", .order_by = "id DESC", .offset = 1};
+  OK(pilum_query(table, &curated, 2, &stream));
   CHECK(read_ids(&stream, ids) == 2 && ids[0] == 1992 && ids[1] == 1988);
   OK(pilum_query(table, &(PilumQuery){.sample = 7}, UINT64_MAX, &stream));
   CHECK(read_ids(&stream, ids) == 7);

@@ -9,7 +9,9 @@ use arrow_array::{
     ArrayRef, FixedSizeListArray, Float64Array, Int64Array, RecordBatch, RecordBatchIterator,
     RecordBatchReader, StringArray, TimestampMillisecondArray,
 };
-use pilum::{Expr, Access, Filter, FullText, Index, IvfPq, MemoryStorage, Metric, Storage, Table, TextMode, col};
+use pilum::{
+    Access, Expr, Filter, FullText, Index, IvfPq, MemoryStorage, Metric, Storage, Table, TextMode, col,
+};
 
 use crate::{CONTEXT, MOST_ROWS, check, edits};
 
@@ -153,6 +155,7 @@ pub fn scalar_index(input: &[u8]) {
             let indexes = [
                 ("id", Index::BTree),
                 ("note", Index::BTree),
+                ("note", Index::Ngram),
                 ("kind", Index::Bitmap),
                 ("labels", Index::LabelList),
             ];
@@ -165,6 +168,7 @@ pub fn scalar_index(input: &[u8]) {
             col("id").between(100, 1100),
             col("note").starts_with("snow r"),
             col("kind").is_in(["rain", "glare"]),
+            col("note").ilike("%Now r%"),
             col("kind").is_null(),
             col("labels").has_all(["night", "snow"]),
             !col("labels").has_any(["tunnel"]),
@@ -189,7 +193,8 @@ pub fn vector_index(input: &[u8]) {
         check(search(400).probes(2).run());
         check(search(10).filter(col("id").gt(100)).run());
         // Taking in the new rows reads every list.
-        let elsewhere = Table::at(Arc::new(MemoryStorage::new()) as Arc<dyn Storage>).context(CONTEXT.clone());
+        let elsewhere =
+            Table::at(Arc::new(MemoryStorage::new()) as Arc<dyn Storage>).context(CONTEXT.clone());
         let _ = table.copy_to(elsewhere).and_then(|mut copy| copy.optimize_indexes());
     });
 }

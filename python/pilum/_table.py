@@ -28,7 +28,7 @@ Version: TypeAlias = int | str | datetime
 """A version's number, a tag, or the time at which it was the latest."""
 StorageOptions: TypeAlias = Mapping[str, str] | None
 WriteMode: TypeAlias = Literal["create", "append", "overwrite"]
-IndexKind: TypeAlias = Literal["ivf_pq", "btree", "bitmap", "label_list", "full_text"]
+IndexKind: TypeAlias = Literal["ivf_pq", "btree", "bitmap", "label_list", "ngram", "full_text"]
 Subject: TypeAlias = Key | tuple[Name, ...]
 """What an index is on: a column, an expression, or several columns as one key."""
 Unique: TypeAlias = Key | Iterable[Subject] | None
@@ -397,10 +397,10 @@ class Table(View):
         """Builds an index, in place of any of that kind on `column`. Later rows are found at once.
 
         Args:
-            column: For "btree", "bitmap" and "label_list" also an expression, such as a JSON path, or a
+            column: For all but "ivf_pq" and "full_text" also an expression, such as a JSON path, or a
                 tuple of columns for a unique key.
             kind: "ivf_pq" for vectors, "btree" for equality and ranges, "bitmap" for few distinct values,
-                "label_list" for `has_any` and `has_all`, or "full_text".
+                "label_list" for `has_any` and `has_all`, "ngram" for substrings, or "full_text".
             settings: For any kind, `segment_rows`. For "ivf_pq", `metric` ("l2", "cosine" or "dot"),
                 `partitions`, `bits` and `quantizer` ("pq" or "rabitq"). For "btree", `unique`. For
                 "full_text", `stem` (a language), `stop_words` ("english" or a list), `fold_accents` and

@@ -142,7 +142,7 @@ class _TableRows(_Rows):
         if narrowing is None or narrowing.is_exact:
             yield from self._table.scan(columns, narrowing.filter if narrowing else None)
             return
-        needed = dict.fromkeys([*columns, *columns_of(condition), "_rowid"])
+        needed = list(dict.fromkeys([*columns, *columns_of(condition), "_rowid"]))
         for batch in self._table.scan(needed, narrowing.filter):
             ids = batch["_rowid"].filter(passing(condition, batch))
             # pyarrow cannot filter every type of column.

@@ -54,7 +54,8 @@ pub(crate) fn append_blobs(
     column: &str,
     files: Py<PyIterator>,
 ) -> PyResult<u64> {
-    let (rows, raised) = (import::batch(rows)?, Raised::default());
+    let rows = import::batch(rows)?;
+    let raised = Raised::default();
     let next_file = || {
         let next = raised.catch(|py| {
             files.bind(py).clone().next().map(|file| Ok(file?.extract::<Option<Py<PyAny>>>()?)).transpose()

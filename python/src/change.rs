@@ -21,7 +21,8 @@ pub(crate) fn convert_batch<'py>(
     schema: &Bound<'py, PyAny>,
     round_floats: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (rows, wanted) = (import::batch(batch)?, import::schema(schema)?);
+    let rows = import::batch(batch)?;
+    let wanted = import::schema(schema)?;
     export::batch(
         schema,
         call::run_briefly(batch.py(), || pilum::convert_batch_at(&rows, first_row, &wanted, round_floats))?,

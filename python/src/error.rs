@@ -17,6 +17,10 @@ import_exception!(pilum._errors, Corrupt);
 import_exception!(pilum._errors, Unsupported);
 import_exception!(pilum._errors, Io);
 
+mod base {
+    pyo3::import_exception!(pilum._errors, Error);
+}
+
 /// Turns the library's result into Python's.
 pub(crate) trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -24,16 +28,21 @@ pub(crate) trait OrRaise<T> {
 
 impl<T, E: Into<Error>> OrRaise<T> for Result<T, E> {
     fn or_raise(self) -> PyResult<T> {
-        self.map_err(|error| match error.into() {
-            Error::NotFound(message) => NotFound::new_err(message.to_string()),
-            Error::AlreadyExists(message) => AlreadyExists::new_err(message.to_string()),
-            Error::InvalidInput(message) => InvalidInput::new_err(message.to_string()),
-            Error::Conflict(message) => Conflict::new_err(message.to_string()),
-            Error::CommitUnknown(message) => CommitUnknown::new_err(message.to_string()),
-            Error::Corrupt(message) => Corrupt::new_err(message.to_string()),
-            Error::Unsupported(message) => Unsupported::new_err(message.to_string()),
-            Error::Io(message) => Io::new_err(message.to_string()),
-            Error::Cancelled => PyKeyboardInterrupt::new_err(()),
+        self.map_err(|error| {
+            let error = error.into();
+            let message = error.to_string();
+            match error {
+                Error::NotFound(_) => NotFound::new_err(message),
+                Error::AlreadyExists(_) => AlreadyExists::new_err(message),
+                Error::InvalidInput(_) => InvalidInput::new_err(message),
+                Error::Conflict(_) => Conflict::new_err(message),
+                Error::CommitUnknown(_) => CommitUnknown::new_err(message),
+                Error::Corrupt(_) => Corrupt::new_err(message),
+                Error::Unsupported(_) => Unsupported::new_err(message),
+                Error::Io(_) => Io::new_err(message),
+                Error::Cancelled => PyKeyboardInterrupt::new_err(()),
+                _ => base::Error::new_err(message),
+            }
         })
     }
 }

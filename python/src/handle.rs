@@ -66,7 +66,8 @@ impl Handle {
         job: impl FnOnce(&mut Table, Control) -> pilum::Result<T> + Send,
     ) -> PyResult<T> {
         let (mut table, control) = self.parts();
-        let (began_at, mut succeeded) = (table.version(), false);
+        let began_at = table.version();
+        let mut succeeded = false;
         let output = call::run_change(py, control, |control| {
             table = table.clone().with_control(control.clone());
             job(&mut table, control).inspect(|_| succeeded = true)

@@ -18,7 +18,8 @@ impl IndexOptions {
     /// Each kind takes its own keys out of `settings`, and any that remain are refused.
     #[new]
     fn new(kind: Named<Index>, settings: &Bound<'_, PyDict>) -> PyResult<Self> {
-        let (name, settings) = (kind.0.name(), Settings(settings.copy()?));
+        let name = kind.0.name();
+        let settings = Settings(settings.copy()?);
         let index = match kind.0 {
             Index::IvfPq(_) => settings.ivf_pq()?.into(),
             Index::FullText(_) => settings.full_text()?.into(),

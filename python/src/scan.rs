@@ -64,7 +64,8 @@ impl Scan {
 impl Scan {
     fn run<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (schema, batches) = self.finish(py, |scan| {
-            let (schema, mut batches) = (scan.schema()?, scan.batches()?);
+            let schema = scan.schema()?;
+            let mut batches = scan.batches()?;
             // Categories travel with a batch, even one of no rows.
             if batches.is_empty() && schema.fields().iter().any(|field| field.dict_is_ordered().is_some()) {
                 batches.push(scan.limit(0).to_batch()?);

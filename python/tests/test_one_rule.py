@@ -1,6 +1,7 @@
 """Values of every type go by every route into columns of every type, and each is unchanged or refused."""
 
 import contextlib
+import json
 import random
 from decimal import Decimal
 from fractions import Fraction
@@ -101,6 +102,8 @@ def is_kept(given, stored, source, target, may_round):
     source, target = plain(source), plain(target)
     if stored == given or (given == str(AN_ID) and target == pa.uuid() and stored == AN_ID.bytes):
         return True
+    if target == pa.json_() and isinstance(stored, str) and not isinstance(given, str):
+        return meaning(json.loads(stored)) == given
     if not isinstance(given, Fraction) or not isinstance(stored, Fraction):
         return False
     if pa.types.is_floating(source) and pa.types.is_decimal(target):

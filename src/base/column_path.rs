@@ -39,7 +39,8 @@ impl ColumnPath {
         let mut children = Vec::with_capacity(inner.len());
         for name in inner {
             let DataType::Struct(fields) = field.data_type() else {
-                let (parent, found) = (field.name(), field.data_type());
+                let parent = field.name();
+                let found = field.data_type();
                 return Err(Error::invalid(format!(
                     "no field {name:?} in {parent:?}: it is {found}, not a struct"
                 )));
@@ -49,6 +50,11 @@ impl ColumnPath {
             field = child_field;
         }
         Ok(ResolvedColumn { column, children, field: field.clone() })
+    }
+
+    /// Whether it names the row ids. A file that stands alone may store a column of that name instead.
+    pub(crate) fn is_row_id(&self, schema: &Schema) -> bool {
+        self.names() == [super::ROW_ID] && schema.fields().find(super::ROW_ID).is_none()
     }
 }
 

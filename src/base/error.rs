@@ -12,6 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The message names the cause and, where there is one, the file.
 #[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// The table, version, tag, index or file does not exist.
     #[error(transparent)]
@@ -51,7 +52,7 @@ pub struct Detail(Box<Facts>);
 struct Facts {
     message: String,
     path: Option<String>,
-    source: Option<Arc<std::io::Error>>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     reason: Option<Reason>,
 }
 
@@ -148,7 +149,7 @@ impl Error {
 
     /// The system's error behind it, which is also its [`source`](std::error::Error::source).
     pub fn io_error(&self) -> Option<&std::io::Error> {
-        self.facts()?.source.as_deref()
+        self.facts()?.source.as_deref()?.downcast_ref()
     }
 
     /// The kind of [`io_error`](Self::io_error).
@@ -172,6 +173,16 @@ impl Error {
     /// Adds what the caller can do about it.
     pub(crate) fn advising(self, advice: impl Display) -> Self {
         self.edited(|facts| facts.message = format!("{}; {advice}", facts.message))
+    }
+
+    /// An error of the kind that `make` gives, with the words of `cause`, which becomes its source.
+    #[cold]
+    pub(crate) fn caused_by(
+        cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+        make: fn(Detail) -> Self,
+    ) -> Self {
+        let cause = cause.into();
+        make(cause.to_string().into()).edited(|facts| facts.source = Some(cause.into()))
     }
 
     pub(crate) fn because(self, reason: Reason) -> Self {
@@ -198,12 +209,12 @@ impl From<std::io::Error> for Error {
             Ok(ours) => return ours,
             Err(error) => error,
         };
-        let ours = match error.kind() {
-            ErrorKind::NotFound => Self::not_found(&error),
-            ErrorKind::AlreadyExists => Self::already_exists(&error),
-            _ => Self::io(&error),
+        let make = match error.kind() {
+            ErrorKind::NotFound => Self::NotFound,
+            ErrorKind::AlreadyExists => Self::AlreadyExists,
+            _ => Self::Io,
         };
-        ours.edited(|facts| facts.source = Some(Arc::new(error)))
+        Self::caused_by(error, make)
     }
 }
 
@@ -219,11 +230,11 @@ impl From<ArrowError> for Error {
         match error {
             ArrowError::ExternalError(source) => match source.downcast::<Self>() {
                 Ok(ours) => *ours,
-                Err(source) => Self::invalid(source),
+                Err(source) => Self::caused_by(source, Self::InvalidInput),
             },
             ArrowError::IoError(_, source) => source.into(),
             ArrowError::NotYetImplemented(message) => Self::unsupported(message),
-            other => Self::invalid(other),
+            other => Self::caused_by(other, Self::InvalidInput),
         }
     }
 }
@@ -234,8 +245,7 @@ impl From<Error> for ArrowError {
     }
 }
 
-impl From<prost::DecodeError> for Error {
-    fn from(error: prost::DecodeError) -> Self {
-        Self::corrupt(error)
-    }
+/// Reads a stored protobuf message.
+pub(crate) fn decode<T: prost::Message + Default>(bytes: impl bytes::Buf) -> Result<T> {
+    T::decode(bytes).map_err(|error| Error::caused_by(error, Error::Corrupt))
 }

@@ -1,18 +1,23 @@
-//! What every other folder needs: errors, ids, column names, and control over one operation.
+//! What every other folder needs: errors, ids, checksums, column names, and control over one operation.
 
+mod checksum;
 mod column_path;
 mod control;
 mod error;
 mod extension;
 mod ids;
+mod names;
 mod profile;
+pub(crate) mod sort;
 
+pub(crate) use checksum::{CHECKSUM_LEN, checksum, seal, unseal};
 pub use column_path::ColumnPath;
 pub use control::{CancelToken, Control, Progress};
-pub(crate) use error::Reason;
 pub use error::{Detail, Error, Result};
+pub(crate) use error::{Reason, decode};
 pub(crate) use extension::{Extension, check_json, tensor_shape};
 pub(crate) use ids::{FieldId, FileId, ROW_ID};
+pub(crate) use names::{named, place_of_name};
 pub use profile::{Counter, Profile};
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.

@@ -12,6 +12,7 @@ use arrow_schema::SchemaRef;
 use crate::{Error, Result};
 
 /// How a call ended. After a failure, `pilum_last_error` says why and no output has been written.
+#[derive(Debug)]
 #[repr(C)]
 pub enum PilumStatus {
     /// It worked.

@@ -20,9 +20,11 @@ use self::boundary::{
 use crate::{Filter, OutputColumn, Result, Scan, ScanTask, SortKey, Table};
 
 /// One version of a table. Threads may share it.
+#[derive(Debug)]
 pub struct PilumTable(Table);
 
 /// Which rows and columns to return. All zeros is everything.
+#[derive(Debug)]
 #[repr(C)]
 pub struct PilumSelection {
     /// Column names, or null for all.
@@ -48,6 +50,7 @@ impl PilumSelection {
 }
 
 /// A read in the words of SQL. All zeros is everything, in the table's order.
+#[derive(Debug)]
 #[repr(C)]
 pub struct PilumQuery {
     /// Columns and expressions such as `id, w * h AS area`, or null for all columns.

@@ -47,8 +47,10 @@ macro_rules! on_either {
 unsafe fn planned(table: *const PilumTable, search: *const PilumSearch) -> Result<Either> {
     // SAFETY: the caller's pointers are null or valid.
     unsafe {
-        let (table, asked) = (&borrow(table, "table")?.0, borrow(search, "search")?);
-        let (column, mode) = (text(asked.column, "column")?, optional_text(asked.mode, "mode")?);
+        let table = &borrow(table, "table")?.0;
+        let asked = borrow(search, "search")?;
+        let column = text(asked.column, "column")?;
+        let mode = optional_text(asked.mode, "mode")?;
         let (columns, filter) = PilumSelection::read(&asked.selection)?;
         macro_rules! narrowed {
             ($search:expr) => {{

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Catalog, Place, TableNames, check_name};
+use super::{Catalog, StoredPlace, TableNames, check_name};
 use crate::base::{Error, Result};
 use crate::io::{StorageOptions, storage_at};
 use crate::table::TableOptions;
@@ -28,7 +28,7 @@ impl Directory {
         self.root.push(namespace);
     }
 
-    pub fn place(&self, name: &str) -> Place {
+    pub fn place(&self, name: &str) -> StoredPlace {
         (self.root.join(name), StorageOptions::new())
     }
 
@@ -43,8 +43,9 @@ impl Directory {
         let mut folders = storage.folders()?;
         folders.retain(|name| check_name(name).is_ok() && Some(name.as_str()) > token);
         folders.sort();
-        let (context, limit, mut names) =
-            (catalog.context.for_storage(&*storage), limit.unwrap_or(usize::MAX), Vec::new());
+        let context = catalog.context.for_storage(storage.is_remote());
+        let limit = limit.unwrap_or(usize::MAX);
+        let mut names = Vec::new();
         for group in folders.chunks(PROBED_TOGETHER.min(limit.saturating_add(1))) {
             let if_table =
                 |name: &String| Ok(catalog.locate(name)?.options().exists()?.then(|| name.clone()));
@@ -62,7 +63,8 @@ impl Directory {
         if !catalog.locate(name)?.options().exists()? {
             return Err(Error::not_found(format!("no table {name:?}")).at(self));
         }
-        let (table, at) = (self.root.join(name), |path: &Path| storage_at(path, &catalog.storage_options));
+        let table = self.root.join(name);
+        let at = |path: &Path| storage_at(path, &catalog.storage_options);
         let folders = at(&table)?.folders()?;
         for folder in &folders {
             // A table's own folders hold only files.

@@ -7,12 +7,11 @@ mod rest;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use arrow_array::RecordBatchReader;
-
 use self::directory::Directory;
 use crate::base::{Error, Result};
-use crate::io::{Context, StorageOptions};
-use crate::table::{Table, TableOptions};
+use crate::io::StorageOptions;
+use crate::runtime::Context;
+use crate::table::{IntoBatches, Table, TableOptions};
 
 /// The longest name that common file systems allow.
 const MOST_NAME_BYTES: usize = 255;
@@ -41,6 +40,7 @@ enum Backend {
 
 /// Some of a catalog's table names.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TableNames {
     /// The names.
     pub names: Vec<String>,
@@ -66,7 +66,7 @@ impl TablePlace {
 }
 
 /// A location, and the storage options that a server adds.
-type Place = (PathBuf, StorageOptions);
+type StoredPlace = (PathBuf, StorageOptions);
 
 /// Refuses a name that could lead out of the catalog, or to another table.
 fn check_name(name: &str) -> Result<()> {
@@ -132,7 +132,8 @@ impl Catalog {
 
     /// The names of all tables, in ascending order.
     pub fn list(&self) -> Result<Vec<String>> {
-        let (mut names, mut tokens) = (Vec::new(), std::collections::HashSet::new());
+        let mut names = Vec::new();
+        let mut tokens = std::collections::HashSet::new();
         let mut page = self.list_page(None, None)?;
         loop {
             names.append(&mut page.names);
@@ -159,7 +160,7 @@ impl Catalog {
     }
 
     /// Creates a table that holds `data`. Fails if the name is taken.
-    pub fn create(&self, name: &str, data: impl RecordBatchReader) -> Result<Table> {
+    pub fn create<Form>(&self, name: &str, data: impl IntoBatches<Form>) -> Result<Table> {
         self.create_with(name, |place| place.options().write(data))
     }
 
@@ -203,7 +204,7 @@ impl Catalog {
         }
     }
 
-    fn completed(&self, (location, mut storage_options): Place) -> TablePlace {
+    fn completed(&self, (location, mut storage_options): StoredPlace) -> TablePlace {
         #[cfg(feature = "s3")]
         storage_options.retain(|name, _| crate::io::accepts_from_server(name, &self.storage_options));
         storage_options.extend(self.storage_options.clone());
@@ -225,5 +226,12 @@ impl fmt::Display for Catalog {
 impl fmt::Debug for Catalog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Catalog({self})")
+    }
+}
+
+/// Leaves out the storage options, which may hold credentials.
+impl fmt::Debug for TablePlace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TablePlace").field("location", &self.location).finish_non_exhaustive()
     }
 }

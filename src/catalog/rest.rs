@@ -10,9 +10,10 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, StatusCode, Url};
 use serde_json::{Value, json};
 
-use super::{Place, TableNames};
+use super::{StoredPlace, TableNames};
 use crate::base::{Error, Result};
-use crate::io::{PerProcess, Secrets};
+use crate::io::Secrets;
+use crate::runtime::PerProcess;
 
 /// Joins the parts of an id, and alone names the root.
 const DELIMITER: &str = "$";
@@ -71,7 +72,7 @@ impl Rest {
         Ok(TableNames { names: names.ok_or_else(|| self.lacks("tables"))?, next })
     }
 
-    pub fn declare(&self, name: &str) -> Result<Place> {
+    pub fn declare(&self, name: &str) -> Result<StoredPlace> {
         let reply = match self.post_to_table(name, "declare") {
             // Only now, as a user who may create tables need not be allowed to create namespaces.
             Err(Error::NotFound(_)) => {
@@ -91,7 +92,7 @@ impl Rest {
         })
     }
 
-    pub fn describe(&self, name: &str) -> Result<Place> {
+    pub fn describe(&self, name: &str) -> Result<StoredPlace> {
         self.place(&self.post_to_table(name, "describe")?)
     }
 
@@ -99,7 +100,7 @@ impl Rest {
         self.post_to_table(name, "drop").map(drop)
     }
 
-    fn place(&self, reply: &Value) -> Result<Place> {
+    fn place(&self, reply: &Value) -> Result<StoredPlace> {
         let location = text(&reply["location"]).ok_or_else(|| self.lacks("location"))?;
         // A server escapes its URLs, but pilum takes an S3 prefix literally.
         let location = match location.starts_with("s3://") {

@@ -17,7 +17,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done, 1 disk or network failure, 2 bad i
 /// Imports, inspects, searches and maintains pilum tables.
 #[derive(Parser)]
 #[command(name = "pilum", bin_name = "pilum", version, after_help = EXIT_CODES)]
-pub(super) struct Arguments {
+pub(super) struct CommandLine {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
@@ -45,7 +45,7 @@ pub(super) struct Shared {
 }
 
 #[derive(Args)]
-pub(super) struct Source {
+pub(super) struct TableArgument {
     /// A path, an s3:// URL, or a name in the catalog
     pub table: PathBuf,
     /// Read this version: a number or a tag
@@ -54,7 +54,7 @@ pub(super) struct Source {
 }
 
 #[derive(Args)]
-pub(super) struct Selection {
+pub(super) struct RowArguments {
     /// The columns to return, separated by commas
     #[arg(long, short, value_delimiter = ',', value_name = "NAMES")]
     pub columns: Option<Vec<String>>,
@@ -109,32 +109,32 @@ pub(super) enum Command {
     /// Write a table's rows into a Parquet, Arrow, CSV or JSON Lines file
     Export {
         #[command(flatten)]
-        source: Source,
+        source: TableArgument,
         #[command(flatten)]
         export: Export,
         #[command(flatten)]
-        selection: Selection,
+        selection: RowArguments,
         #[command(flatten)]
         arrangement: Arrangement,
     },
     /// Show the schema, versions, indexes, and how each column is stored
-    Info(Source),
+    Info(TableArgument),
     /// Show the first rows
     Head {
         #[command(flatten)]
-        source: Source,
+        source: TableArgument,
         /// How many rows
         #[arg(short = 'n', long, default_value_t = 10)]
         rows: u64,
         #[command(flatten)]
-        selection: Selection,
+        selection: RowArguments,
         #[command(flatten)]
         arrangement: Arrangement,
     },
     /// Show the rows at some positions, counted from 0
     Take {
         #[command(flatten)]
-        source: Source,
+        source: TableArgument,
         #[arg(required = true, value_delimiter = ',')]
         positions: Vec<u64>,
         /// The columns to return, separated by commas
@@ -174,7 +174,7 @@ pub(super) enum Command {
     /// Name a version, which keeps it from expiring
     Tag {
         #[command(flatten)]
-        source: Source,
+        source: TableArgument,
         name: String,
         /// Remove the tag
         #[arg(long, conflicts_with = "at")]
@@ -206,7 +206,7 @@ pub(super) enum Command {
     /// Check every checksum and reference
     Verify {
         #[command(flatten)]
-        source: Source,
+        source: TableArgument,
         /// Check all versions
         #[arg(long, conflicts_with = "at")]
         history: bool,
@@ -232,7 +232,7 @@ pub(super) struct IndexArguments {
     pub table: PathBuf,
     /// A column or, if none has this name, an expression such as "meta->>'plan'"
     pub column: String,
-    /// ivf_pq, btree, bitmap, label_list or full_text
+    /// ivf_pq, btree, bitmap, label_list, ngram or full_text
     pub kind: Index,
     /// Drop the index
     #[arg(long)]
@@ -264,7 +264,7 @@ pub(super) struct IndexArguments {
 #[command(group = ArgGroup::new("query").required(true))]
 pub(super) struct SearchArguments {
     #[command(flatten)]
-    pub source: Source,
+    pub source: TableArgument,
     pub column: String,
     /// A vector, such as 0.1,0.2 or [0.1, 0.2]
     #[arg(long, group = "query", allow_hyphen_values = true)]
@@ -285,7 +285,7 @@ pub(super) struct SearchArguments {
     #[arg(long, default_value = "any", conflicts_with = "vector")]
     pub mode: TextMode,
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: RowArguments,
     /// Show the plan, and do not run it
     #[arg(long)]
     pub explain: bool,
@@ -294,7 +294,7 @@ pub(super) struct SearchArguments {
 #[derive(Args)]
 pub(super) struct RecallArguments {
     #[command(flatten)]
-    pub source: Source,
+    pub source: TableArgument,
     pub column: String,
     /// A file as for import, with the queries in a column of that name or in its only one; by default, random rows
     #[arg(long, value_name = "FILE")]

@@ -6,11 +6,12 @@ use arrow_array::RecordBatchReader;
 use serde_json::{Value, json};
 
 use super::arguments::{
-    Arguments, Arrangement, Command, IndexArguments, SearchArguments, Selection, Shared, Source, pairs,
+    Arrangement, Command, CommandLine, IndexArguments, RowArguments, SearchArguments, Shared, TableArgument,
+    pairs,
 };
 use super::error::{Error, Result};
 use super::import::Import;
-use super::output::Output;
+use super::output::Printer;
 use super::progress::Bar;
 use crate::{
     Catalog, Control, Expr, Filter, Index, IndexOptions, Indexed, IvfPq, NewColumns, OutputColumn, Scan,
@@ -24,13 +25,14 @@ const RECENT_VERSIONS: usize = 5;
 struct Session {
     shared: Shared,
     control: Control,
-    output: Output,
+    output: Printer,
 }
 
-pub(super) fn run(Arguments { command, shared }: Arguments) -> Result<()> {
+pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
     let bar = Bar::new();
-    let session = Session { control: bar.control(), output: Output { is_json: shared.json, bar }, shared };
-    let (output, control) = (&session.output, &session.control);
+    let session = Session { control: bar.control(), output: Printer { is_json: shared.json, bar }, shared };
+    let output = &session.output;
+    let control = &session.control;
     let changed = |table: &Table| output.report(&json!({ "version": table.version(), "rows": table.len() }));
     match command {
         Command::Import { paths, mode, format, blob, unique, options } => {
@@ -205,7 +207,7 @@ impl Session {
     }
 
     fn open(&self, table: &Path) -> Result<Table> {
-        self.read(&Source { table: table.into(), at: None })
+        self.read(&TableArgument { table: table.into(), at: None })
     }
 
     fn existing(&self, table: &Path) -> Result<Option<Table>> {
@@ -236,7 +238,7 @@ impl Session {
         Ok(text.into())
     }
 
-    fn read(&self, source: &Source) -> Result<Table> {
+    fn read(&self, source: &TableArgument) -> Result<Table> {
         let mut options = self.options(&source.table)?;
         if let Some(text) = &source.at {
             options = options.version(self.version(&source.table, text)?);
@@ -245,7 +247,7 @@ impl Session {
     }
 }
 
-/// Gives a builder the columns and the filter of a [`Selection`].
+/// Gives a builder the columns and the filter of a [`RowArguments`].
 macro_rules! select {
     ($builder:expr, $selection:expr) => {{
         let builder = $selection.columns.into_iter().fold($builder, |builder, names| builder.columns(names));
@@ -259,7 +261,7 @@ fn parsed(filter: Option<String>) -> Result<Option<Filter>> {
     Ok(filter.as_deref().map(Filter::parse).transpose()?)
 }
 
-fn selected(scan: Scan, selection: Selection, arrangement: Arrangement) -> Result<Scan> {
+fn selected(scan: Scan, selection: RowArguments, arrangement: Arrangement) -> Result<Scan> {
     let Arrangement { order_by, sample, seed, offset } = arrangement;
     let scan =
         select!(scan, selection).order_by(SortKey::parse_list(&order_by.unwrap_or_default())?).offset(offset);
@@ -283,7 +285,7 @@ fn key(names: &str, schema: &arrow_schema::Schema) -> Indexed {
     if schema.fields().find(names).is_some() { names.into() } else { Indexed::key(names.split(',')) }
 }
 
-fn search(table: &Table, arguments: SearchArguments, output: &Output) -> Result<()> {
+fn search(table: &Table, arguments: SearchArguments, output: &Printer) -> Result<()> {
     let SearchArguments { column, vector, text, k, recall, metric, mode, selection, explain, .. } = arguments;
     let plan = |plan: String| output.report(&json!({ "plan": plan.lines().collect::<Vec<_>>() }));
     let Some(vector) = vector else {
@@ -356,8 +358,8 @@ fn info(table: &Table) -> Result<Value> {
     };
     let stored = stored.into_iter().map(|pages| {
         json!({
-            "column": pages.column, "layout": pages.layout, "encoding": pages.encoding,
-            "compression": pages.compression, "pages": pages.pages, "bytes": pages.bytes,
+            "column": pages.column, "layout": pages.layout.name(), "encoding": pages.encoding.name(),
+            "compression": pages.compression.map(crate::Compression::name), "pages": pages.pages, "bytes": pages.bytes,
         })
     });
     let versions = table.versions()?;

@@ -8,24 +8,24 @@ use parquet::errors::ParquetError;
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A name for `--json`, and an exit code.
-type Kind = (&'static str, u8);
+type FailureKind = (&'static str, u8);
 
-const IO: Kind = ("io", 1);
-const INVALID_INPUT: Kind = ("invalid_input", 2);
-const NOT_FOUND: Kind = ("not_found", 3);
-const ALREADY_EXISTS: Kind = ("already_exists", 4);
-const UNSUPPORTED: Kind = ("unsupported", 8);
+const IO: FailureKind = ("io", 1);
+const INVALID_INPUT: FailureKind = ("invalid_input", 2);
+const NOT_FOUND: FailureKind = ("not_found", 3);
+const ALREADY_EXISTS: FailureKind = ("already_exists", 4);
+const UNSUPPORTED: FailureKind = ("unsupported", 8);
 /// The reader of our output has gone, as `head` does when it has enough.
-const CLOSED: Kind = ("closed", 0);
+const CLOSED: FailureKind = ("closed", 0);
 
 #[derive(Debug, Clone)]
 pub(super) struct Error {
-    pub kind: Kind,
+    pub kind: FailureKind,
     message: String,
 }
 
 impl Error {
-    fn new(kind: Kind, message: impl Display) -> Self {
+    fn new(kind: FailureKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string() }
     }
 

@@ -15,7 +15,7 @@ pub(super) enum Format {
 
 /// How a text file is compressed as a whole.
 #[derive(Clone, Copy)]
-pub(super) enum Compression {
+pub(super) enum FileCompression {
     Gzip,
     Zstd,
 }
@@ -33,7 +33,8 @@ impl Format {
     }
 
     pub fn named_by(path: &Path) -> Option<Self> {
-        let path = if Compression::named_by(path).is_some() { Path::new(path.file_stem()?) } else { path };
+        let path =
+            if FileCompression::named_by(path).is_some() { Path::new(path.file_stem()?) } else { path };
         match extension(path).as_str() {
             "parquet" | "parq" | "pq" => Some(Self::Parquet),
             "arrow" | "arrows" | "arrow_file" | "feather" | "ipc" => Some(Self::Arrow),
@@ -53,7 +54,7 @@ impl Format {
     }
 }
 
-impl Compression {
+impl FileCompression {
     pub fn named_by(path: &Path) -> Option<Self> {
         match extension(path).as_str() {
             "gz" | "gzip" => Some(Self::Gzip),

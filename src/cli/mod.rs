@@ -17,11 +17,11 @@ use std::io::Write;
 
 use clap::Parser;
 
-use self::arguments::Arguments;
+use self::arguments::CommandLine;
 
 /// Runs the command that `arguments` spell, the first being the program's name, and returns its exit code.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let arguments = match Arguments::try_parse_from(arguments) {
+    let arguments = match CommandLine::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(error) => {
             // There is nowhere left to report a failure to print.

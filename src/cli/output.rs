@@ -12,7 +12,7 @@ use super::progress::Bar;
 
 const WIDEST_CELL: usize = 60;
 
-pub(super) struct Output {
+pub(super) struct Printer {
     pub is_json: bool,
     pub bar: Bar,
 }
@@ -56,7 +56,7 @@ fn tabulated(records: &[Value]) -> String {
     aligned(&header.chain(objects.map(|record| record.values().map(cell).collect())).collect::<Vec<_>>())
 }
 
-impl Output {
+impl Printer {
     fn print(&self, text: &str) -> Result<()> {
         self.bar.clear();
         Ok(stdout().write_all(text.as_bytes())?)

@@ -10,10 +10,10 @@ use serde_json::json;
 use super::arguments::RecallArguments;
 use super::error::{Error, Result};
 use super::import::{Import, ReadOptions};
-use super::output::Output;
+use super::output::Printer;
 use crate::{Filter, Queries, Table};
 
-pub(super) fn measure(table: &Table, arguments: RecallArguments, output: &Output) -> Result<()> {
+pub(super) fn measure(table: &Table, arguments: RecallArguments, output: &Printer) -> Result<()> {
     let RecallArguments { column, queries, k, recall, filter, options, .. } = arguments;
     let mut measure = table.measure_recall(column.as_str()).k(k).recall(recall);
     if let Some(file) = queries {
@@ -26,7 +26,7 @@ pub(super) fn measure(table: &Table, arguments: RecallArguments, output: &Output
     output.report(&json!({ "k": k, "recall": reached }))
 }
 
-fn read_queries(file: PathBuf, column: &str, options: &ReadOptions, output: &Output) -> Result<Queries> {
+fn read_queries(file: PathBuf, column: &str, options: &ReadOptions, output: &Printer) -> Result<Queries> {
     let import = Import::inspect(&[file], None, options, None, &output.bar)?;
     import.feed(|batches| {
         let schema = batches.schema();

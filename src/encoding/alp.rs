@@ -2,6 +2,8 @@
 //!
 //! The few that are not, such as NaN and -0.0, are listed once for the page and stored as the
 //! integers past the greatest of the others. So a block knows nothing of floats.
+//!
+//! Afroozeh, Kuffó and Boncz, "ALP: Adaptive Lossless floating-Point Compression", SIGMOD 2024.
 
 use hashbrown::HashMap;
 
@@ -73,7 +75,8 @@ fn choose_exponent(data: &[u8], width: usize) -> Option<usize> {
     let sample: Vec<u8> = data.chunks_exact(width).step_by(step).flatten().copied().collect();
     let digits = &mut [0; SAMPLE][..sample.len() / width];
     // A float's own bits pack too, and need neither a division nor exceptions.
-    let (mut best, mut to_beat) = (None, digits.len() * (8 * width - 10));
+    let mut best = None;
+    let mut to_beat = digits.len() * (8 * width - 10);
     for exponent in 0..=GREATEST_EXPONENT {
         find_digits(&sample, width, power_of_ten(exponent), digits);
         let exact = digits.iter().filter(|&&digits| digits != UNLISTED);
@@ -82,7 +85,8 @@ fn choose_exponent(data: &[u8], width: usize) -> Option<usize> {
         // An exception costs memory in every reader as well as its bits.
         let bits = magnitudes as usize + exceptions * 24 * width;
         if bits < to_beat {
-            (best, to_beat) = (Some(exponent), bits);
+            best = Some(exponent);
+            to_beat = bits;
         }
         if exceptions == 0 {
             break;
@@ -95,12 +99,14 @@ impl Alp {
     /// Sets `out` to the integers for the floats in `data`, unless too many are no short decimals.
     pub fn choose(data: &[u8], width: usize, out: &mut [u64]) -> Option<Self> {
         let exponent = if width >= 4 { choose_exponent(data, width)? } else { None? };
-        let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+        let mut least = i64::MAX;
+        let mut greatest = i64::MIN;
         // A block at a time, so that its bounds are found while it is in the cache.
         for (data, out) in data.chunks(BLOCK * width).zip(out.chunks_mut(BLOCK)) {
             find_digits(data, width, power_of_ten(exponent), out);
             let (base, range) = spread(out);
-            (least, greatest) = (least.min(base as i64), greatest.max(base.wrapping_add(range) as i64));
+            least = least.min(base as i64);
+            greatest = greatest.max(base.wrapping_add(range) as i64);
         }
         let first_exception = if greatest == UNLISTED as i64 { 0 } else { greatest + 1 };
         let mut alp = Alp { exponent, first_exception, exceptions: Vec::new() };
@@ -176,7 +182,8 @@ impl Alp {
     }
 
     pub fn read(cursor: &mut Cursor) -> Result<Self> {
-        let (exponent, first_exception) = (cursor.count(GREATEST_EXPONENT)?, cursor.signed()? as i64);
+        let exponent = cursor.count(GREATEST_EXPONENT)?;
+        let first_exception = cursor.signed()? as i64;
         let count = cursor.count(MOST_EXCEPTIONS)?;
         let exceptions = cursor.take(8 * count)?.as_chunks::<8>().0.iter().map(low_word).collect();
         Ok(Alp { exponent, first_exception, exceptions })

@@ -15,7 +15,7 @@ pub(super) const SLOPE: u8 = 2;
 pub(super) const ANCHORS: u8 = 4;
 
 /// Up to [`super::BLOCK`] integers, still encoded.
-pub(crate) struct Block<'a> {
+pub(crate) struct ValueBlock<'a> {
     len: usize,
     /// Where each run but the first begins, if one value is stored for each run.
     runs: Option<Positions<'a>>,
@@ -28,15 +28,19 @@ pub(crate) struct Block<'a> {
     packed: Packed<'a>,
 }
 
-impl<'a> Block<'a> {
+impl<'a> ValueBlock<'a> {
     #[inline(always)]
     pub fn read(cursor: &mut Cursor<'a>, len: usize) -> Result<Self> {
         let stages = cursor.byte()?;
-        let (mut runs, mut stored, mut slope, mut anchors) = (None, len, 0, None);
+        let mut runs = None;
+        let mut stored = len;
+        let mut slope = 0;
+        let mut anchors = None;
         if stages != 0 {
             if stages & RUNS != 0 {
                 let (starts, count) = Positions::read(cursor, len)?;
-                (runs, stored) = (Some(starts), count + 1);
+                runs = Some(starts);
+                stored = count + 1;
             }
             if stored > len || stages > RUNS | SLOPE | ANCHORS {
                 return Err(malformed("block of integers"));
@@ -48,7 +52,7 @@ impl<'a> Block<'a> {
                 anchors = Some(Packed::read(cursor, stored.div_ceil(ANCHOR_SPAN))?);
             }
         }
-        Ok(Block { len, runs, stored, slope, anchors, packed: Packed::read(cursor, stored)? })
+        Ok(ValueBlock { len, runs, stored, slope, anchors, packed: Packed::read(cursor, stored)? })
     }
 
     /// Its frame, if it has no runs or trend.
@@ -63,7 +67,7 @@ impl<'a> Block<'a> {
         self.only_framed().filter(|packed| packed.frame.high_width == 0)
     }
 
-    /// Whether `count` calls of [`Block::get`] cost less than one of [`Block::decode`].
+    /// Whether `count` calls of [`ValueBlock::get`] cost less than one of [`ValueBlock::decode`].
     #[inline]
     pub fn is_few(&self, count: usize) -> bool {
         count <= 2 + self.len / 32

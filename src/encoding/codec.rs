@@ -13,9 +13,9 @@ use super::scratch::Scratch;
 use super::sink::{Allowance, Ends, NewEnds, ValueSink, grow};
 use super::stream::{hull, read_bounds, read_into, read_spans};
 use super::symbols::{SLACK, SymbolTable};
-use super::values::{Kind, ValueType};
+use super::values::{ValueKind, ValueType};
 use crate::base::Result;
-use crate::io::Output;
+use crate::runtime::Output;
 
 /// The first byte of a codec's header.
 pub(super) const PLAIN: u8 = 0;
@@ -40,7 +40,7 @@ impl Codec {
     pub fn read(cursor: &mut Cursor, values: ValueType, symbols: Option<Arc<SymbolTable>>) -> Result<Self> {
         Ok(match (cursor.byte()?, values, symbols) {
             (PLAIN, ValueType::Null | ValueType::Fixed { .. } | ValueType::Bytes { .. }, _) => Codec::Plain,
-            (NUMBERS, ValueType::Bits, _) => Codec::Numbers(Mapping::read(cursor, 1, Kind::Unsigned)?),
+            (NUMBERS, ValueType::Bits, _) => Codec::Numbers(Mapping::read(cursor, 1, ValueKind::Unsigned)?),
             (NUMBERS, ValueType::Fixed { width, kind }, _) => {
                 Codec::Numbers(Mapping::read(cursor, width, kind)?)
             }
@@ -48,17 +48,6 @@ impl Codec {
             (SYMBOLS, ValueType::Bytes { .. }, Some(table)) => Codec::Symbols(table),
             _ => return Err(malformed("page: its codec does not suit its type")),
         })
-    }
-
-    pub fn name(&self) -> &'static str {
-        match self {
-            Codec::Plain => "plain",
-            Codec::Numbers(Mapping::Scaled { .. }) => "bit-packed",
-            Codec::Numbers(Mapping::Alp(_)) => "alp",
-            Codec::Numbers(Mapping::FloatBits { .. }) => "float-bits",
-            Codec::Dictionary(_) => "dictionary",
-            Codec::Symbols(_) => "symbols",
-        }
     }
 
     /// The memory that the codec keeps alive, a shared table included.
@@ -173,7 +162,8 @@ fn decode_symbols(
     data: &mut Output<u8>,
     starts: &mut Vec<u16>,
 ) -> Result<usize> {
-    let (start, strings) = (data.len(), bounds.len() - 1);
+    let start = data.len();
+    let strings = bounds.len() - 1;
     let room = table.decoded_bound((bounds[strings] - bounds[0]) as usize).min(most + SLACK);
     data.resize(start + room);
     let end = match ends.grow(strings, start + room) {

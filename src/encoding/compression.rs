@@ -1,40 +1,29 @@
 //! General-purpose compression of whole units, for large values and for columns that ask for it.
 
-use std::str::FromStr;
-
 use super::cursor::{Cursor, Put, malformed};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, named};
 
 /// Slower levels gain little on units of a few kilobytes.
 const ZSTD_LEVEL: i32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Compression {
+/// A general-purpose compression. [`COMPRESSION_KEY`](crate::COMPRESSION_KEY) asks for one by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Compression {
+    /// None at all.
     None = 0,
+    /// LZ4, the quicker.
     Lz4 = 1,
+    /// Zstandard, the smaller.
     Zstd = 2,
 }
 
+named!(Compression as "compression" { Zstd = "zstd", Lz4 = "lz4", None = "none" });
+
 impl Compression {
-    const ALL: [Self; 3] = [Self::None, Self::Lz4, Self::Zstd];
-
-    pub fn name(self) -> &'static str {
-        ["none", "lz4", "zstd"][self as usize]
-    }
-
-    pub fn read(cursor: &mut Cursor) -> Result<Self> {
-        Ok(Self::ALL[cursor.count(Self::ALL.len() - 1)?])
-    }
-}
-
-impl FromStr for Compression {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found = Self::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(name.trim()));
-        found.ok_or_else(|| {
-            Error::invalid(format!("unknown compression {name:?}; use \"zstd\", \"lz4\" or \"none\""))
-        })
+    pub(crate) fn read(cursor: &mut Cursor) -> Result<Self> {
+        const BY_TAG: [Compression; 3] = [Compression::None, Compression::Lz4, Compression::Zstd];
+        Ok(BY_TAG[cursor.count(BY_TAG.len() - 1)?])
     }
 }
 
@@ -69,7 +58,8 @@ impl Compressor {
 
     /// Replaces `data[start..]` with the form that [`Decompressor::read`] reads.
     pub fn compress_tail(&mut self, method: Compression, data: &mut Vec<u8>, start: usize) -> Result<()> {
-        let (plain, stored) = (data.len() - start, self.compress(method, &data[start..])?.len());
+        let plain = data.len() - start;
+        let stored = self.compress(method, &data[start..])?.len();
         if stored < plain {
             data.truncate(start);
             data.extend_from_slice(&self.compressed[..stored]);
@@ -98,7 +88,8 @@ impl Decompressor {
 
     fn decompress<'a>(&'a mut self, method: Compression, unit: &'a [u8], limit: usize) -> Result<&'a [u8]> {
         let mut cursor = Cursor::new(unit);
-        let (len, stored) = (cursor.count(limit)?, cursor.bytes()?);
+        let len = cursor.count(limit)?;
+        let stored = cursor.bytes()?;
         if stored.len() == len {
             return Ok(stored);
         }

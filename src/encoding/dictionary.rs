@@ -10,7 +10,7 @@ use super::sink::{Allowance, Ends, NewEnds, SLACK, ValueSink, grow};
 use super::stream::{read_all, read_bounds};
 use super::values::{Offsets, ValueType, Values};
 use crate::base::Result;
-use crate::io::Output;
+use crate::runtime::Output;
 
 /// The limits that keep a dictionary small enough to be metadata.
 pub(super) const MOST_ENTRIES: usize = 1 << 16;
@@ -216,7 +216,8 @@ fn copy_cells<const N: usize, O: OffsetSizeTrait>(
     let Some(last) = cells.len().checked_sub(1) else { return at };
     // Four at a time share one bounds check.
     let mut copy = |codes: &[u64], ends: &mut [O]| {
-        let (window, mut filled) = (&mut out[at..][..4 * N], 0);
+        let window = &mut out[at..][..4 * N];
+        let mut filled = 0;
         for (end, &code) in ends.iter_mut().zip(codes) {
             let cell = &cells[last.min(code as usize)];
             window[filled..filled + N].copy_from_slice(cell);

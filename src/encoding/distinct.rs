@@ -64,7 +64,8 @@ fn number<K: Hash + Eq + Copy, V: Ord>(
 ) -> Option<Vec<usize>> {
     let places = vec![0; (4 * codes.len()).next_power_of_two().min(4096)];
     let mut seen = Numbering { places, keys: Vec::new(), hasher: Default::default() };
-    let (mut firsts, mut bytes) = (Vec::new(), 0);
+    let mut firsts = Vec::new();
+    let mut bytes = 0;
     for (slot, (key, code)) in keys.zip(&mut *codes).enumerate() {
         match seen.find(key) {
             Ok(number) => *code = number.into(),

@@ -10,8 +10,8 @@ use super::cursor::Put;
 use super::packer::Packer;
 use super::symbols::{Codes, SymbolEncoder};
 use super::values::Offsets;
-use crate::io::Output;
 use crate::kernel::survey::spread;
+use crate::runtime::Output;
 
 /// What [`super::sampler::encode`] makes of a page.
 pub(crate) struct Encoded<'a> {

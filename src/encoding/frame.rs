@@ -2,6 +2,8 @@
 //!
 //! Each value is stored as its distance above a base. All keep the low bits of that distance; the
 //! few that need more are patched with their high bits.
+//!
+//! This is PFOR (Zukowski, Héman, Nes and Boncz, ICDE 2006).
 
 use super::BLOCK;
 use super::cursor::{Cursor, Put, malformed};
@@ -37,7 +39,8 @@ impl Frame {
     /// The frame that packs `values`, a block at most, smallest, and about the bits that they then take.
     pub fn fit(values: &[u64]) -> (Frame, usize) {
         let (base, range) = spread(values);
-        let (len, full) = (values.len(), u64::BITS - range.leading_zeros());
+        let len = values.len();
+        let full = u64::BITS - range.leading_zeros();
         let mut best = (Frame { base, width: packable(full), high_width: 0 }, len * packable(full) as usize);
         // Patches slow reads, so they must save a quarter of a bit for each value.
         let mut to_beat = best.1.saturating_sub(len / 4 + 32);
@@ -55,7 +58,8 @@ impl Frame {
             let high_width = width_of(range >> width);
             let bits = len * width as usize + Positions::cost(patches, len) + patches * high_width as usize;
             if bits < to_beat {
-                (best, to_beat) = ((Frame { base, width, high_width }, bits), bits);
+                best = (Frame { base, width, high_width }, bits);
+                to_beat = bits;
             }
         }
         (best.0, best.1 + 16 + width_of(base.min(base.wrapping_neg())) as usize)

@@ -17,7 +17,7 @@ pub(crate) mod packer;
 pub(crate) mod positions;
 pub(crate) mod sampler;
 pub(crate) mod scratch;
-pub(crate) mod sieve;
+pub(crate) mod encoded_test;
 pub(crate) mod sink;
 pub(crate) mod stream;
 pub(crate) mod strings;

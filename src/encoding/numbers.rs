@@ -2,7 +2,7 @@
 
 use super::alp::Alp;
 use super::cursor::{Cursor, Put, malformed};
-use super::values::Kind;
+use super::values::ValueKind;
 use crate::base::Result;
 use crate::kernel::multiversion;
 use crate::kernel::packing::mask;
@@ -116,7 +116,8 @@ multiversion! {
     /// Divides out `factor`, and returns whether that was exact. If not, `integers` are spoilt.
     fn divide(integers: &mut [u64], origin: u64, factor: u64) -> bool {
         // An odd number has an inverse modulo 2^64, whose bits each of Newton's steps doubles.
-        let (twos, limit) = (factor.trailing_zeros(), i64::MAX as u64 / factor);
+        let twos = factor.trailing_zeros();
+        let limit = i64::MAX as u64 / factor;
         let odd = factor >> twos;
         let inverse = (0..5).fold(odd, |inverse, _| inverse.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(inverse))));
         let mut is_exact = true;
@@ -130,7 +131,8 @@ multiversion! {
 
     /// Sets `out` to the turned bits of floats, and returns the trailing zeros that were dropped.
     fn turn_floats(data: &[u8], width: usize, out: &mut [u64]) -> u32 {
-        let (sign, mut union) = (8 * width as u32 - 1, 0);
+        let sign = 8 * width as u32 - 1;
+        let mut union = 0;
         for_width!(width, N => data.as_chunks::<N>().0.iter().for_each(|bytes| union |= low_word(bytes)), 2 4; 8);
         let dropped = union.trailing_zeros().min(sign);
         // Subtracting makes zeros and tiny floats the high outliers, which is the side that patches serve.
@@ -168,8 +170,8 @@ impl Mapping {
     pub const IDENTITY: Self = Mapping::Scaled { origin: 0, factor: 1 };
 
     /// Whether values of this width and kind can be numbers.
-    pub fn suits(width: usize, kind: Kind) -> bool {
-        kind != Kind::Opaque || matches!(width, 1 | 2 | 4 | 8)
+    pub fn suits(width: usize, kind: ValueKind) -> bool {
+        kind != ValueKind::Opaque || matches!(width, 1 | 2 | 4 | 8)
     }
 
     /// Chooses a mapping for the numbers in `data` and sets `out` to their integers, on which it
@@ -177,18 +179,19 @@ impl Mapping {
     pub fn choose(
         data: &[u8],
         width: usize,
-        kind: Kind,
+        kind: ValueKind,
         out: &mut [u64],
         fill_nulls: impl Fn(&mut [u64]),
     ) -> Option<Self> {
-        if kind == Kind::Float {
+        if kind == ValueKind::Float {
             let alp = Alp::choose(data, width, out).map(Mapping::Alp);
             let mapping =
                 alp.unwrap_or_else(|| Mapping::FloatBits { dropped: turn_floats(data, width, out) });
             fill_nulls(out);
             return Some(mapping);
         }
-        let load = |out: &mut [u64]| widen(data, width, kind == Kind::Signed, out).then(|| fill_nulls(out));
+        let load =
+            |out: &mut [u64]| widen(data, width, kind == ValueKind::Signed, out).then(|| fill_nulls(out));
         load(out)?;
         let factor = if out.len() >= 32 { sampled_factor(out) } else { 1 };
         if factor > 1 {
@@ -227,14 +230,16 @@ impl Mapping {
         }
     }
 
-    pub fn read(cursor: &mut Cursor, width: usize, kind: Kind) -> Result<Self> {
+    pub fn read(cursor: &mut Cursor, width: usize, kind: ValueKind) -> Result<Self> {
         Ok(match cursor.byte()? {
             0 if Self::suits(width, kind) => Mapping::IDENTITY,
             1 if Self::suits(width, kind) => {
                 Mapping::Scaled { origin: cursor.varint()?, factor: cursor.varint()? }
             }
-            2 if kind == Kind::Float && width >= 4 => Mapping::Alp(Alp::read(cursor)?),
-            3 if kind == Kind::Float => Mapping::FloatBits { dropped: cursor.count(8 * width - 1)? as u32 },
+            2 if kind == ValueKind::Float && width >= 4 => Mapping::Alp(Alp::read(cursor)?),
+            3 if kind == ValueKind::Float => {
+                Mapping::FloatBits { dropped: cursor.count(8 * width - 1)? as u32 }
+            }
             _ => return Err(malformed("mapping of numbers")),
         })
     }

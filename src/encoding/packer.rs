@@ -32,7 +32,7 @@ enum Trend {
 }
 
 #[derive(Clone, Copy)]
-struct Plan {
+struct PackingPlan {
     trend: Trend,
     frame: Frame,
     bits: usize,
@@ -74,7 +74,8 @@ impl Packer {
 
     /// About the bytes that `values` take, from a few of their blocks.
     pub fn estimate(&mut self, values: &[u64]) -> usize {
-        let (mut out, mut sampled) = (Vec::new(), 0);
+        let mut out = Vec::new();
+        let mut sampled = 0;
         for block in values.chunks(BLOCK).step_by(values.len().div_ceil(8 * BLOCK).max(1)) {
             self.write_block(block, &mut out);
             sampled += block.len();
@@ -98,7 +99,7 @@ impl Packer {
     }
 
     /// Finds the runs and a plan for their values, if that beats `bits`.
-    fn plan_runs(&mut self, values: &[u64], bits: usize) -> Option<Plan> {
+    fn plan_runs(&mut self, values: &[u64], bits: usize) -> Option<PackingPlan> {
         let len = values.len();
         if len < SHORTEST_STAGED {
             return None;
@@ -116,7 +117,7 @@ impl Packer {
     }
 }
 
-impl Plan {
+impl PackingPlan {
     fn stage(&self) -> u8 {
         match self.trend {
             Trend::None => 0,
@@ -135,9 +136,9 @@ struct Trends {
 }
 
 impl Trends {
-    fn plan(&mut self, values: &[u64]) -> Plan {
+    fn plan(&mut self, values: &[u64]) -> PackingPlan {
         let (frame, bits) = Frame::fit(values);
-        let mut best = Plan { trend: Trend::None, frame, bits };
+        let mut best = PackingPlan { trend: Trend::None, frame, bits };
         let len = values.len();
         if len < SHORTEST_STAGED || frame.width == 0 {
             return best;
@@ -155,14 +156,14 @@ impl Trends {
             let trend = Trend::Slope(slope as u64);
             let (frame, bits) = Frame::fit(self.remove(trend, values));
             if pays(bits + 16, best.bits) {
-                best = Plan { trend, frame, bits: bits + 16 };
+                best = PackingPlan { trend, frame, bits: bits + 16 };
             }
         }
         if pays(local_width as usize * len + len / 2, best.bits) {
             let (frame, bits) = Frame::fit(self.remove(Trend::Anchors(frame), values));
             let (anchor_frame, anchor_bits) = Frame::fit(&self.anchors);
             if pays(bits + anchor_bits, best.bits) {
-                best = Plan { trend: Trend::Anchors(anchor_frame), frame, bits: bits + anchor_bits };
+                best = PackingPlan { trend: Trend::Anchors(anchor_frame), frame, bits: bits + anchor_bits };
             }
         }
         best
@@ -178,7 +179,7 @@ impl Trends {
         &self.residuals
     }
 
-    fn write(&mut self, plan: &Plan, values: &[u64], out: &mut Vec<u8>) {
+    fn write(&mut self, plan: &PackingPlan, values: &[u64], out: &mut Vec<u8>) {
         if let Trend::None = plan.trend {
             return plan.frame.write_values(values, &mut self.patches, out);
         }

@@ -9,19 +9,19 @@ use crate::kernel::packing::{count_ones, ones};
 /// A set as stored: a list while that is the smaller, else a bitmap.
 #[derive(Clone, Copy)]
 pub(crate) enum Positions<'a> {
-    List(List<'a>),
+    List(PositionList<'a>),
     Bitmap(&'a [u8]),
 }
 
 /// Ascending positions, of two bytes each.
 #[derive(Clone, Copy)]
-pub(crate) struct List<'a> {
+pub(crate) struct PositionList<'a> {
     /// May run on past the entries, so that many can be loaded at once.
     bytes: &'a [u8],
     len: usize,
 }
 
-impl<'a> List<'a> {
+impl<'a> PositionList<'a> {
     #[inline(always)]
     fn entries(self) -> &'a [[u8; 2]] {
         &self.bytes.as_chunks().0[..self.len]
@@ -49,7 +49,7 @@ fn is_list(count: usize, len: usize) -> bool {
 }
 
 impl<'a> Positions<'a> {
-    pub const NONE: Self = Positions::List(List { bytes: &[], len: 0 });
+    pub const NONE: Self = Positions::List(PositionList { bytes: &[], len: 0 });
 
     /// About the bits that `count` positions among `len` take.
     pub fn cost(count: usize, len: usize) -> usize {
@@ -74,7 +74,7 @@ impl<'a> Positions<'a> {
         let positions = if is_list(count, len) {
             let bytes = cursor.rest();
             cursor.take(2 * count)?;
-            Positions::List(List { bytes, len: count })
+            Positions::List(PositionList { bytes, len: count })
         } else if count < len {
             Positions::Bitmap(cursor.take(len.div_ceil(8))?)
         } else {
@@ -85,7 +85,7 @@ impl<'a> Positions<'a> {
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        matches!(self, Positions::List(List { len: 0, .. }))
+        matches!(self, Positions::List(PositionList { len: 0, .. }))
     }
 
     /// How many of the set are below `end`, which is at most the block's length.

@@ -13,10 +13,10 @@ use super::encoded::{Encoded, Form};
 use super::numbers::{Mapping, for_width};
 use super::packer::Packer;
 use super::strings::{self, StringHistory};
-use super::values::{Kind, ValueType, Values};
+use super::values::{ValueKind, ValueType, Values};
 use crate::base::Result;
-use crate::io::{Context, Output};
 use crate::kernel::arrays::prefix;
+use crate::runtime::{Context, Output};
 
 /// What the sampler is told besides the values.
 #[derive(Clone, Copy)]
@@ -126,7 +126,7 @@ fn fill_nulls(integers: &mut [u64], present: Option<&NullBuffer>) {
 fn encode_fixed<'a>(
     data: Cow<'a, [u8]>,
     width: usize,
-    kind: Kind,
+    kind: ValueKind,
     present: Option<&NullBuffer>,
     options: Options,
     packer: &mut Packer,

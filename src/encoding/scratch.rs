@@ -2,18 +2,18 @@
 
 /// A buffer of integers that begins on a cache line, so that no vector store spans two.
 #[derive(Default)]
-pub(crate) struct Lanes(Vec<Line>);
+pub(crate) struct Lanes(Vec<ScratchLine>);
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
-struct Line([u64; 8]);
+struct ScratchLine([u64; 8]);
 
 impl Lanes {
     /// The first `len` lanes, which keep what they held.
     #[inline]
     pub fn get(&mut self, len: usize) -> &mut [u64] {
         if self.0.len() * 8 < len {
-            self.0.resize(len.div_ceil(8), Line([0; 8]));
+            self.0.resize(len.div_ceil(8), ScratchLine([0; 8]));
         }
         &mut bytemuck::cast_slice_mut(&mut self.0)[..len]
     }

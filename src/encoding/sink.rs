@@ -7,8 +7,8 @@ use arrow_buffer::BooleanBufferBuilder;
 use super::cursor::malformed;
 use super::values::{Offsets, ValueType, Values};
 use crate::base::Result;
-use crate::io::{Context, Output};
 use crate::kernel::multiversion;
+use crate::runtime::{Context, Output};
 
 /// Room past the end of some bytes, so that short strings are copied at a fixed length.
 pub(crate) const SLACK: usize = 256;

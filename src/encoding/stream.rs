@@ -7,7 +7,7 @@ use std::ops::Range;
 use arrow_buffer::BooleanBuffer;
 
 use super::BLOCK;
-use super::block::Block;
+use super::block::ValueBlock;
 use super::cursor::{Cursor, malformed};
 use super::numbers::Mapping;
 use super::positions::Positions;
@@ -43,7 +43,7 @@ pub(crate) fn read_spans(
 ) -> Result<()> {
     let Scratch { block: lanes, picked, unpacking, .. } = scratch;
     for items in blocks(len) {
-        let block = Block::read(cursor, items.len())?;
+        let block = ValueBlock::read(cursor, items.len())?;
         let wanted = within(&mut spans, &items);
         let count = wanted.clone().map(|span| span.len()).sum();
         if count == 0 {
@@ -80,7 +80,7 @@ pub(crate) fn read_into<const N: usize>(
 ) -> Result<()> {
     let Scratch { block: lanes, unpacking, .. } = scratch;
     for out in out.chunks_mut(BLOCK) {
-        let block = Block::read(cursor, out.len())?;
+        let block = ValueBlock::read(cursor, out.len())?;
         if N == 8 {
             block.decode(bytemuck::cast_slice_mut(out.as_flattened_mut()), unpacking);
         } else if !block.only_framed().is_some_and(|packed| packed.decode_narrow(out, lanes)) {
@@ -105,10 +105,11 @@ pub(crate) fn read_bounds(
     if bounds.len() <= needed.end {
         bounds.resize(needed.end + 1, 0);
     }
-    let (mut end, mut bits) = (0u64, 0);
+    let mut end = 0u64;
+    let mut bits = 0;
     bounds[needed.start] = 0;
     for items in blocks(len) {
-        let block = Block::read(cursor, items.len())?;
+        let block = ValueBlock::read(cursor, items.len())?;
         if items.start >= needed.end {
             continue;
         }
@@ -117,11 +118,13 @@ pub(crate) fn read_bounds(
         let (before, lengths) = lengths.split_at(needed.start.saturating_sub(items.start).min(lengths.len()));
         if !before.is_empty() {
             let (skipped, their_bits) = sum(before);
-            (end, bits) = (end.wrapping_add(skipped), bits | their_bits);
+            end = end.wrapping_add(skipped);
+            bits |= their_bits;
             bounds[needed.start] = end as u32;
         }
         for (bound, &length) in bounds[items.start + before.len() + 1..].iter_mut().zip(lengths) {
-            (end, bits) = (end.wrapping_add(length), bits | length);
+            end = end.wrapping_add(length);
+            bits |= length;
             *bound = end as u32;
         }
     }
@@ -153,12 +156,12 @@ pub(crate) fn write_unset(bits: Option<&BooleanBuffer>, items: Range<usize>, out
 
 /// A bitmap that is built in order and takes no memory until a bit is set.
 #[derive(Default)]
-pub(crate) struct Marks {
+pub(crate) struct StreamMarks {
     bytes: Vec<u8>,
     len: usize,
 }
 
-impl Marks {
+impl StreamMarks {
     #[inline]
     pub fn len(&self) -> usize {
         self.len

@@ -45,7 +45,8 @@ impl StringHistory {
         data: &[u8],
         stale: Option<&Arc<SymbolEncoder>>,
     ) -> Option<Arc<SymbolEncoder>> {
-        let (mut shared, expected) = (locked(&self.encoder), self.expected_bytes.load(Ordering::Relaxed));
+        let mut shared = locked(&self.encoder);
+        let expected = self.expected_bytes.load(Ordering::Relaxed);
         if expected < FEWEST_TRAINED {
             return None;
         }
@@ -103,7 +104,8 @@ fn encode_between<'a, O: OffsetSizeTrait>(
     options: Options,
     packer: &mut Packer,
 ) -> Result<Encoded<'a>> {
-    let (slots, bytes) = (offsets.items(), offsets.span().len());
+    let slots = offsets.items();
+    let bytes = offsets.span().len();
     let lengths = slots * 3 / 4;
     let mut best = Encoded::plain(Form::Bytes { offsets, data }, bytes + lengths);
     if bytes == 0 {
@@ -162,7 +164,8 @@ fn with_dictionary<'a, O: OffsetSizeTrait>(
         return None;
     };
     varied_pages.store(0, Ordering::Relaxed);
-    let (mut entries, mut ends) = (Vec::new(), vec![0]);
+    let mut entries = Vec::new();
+    let mut ends = vec![0];
     for &slot in &firsts {
         entries.extend_from_slice(&data[bounds[slot].as_usize()..bounds[slot + 1].as_usize()]);
         ends.push(entries.len() as u32);
@@ -178,7 +181,9 @@ fn try_compression(offsets: &Offsets, data: &[u8]) -> Result<(Compression, f64)>
     const SAMPLES: usize = 8;
     const SAMPLE_BYTES: usize = 16 << 10;
     let mut compressor = Compressor::default();
-    let (mut plain, mut lz4, mut zstd) = (1, 1, 1);
+    let mut plain = 1;
+    let mut lz4 = 1;
+    let mut zstd = 1;
     for slot in (0..offsets.items()).step_by(offsets.items().div_ceil(SAMPLES)) {
         // The middle, since media files often begin with a header that compresses well.
         let string = &data[offsets.of(slot)];

@@ -15,7 +15,7 @@ pub(crate) enum ValueType {
     /// `width` is at least 1.
     Fixed {
         width: usize,
-        kind: Kind,
+        kind: ValueKind,
     },
     Bytes {
         text: bool,
@@ -32,7 +32,7 @@ impl ValueType {
 
 /// How fixed-width values are best read as numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ValueKind {
     /// Integers, dates, times and decimals: 1, 2, 4, 8, 16 or 32 bytes.
     Signed,
     /// 1, 2, 4 or 8 bytes.

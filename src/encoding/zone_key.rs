@@ -9,7 +9,7 @@ use arrow_array::OffsetSizeTrait;
 use arrow_buffer::{NullBuffer, i256};
 
 use super::numbers::{for_width, low_word};
-use super::values::{Kind, Offsets, ValueType, Values};
+use super::values::{Offsets, ValueKind, ValueType, Values};
 use crate::kernel::arrays::prefix;
 use crate::kernel::multiversion;
 
@@ -93,7 +93,8 @@ impl Extremes {
         let count = present.len() - present.null_count();
         (count > 0 && present.null_count() > present.len() / 32).then(|| {
             for_width!(width, N => {
-                let (all, mut kept) = (&data.as_chunks::<N>().0[start..], vec![[0; N]; count]);
+                let all = &data.as_chunks::<N>().0[start..];
+                let mut kept = vec![[0; N]; count];
                 kept.iter_mut().zip(present.valid_indices()).for_each(|(kept, slot)| *kept = all[slot]);
                 of_fixed(kept.as_flattened(), width, kind)
             }, 1 2 4 8; 16)
@@ -107,13 +108,15 @@ impl Extremes {
 }
 
 fn of_strings<O: OffsetSizeTrait>(bounds: &[O], data: &[u8]) -> Extremes {
-    let (mut min, mut max) = (u128::MAX, 0);
+    let mut min = u128::MAX;
+    let mut max = 0;
     for (start, end) in bounds.iter().zip(&bounds[1..]) {
         let key = prefix(data, start.as_usize()..end.as_usize()).swap_bytes();
         // A new extreme is rare, so a branch keeps each string from waiting on the last.
         if key < min || key > max {
             std::hint::cold_path();
-            (min, max) = (min.min(key), max.max(key));
+            min = min.min(key);
+            max = max.max(key);
         }
     }
     Extremes { min: of_prefix(min), max: of_prefix(max), nans: 0 }
@@ -122,43 +125,50 @@ fn of_strings<O: OffsetSizeTrait>(bounds: &[O], data: &[u8]) -> Extremes {
 /// The least and greatest of what `convert` makes of each number, and how many it refuses.
 #[inline(always)]
 fn bounds<const N: usize>(data: &[u8], convert: impl Fn(u64) -> Option<i64>) -> (i64, i64, usize) {
-    let (mut min, mut max, mut refused) = (i64::MAX, i64::MIN, 0);
+    let mut min = i64::MAX;
+    let mut max = i64::MIN;
+    let mut refused = 0;
     for bytes in data.as_chunks::<N>().0 {
         let key = convert(low_word(bytes));
-        (min, max) = (min.min(key.unwrap_or(i64::MAX)), max.max(key.unwrap_or(i64::MIN)));
+        min = min.min(key.unwrap_or(i64::MAX));
+        max = max.max(key.unwrap_or(i64::MIN));
         refused += usize::from(key.is_none());
     }
     (min, max, refused)
 }
 
 multiversion! {
-    fn of_fixed(data: &[u8], width: usize, kind: Kind) -> Extremes {
+    fn of_fixed(data: &[u8], width: usize, kind: ValueKind) -> Extremes {
         let unused = 64 - 8 * width.min(8) as u32;
         let extend = |bits: u64| (bits << unused) as i64 >> unused;
         match (kind, width) {
-            (Kind::Opaque, _) => Extremes::of_keys(data.chunks_exact(width).map(of_bytes)),
+            (ValueKind::Opaque, _) => Extremes::of_keys(data.chunks_exact(width).map(of_bytes)),
             (_, 32) => Extremes::of_keys(data.as_chunks().0.iter().map(|bytes| of_wide(i256::from_le_bytes(*bytes)))),
             (_, 16) => {
-                let (mut min, mut max, mut lost) = (i64::MAX, i64::MIN, 0);
+                let mut min = i64::MAX;
+                let mut max = i64::MIN;
+                let mut lost = 0;
                 for [low, high] in data.as_chunks::<8>().0.as_chunks().0 {
                     let low = i64::from_le_bytes(*low);
-                    (min, max, lost) = (min.min(low), max.max(low), lost | (low >> 63 ^ i64::from_le_bytes(*high)));
+                    min = min.min(low);
+                    max = max.max(low);
+                    lost |= (low >> 63) ^ i64::from_le_bytes(*high);
                 }
                 match lost {
                     0 => Extremes { min: min.into(), max: max.into(), nans: 0 },
                     _ => Extremes::of_keys(data.as_chunks().0.iter().map(|bytes| i128::from_le_bytes(*bytes))),
                 }
             }
-            (Kind::Signed, _) => {
+            (ValueKind::Signed, _) => {
                 let (min, max, _) = for_width!(width, N => bounds::<N>(data, |bits| Some(extend(bits))));
                 Extremes { min: min.into(), max: max.into(), nans: 0 }
             }
-            (Kind::Unsigned, _) => {
+            (ValueKind::Unsigned, _) => {
                 let (min, max, _) = for_width!(width, N => bounds::<N>(data, |bits| Some(bits as i64 ^ i64::MIN)));
                 let [min, max] = [min, max].map(|key| ((key ^ i64::MIN) as u64).into());
                 Extremes { min, max, nans: 0 }
             }
-            (Kind::Float, _) => {
+            (ValueKind::Float, _) => {
                 let (infinity, widen): (u64, fn(u64) -> f64) = match width {
                     2 => (half::f16::INFINITY.to_bits().into(), |bits| half::f16::from_bits(bits as u16).into()),
                     4 => (f32::INFINITY.to_bits().into(), |bits| f32::from_bits(bits as u32).into()),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use once_cell::race::OnceBox;
 
-use super::{ColumnRequest, FileReader, Rows};
+use super::{ColumnFile, ColumnRequest, Rows};
 use crate::base::{Control, FileId, Result};
 use crate::io::{BlockFile, FileRef, Store};
-use crate::layout::blob::{BlobReader, blob_column, pointers, read_blobs, unlisted};
+use crate::layout::blob::{BlobReader, pointers, read_blobs, unlisted};
 
 /// The files that a table's file points into, each opened on first use.
 #[derive(Default)]
@@ -31,18 +31,7 @@ impl BlobFiles {
     }
 }
 
-impl FileReader {
-    /// Opens the value of the blob column `column` in the row at `position`, to read ranges of it.
-    /// `None` if the value is null.
-    pub fn open_blob(&self, column: &str, position: u64) -> Result<Option<BlobReader>> {
-        let everything = self.everything();
-        self.blob_at(
-            &everything.requests[blob_column(&everything.schema, column)?],
-            position,
-            &Control::default(),
-        )
-    }
-
+impl ColumnFile {
     pub(crate) fn blob_at(
         &self,
         request: &ColumnRequest,

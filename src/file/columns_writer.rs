@@ -8,19 +8,20 @@ use arrow_array::ArrayRef;
 use arrow_schema::{Schema, SchemaRef};
 use once_cell::race::OnceBox;
 
-use super::footer::{Footer, Stored, write_unit};
+use super::footer::{Footer, StoredMetadata, write_unit};
 use super::leaf_buffer::{LeafBuffer, PIECE_WEIGHT, PageRows};
 use super::metadata::{LeafMetadata, PageEntry, write_column};
 use super::{encode_schema, zones};
-use crate::base::{Control, Error, FileId, Result, locked};
+use crate::base::{Control, Error, FileId, Result, locked, sort};
 use crate::encoding::compression::Compression;
 use crate::encoding::symbols::SymbolEncoder;
-use crate::io::{BlockWriter, Context, FileRef};
+use crate::io::{BlockWriter, FileRef};
 use crate::layout::leaf_sink::LeafSink;
 use crate::layout::nesting::{has_categories, leaf_types, note_categories, shred};
 use crate::layout::page_writer::PageWriter;
 use crate::layout::weight::PAGE_WEIGHT;
 use crate::layout::zone::Zone;
+use crate::runtime::Context;
 
 /// A page's header up to this size lies in its column's metadata.
 const INLINE_HEADER: usize = 160;
@@ -62,7 +63,7 @@ struct LeafWriter {
 }
 
 /// A page to encode.
-struct Job {
+struct PageJob {
     leaf: usize,
     serial: u32,
     rows: PageRows,
@@ -97,7 +98,9 @@ impl ColumnsWriter {
                 held_tables: Vec::new(),
             }));
         }
-        let (file, context, control) = (Mutex::new(file), context.clone(), control.clone());
+        let file = Mutex::new(file);
+        let context = context.clone();
+        let control = control.clone();
         ColumnsWriter {
             file,
             stored,
@@ -134,7 +137,8 @@ impl ColumnsWriter {
         let columns = self.stored.fields().iter().zip(arrays);
         let shredded = self.map(heavy, columns, |(field, array)| shred(field, array))?;
         for leaves in self.leaves.chunk_by_mut(|a, b| a.column == b.column) {
-            let (field, array) = (self.stored.field(leaves[0].column), &arrays[leaves[0].column]);
+            let field = self.stored.field(leaves[0].column);
+            let array = &arrays[leaves[0].column];
             if has_categories(field) {
                 let mut known: Vec<_> = leaves.iter_mut().map(|leaf| &mut leaf.metadata.categories).collect();
                 note_categories(field, array, &mut known)?;
@@ -163,7 +167,7 @@ impl ColumnsWriter {
     fn close_largest(&mut self, most: usize) {
         let mut buffers: Vec<_> = self.leaves.iter_mut().map(|leaf| &mut leaf.buffer).collect();
         let mut held: usize = buffers.iter().map(|buffer| buffer.held()).sum();
-        buffers.sort_by_key(|buffer| buffer.held());
+        sort::sort_by_key(&mut buffers, |buffer| buffer.held());
         while held > most
             && let Some(largest) = buffers.pop()
         {
@@ -178,12 +182,14 @@ impl ColumnsWriter {
         for (leaf, writer) in self.leaves.iter_mut().enumerate() {
             writer.encoder.history.expect(writer.buffer.string_bytes * if more { 2 } else { 1 });
             for rows in writer.buffer.full.drain(..) {
-                jobs.push(Job { leaf, serial: self.pages, rows });
+                jobs.push(PageJob { leaf, serial: self.pages, rows });
                 self.pages += 1;
             }
         }
         // Row order keeps the pages that a scan needs together near each other, and threads on different leaves.
-        jobs.sort_by_key(|job| (job.rows.first, Reverse(self.leaves[job.leaf].buffer.string_bytes)));
+        sort::sort_by_key(&mut jobs, |job| {
+            (job.rows.first, Reverse(self.leaves[job.leaf].buffer.string_bytes))
+        });
         for done in self.run(jobs, more || self.rows >= FEWEST_ZONED_ROWS)? {
             self.held_headers += self.leaves[done.leaf].record(done);
         }
@@ -195,8 +201,9 @@ impl ColumnsWriter {
     }
 
     /// Encodes and writes pages, and returns them with each leaf's in order.
-    fn run(&self, jobs: Vec<Job>, zoned: bool) -> Result<Vec<Done>> {
-        let (file, weight) = (self.file().id(), jobs.iter().map(|job| job.rows.weight).sum::<usize>());
+    fn run(&self, jobs: Vec<PageJob>, zoned: bool) -> Result<Vec<Done>> {
+        let file = self.file().id();
+        let weight = jobs.iter().map(|job| job.rows.weight).sum::<usize>();
         let encode = |job| self.encode(job, file, zoned);
         if weight < OVERLAPPED_WEIGHT || self.context.threads() == 1 {
             return self.map(weight >= PARALLEL_WEIGHT, jobs, |job| self.write_page(encode(job)?));
@@ -212,7 +219,7 @@ impl ColumnsWriter {
             let sent = self.context.map(jobs, |job| sender.send(encode(job)?).map_err(Error::io));
             drop(sender);
             let mut written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            written.sort_unstable_by_key(|done| done.entry.info.serial);
+            sort::sort_by_key(&mut written, |done| done.entry.info.serial);
             sent.map(|_| written)
         })
     }
@@ -231,10 +238,10 @@ impl ColumnsWriter {
                 leaf.metadata.tables.push(write_unit(&table, file)?);
             }
             for page in &mut leaf.metadata.pages {
-                if let Stored::Inline(header) = &page.header
+                if let StoredMetadata::Inline(header) = &page.header
                     && header.len() > INLINE_HEADER
                 {
-                    page.header = Stored::At(write_unit(header, file)?);
+                    page.header = StoredMetadata::At(write_unit(header, file)?);
                 }
             }
         }
@@ -242,10 +249,11 @@ impl ColumnsWriter {
         Ok(())
     }
 
-    fn encode(&self, job: Job, file: FileId, zoned: bool) -> Result<(Done, Vec<u8>)> {
+    fn encode(&self, job: PageJob, file: FileId, zoned: bool) -> Result<(Done, Vec<u8>)> {
         self.control.check()?;
         let _timer = self.control.phase("encode");
-        let (encoder, mut pieces) = (&self.leaves[job.leaf].encoder, job.rows.pieces);
+        let encoder = &self.leaves[job.leaf].encoder;
+        let mut pieces = job.rows.pieces;
         if pieces.len() > 1 {
             pieces = vec![LeafSink::join(&self.context, &encoder.leaf_type, &pieces)];
         }
@@ -254,7 +262,7 @@ impl ColumnsWriter {
         if page.data.len() > u32::MAX as usize {
             return Err(Error::invalid("a value takes more than 4 GiB once encoded; store it as a blob"));
         }
-        let header = Stored::Inline(page.header.into());
+        let header = StoredMetadata::Inline(page.header.into());
         let entry = PageEntry { info: page.info, symbols: None, header, kept: OnceBox::new() };
         Ok((Done { leaf: job.leaf, entry, symbols: page.symbols, zones: page.zones }, page.data))
     }
@@ -273,7 +281,7 @@ impl ColumnsWriter {
         let columns: Vec<_> =
             columns.map(|leaves| write_column(leaves.iter().map(|leaf| &leaf.metadata))).collect();
         let inline = columns.iter().map(Vec::len).sum::<usize>() <= INLINE_COLUMNS;
-        let columns = columns.into_iter().map(|bytes| Stored::new(bytes, inline, &mut file));
+        let columns = columns.into_iter().map(|bytes| StoredMetadata::new(bytes, inline, &mut file));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let schema = file.block(&encode_schema(schema))?;
         file.finish(&Footer::write(self.rows, schema, &columns)?)

@@ -4,9 +4,12 @@ use std::ops::Range;
 
 use super::pages::{self, WantedPage};
 use super::projection::ColumnRequest;
-use super::reader::FileReader;
-use crate::base::{Control, Result};
+use super::reader::ColumnFile;
+use crate::base::{Control, Result, named};
+use crate::encoding::codec::Codec;
 use crate::encoding::compression::Compression;
+use crate::encoding::numbers::Mapping;
+use crate::layout::PageLayout;
 
 /// How one column of a file is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,22 +31,53 @@ pub struct PageDescription {
     pub leaf: usize,
     /// The rows that it holds.
     pub rows: Range<u64>,
-    /// `"mini-block"`, `"full-zip"`, `"constant"` or `"sparse"`.
-    pub layout: &'static str,
-    /// `"plain"`, `"bit-packed"`, `"alp"`, `"float-bits"`, `"dictionary"` or `"symbols"`.
-    pub encoding: &'static str,
-    /// `"zstd"` or `"lz4"`, if it is compressed.
-    pub compression: Option<&'static str>,
+    /// How its rows are arranged.
+    pub layout: PageLayout,
+    /// How its values are encoded.
+    pub encoding: PageEncoding,
+    /// How it is compressed, if it is.
+    pub compression: Option<Compression>,
     /// The bytes that it takes, with its header.
     pub bytes: u64,
 }
 
-impl FileReader {
-    /// The layout, encoding and size of each column. It reads all the metadata and none of the values.
-    pub fn describe(&self) -> Result<Vec<ColumnDescription>> {
-        self.describe_columns(&self.everything().requests)
-    }
+/// How the values of a page are encoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum PageEncoding {
+    /// Floats that are short decimals, as their digits.
+    Alp,
+    /// Integers in as few bits as they need.
+    BitPacked,
+    /// Codes for the distinct values.
+    Dictionary,
+    /// Floats without the bits that they share.
+    FloatBits,
+    /// As they are.
+    Plain,
+    /// Strings as codes of a trained table of substrings.
+    Symbols,
+}
 
+named!(PageEncoding as "encoding" {
+    Alp = "alp", BitPacked = "bit-packed", Dictionary = "dictionary", FloatBits = "float-bits", Plain = "plain",
+    Symbols = "symbols",
+});
+
+impl PageEncoding {
+    fn of(codec: &Codec) -> Self {
+        match codec {
+            Codec::Plain => Self::Plain,
+            Codec::Numbers(Mapping::Scaled { .. }) => Self::BitPacked,
+            Codec::Numbers(Mapping::Alp(_)) => Self::Alp,
+            Codec::Numbers(Mapping::FloatBits { .. }) => Self::FloatBits,
+            Codec::Dictionary(_) => Self::Dictionary,
+            Codec::Symbols(_) => Self::Symbols,
+        }
+    }
+}
+
+impl ColumnFile {
     pub(crate) fn describe_columns(&self, requests: &[ColumnRequest]) -> Result<Vec<ColumnDescription>> {
         let control = &Control::default();
         self.load_columns(requests.iter().map(|request| request.column), control)?;
@@ -66,9 +100,9 @@ impl FileReader {
                 column.pages.push(PageDescription {
                     leaf: *number,
                     rows: start..end,
-                    layout: page.layout_name(),
-                    encoding: page.format.codec.name(),
-                    compression: compression.map(Compression::name),
+                    layout: page.arrangement(),
+                    encoding: PageEncoding::of(&page.format.codec),
+                    compression,
                     bytes: entry.info.len + entry.header.len(),
                 });
             }

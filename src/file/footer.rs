@@ -3,46 +3,50 @@
 
 use bytes::Bytes;
 
-use crate::base::{Error, Result};
+use crate::base::{CHECKSUM_LEN, Error, Result, checksum};
 use crate::encoding::cursor::{Cursor, Put, malformed};
-use crate::io::{Block, BlockWriter, CHECKSUM_LEN, checksum};
+use crate::io::{Block, BlockWriter};
 
 /// Some metadata, kept in place while it is small and else in a unit of its own.
 #[derive(Clone, Debug)]
-pub(super) enum Stored {
+pub(super) enum StoredMetadata {
     Inline(Bytes),
     At(Block),
 }
 
-impl Stored {
+impl StoredMetadata {
     /// Writes `bytes` to the file unless they are to be `inline`.
     pub fn new(bytes: Vec<u8>, inline: bool, file: &mut BlockWriter) -> Result<Self> {
-        if inline { Ok(Stored::Inline(bytes.into())) } else { write_unit(&bytes, file).map(Stored::At) }
+        if inline {
+            Ok(StoredMetadata::Inline(bytes.into()))
+        } else {
+            write_unit(&bytes, file).map(StoredMetadata::At)
+        }
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
-            Stored::Inline(bytes) => {
+            StoredMetadata::Inline(bytes) => {
                 write_block(Block { offset: 0, len: bytes.len() as u64 }, out);
                 out.extend_from_slice(bytes);
             }
-            Stored::At(block) => write_block(*block, out),
+            StoredMetadata::At(block) => write_block(*block, out),
         }
     }
 
     /// `cursor` is somewhere in `whole`.
     pub fn read(cursor: &mut Cursor, whole: &Bytes) -> Result<Self> {
         Ok(match read_block(cursor)? {
-            Block { offset: 0, len } => Stored::Inline(whole.slice_ref(cursor.take(len as usize)?)),
-            block => Stored::At(block),
+            Block { offset: 0, len } => StoredMetadata::Inline(whole.slice_ref(cursor.take(len as usize)?)),
+            block => StoredMetadata::At(block),
         })
     }
 
     /// The bytes that it takes in the file.
     pub fn len(&self) -> u64 {
         match self {
-            Stored::Inline(bytes) => bytes.len() as u64,
-            Stored::At(block) => block.len.saturating_add(CHECKSUM_LEN as u64),
+            StoredMetadata::Inline(bytes) => bytes.len() as u64,
+            StoredMetadata::At(block) => block.len.saturating_add(CHECKSUM_LEN as u64),
         }
     }
 }
@@ -72,8 +76,9 @@ pub(super) struct Footer {
 }
 
 impl Footer {
-    pub fn write(rows: u64, schema: Block, columns: &[Stored]) -> Result<Vec<u8>> {
-        let (mut footer, mut entries) = (Vec::new(), Vec::new());
+    pub fn write(rows: u64, schema: Block, columns: &[StoredMetadata]) -> Result<Vec<u8>> {
+        let mut footer = Vec::new();
+        let mut entries = Vec::new();
         footer.put_varint(rows);
         write_block(schema, &mut footer);
         footer.put_count(columns.len());
@@ -89,8 +94,9 @@ impl Footer {
 
     pub fn read(footer: &Bytes) -> Result<Self> {
         let cursor = &mut Cursor::new(footer);
-        let (rows, schema, columns) =
-            (cursor.count(i64::MAX as usize)? as u64, read_block(cursor)?, cursor.count(footer.len())?);
+        let rows = cursor.count(i64::MAX as usize)? as u64;
+        let schema = read_block(cursor)?;
+        let columns = cursor.count(footer.len())?;
         let starts = footer.slice_ref(cursor.take(4 * columns)?);
         Ok(Footer { rows, schema, starts, entries: footer.slice_ref(cursor.rest()) })
     }
@@ -100,9 +106,9 @@ impl Footer {
     }
 
     /// The metadata of one of the [`Footer::columns`].
-    pub fn column(&self, column: usize) -> Result<Stored> {
+    pub fn column(&self, column: usize) -> Result<StoredMetadata> {
         let start = u32::from_le_bytes(self.starts.as_chunks().0[column]) as usize;
         let entry = self.entries.get(start..).ok_or_else(|| malformed("footer"))?;
-        Stored::read(&mut Cursor::new(entry), &self.entries)
+        StoredMetadata::read(&mut Cursor::new(entry), &self.entries)
     }
 }

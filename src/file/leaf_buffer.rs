@@ -1,11 +1,11 @@
 //! Gathers the rows of one leaf until they fill a page. Each leaf is cut into pages on its own.
 
 use crate::base::{Error, Result};
-use crate::io::Context;
 use crate::layout::leaf_sink::LeafSink;
 use crate::layout::nesting::{Leaf, LeafType, Values};
 use crate::layout::weight::{string_bytes, weight};
 use crate::layout::zone::ZONE_ROWS;
+use crate::runtime::Context;
 
 /// The most items of one layer, and the most bytes of values, that one row has in one leaf.
 const LARGEST_ROW: usize = 1 << 31;
@@ -38,7 +38,8 @@ pub(super) struct LeafBuffer {
 impl LeafBuffer {
     /// Adds the rows of `leaf`, closing each page that reaches `page_weight`, and returns their weight.
     pub fn push(&mut self, leaf: Leaf, page_weight: usize) -> Result<usize> {
-        let (mut start, end) = (0, leaf.rows());
+        let mut start = 0;
+        let end = leaf.rows();
         let total = weight(&leaf, 0..end);
         self.string_bytes += string_bytes(&leaf.values, 0..leaf.slots());
         if self.open.weight + total <= page_weight {
@@ -68,7 +69,8 @@ impl LeafBuffer {
 
     /// How many rows from `start` on the open page takes. An empty page takes one at least.
     fn rows_that_fit(&self, leaf: &Leaf, start: usize, page_weight: usize) -> usize {
-        let (mut fits, mut too_many) = (0, leaf.rows() - start + 1);
+        let mut fits = 0;
+        let mut too_many = leaf.rows() - start + 1;
         while fits + 1 < too_many {
             let rows = fits.midpoint(too_many);
             let is_light = self.open.weight + weight(leaf, start..start + rows) <= page_weight;
@@ -91,7 +93,8 @@ impl LeafBuffer {
         if self.open.rows > 0 {
             let next = PageRows { first: self.open.first + self.open.rows as u64, ..PageRows::default() };
             self.full.push(std::mem::replace(&mut self.open, next));
-            (self.copied, self.settled) = (0, 0);
+            self.copied = 0;
+            self.settled = 0;
         }
     }
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use once_cell::race::OnceBox;
 
-use super::footer::{Stored, read_block, write_block};
+use super::footer::{StoredMetadata, read_block, write_block};
 use crate::base::Result;
 use crate::encoding::cursor::{Cursor, Put, malformed};
 use crate::io::Block;
@@ -14,7 +14,7 @@ pub(super) struct PageEntry {
     pub info: PageInfo,
     /// The number of the symbol table that the page needs.
     pub symbols: Option<usize>,
-    pub header: Stored,
+    pub header: StoredMetadata,
     /// The loaded header, if it is too small to be worth evicting.
     pub kept: OnceBox<Page>,
 }
@@ -39,8 +39,8 @@ impl LeafMetadata {
     /// Where its symbol tables are, and the page headers that it does not hold.
     pub fn blocks_apart(&self) -> impl Iterator<Item = Block> {
         let headers = self.pages.iter().filter_map(|page| match page.header {
-            Stored::At(block) => Some(block),
-            Stored::Inline(_) => None,
+            StoredMetadata::At(block) => Some(block),
+            StoredMetadata::Inline(_) => None,
         });
         self.tables.iter().copied().chain(headers)
     }
@@ -85,7 +85,7 @@ impl LeafMetadata {
             leaf.push(PageEntry {
                 info,
                 symbols,
-                header: Stored::read(cursor, whole)?,
+                header: StoredMetadata::read(cursor, whole)?,
                 kept: OnceBox::new(),
             });
         }

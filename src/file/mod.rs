@@ -10,7 +10,6 @@ mod pages;
 mod plan;
 mod projection;
 mod reader;
-mod scan;
 mod schema;
 mod sift;
 mod writer;
@@ -19,11 +18,10 @@ mod zones;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use describe::{ColumnDescription, PageDescription};
+pub use describe::{ColumnDescription, PageDescription, PageEncoding};
 pub(crate) use plan::Rows;
-pub(crate) use projection::{ColumnRequest, Selection};
-pub use reader::FileReader;
-pub use scan::{FileBatches, FileScan, FileTake};
+pub(crate) use projection::{ColumnChoice, ColumnRequest};
+pub(crate) use reader::ColumnFile;
 pub(crate) use schema::{decode_schema, encode_schema};
 pub(crate) use sift::Survey;
 pub use writer::{COMPRESSION_KEY, FileWriter};
@@ -32,7 +30,7 @@ use crate::base::{Error, Result};
 use crate::io::{Storage, StorageOptions, storage_at};
 
 /// The folder that a path or URL lies in, and its name there.
-fn locate(path: &Path) -> Result<(Arc<dyn Storage>, &str)> {
+pub(crate) fn locate(path: &Path) -> Result<(Arc<dyn Storage>, &str)> {
     let name = path.file_name().and_then(|name| name.to_str());
     let name =
         name.ok_or_else(|| Error::invalid("a file's path must end in a UTF-8 name").at_path(path.display()))?;

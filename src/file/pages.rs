@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::footer::Stored;
+use super::footer::StoredMetadata;
 use super::metadata::{LeafMetadata, PageEntry};
 use crate::base::{Control, Result};
 use crate::encoding::symbols::SymbolTable;
@@ -73,7 +73,7 @@ fn load_missing<'a>(
         let found = if number == 0 { None } else { page.find(file, control) };
         let mut table = None;
         if found.is_none() {
-            if let Stored::At(header) = page.entry.header {
+            if let StoredMetadata::At(header) = page.entry.header {
                 ranges.push(header.sealed_range());
             }
             table = page.entry.symbols.map(|number| page.leaf.tables[number]).map(|block| {
@@ -105,13 +105,14 @@ fn load_missing<'a>(
             }
         };
         let header = match &entry.header {
-            Stored::Inline(bytes) => &bytes[..],
-            Stored::At(block) => fetched.unit(block.sealed_range(), block.offset)?,
+            StoredMetadata::Inline(bytes) => &bytes[..],
+            StoredMetadata::At(block) => fetched.unit(block.sealed_range(), block.offset)?,
         };
         let page = Page::load(header, entry.info, leaf_type, symbols)?;
         let memory = page.memory();
-        let is_kept =
-            memory <= LARGEST_KEPT && matches!(entry.header, Stored::Inline(_)) && entry.kept.get().is_none();
+        let is_kept = memory <= LARGEST_KEPT
+            && matches!(entry.header, StoredMetadata::Inline(_))
+            && entry.kept.get().is_none();
         pages.push(match is_kept {
             true => LoadedPage::Kept(entry.kept.get_or_init(|| Box::new(page))),
             false => {

@@ -7,7 +7,7 @@ use arrow_array::ArrayRef;
 use super::metadata::LeafMetadata;
 use super::pages::{self, LoadedPage, WantedPage};
 use super::projection::ColumnRequest;
-use super::reader::FileReader;
+use super::reader::ColumnFile;
 use crate::base::{Control, Error, Result};
 use crate::io::Fetched;
 use crate::layout::leaf_sink::{Extent, LeafSink};
@@ -81,8 +81,8 @@ pub(super) struct Stretch<'a> {
 }
 
 /// Every unit that a read needs, leaf after leaf.
-pub(super) struct Plan<'a> {
-    reader: &'a FileReader,
+pub(super) struct ReadPlan<'a> {
+    reader: &'a ColumnFile,
     pub pages: Vec<LoadedPage<'a>>,
     pub stretches: Vec<Stretch<'a>>,
     /// Where each leaf's stretches end.
@@ -90,9 +90,9 @@ pub(super) struct Plan<'a> {
     pub visits: Vec<Visit<'a>>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ReadPlan<'a> {
     pub fn new(
-        reader: &'a FileReader,
+        reader: &'a ColumnFile,
         requests: &'a [ColumnRequest],
         rows: Rows<'a>,
         control: &Control,
@@ -100,8 +100,10 @@ impl<'a> Plan<'a> {
         rows.check(reader.rows())?;
         reader.load_columns(requests.iter().map(|request| request.column), control)?;
         let leaves = requests.iter().map(|request| request.leaves().len()).sum();
-        let (mut wanted, mut stretches) = (Vec::with_capacity(leaves), Vec::with_capacity(leaves));
-        let (mut leaf_ends, mut positions) = (Vec::with_capacity(leaves), Vec::new());
+        let mut wanted = Vec::with_capacity(leaves);
+        let mut stretches = Vec::with_capacity(leaves);
+        let mut leaf_ends = Vec::with_capacity(leaves);
+        let mut positions = Vec::new();
         for request in requests {
             for (number, leaf_type) in request.leaves() {
                 let leaf = reader.leaf(request.column, *number)?;
@@ -123,7 +125,9 @@ impl<'a> Plan<'a> {
 
         let mut visits = Vec::with_capacity(stretches.len());
         for stretch in &mut stretches {
-            let (page, first, start) = (&pages[stretch.page], stretch.first, visits.len());
+            let page = &pages[stretch.page];
+            let first = stretch.first;
+            let start = visits.len();
             match stretch.rows {
                 Rows::At(rows) => page.plan_picks(rows, first, &mut visits),
                 Rows::Range(Range { start, end }) => {
@@ -132,7 +136,7 @@ impl<'a> Plan<'a> {
             }
             stretch.visits = start..visits.len();
         }
-        let mut plan = Plan { reader, pages, stretches, leaf_ends, visits };
+        let mut plan = ReadPlan { reader, pages, stretches, leaf_ends, visits };
         if plan.pages.iter().any(|page| page.is_indexed()) {
             plan.resolve(control)?;
         }
@@ -158,7 +162,8 @@ impl<'a> Plan<'a> {
         let mut fetched = self.fetch(control)?;
         let _timer = control.phase("decode");
         self.visits.iter().take(LOOK_AHEAD).for_each(|visit| visit.prefetch(&fetched));
-        let (mut ends, mut start) = (self.leaf_ends.iter(), 0);
+        let mut ends = self.leaf_ends.iter();
+        let mut start = 0;
         let mut arrays = Vec::with_capacity(requests.len());
         Workspace::with(|workspace| {
             for request in requests {
@@ -171,7 +176,8 @@ impl<'a> Plan<'a> {
                     let mut sink = LeafSink::new(context, leaf_type, expected);
                     for stretch in stretches {
                         let repeats = if let Rows::At(rows) = stretch.rows { rows.len() } else { 1 };
-                        let (visits, count) = (&self.visits[stretch.visits.start..], stretch.visits.len());
+                        let visits = &self.visits[stretch.visits.start..];
+                        let count = stretch.visits.len();
                         let weight = self.pages[stretch.page].decode(
                             visits,
                             count,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{FieldRef, Schema, SchemaRef};
+use arrow_schema::{FieldRef, Schema};
 
 use crate::base::{ColumnPath, Result};
 use crate::layout::blob::{is_blob, pointer_field};
@@ -12,11 +12,11 @@ use crate::layout::nesting::{self, Children, LeafType, has_categories};
 #[derive(Clone, Debug)]
 pub(crate) struct ColumnRequest {
     pub column: usize,
-    shape: Arc<Shape>,
+    shape: Arc<RequestShape>,
 }
 
 #[derive(Debug)]
-struct Shape {
+struct RequestShape {
     field: FieldRef,
     /// What pages hold in place of the values of a blob column.
     pointers: Option<FieldRef>,
@@ -32,7 +32,7 @@ impl ColumnRequest {
             nesting::leaf_types(pointers.as_ref().unwrap_or(field)).into_iter().enumerate().collect();
         ColumnRequest {
             column,
-            shape: Arc::new(Shape {
+            shape: Arc::new(RequestShape {
                 field: field.clone(),
                 pointers,
                 has_categories: has_categories(field),
@@ -55,7 +55,12 @@ impl ColumnRequest {
         let leaves = numbers.into_iter().zip(nesting::leaf_types(&field)).collect();
         Ok(ColumnRequest {
             column,
-            shape: Arc::new(Shape { has_categories: has_categories(&field), field, pointers: None, leaves }),
+            shape: Arc::new(RequestShape {
+                has_categories: has_categories(&field),
+                field,
+                pointers: None,
+                leaves,
+            }),
         })
     }
 
@@ -89,39 +94,15 @@ impl ColumnRequest {
     }
 }
 
-/// The columns of a read, numbered as in the schema that they were found in.
-#[derive(Clone, Debug)]
-pub(super) struct Projection {
-    pub schema: SchemaRef,
-    pub requests: Vec<ColumnRequest>,
-}
-
-impl Projection {
-    /// All columns, or those at `paths` in the order first named. Paths into one struct share a column.
-    pub fn new(schema: &SchemaRef, paths: Option<&[ColumnPath]>) -> Result<Self> {
-        let Some(paths) = paths else {
-            return Ok(Projection { schema: schema.clone(), requests: ColumnRequest::all(schema) });
-        };
-        let mut selection = Selection::default();
-        paths.iter().try_for_each(|path| selection.include(schema, path))?;
-        let requests = selection.requests(schema)?;
-        let fields: Vec<_> = requests.iter().map(|request| request.field().clone()).collect();
-        Ok(Projection {
-            schema: Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())),
-            requests,
-        })
-    }
-}
-
 /// Columns and fields of their structs, in the order first named.
 #[derive(Default)]
-pub(crate) struct Selection {
+pub(crate) struct ColumnChoice {
     wanted: Vec<(usize, Children)>,
     /// Where each column is in `wanted`.
     places: foldhash::HashMap<usize, usize>,
 }
 
-impl Selection {
+impl ColumnChoice {
     /// The number of columns so far.
     pub fn len(&self) -> usize {
         self.wanted.len()

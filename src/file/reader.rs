@@ -1,8 +1,6 @@
 //! Opens a file, and loads each column's metadata when it is first read.
 
-use std::fmt;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
@@ -10,21 +8,20 @@ use arrow_schema::SchemaRef;
 use once_cell::race::OnceBox;
 
 use super::blobs::BlobFiles;
-use super::footer::{Footer, Stored};
+use super::decode_schema;
+use super::footer::{Footer, StoredMetadata};
 use super::metadata::{LeafMetadata, read_column};
-use super::plan::{Plan, Rows, share};
-use super::projection::{ColumnRequest, Projection};
-use super::{decode_schema, locate};
+use super::plan::{ReadPlan, Rows, share};
+use super::projection::ColumnRequest;
 use crate::base::{Control, Error, Result};
 use crate::encoding::cursor::malformed;
-use crate::io::{BlockFile, Context, FileKind, FileRef, Storage, Store};
+use crate::io::{BlockFile, FileKind, FileRef, Storage, Store};
 use crate::layout::nesting::{ValueType, restore_categories};
+use crate::runtime::Context;
 
-/// Scans and takes rows from one file. It is cheap to clone and may be shared between threads.
-///
-/// See [`FileWriter`](crate::FileWriter) for an example.
+/// An open file of columns, alone or of a table. Cheap to clone.
 #[derive(Clone)]
-pub struct FileReader(Arc<OpenFile>);
+pub(crate) struct ColumnFile(Arc<OpenFile>);
 
 struct OpenFile {
     file: Arc<BlockFile>,
@@ -32,39 +29,32 @@ struct OpenFile {
     footer: Footer,
     columns: Box<[OnceBox<Vec<LeafMetadata>>]>,
     /// A table knows its types, so this is read only for a file that stands alone, or has older ones.
-    everything: OnceBox<Projection>,
+    schema: OnceBox<SchemaRef>,
 }
 
-impl FileReader {
-    /// Opens the file at a path or URL.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let (storage, name) = locate(path.as_ref())?;
-        Self::open_in(&*storage, name, &Context::default())
+impl ColumnFile {
+    /// Opens a file that stands alone.
+    pub fn open(storage: &dyn Storage, name: &str, context: &Context) -> Result<Self> {
+        Self::new(BlockFile::open(storage, name, None, context)?, BlobFiles::default())
     }
 
-    /// Opens the file called `name` in `storage`, with the threads, budget and cache of `context`.
-    pub fn open_in(storage: &dyn Storage, name: &str, context: &Context) -> Result<Self> {
-        let reader = Self::new(BlockFile::open(storage, name, None, context)?, BlobFiles::default())?;
-        reader.load_schema()?;
-        Ok(reader)
-    }
-
-    fn load_schema(&self) -> Result<&Projection> {
-        let OpenFile { file, footer, everything, .. } = &*self.0;
+    /// The schema that it was written with.
+    pub fn schema(&self) -> Result<&SchemaRef> {
+        let OpenFile { file, footer, schema, .. } = &*self.0;
         let load = || match decode_schema(&file.block(footer.schema, &Control::default())?)? {
-            schema if schema.fields().len() == footer.columns() => Projection::new(&schema, None),
+            schema if schema.fields().len() == footer.columns() => Ok(Box::new(schema)),
             _ => Err(malformed("schema: it does not name the file's columns")),
         };
-        everything.get_or_try_init(|| load().map(Box::new)).map_err(|error| self.located(error))
+        schema.get_or_try_init(load).map_err(|error| self.located(error))
     }
 
     /// The request for all of a column, in the type that it was written with.
     pub(crate) fn stored_column(&self, column: usize) -> Result<ColumnRequest> {
-        let request = self.load_schema()?.requests.get(column).cloned();
-        request.ok_or_else(|| self.located(Error::corrupt(format!("it has no column number {column}"))))
+        let missing = || self.located(Error::corrupt(format!("it has no column number {column}")));
+        Ok(ColumnRequest::new(column, self.schema()?.fields().get(column).ok_or_else(missing)?))
     }
 
-    /// Opens a table's file, whose schema the table knows. Only the crate's own methods apply to it.
+    /// Opens a table's file, whose schema the table knows.
     /// `blobs` are the files that its blob columns point into, by ascending id.
     pub(crate) fn in_store(
         store: &Store,
@@ -82,37 +72,18 @@ impl FileReader {
         }
         let footer = Footer::read(file.footer()).map_err(|error| error.at_path(file.name()))?;
         let columns = (0..footer.columns()).map(|_| OnceBox::new()).collect();
-        Ok(FileReader(Arc::new(OpenFile {
+        Ok(ColumnFile(Arc::new(OpenFile {
             file: Arc::new(file),
             blob_files,
             footer,
             columns,
-            everything: OnceBox::new(),
+            schema: OnceBox::new(),
         })))
-    }
-
-    /// The schema that the file was written with.
-    pub fn schema(&self) -> SchemaRef {
-        self.everything().schema.clone()
     }
 
     /// The number of rows.
     pub fn rows(&self) -> u64 {
         self.0.footer.rows
-    }
-
-    /// The size of the file in bytes.
-    pub fn size(&self) -> u64 {
-        self.file().size()
-    }
-
-    /// Checks every byte of the file against its checksum.
-    pub fn verify(&self) -> Result<()> {
-        self.file().verify(&Control::default())
-    }
-
-    pub(super) fn everything(&self) -> &Projection {
-        self.0.everything.get().expect("a reader that users can reach has read its schema")
     }
 
     pub(crate) fn file(&self) -> &BlockFile {
@@ -136,7 +107,7 @@ impl FileReader {
         rows: Rows,
         control: &Control,
     ) -> Result<Vec<ArrayRef>> {
-        let read = Plan::new(self, requests, rows, control).and_then(|plan| plan.read(requests, control));
+        let read = ReadPlan::new(self, requests, rows, control).and_then(|plan| plan.read(requests, control));
         let mut arrays = read.map_err(|error| self.located(error))?;
         self.follow_pointers(requests, &mut arrays, control)?;
         for (request, array) in
@@ -206,14 +177,15 @@ impl FileReader {
                 .get_or_try_init(|| read_column(&bytes, footer.rows, file.size()).map(Box::new))
                 .map(drop)
         };
-        let (mut apart, mut blocks) = (Vec::new(), Vec::new());
+        let mut apart = Vec::new();
+        let mut blocks = Vec::new();
         for &column in missing {
             if column >= columns.len() {
                 return Err(Error::corrupt(format!("it has no column number {column}")));
             }
             match footer.column(column)? {
-                Stored::Inline(bytes) => keep(column, bytes)?,
-                Stored::At(block) => {
+                StoredMetadata::Inline(bytes) => keep(column, bytes)?,
+                StoredMetadata::At(block) => {
                     apart.push(column);
                     blocks.push(block);
                 }
@@ -239,11 +211,5 @@ impl FileReader {
     pub(super) fn leaf(&self, column: usize, number: usize) -> Result<&LeafMetadata> {
         let leaf = self.0.columns[column].get().and_then(|leaves| leaves.get(number));
         leaf.ok_or_else(|| self.located(malformed("column: it has fewer leaves than its type")))
-    }
-}
-
-impl fmt::Debug for FileReader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FileReader").field("file", self.file()).field("rows", &self.rows()).finish()
     }
 }

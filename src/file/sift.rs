@@ -6,12 +6,13 @@ use std::slice::from_ref;
 
 use arrow_schema::DataType;
 
-use super::plan::{Plan, Rows, Stretch};
+use super::plan::{ReadPlan, Rows, Stretch};
 use super::projection::ColumnRequest;
-use super::reader::FileReader;
+use super::reader::ColumnFile;
 use crate::base::{Control, Counter, Result};
+use crate::bitset::Mask;
 use crate::encoding::zone_key;
-use crate::filter::{KeySet, Lane, Mask, Term, Test, is_ordered, item_type, value_type};
+use crate::filter::{KeySet, Lane, Term, Test, is_ordered, item_type, value_type};
 use crate::layout::sifting::Sifter;
 use crate::layout::unit::Workspace;
 use crate::layout::visit::LOOK_AHEAD;
@@ -80,7 +81,7 @@ fn verdict(zone: &Zone, term: &Term, lane: Option<Lane>) -> Option<bool> {
     of_values.filter(|&passes| zone.nulls == 0 || passes == wants_nulls)
 }
 
-impl FileReader {
+impl ColumnFile {
     /// Takes the rows that it can decide out of `open`, which has a bit for each of `rows`, and sets
     /// those that pass in `passing`.
     pub(crate) fn sift(
@@ -93,9 +94,11 @@ impl FileReader {
         if !suits(request, term) {
             return Ok(());
         }
-        let (before, mut found) = (open.clone(), Mask::none(open.len()));
+        let before = open.clone();
+        let mut found = Mask::none(open.len());
         let zones = self.zones(request, control)?.unwrap_or_default();
-        let (first, lane) = (zones.partition_point(|zone| zone.rows.end <= rows.start), term.lane());
+        let first = zones.partition_point(|zone| zone.rows.end <= rows.start);
+        let lane = term.lane();
         for zone in zones[first..].iter().take_while(|zone| zone.rows.start < rows.end) {
             if let Some(passes) = verdict(zone, term, lane) {
                 let bit = |row: u64| (row.clamp(rows.start, rows.end) - rows.start) as usize;
@@ -113,7 +116,7 @@ impl FileReader {
             && let Some(bits) = open.trimmed(0..open.len()).filter(|bits| left * SPARSE > bits.len())
         {
             let wanted = Rows::Range(rows.start + bits.start as u64..rows.start + bits.end as u64);
-            let plan = Plan::new(self, from_ref(request), wanted, control);
+            let plan = ReadPlan::new(self, from_ref(request), wanted, control);
             let sifted =
                 plan.and_then(|plan| sift_units(plan, term, bits.start, (open, &mut found), control));
             sifted.map_err(|error| self.located(error))?;
@@ -133,7 +136,7 @@ impl FileReader {
         if !suits(request, term) || self.rows() == 0 {
             return Ok(None);
         }
-        let plan = Plan::new(self, from_ref(request), Rows::Range(0..1), control)
+        let plan = ReadPlan::new(self, from_ref(request), Rows::Range(0..1), control)
             .map_err(|error| self.located(error))?;
         let page = &plan.pages[0];
         let mut survey = Survey {
@@ -156,7 +159,7 @@ impl FileReader {
 
 /// Tests the units of `plan`, whose first row is bit `first` of the masks, where they hold an open row.
 fn sift_units(
-    mut plan: Plan,
+    mut plan: ReadPlan,
     term: &Term,
     first: usize,
     (open, found): (&mut Mask, &mut Mask),
@@ -164,7 +167,8 @@ fn sift_units(
 ) -> Result<()> {
     let sifter = |stretch: &Stretch| Sifter::new(&plan.pages[stretch.page], term, stretch.rows.len());
     let sifters: Vec<_> = plan.stretches.iter().map(sifter).collect();
-    let (mut at, mut to_read) = (first, Vec::with_capacity(plan.visits.len()));
+    let mut at = first;
+    let mut to_read = Vec::with_capacity(plan.visits.len());
     for (stretch, sifter) in plan.stretches.iter().zip(&sifters) {
         let start = at;
         for number in stretch.visits.clone() {

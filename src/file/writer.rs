@@ -12,12 +12,13 @@ use super::columns_writer::ColumnsWriter;
 use super::locate;
 use crate::base::{Control, Error, FileId, Result};
 use crate::encoding::compression::Compression;
-use crate::io::{BlockWriter, Context, FileKind, FileRef, Storage, Store};
+use crate::io::{BlockWriter, FileKind, FileRef, Storage, Store};
 use crate::layout::blob::{
     blob_column, is_blob, is_pointers, stored_schema, stream_column, write_blob, write_blob_from,
     write_values,
 };
 use crate::layout::nesting::{check_schema, is_expanded};
+use crate::runtime::Context;
 
 /// The key of field metadata that asks for a column to be compressed: `"zstd"`, `"lz4"` or `"none"`.
 /// Without it, only large values are, and only where that clearly pays.
@@ -60,7 +61,7 @@ pub struct FileWriter {
 }
 
 fn requested_compression(field: &Field) -> Result<Option<Compression>> {
-    let parsed = field.metadata().get(COMPRESSION_KEY).map(|name| name.parse()).transpose();
+    let parsed = field.metadata().get(COMPRESSION_KEY).map(|name| name.trim().parse()).transpose();
     parsed.map_err(|error: Error| error.at(format_args!("column {:?}", field.name())))
 }
 
@@ -157,7 +158,8 @@ impl FileWriter {
         sources: impl IntoIterator<Item = Option<impl Read>>,
     ) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        let (at, mut fields) = (blob_column(&self.schema, column)?, self.schema.fields().to_vec());
+        let at = blob_column(&self.schema, column)?;
+        let mut fields = self.schema.fields().to_vec();
         let field = fields.remove(at);
         check_columns(&fields, rows)?;
         let write =

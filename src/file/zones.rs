@@ -1,9 +1,11 @@
 //! Stores and loads the zone statistics of a leaf.
+//!
+//! These are zone maps, or small materialized aggregates (Moerkotte, VLDB 1998).
 
 use std::sync::Arc;
 
 use super::projection::ColumnRequest;
-use super::reader::FileReader;
+use super::reader::ColumnFile;
 use crate::base::{Control, Result};
 use crate::encoding::cursor::{Cursor, Put, malformed};
 use crate::encoding::packer::Packer;
@@ -22,7 +24,8 @@ pub(super) fn to_bytes(zones: &[Zone]) -> Vec<u8> {
         |zone| zone.max as u64,
         |zone| (zone.max >> 64) as u64,
     ];
-    let (mut packer, mut out) = (Packer::default(), Vec::new());
+    let mut packer = Packer::default();
+    let mut out = Vec::new();
     out.put_count(zones.len());
     for field in fields {
         packer.write(&zones.iter().map(field).collect::<Vec<_>>(), &mut out);
@@ -32,7 +35,8 @@ pub(super) fn to_bytes(zones: &[Zone]) -> Vec<u8> {
 
 /// Reads at most `most` zones, which must cover the file's `rows`.
 fn from_bytes(bytes: &[u8], most: usize, rows: u64) -> Result<Vec<Zone>> {
-    let (cursor, scratch) = (&mut Cursor::new(bytes), &mut Scratch::default());
+    let cursor = &mut Cursor::new(bytes);
+    let scratch = &mut Scratch::default();
     let count = cursor.count(most)?;
     let fields: Vec<_> = (0..7).map(|_| read_all(cursor, count, scratch)).collect::<Result<_>>()?;
     let mut end = 0;
@@ -47,7 +51,7 @@ fn from_bytes(bytes: &[u8], most: usize, rows: u64) -> Result<Vec<Zone>> {
     if end == rows { Ok(zones) } else { Err(malformed("zone statistics")) }
 }
 
-impl FileReader {
+impl ColumnFile {
     /// The zones of a request for one leaf, ascending and covering all rows. `None` for lists and tiny files.
     pub(crate) fn zones(&self, request: &ColumnRequest, control: &Control) -> Result<Option<Arc<Vec<Zone>>>> {
         let [(number, _)] = request.leaves() else { return Ok(None) };

@@ -9,7 +9,7 @@ use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
 use super::expression::{Condition, Node, too_large};
-use super::json::Documents;
+use super::json::JsonDocuments;
 use super::keys::Keys;
 use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
@@ -81,7 +81,7 @@ impl Filter {
             _ => (&self.0, &is_true),
         };
         let bind = |path: &ColumnPath, field: &Field| {
-            Leaf { path, data_type: field.data_type(), access, wanted, source: self }
+            LeafBinder { path, data_type: field.data_type(), access, wanted, source: self }
                 .bind(condition, field, scope)
         };
         if let Some(path) = subject.as_column() {
@@ -107,13 +107,13 @@ impl Filter {
 pub(super) fn bind_test(path: &ColumnPath, condition: &Condition, scope: Scope) -> Result<Predicate> {
     let field = field_at(path, scope.schema)?;
     let source = &Filter::new(Node::Test(col(path), condition.clone()));
-    let leaf = Leaf { path, data_type: field.data_type(), access: Access::Scan, wanted: true, source };
+    let leaf = LeafBinder { path, data_type: field.data_type(), access: Access::Scan, wanted: true, source };
     leaf.bind(condition, &field, scope).map_err(|error| error.at(path))
 }
 
 /// The field at `path`, which may be the row ids.
 pub(crate) fn field_at(path: &ColumnPath, schema: &Schema) -> Result<FieldRef> {
-    Ok(if path.names() == [ROW_ID] {
+    Ok(if path.is_row_id(schema) {
         Arc::new(Field::new(ROW_ID, DataType::UInt64, false))
     } else {
         path.resolve(schema)?.field
@@ -160,7 +160,7 @@ fn merged(junction: Junction, parts: Vec<Predicate>) -> Predicate {
     }
     let terms = by_subject.into_iter().map(|((column, _, data_type, access), (sets, sources, computed))| {
         let source = &Filter::join(junction, sources);
-        let leaf = Leaf { path: &column, data_type: &data_type, access, wanted: true, source };
+        let leaf = LeafBinder { path: &column, data_type: &data_type, access, wanted: true, source };
         match leaf.in_set(KeySet::join(junction, sets)) {
             Tree::Leaf(term) => Tree::Leaf(Term { computed, ..term }),
             constant => constant,
@@ -171,7 +171,7 @@ fn merged(junction: Junction, parts: Vec<Predicate>) -> Predicate {
 
 /// One condition on its way to becoming terms.
 #[derive(Clone, Copy)]
-struct Leaf<'a> {
+struct LeafBinder<'a> {
     path: &'a ColumnPath,
     data_type: &'a DataType,
     access: Access,
@@ -179,7 +179,7 @@ struct Leaf<'a> {
     source: &'a Filter,
 }
 
-impl Leaf<'_> {
+impl LeafBinder<'_> {
     fn bind(&self, condition: &Condition, field: &Field, scope: Scope) -> Result<Predicate> {
         let data_type = self.data_type;
         let never = Tree::constant(false);
@@ -195,7 +195,7 @@ impl Leaf<'_> {
                 let source =
                     &if *equality == Comparison::Eq { self.source.clone() } else { !self.source.clone() };
                 let wanted = self.wanted == (*equality == Comparison::Eq);
-                Leaf { wanted, source, ..*self }.is_in(field, std::slice::from_ref(value))?
+                LeafBinder { wanted, source, ..*self }.is_in(field, std::slice::from_ref(value))?
             }
             Condition::Compare(comparison, other) if let Some(value) = other.as_literal() => {
                 self.in_set(match ranked(self.path, field, scope)? {
@@ -247,7 +247,7 @@ impl Leaf<'_> {
                 Order::of(item.data_type())?;
                 let has = |label| {
                     let source = &col(self.path).has_any([Literal::clone(label)]);
-                    Ok(Leaf { source, ..*self }.has_any(members(item, std::slice::from_ref(label))?))
+                    Ok(LeafBinder { source, ..*self }.has_any(members(item, std::slice::from_ref(label))?))
                 };
                 let parts = labels.iter().filter(|label| **label != Literal::Null).map(has);
                 match parts.collect::<Result<Vec<_>>>()? {
@@ -259,7 +259,8 @@ impl Leaf<'_> {
     }
 
     fn term(&self, test: Test) -> Predicate {
-        let (column, data_type) = (self.path.clone(), self.data_type.clone());
+        let column = self.path.clone();
+        let data_type = self.data_type.clone();
         let source = if self.wanted { self.source.clone() } else { !self.source.clone() };
         Tree::Leaf(Term { column, computed: None, data_type, access: self.access, test, source, note: "" })
     }
@@ -282,7 +283,7 @@ impl Leaf<'_> {
         let texts = values
             .iter()
             .filter_map(|value| if let Literal::Text(text) = value { Some(&**text) } else { None });
-        Ok(self.term(Test::Json { documents: Documents::new(texts)?, negated: !self.wanted }))
+        Ok(self.term(Test::Json { documents: JsonDocuments::new(texts)?, negated: !self.wanted }))
     }
 
     fn has_any(&self, labels: KeySet) -> Predicate {
@@ -302,8 +303,8 @@ impl Leaf<'_> {
             return Ok(self.in_set(starting_with(prefix.as_bytes())));
         }
         let source = &col(self.path).starts_with(&prefix);
-        let start =
-            (!prefix.is_empty()).then(|| Leaf { source, ..*self }.in_set(starting_with(prefix.as_bytes())));
+        let start = (!prefix.is_empty())
+            .then(|| LeafBinder { source, ..*self }.in_set(starting_with(prefix.as_bytes())));
         let whole = self.term(Test::Like { pattern, negated: !self.wanted });
         Ok(Tree::join(Junction::And.when(self.wanted), start.into_iter().chain([whole])))
     }
@@ -316,11 +317,13 @@ impl Leaf<'_> {
         scope: Scope,
     ) -> Result<Predicate> {
         let other = field_at(path, scope.schema)?;
-        let (ours, theirs) = (Order::of(self.data_type)?, Order::of(other.data_type())?);
+        let ours = Order::of(self.data_type)?;
+        let theirs = Order::of(other.data_type())?;
         if theirs.meaning == Meaning::Nothing {
             return Ok(Tree::constant(false));
         } else if ours.noun() != theirs.noun() {
-            let (ours, theirs) = (ours.noun(), theirs.noun());
+            let ours = ours.noun();
+            let theirs = theirs.noun();
             return Err(Error::invalid(format!("cannot compare {ours} with the {theirs} of column {path}")));
         }
         let is_json = |field| Extension::of(field) == Some(Extension::Json);
@@ -397,8 +400,10 @@ fn ranked(path: &ColumnPath, field: &Field, scope: Scope) -> Result<Option<Array
 /// The keys of the ordered `categories` that compare so with the one that is `literal`.
 fn categories_that(comparison: Comparison, literal: &Literal, categories: &ArrayRef) -> Result<KeySet> {
     const LISTED: usize = 12;
-    let (order, all) = (Order::of(categories.data_type())?, Literal::from_array(categories)?);
-    let (keys, place) = (Keys::of(categories)?, order.place(literal)?);
+    let order = Order::of(categories.data_type())?;
+    let all = Literal::from_array(categories)?;
+    let keys = Keys::of(categories)?;
+    let place = order.place(literal)?;
     let rank = place.and_then(|place| (0..all.len()).find(|&at| place.compare(&keys, at).is_eq()));
     if rank.is_none() && !all.is_empty() {
         let listed: Vec<_> = all.iter().take(LISTED).map(ToString::to_string).collect();

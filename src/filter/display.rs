@@ -135,7 +135,7 @@ fn write_test(f: &mut Formatter<'_>, subject: &Expr, condition: &Condition) -> f
         Condition::Compare(comparison, other) => {
             write!(f, "{left} {comparison} {}", Above(Precedence::Membership, other))
         }
-        Condition::In(values) => write!(f, "{left} IN ({})", List(values)),
+        Condition::In(values) => write!(f, "{left} IN ({})", CommaList(values)),
         Condition::IsNull => write!(f, "{left} IS NULL"),
         Condition::Like { pattern, ignore_case } => {
             let word = if *ignore_case { "ILIKE" } else { "LIKE" };
@@ -143,8 +143,8 @@ fn write_test(f: &mut Formatter<'_>, subject: &Expr, condition: &Condition) -> f
             write!(f, "{left} {word} {}{escape}", Literal::from(pattern))
         }
         Condition::StartsWith(prefix) => write!(f, "starts_with({subject}, {prefix})"),
-        Condition::HasAny(labels) => write!(f, "has_any({subject}, [{}])", List(labels)),
-        Condition::HasAll(labels) => write!(f, "has_all({subject}, [{}])", List(labels)),
+        Condition::HasAny(labels) => write!(f, "has_any({subject}, [{}])", CommaList(labels)),
+        Condition::HasAll(labels) => write!(f, "has_all({subject}, [{}])", CommaList(labels)),
     }
 }
 
@@ -171,8 +171,8 @@ fn write_call(f: &mut Formatter<'_>, name: &str, arguments: &[Expr]) -> fmt::Res
             branches.chunks(2).try_for_each(|pair| write!(f, " WHEN {} THEN {}", pair[0], pair[1]))?;
             write!(f, " ELSE {otherwise} END")
         }
-        ("list_value", items, _) => write!(f, "[{}]", List(items)),
-        _ => write!(f, "{}({})", Name(name), List(arguments)),
+        ("list_value", items, _) => write!(f, "[{}]", CommaList(items)),
+        _ => write!(f, "{}({})", Name(name), CommaList(arguments)),
     }
 }
 
@@ -188,9 +188,9 @@ fn separated<T>(
     })
 }
 
-struct List<'a, T>(&'a [T]);
+struct CommaList<'a, T>(&'a [T]);
 
-impl<T: Display> Display for List<'_, T> {
+impl<T: Display> Display for CommaList<'_, T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         separated(f, ", ", self.0, |f, value| write!(f, "{value}"))
     }

@@ -14,7 +14,8 @@ pub(crate) fn exact_array(
     literals: impl ExactSizeIterator<Item = Result<Literal>>,
     data_type: &DataType,
 ) -> Result<ArrayRef> {
-    let (order, len) = (Order::of(data_type)?, literals.len());
+    let order = Order::of(data_type)?;
+    let len = literals.len();
     let width = data_type.primitive_width().unwrap_or_default();
     let (least, greatest) = match *data_type {
         DataType::Decimal32(digits, _)
@@ -29,7 +30,8 @@ pub(crate) fn exact_array(
             (i256::from_i128(least), i256::from_i128(greatest))
         }
     };
-    let (mut values, mut valid) = (MutableBuffer::new(len * width), Vec::with_capacity(len));
+    let mut values = MutableBuffer::new(len * width);
+    let mut valid = Vec::with_capacity(len);
     for literal in literals {
         let place = order.place(&literal?)?;
         valid.push(place.is_some());

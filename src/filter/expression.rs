@@ -81,6 +81,7 @@ pub(super) enum Condition {
 
 /// How a table finds the rows that pass a filter. The rows are the same either way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Access {
     /// By index or by scan, whichever is estimated to be quicker.
     Cheapest,

@@ -7,12 +7,12 @@ use serde_json::{Number, Value};
 use crate::base::{Error, Result, check_json};
 
 /// Documents to look for.
-pub(crate) struct Documents {
+pub(crate) struct JsonDocuments {
     texts: HashSet<Vec<u8>>,
     values: HashSet<Value>,
 }
 
-impl Documents {
+impl JsonDocuments {
     pub(super) fn new<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let mut documents = Self { texts: HashSet::new(), values: HashSet::new() };
         for text in texts {

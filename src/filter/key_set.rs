@@ -6,11 +6,12 @@ use arrow_buffer::ArrowNativeType;
 use hashbrown::HashSet;
 use once_cell::race::OnceBox;
 
+use super::Ranges;
 use super::expression::Junction;
 use super::keys::{Keys, is_same};
 use super::order::Lane;
 use super::point_table::PointTable;
-use super::{Mask, Ranges};
+use crate::bitset::Mask;
 use crate::kernel::compare::{Word, mark_where, mark_within};
 
 /// Up to this many edges, one SIMD pass for each stretch beats a look-up for each value.
@@ -48,7 +49,8 @@ impl KeySet {
             return sets.remove(0);
         }
         let needed = if junction == Junction::And { sets.len() } else { 1 };
-        let (mut numbers, mut bytes) = (Vec::new(), Vec::new());
+        let mut numbers = Vec::new();
+        let mut bytes = Vec::new();
         for set in sets {
             match set {
                 Self::Numbers(set) => numbers.push(set.ranges),
@@ -71,7 +73,7 @@ impl KeySet {
     }
 
     /// The share of a column that is likely to be in it, knowing nothing of the column.
-    pub(crate) fn guess_share(&self) -> f64 {
+    pub(crate) fn guess_selectivity(&self) -> f64 {
         let (starts_in, edges) = self.outline();
         let is_one_key = match self {
             Self::Numbers(set) => matches!(set.ranges.edges(), [start, end] if start.abs_diff(*end) == 1),

@@ -14,12 +14,12 @@ use crate::kernel::vectorized;
 
 /// The keys of one array, sharing its memory. Null rows have arbitrary keys.
 pub(crate) struct Keys {
-    values: Values,
+    values: KeyValues,
     nulls: Option<NullBuffer>,
     len: usize,
 }
 
-enum Values {
+enum KeyValues {
     Numbers(Lane, Buffer),
     Short(ScalarBuffer<i32>, Buffer),
     Long(ScalarBuffer<i64>, Buffer),
@@ -53,29 +53,32 @@ impl Keys {
     pub(crate) fn of(array: &dyn Array) -> Result<Self> {
         let lane = Order::of(array.data_type())?.lane;
         let array = plain(array)?;
-        let (data, len) = (array.to_data(), array.len());
+        let data = array.to_data();
+        let len = array.len();
         let fixed = |width: usize| data.buffers()[0].slice_with_length(data.offset() * width, len * width);
         let offsets = || data.buffers()[0].clone();
         let values = match (data.data_type(), lane) {
-            (DataType::Null, Some(lane)) => Values::Numbers(lane, vec![0u8; len].into()),
+            (DataType::Null, Some(lane)) => KeyValues::Numbers(lane, vec![0u8; len].into()),
             (DataType::Boolean, Some(lane)) => {
                 let bytes: Vec<u8> = array.as_boolean().values().iter().map(u8::from).collect();
-                Values::Numbers(lane, bytes.into())
+                KeyValues::Numbers(lane, bytes.into())
             }
-            (_, Some(lane)) => Values::Numbers(lane, fixed(lane.width())),
-            (DataType::Utf8 | DataType::Binary, _) => {
-                Values::Short(ScalarBuffer::new(offsets(), data.offset(), len + 1), data.buffers()[1].clone())
-            }
-            (DataType::LargeUtf8 | DataType::LargeBinary, _) => {
-                Values::Long(ScalarBuffer::new(offsets(), data.offset(), len + 1), data.buffers()[1].clone())
-            }
-            (DataType::Utf8View, _) => Values::Views(array.as_string_view().clone().to_binary_view()),
-            (DataType::BinaryView, _) => Values::Views(array.as_binary_view().clone()),
-            (&DataType::FixedSizeBinary(width), _) => Values::Fixed(width as usize, fixed(width as usize)),
+            (_, Some(lane)) => KeyValues::Numbers(lane, fixed(lane.width())),
+            (DataType::Utf8 | DataType::Binary, _) => KeyValues::Short(
+                ScalarBuffer::new(offsets(), data.offset(), len + 1),
+                data.buffers()[1].clone(),
+            ),
+            (DataType::LargeUtf8 | DataType::LargeBinary, _) => KeyValues::Long(
+                ScalarBuffer::new(offsets(), data.offset(), len + 1),
+                data.buffers()[1].clone(),
+            ),
+            (DataType::Utf8View, _) => KeyValues::Views(array.as_string_view().clone().to_binary_view()),
+            (DataType::BinaryView, _) => KeyValues::Views(array.as_binary_view().clone()),
+            (&DataType::FixedSizeBinary(width), _) => KeyValues::Fixed(width as usize, fixed(width as usize)),
             _ => {
                 let digits = array.as_primitive::<Decimal256Type>().values();
                 let keys: Vec<u8> = digits.iter().flat_map(|&digits| wide_decimal_key(digits)).collect();
-                Values::Fixed(32, keys.into())
+                KeyValues::Fixed(32, keys.into())
             }
         };
         Ok(Self { values, nulls: array.logical_nulls(), len })
@@ -85,26 +88,28 @@ impl Keys {
     pub(crate) fn of_fixed(lane: Option<Lane>, width: usize, data: Buffer) -> Self {
         let len = data.len() / width;
         let values = match lane {
-            Some(lane) => Values::Numbers(lane, data),
-            None => Values::Fixed(width, data),
+            Some(lane) => KeyValues::Numbers(lane, data),
+            None => KeyValues::Fixed(width, data),
         };
         Self { values, nulls: None, len }
     }
 
     /// The strings between `bounds`, with no nulls.
     pub(crate) fn of_strings(bounds: ScalarBuffer<i64>, data: Buffer) -> Self {
-        Self { len: bounds.len() - 1, values: Values::Long(bounds, data), nulls: None }
+        Self { len: bounds.len() - 1, values: KeyValues::Long(bounds, data), nulls: None }
     }
 
     /// Keys that were made from stored values of `data_type`, as an array. `None` if they are no such values.
     pub(super) fn to_array(&self, data_type: &DataType) -> Option<ArrayRef> {
         let (stored, buffers) = match &self.values {
-            Values::Numbers(_, data) | Values::Fixed(_, data) => (data_type.clone(), vec![data.clone()]),
-            Values::Long(bounds, data) => {
+            KeyValues::Numbers(_, data) | KeyValues::Fixed(_, data) => {
+                (data_type.clone(), vec![data.clone()])
+            }
+            KeyValues::Long(bounds, data) => {
                 let long = if data_type.is_string() { DataType::LargeUtf8 } else { DataType::LargeBinary };
                 (long, vec![bounds.inner().clone(), data.clone()])
             }
-            Values::Short(..) | Values::Views(_) => return None,
+            KeyValues::Short(..) | KeyValues::Views(_) => return None,
         };
         let parts = arrow_data::ArrayData::builder(stored).len(self.len).buffers(buffers);
         arrow_cast::cast(&arrow_array::make_array(parts.align_buffers(true).build().ok()?), data_type).ok()
@@ -116,7 +121,7 @@ impl Keys {
 
     /// The offsets of the rows and all their bytes, if they are text or bytes that lie side by side.
     pub(super) fn joined(&self) -> Option<(&[i32], &[u8])> {
-        let Values::Short(offsets, data) = &self.values else { return None };
+        let KeyValues::Short(offsets, data) = &self.values else { return None };
         Some((offsets, &data[offsets[0] as usize..offsets[self.len] as usize]))
     }
 
@@ -132,7 +137,7 @@ impl Keys {
     /// The values as stored, where keys are numbers.
     pub(crate) fn numbers(&self) -> Option<(Lane, &Buffer)> {
         match &self.values {
-            Values::Numbers(lane, raw) => Some((*lane, raw)),
+            KeyValues::Numbers(lane, raw) => Some((*lane, raw)),
             _ => None,
         }
     }
@@ -141,18 +146,18 @@ impl Keys {
     #[inline(always)]
     pub(crate) fn bytes(&self, row: usize) -> &[u8] {
         match &self.values {
-            Values::Short(offsets, data) => &data[offsets[row] as usize..offsets[row + 1] as usize],
-            Values::Long(offsets, data) => &data[offsets[row] as usize..offsets[row + 1] as usize],
-            Values::Views(views) => views.value(row),
-            Values::Fixed(width, data) => &data[row * width..][..*width],
-            Values::Numbers(lane, raw) => &raw[row * lane.width()..][..lane.width()],
+            KeyValues::Short(offsets, data) => &data[offsets[row] as usize..offsets[row + 1] as usize],
+            KeyValues::Long(offsets, data) => &data[offsets[row] as usize..offsets[row + 1] as usize],
+            KeyValues::Views(views) => views.value(row),
+            KeyValues::Fixed(width, data) => &data[row * width..][..*width],
+            KeyValues::Numbers(lane, raw) => &raw[row * lane.width()..][..lane.width()],
         }
     }
 
     /// The key of a row whose key is a number; 0 where keys are bytes.
     #[inline(always)]
     pub(crate) fn number(&self, row: usize) -> i128 {
-        let Values::Numbers(lane, raw) = &self.values else { return 0 };
+        let KeyValues::Numbers(lane, raw) = &self.values else { return 0 };
         match lane.width() {
             1 => lane.key(raw[row].into()),
             2 => lane.key(raw.typed_data::<u16>()[row].into()),
@@ -166,7 +171,8 @@ impl Keys {
     pub(crate) fn words(&self) -> Option<Vec<u64>> {
         #[inline(always)]
         fn convert<T: ArrowNativeType + Into<u64>>(lane: fn(usize) -> Lane, raw: &Buffer) -> Vec<u64> {
-            let (lane, values) = (lane(size_of::<T>()), raw.typed_data::<T>());
+            let lane = lane(size_of::<T>());
+            let values = raw.typed_data::<T>();
             let mut words = vec![0; values.len()];
             for (word, &value) in words.iter_mut().zip(values) {
                 *word = (lane.key(value.into()) as u64).wrapping_sub(lane.limits().0 as u64);
@@ -197,7 +203,7 @@ impl Keys {
     #[inline]
     pub(crate) fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
         match self.values {
-            Values::Numbers(..) => self.number(row).cmp(&other.number(other_row)),
+            KeyValues::Numbers(..) => self.number(row).cmp(&other.number(other_row)),
             _ => self.bytes(row).cmp(other.bytes(other_row)),
         }
     }

@@ -10,6 +10,7 @@ use crate::base::Result;
 /// A constant in a filter. It has a meaning but no width or unit: it is placed exactly among the
 /// values of whatever column it meets, or refused if the two cannot be compared.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Literal {
     /// No value. A comparison with it is neither true nor false.
     Null,

@@ -82,7 +82,8 @@ impl Lane {
             Self::Unsigned(_) => bits.into(),
             Self::Signed(_) => signed.into(),
             Self::Float(_) => {
-                let (magnitude, infinity) = (signed & (i64::MAX >> spare), self.infinity() as i64);
+                let magnitude = signed & (i64::MAX >> spare);
+                let infinity = self.infinity() as i64;
                 let number = if signed < 0 { -magnitude } else { magnitude };
                 (if magnitude > infinity { infinity + 1 } else { number }).into()
             }
@@ -111,7 +112,8 @@ impl Lane {
         };
         let (least, greatest) = keys.into_inner();
         let Self::Float(width) = self else { return run(least, greatest) };
-        let (sign, infinity) = (1 << (8 * width - 1), self.infinity());
+        let sign = 1 << (8 * width - 1);
+        let infinity = self.infinity();
         run(least.max(0), greatest.min(infinity));
         run(sign - greatest.min(0), sign - least);
         if greatest > infinity {

@@ -2,19 +2,19 @@
 
 use memchr::memmem::Finder;
 
-use super::Mask;
 use super::keys::{Keys, is_same};
 use crate::base::{Error, Result};
+use crate::bitset::Mask;
 
 /// A compiled pattern. Matching never backtracks past a `%`.
 pub(crate) struct Pattern {
     /// The stretches between the `%`s, so there is at least one.
-    parts: Vec<Part>,
+    parts: Vec<PatternPart>,
     ignore_case: bool,
 }
 
 /// Plain texts with exactly one unknown character between each and the next.
-struct Part {
+struct PatternPart {
     texts: Vec<String>,
     /// Looks for the first text.
     finder: Finder<'static>,
@@ -25,10 +25,22 @@ fn fold_case(text: &str) -> impl Iterator<Item = char> {
     text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter))
 }
 
+/// Sets `folded` to the UTF-8 `text` as ILIKE compares it.
+pub(crate) fn fold_into(text: &[u8], folded: &mut Vec<u8>) {
+    folded.clear();
+    if text.is_ascii() {
+        folded.extend(text.iter().map(u8::to_ascii_lowercase));
+    } else {
+        folded.extend(fold_case(&String::from_utf8_lossy(text)).collect::<String>().bytes());
+    }
+}
+
 impl Pattern {
     pub(super) fn new(pattern: &str, ignore_case: bool) -> Result<Self> {
         let folded: String = if ignore_case { fold_case(pattern).collect() } else { pattern.into() };
-        let (mut parts, mut texts, mut text) = (Vec::new(), Vec::new(), String::new());
+        let mut parts = Vec::new();
+        let mut texts = Vec::new();
+        let mut text = String::new();
         let mut letters = folded.chars();
         loop {
             match letters.next() {
@@ -39,7 +51,7 @@ impl Pattern {
                 end @ (Some('%') | None) => {
                     texts.push(std::mem::take(&mut text));
                     let finder = Finder::new(&texts[0]).into_owned();
-                    parts.push(Part { texts: std::mem::take(&mut texts), finder });
+                    parts.push(PatternPart { texts: std::mem::take(&mut texts), finder });
                     if end.is_none() {
                         return Ok(Self { parts, ignore_case });
                     }
@@ -47,6 +59,11 @@ impl Pattern {
                 Some(letter) => text.push(letter),
             }
         }
+    }
+
+    /// The stretches without wildcards, all of which every match holds.
+    pub(crate) fn plain_texts(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().flat_map(|part| &part.texts).map(String::as_str)
     }
 
     /// What every match starts with.
@@ -97,12 +114,7 @@ impl Pattern {
         if !self.ignore_case {
             return self.rest_after_match(text).is_some();
         }
-        scratch.clear();
-        if text.is_ascii() {
-            scratch.extend(text.iter().map(u8::to_ascii_lowercase));
-        } else {
-            scratch.extend(fold_case(&String::from_utf8_lossy(text)).collect::<String>().bytes());
-        }
+        fold_into(text, scratch);
         self.rest_after_match(scratch).is_some()
     }
 
@@ -135,7 +147,7 @@ fn without_first_character(text: &[u8]) -> Option<&[u8]> {
     Some(&rest[rest.iter().position(starts_character).unwrap_or(rest.len())..])
 }
 
-impl Part {
+impl PatternPart {
     fn strip_from_start<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         let rest = after(text, &self.texts[0])?;
         self.texts[1..].iter().try_fold(rest, |rest, next| after(without_first_character(rest)?, next))

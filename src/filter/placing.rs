@@ -89,7 +89,8 @@ impl Order {
 
     /// The keys that equal any of `literals`.
     pub(super) fn keys_of<'a>(&self, literals: impl IntoIterator<Item = &'a Literal>) -> Result<KeySet> {
-        let (mut numbers, mut bytes) = (Vec::new(), Vec::new());
+        let mut numbers = Vec::new();
+        let mut bytes = Vec::new();
         for literal in literals {
             match self.place(literal)? {
                 Some(Place::Number(equal)) => numbers.push(equal),

@@ -2,7 +2,7 @@
 
 use hashbrown::HashSet;
 
-use super::Mask;
+use crate::bitset::Mask;
 use crate::kernel::compare::mark_where;
 
 /// Stretches of keys are spelled out if they hold this many keys or fewer, on average.
@@ -32,8 +32,8 @@ impl PointTable {
     /// The keys from each even edge to the next. `None` if they are too many to list.
     pub(super) fn new(edges: &[i128]) -> Option<Self> {
         let ([first, .., last], (pairs, [])) = (edges, edges.as_chunks::<2>()) else { return None };
-        let (span, count) =
-            (last.abs_diff(*first), pairs.iter().map(|[start, end]| end.abs_diff(*start)).sum::<u128>());
+        let span = last.abs_diff(*first);
+        let count = pairs.iter().map(|[start, end]| end.abs_diff(*start)).sum::<u128>();
         if count > KEYS_PER_STRETCH * pairs.len() as u128 && span > SMALL_BITS {
             return None;
         }
@@ -50,7 +50,8 @@ impl PointTable {
             }
         } else {
             let slots = (count as usize * HASHED_BITS_PER_KEY).next_power_of_two();
-            let (bits, listed) = (Mask::none(slots + 64), Some(keys.clone().collect()));
+            let bits = Mask::none(slots + 64);
+            let listed = Some(keys.clone().collect());
             Self { first: 0, multiplier: MULTIPLIER, shift: 64 - slots.ilog2(), bits, is_central, listed }
         };
         keys.for_each(|key| table.bits.set(table.slot(key) as usize));

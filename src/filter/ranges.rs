@@ -21,7 +21,7 @@ impl<K: Ord> Ranges<K> {
     }
 
     /// The keys in any of `ranges`.
-    pub(super) fn covering(mut ranges: Vec<Range<K>>) -> Self {
+    pub(crate) fn covering(mut ranges: Vec<Range<K>>) -> Self {
         ranges.retain(|range| range.start < range.end);
         ranges.sort_unstable_by(|a, b| a.start.cmp(&b.start));
         let mut edges: Vec<K> = Vec::with_capacity(2 * ranges.len());

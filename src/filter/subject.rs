@@ -6,10 +6,10 @@ use arrow_array::{Array, ArrayRef, new_null_array};
 
 use super::bind::Predicate;
 use super::{
-    Expr, Failure, Junction, Keys, Mask, Program, Ranges, Reached, Scope, Term, Test, Tree, is_ordered,
-    value_type,
+    Expr, Failure, Junction, Keys, Program, Ranges, Reached, Scope, Term, Test, Tree, is_ordered, value_type,
 };
 use crate::base::Result;
+use crate::bitset::Mask;
 
 /// So many rows are computed at a time that each step's values stay in the processor's cache.
 const CHUNK_ROWS: usize = 4096;
@@ -54,7 +54,8 @@ impl Term {
             if !keys.starts_in() && keys.edges().is_empty() {
                 return Tree::constant(false);
             }
-            let (column, data_type) = (column.clone(), field.data_type().clone());
+            let column = column.clone();
+            let data_type = field.data_type().clone();
             Tree::Leaf(Self {
                 column,
                 computed: None,

@@ -11,12 +11,13 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::{DataType, Field};
 
-use super::json::Documents;
+use super::json::JsonDocuments;
 use super::keys::{Keys, plain};
 use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
-use super::{Access, Comparison, Computed, Filter, KeySet, Lane, Literal, Mask};
+use super::{Access, Comparison, Computed, Filter, KeySet, Lane, Literal};
 use crate::base::{ColumnPath, Error, Result};
+use crate::bitset::Mask;
 use crate::kernel::compare::mark_within;
 use crate::kernel::vectorized;
 
@@ -45,7 +46,7 @@ pub(crate) enum Test {
     },
     /// The text spells one of these JSON documents.
     Json {
-        documents: Documents,
+        documents: JsonDocuments,
         negated: bool,
     },
     /// A list has an item in the set.
@@ -147,7 +148,8 @@ impl Term {
     /// The rows that pass, given the same rows of each of its [`columns`](Self::columns).
     pub(crate) fn evaluate(&self, columns: &[Reached]) -> Result<Mask> {
         let column = &columns[0];
-        let (values, len) = (&column.values, column.values.len());
+        let values = &column.values;
+        let len = column.values.len();
         let mut passing = match &self.test {
             Test::IsNull => return Ok(column.present().map_or_else(|| Mask::none(len), Mask::inverted)),
             Test::IsNotNull => Mask::all(len),
@@ -173,7 +175,8 @@ impl Term {
         if let Some(dictionary) = values.as_any_dictionary_opt()
             && (1..values.len()).contains(&dictionary.values().len())
         {
-            let (passing, codes) = (self.test_values(dictionary.values())?, dictionary.normalized_keys());
+            let passing = self.test_values(dictionary.values())?;
+            let codes = dictionary.normalized_keys();
             return Ok(Mask::from_fn(codes.len(), |row| passing.get(codes[row])));
         }
         Ok(self.test.matches(&Keys::of(values)?))
@@ -181,8 +184,10 @@ impl Term {
 }
 
 fn compare(left: &ArrayRef, comparison: Comparison, right: &ArrayRef) -> Result<Mask> {
-    let (our_order, their_order) = (Order::of(left.data_type())?, Order::of(right.data_type())?);
-    let (ours, theirs) = (Keys::of(left)?, Keys::of(right)?);
+    let our_order = Order::of(left.data_type())?;
+    let their_order = Order::of(right.data_type())?;
+    let ours = Keys::of(left)?;
+    let theirs = Keys::of(right)?;
     let len = ours.len();
     if our_order == their_order
         && let Some((ours, theirs)) = ours.words().zip(theirs.words())
@@ -191,7 +196,8 @@ fn compare(left: &ArrayRef, comparison: Comparison, right: &ArrayRef) -> Result<
             [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|way| comparison.holds(way));
         let holds =
             |(a, b): (&u64, &u64)| u8::from((less & (a < b)) | (equal & (a == b)) | (greater & (a > b)));
-        let (mut answers, mut marks) = (vec![0; len], vec![0; len.div_ceil(64)]);
+        let mut answers = vec![0; len];
+        let mut marks = vec![0; len.div_ceil(64)];
         vectorized(
             #[inline(always)]
             || zip(&mut answers, zip(&ours, &theirs)).for_each(|(answer, pair)| *answer = holds(pair)),

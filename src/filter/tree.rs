@@ -1,7 +1,8 @@
 //! A tree of ANDs and ORs with no NOT in it, and the order of work that evaluates one.
 
-use super::{Junction, Mask};
-use crate::base::Result;
+use super::Junction;
+use crate::base::{Result, sort};
+use crate::bitset::Mask;
 
 /// With no parts, AND is true and OR is false.
 pub(crate) enum Tree<T> {
@@ -15,13 +16,13 @@ pub(crate) struct Outlook {
     /// Nanoseconds for each row tested.
     pub(crate) cost: f64,
     /// The share of the rows that pass.
-    pub(crate) share: f64,
+    pub(crate) selectivity: f64,
 }
 
 impl Outlook {
     /// The share of the rows that go on to the next part of a join.
     fn left_open(self, junction: Junction) -> f64 {
-        if junction == Junction::And { self.share } else { 1.0 - self.share }
+        if junction == Junction::And { self.selectivity } else { 1.0 - self.selectivity }
     }
 }
 
@@ -116,14 +117,14 @@ impl<T: Weighed> Tree<T> {
         let (cost, open) = parts.iter().map(Self::outlook).fold((0.0, 1.0), |(cost, open), part| {
             (cost + open * part.cost, open * part.left_open(junction))
         });
-        Outlook { cost, share: if junction == Junction::And { open } else { 1.0 - open } }
+        Outlook { cost, selectivity: if junction == Junction::And { open } else { 1.0 - open } }
     }
 
     /// The parts of a join, led by those that settle the most rows for their cost.
     pub(crate) fn in_order(junction: Junction, parts: &[Self]) -> Vec<&Self> {
         let worth = |outlook: Outlook| (1.0 - outlook.left_open(junction)) / outlook.cost;
         let mut parts: Vec<_> = parts.iter().map(|part| (worth(part.outlook()), part)).collect();
-        parts.sort_by(|a, b| b.0.total_cmp(&a.0));
+        sort::sort_by(&mut parts, |a, b| b.0.total_cmp(&a.0));
         parts.into_iter().map(|(_, part)| part).collect()
     }
 
@@ -137,7 +138,8 @@ impl<T: Weighed> Tree<T> {
                 .into_iter()
                 .try_fold(candidates, |left, part| part.narrow(left, test)),
             Self::Join(Junction::Or, parts) => {
-                let (mut passed, mut open) = (Mask::none(candidates.len()), candidates);
+                let mut passed = Mask::none(candidates.len());
+                let mut open = candidates;
                 for part in Self::in_order(Junction::Or, parts) {
                     passed.add(&part.narrow(open.clone(), test)?);
                     open.remove(&passed);

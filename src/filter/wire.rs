@@ -12,12 +12,12 @@ use crate::base::{Error, Result};
 #[derive(Message)]
 struct Steps {
     #[prost(message, repeated, tag = "1")]
-    steps: Vec<Step>,
+    steps: Vec<NodeRecord>,
 }
 
 #[derive(Message)]
-struct Step {
-    #[prost(enumeration = "Kind", tag = "1")]
+struct NodeRecord {
+    #[prost(enumeration = "NodeKind", tag = "1")]
     kind: i32,
     /// How many children a join or a call has, or which comparison or access is meant.
     #[prost(uint32, tag = "2")]
@@ -31,7 +31,7 @@ struct Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, prost::Enumeration)]
-enum Kind {
+enum NodeKind {
     And = 0,
     Or = 1,
     Not = 2,
@@ -88,57 +88,57 @@ impl Expr {
         read().ok_or_else(|| Error::invalid("the bytes are not a serialised filter or expression"))
     }
 
-    fn push_steps(&self, steps: &mut Vec<Step>) {
+    fn push_steps(&self, steps: &mut Vec<NodeRecord>) {
         self.node().for_each_child(&mut |child| child.push_steps(steps));
-        let mut step = Step::default();
+        let mut step = NodeRecord::default();
         let kind = match self.node() {
             Node::Column(path) => {
                 step.names = path.names().to_vec();
-                Kind::Column
+                NodeKind::Column
             }
             Node::Literal(value) => {
                 step.literals.push(write_literal(value));
-                Kind::Literal
+                NodeKind::Literal
             }
             Node::Join(junction, parts) => {
                 step.number = parts.len() as u32;
-                if *junction == Junction::And { Kind::And } else { Kind::Or }
+                if *junction == Junction::And { NodeKind::And } else { NodeKind::Or }
             }
-            Node::Not(_) => Kind::Not,
+            Node::Not(_) => NodeKind::Not,
             Node::Using(access, _) => {
                 step.number = *access as u32;
-                Kind::Using
+                NodeKind::Using
             }
             Node::Test(_, condition) => step.describe(condition),
             Node::Call(name, arguments) => {
                 step.number = arguments.len() as u32;
                 step.names.push(name.clone());
-                Kind::Call
+                NodeKind::Call
             }
             Node::Lambda(parameter, _) => {
                 step.names.push(parameter.clone());
-                Kind::Lambda
+                NodeKind::Lambda
             }
-            Node::TooLarge => Kind::TooLarge,
+            Node::TooLarge => NodeKind::TooLarge,
         };
-        steps.push(Step { kind: kind.into(), ..step });
+        steps.push(NodeRecord { kind: kind.into(), ..step });
     }
 }
 
-impl Step {
-    fn describe(&mut self, condition: &Condition) -> Kind {
+impl NodeRecord {
+    fn describe(&mut self, condition: &Condition) -> NodeKind {
         let (kind, literals): (_, &[Literal]) = match condition {
             Condition::Compare(comparison, _) => {
                 self.number = *comparison as u32;
-                (Kind::Compare, &[])
+                (NodeKind::Compare, &[])
             }
-            Condition::In(values) => (Kind::In, values),
-            Condition::IsNull => (Kind::IsNull, &[]),
-            Condition::Like { pattern, ignore_case: false } => (Kind::Like, &[pattern.into()]),
-            Condition::Like { pattern, ignore_case: true } => (Kind::LikeIgnoringCase, &[pattern.into()]),
-            Condition::StartsWith(prefix) => (Kind::StartsWith, std::slice::from_ref(prefix)),
-            Condition::HasAny(labels) => (Kind::HasAny, labels),
-            Condition::HasAll(labels) => (Kind::HasAll, labels),
+            Condition::In(values) => (NodeKind::In, values),
+            Condition::IsNull => (NodeKind::IsNull, &[]),
+            Condition::Like { pattern, ignore_case: false } => (NodeKind::Like, &[pattern.into()]),
+            Condition::Like { pattern, ignore_case: true } => (NodeKind::LikeIgnoringCase, &[pattern.into()]),
+            Condition::StartsWith(prefix) => (NodeKind::StartsWith, std::slice::from_ref(prefix)),
+            Condition::HasAny(labels) => (NodeKind::HasAny, labels),
+            Condition::HasAll(labels) => (NodeKind::HasAll, labels),
         };
         self.literals = literals.iter().map(write_literal).collect();
         kind
@@ -148,29 +148,31 @@ impl Step {
         let mut literals =
             self.literals.iter().map(|bytes| read_literal(bytes)).collect::<Option<Vec<_>>>()?;
         let mut children = || Some(stack.split_off(stack.len().checked_sub(self.number as usize)?));
-        let condition = match Kind::try_from(self.kind).ok()? {
-            Kind::And => return Some(Filter::all(children()?.into_iter().map(Filter)).0),
-            Kind::Or => return Some(Filter::any(children()?.into_iter().map(Filter)).0),
-            Kind::Not => return Some((!Filter(stack.pop()?)).0),
-            Kind::Using => {
+        let condition = match NodeKind::try_from(self.kind).ok()? {
+            NodeKind::And => return Some(Filter::all(children()?.into_iter().map(Filter)).0),
+            NodeKind::Or => return Some(Filter::any(children()?.into_iter().map(Filter)).0),
+            NodeKind::Not => return Some((!Filter(stack.pop()?)).0),
+            NodeKind::Using => {
                 let access = *[Access::Cheapest, Access::Index, Access::Scan].get(self.number as usize)?;
                 return Some(Filter(stack.pop()?).using(access).0);
             }
-            Kind::Literal => return Some(literals.pop()?.into()),
-            Kind::TooLarge => return Some(Expr::new(Node::TooLarge)),
-            Kind::Column => return Some(Expr::new(Node::Column(self.names.into()))),
-            Kind::Call => return Some(Expr::new(Node::Call(self.names.pop()?, children()?))),
-            Kind::Lambda => return Some(Expr::new(Node::Lambda(self.names.pop()?, stack.pop()?))),
-            Kind::Compare => Condition::Compare(*Comparison::ALL.get(self.number as usize)?, stack.pop()?),
-            Kind::In => Condition::In(literals),
-            Kind::IsNull => Condition::IsNull,
-            kind @ (Kind::Like | Kind::LikeIgnoringCase) => {
-                let Literal::Text(pattern) = literals.pop()? else { return None };
-                Condition::Like { pattern, ignore_case: kind == Kind::LikeIgnoringCase }
+            NodeKind::Literal => return Some(literals.pop()?.into()),
+            NodeKind::TooLarge => return Some(Expr::new(Node::TooLarge)),
+            NodeKind::Column => return Some(Expr::new(Node::Column(self.names.into()))),
+            NodeKind::Call => return Some(Expr::new(Node::Call(self.names.pop()?, children()?))),
+            NodeKind::Lambda => return Some(Expr::new(Node::Lambda(self.names.pop()?, stack.pop()?))),
+            NodeKind::Compare => {
+                Condition::Compare(*Comparison::ALL.get(self.number as usize)?, stack.pop()?)
             }
-            Kind::StartsWith => Condition::StartsWith(literals.pop()?),
-            Kind::HasAny => Condition::HasAny(literals),
-            Kind::HasAll => Condition::HasAll(literals),
+            NodeKind::In => Condition::In(literals),
+            NodeKind::IsNull => Condition::IsNull,
+            kind @ (NodeKind::Like | NodeKind::LikeIgnoringCase) => {
+                let Literal::Text(pattern) = literals.pop()? else { return None };
+                Condition::Like { pattern, ignore_case: kind == NodeKind::LikeIgnoringCase }
+            }
+            NodeKind::StartsWith => Condition::StartsWith(literals.pop()?),
+            NodeKind::HasAny => Condition::HasAny(literals),
+            NodeKind::HasAll => Condition::HasAll(literals),
         };
         Some(Expr::new(Node::Test(stack.pop()?, condition)))
     }

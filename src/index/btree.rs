@@ -8,10 +8,13 @@ use std::ops::Range;
 
 use arrow_schema::DataType;
 
-use super::Column;
-use super::sorted::{Bitmap, Recipe, SegmentWriter, Sink, add_values, sort_entries};
-use crate::base::{Control, Result};
-use crate::filter::{Mask, Order};
+use super::sorted::{
+    Bitmap, BitmapShape, Recipe, SegmentWriter, Sink, SortedSegment, TOLERATED_TAIL, add_values, sort_entries,
+};
+use super::{FilterIndex, FilterSegment, Index, IndexKind, SegmentInput};
+use crate::base::Result;
+use crate::bitset::Mask;
+use crate::filter::{Order, Test};
 use crate::io::{FileRef, Store};
 
 /// Checkpoints take this many bits for each row, in all.
@@ -19,21 +22,57 @@ const CHECKPOINT_BITS_PER_ROW: u64 = 16;
 /// Rows are handled this many at a time, so that the cache misses of marking them overlap.
 const BATCH_ROWS: usize = 256;
 
-pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
-    Order::of(data_type).map(drop)
+pub(super) struct BTreeIndex;
+
+impl IndexKind for BTreeIndex {
+    fn name(&self) -> &'static str {
+        "btree"
+    }
+
+    fn with_settings(&self, _: &[u8]) -> Result<Index> {
+        Ok(Index::BTree)
+    }
+
+    fn check(&self, data_type: &DataType) -> Result<()> {
+        Order::of(data_type).map(drop)
+    }
+
+    fn tolerated_tail(&self) -> u64 {
+        TOLERATED_TAIL
+    }
+
+    fn build(&self, SegmentInput { column, store, control, .. }: SegmentInput<'_>) -> Result<FileRef> {
+        let segment = SegmentWriter::new(column, store)?;
+        let spacing = (segment.span() / CHECKPOINT_BITS_PER_ROW).max(1).next_multiple_of(BATCH_ROWS as u64);
+        let so_far = (spacing <= column.rows()).then(|| Mask::none(segment.span() as usize));
+        let mut writer = BTreeWriter { segment, rank: 0, batch: [0; _], so_far, spacing };
+        sort_entries(column, column.data_type(), add_values, &mut writer, store, control)?;
+        writer.segment.list(&writer.batch[..writer.rank as usize % BATCH_ROWS])?;
+        writer.segment.finish(writer.rank)
+    }
+
+    fn for_filters(&self) -> Option<&dyn FilterIndex> {
+        Some(self)
+    }
 }
 
-pub(crate) fn build(column: &dyn Column, store: &Store, control: &Control) -> Result<FileRef> {
-    let segment = SegmentWriter::new(column, store)?;
-    let spacing = (segment.span() / CHECKPOINT_BITS_PER_ROW).max(1).next_multiple_of(BATCH_ROWS as u64);
-    let so_far = (spacing <= column.rows()).then(|| Mask::none(segment.span() as usize));
-    let mut writer = Writer { segment, rank: 0, batch: [0; _], so_far, spacing };
-    sort_entries(column, column.data_type(), add_values, &mut writer, store, control)?;
-    writer.segment.list(&writer.batch[..writer.rank as usize % BATCH_ROWS])?;
-    writer.segment.finish(writer.rank)
+impl FilterIndex for BTreeIndex {
+    fn serves(&self, test: &Test) -> bool {
+        matches!(test, Test::IsNull | Test::IsNotNull | Test::In(_))
+    }
+
+    fn open(
+        &self,
+        store: &Store,
+        file: &FileRef,
+        ids: Range<u64>,
+        rows: u64,
+    ) -> Result<Box<dyn FilterSegment>> {
+        Ok(Box::new(SortedSegment::open(BitmapShape::Checkpoints, store, file, ids, rows)?))
+    }
 }
 
-struct Writer {
+struct BTreeWriter {
     segment: SegmentWriter,
     rank: u64,
     batch: [u64; BATCH_ROWS],
@@ -42,7 +81,7 @@ struct Writer {
     spacing: u64,
 }
 
-impl Writer {
+impl BTreeWriter {
     fn end_batch(&mut self) -> Result<()> {
         if let Some(so_far) = &mut self.so_far {
             self.batch.iter().for_each(|&row| so_far.set(row as usize));
@@ -54,7 +93,7 @@ impl Writer {
     }
 }
 
-impl Sink for Writer {
+impl Sink for BTreeWriter {
     #[inline(always)]
     fn key(&mut self, key: &[u8]) -> Result<()> {
         self.segment.key(key, self.rank)

@@ -1,176 +1,132 @@
-//! The closed set of index kinds, and the calls that lead to each.
+//! What a kind of index must provide. [`Index`](super::Index) lists the kinds.
 
-use std::fmt;
 use std::ops::Range;
-use std::str::FromStr;
 
 use arrow_schema::DataType;
-use prost::Message;
 
-use super::full_text::{self, FullText};
-use super::ivf_pq::{self, IvfPq};
-use super::{Column, bitmap, btree, label_list, vector};
+use super::ivf_pq::TrainedIvfPq;
+use super::{Column, Index};
 use crate::base::{Control, Error, Result};
+use crate::bitset::RowSet;
+use crate::filter::{Term, Test};
 use crate::io::{FileRef, Store};
 
-/// A kind of index, with its settings. Parses from its [`name`](Self::name), with default settings.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub enum Index {
-    /// For the nearest vectors.
-    IvfPq(IvfPq),
-    /// For equality and ranges on any ordered type.
-    BTree,
-    /// For columns with few distinct values.
-    Bitmap,
-    /// For `has_any` and `has_all` on lists.
-    LabelList,
-    /// For ranked word search.
-    FullText(FullText),
+/// One kind of index, with its settings.
+pub(crate) trait IndexKind: Sync {
+    fn name(&self) -> &'static str;
+
+    /// Its settings as they are stored.
+    fn settings(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// An index of this kind with stored `settings`.
+    fn with_settings(&self, settings: &[u8]) -> Result<Index>;
+
+    /// The same settings, for an index that is built from nothing.
+    fn renewed(&self) -> Result<Index> {
+        self.with_settings(&self.settings())
+    }
+
+    /// Refuses a type that it cannot index, and settings that are out of range.
+    fn check(&self, data_type: &DataType) -> Result<()>;
+
+    /// How many unindexed rows a read can scan in about the time of a look-up.
+    fn tolerated_tail(&self) -> u64;
+
+    /// Writes a segment over every row of the input.
+    fn build(&self, input: SegmentInput<'_>) -> Result<FileRef>;
+
+    /// For a kind whose segments share a model.
+    fn trainer(&self) -> Option<&dyn Trainer> {
+        None
+    }
+
+    /// For a kind that serves filters. Only such a kind can be built on an expression.
+    fn for_filters(&self) -> Option<&dyn FilterIndex> {
+        None
+    }
 }
 
-impl Index {
-    /// In the order of their stored tags.
-    fn defaults() -> [Self; 5] {
-        [
-            Self::IvfPq(IvfPq::default()),
-            Self::BTree,
-            Self::Bitmap,
-            Self::LabelList,
-            Self::FullText(FullText::default()),
-        ]
-    }
+/// What a segment, or the model of several, is made from.
+#[derive(Clone, Copy)]
+pub(crate) struct SegmentInput<'a> {
+    pub column: &'a dyn Column,
+    pub model: Option<&'a FileRef>,
+    /// Segments with that model that cover some of the column's ids, ascending. They may spare reading those rows.
+    pub earlier: &'a [(Range<u64>, FileRef)],
+    pub store: &'a Store,
+    pub control: &'a Control,
+}
 
-    /// `"ivf_pq"`, `"btree"`, `"bitmap"`, `"label_list"` or `"full_text"`.
-    pub fn name(&self) -> &'static str {
-        ["ivf_pq", "btree", "bitmap", "label_list", "full_text"][usize::from(self.tag())]
+impl SegmentInput<'_> {
+    pub fn model(&self) -> Result<&FileRef> {
+        self.model.ok_or_else(|| Error::invalid("the index has no model"))
     }
+}
 
-    fn tag(&self) -> u8 {
-        match self {
-            Self::IvfPq(_) => 0,
-            Self::BTree => 1,
-            Self::Bitmap => 2,
-            Self::LabelList => 3,
-            Self::FullText(_) => 4,
-        }
-    }
+/// Makes and judges the model that segments share.
+pub(crate) trait Trainer {
+    /// Writes a model, if `column` has enough rows for one.
+    fn train(&self, column: &dyn Column, store: &Store, control: &Control) -> Result<Option<FileRef>>;
 
-    /// The kind's tag, then its settings.
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        let settings = match self {
-            Self::IvfPq(settings) => settings.encode_to_vec(),
-            Self::FullText(settings) => settings.encode_to_vec(),
-            Self::BTree | Self::Bitmap | Self::LabelList => Vec::new(),
-        };
-        [&[self.tag()], &settings[..]].concat()
-    }
+    /// Writes the input's model again, with what its first segments, the `earlier` ones, show of it.
+    fn audit(&self, input: SegmentInput<'_>) -> Result<FileRef>;
 
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let (&tag, settings) = bytes.split_first().ok_or_else(|| Error::corrupt("an index has no kind"))?;
-        match Self::defaults().into_iter().nth(tag.into()) {
-            Some(Self::IvfPq(_)) => Ok(Self::IvfPq(IvfPq::decode(settings)?)),
-            Some(Self::FullText(_)) => Ok(Self::FullText(FullText::decode(settings)?)),
-            Some(plain) => Ok(plain),
-            None => Err(Error::unsupported(format!("an index is of a newer kind ({tag}); upgrade pilum"))),
-        }
-    }
+    /// Whether the rows of `segments` have outgrown `model`, or drifted from it.
+    fn needs_retraining(&self, model: &FileRef, segments: &[&FileRef], store: &Store) -> Result<bool>;
 
-    /// Refuses a column type that this kind cannot index, and settings that are out of range.
-    pub(crate) fn check_type(&self, data_type: &DataType) -> Result<()> {
-        match self {
-            Self::IvfPq(settings) => settings.check().and_then(|()| vector::check_type(data_type)),
-            Self::BTree => btree::check_type(data_type),
-            Self::Bitmap => bitmap::check_type(data_type),
-            Self::LabelList => label_list::check_type(data_type),
-            Self::FullText(_) => full_text::check_type(data_type),
-        }
-    }
+    fn describe(&self, model: &FileRef, store: &Store, control: &Control) -> Result<TrainedIvfPq>;
+}
 
-    /// Whether segments can be built only once there is a model.
-    pub(crate) fn needs_model(&self) -> bool {
-        matches!(self, Self::IvfPq(_))
-    }
+/// A kind of index that finds the rows which pass a term.
+pub(crate) trait FilterIndex {
+    fn serves(&self, test: &Test) -> bool;
 
-    /// Writes the model that segments share, if this kind has one and `column` has enough rows for it.
-    pub(crate) fn train(
+    /// Opens a segment that was built on `rows` rows with ids in `ids`.
+    fn open(
         &self,
-        column: &dyn Column,
         store: &Store,
-        control: &Control,
-    ) -> Result<Option<FileRef>> {
-        match self {
-            Self::IvfPq(settings) => ivf_pq::train(settings, column, store, control),
-            _ => Ok(None),
-        }
-    }
+        file: &FileRef,
+        ids: Range<u64>,
+        rows: u64,
+    ) -> Result<Box<dyn FilterSegment>>;
+}
 
-    /// Writes `model` again, with what its first `segments` show of it. `column` spans their ids.
-    pub(crate) fn audit(
-        &self,
-        model: &FileRef,
-        segments: &[FileRef],
-        column: &dyn Column,
-        store: &Store,
-        control: &Control,
-    ) -> Result<FileRef> {
-        match self {
-            Self::IvfPq(_) => ivf_pq::audit(model, segments, column, store, control),
-            _ => Ok(*model),
-        }
-    }
+/// An open segment of a [`FilterIndex`]. Its answers include deleted rows.
+pub(crate) trait FilterSegment: Send + Sync {
+    /// What [`find`](Self::find) would give and take.
+    fn estimate(&self, term: &Term, control: &Control) -> Result<Estimate>;
 
-    /// Writes a segment over every row of `column`. `earlier` are segments with this model that cover
-    /// some of its ids, ascending, and may spare reading those rows.
-    pub(crate) fn build(
-        &self,
-        model: Option<&FileRef>,
-        earlier: &[(Range<u64>, FileRef)],
-        column: &dyn Column,
-        store: &Store,
-        control: &Control,
-    ) -> Result<FileRef> {
-        match self {
-            Self::IvfPq(_) => ivf_pq::build(
-                model.ok_or_else(|| Error::invalid("the index has no model"))?,
-                earlier,
-                column,
-                store,
-                control,
-            ),
-            Self::BTree => btree::build(column, store, control),
-            Self::Bitmap => bitmap::build(column, store, control),
-            Self::LabelList => label_list::build(column, store, control),
-            Self::FullText(settings) => full_text::build(settings, column, store, control),
-        }
+    /// The rows that pass `term`, which the index serves.
+    fn find(&self, term: &Term, control: &Control) -> Result<Found>;
+
+    /// The rows of its `count` least values, or greatest, nulls aside. None unless it keeps them in order.
+    fn extremes(&self, _count: u64, _is_greatest: bool, _: &Control) -> Result<RowSet> {
+        Ok(RowSet::default())
     }
 }
 
-impl fmt::Display for Index {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
+/// What a look-up would find and take.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Estimate {
+    /// The rows that it names.
+    pub rows: f64,
+    /// In nanoseconds, with the testing of a superset's rows.
+    pub cost: f64,
 }
 
-impl FromStr for Index {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::defaults().into_iter().find(|index| index.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let known = Self::defaults().map(|index| index.name()).join(", ");
-            Error::invalid(format!("unknown kind of index {name:?}; there are {known}"))
-        })
-    }
+/// The answer of a segment to a term.
+pub(crate) struct Found {
+    pub ids: RowSet,
+    pub meaning: Named,
 }
 
-impl From<IvfPq> for Index {
-    fn from(settings: IvfPq) -> Self {
-        Self::IvfPq(settings)
-    }
-}
-
-impl From<FullText> for Index {
-    fn from(settings: FullText) -> Self {
-        Self::FullText(settings)
-    }
+/// Which rows an answer names.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Named {
+    Passing,
+    Failing,
+    /// All that pass, and perhaps others, so each is tested again.
+    Superset,
 }

@@ -11,6 +11,9 @@ mod btree;
 mod column;
 mod kind;
 mod label_list;
+mod list;
+mod ngram;
 
 pub(crate) use column::{Column, ColumnBatches};
-pub use kind::Index;
+pub(crate) use kind::{Estimate, FilterIndex, FilterSegment, Found, IndexKind, Named, SegmentInput, Trainer};
+pub use list::Index;

@@ -9,10 +9,10 @@ use bytes::Bytes;
 
 use super::envelope::{TRAILER_LEN, Trailer};
 use super::memory::InMemory;
-use super::output::aligned_copy;
-use super::source::Source;
-use super::{Block, Context, Fetched, FileKind, FileRef, REMEDY, Storage};
+use super::source::ByteSource;
+use super::{Block, Fetched, FileKind, FileRef, REMEDY, Storage};
 use crate::base::{Control, Error, FileId, Result};
+use crate::runtime::{Context, aligned_copy};
 
 /// A local file this small is read whole, which is quicker than mapping it.
 const SMALL_FILE: u64 = 32 << 10;
@@ -25,7 +25,7 @@ const MOST_READ_AHEAD: u64 = 16 << 20;
 
 /// An open file whose footer has been checked.
 pub(crate) struct BlockFile {
-    source: Source,
+    source: ByteSource,
     trailer: Trailer,
     footer: Bytes,
 }
@@ -49,7 +49,7 @@ impl BlockFile {
             _ => storage.open(path, expected.map(|expected| expected.len))?,
         };
         let remote = is_remote.then(|| expected.map(FileRef::id));
-        let source = Source::new(file, storage.describe(path), remote, context);
+        let source = ByteSource::new(file, storage.describe(path), remote, context);
         let (trailer, footer) = Self::read_footer(&source, expected).map_err(|error| {
             if matches!(error, Error::Corrupt(_)) {
                 source.distrust();
@@ -59,7 +59,7 @@ impl BlockFile {
         Ok(Self { source, trailer, footer })
     }
 
-    fn read_footer(source: &Source, expected: Option<&FileRef>) -> Result<(Trailer, Bytes)> {
+    fn read_footer(source: &ByteSource, expected: Option<&FileRef>) -> Result<(Trailer, Bytes)> {
         let size = source.file.size();
         if let Some(FileRef { len, .. }) = expected.filter(|expected| expected.len != size) {
             let cause = format!("truncated or replaced: it has {size} bytes, not {len}");

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::envelope::{BLOCK_ALIGNMENT, FOOTER_ALIGNMENT, MAGIC, Trailer};
 use super::unsynced::Unsynced;
-use super::{Block, FileKind, FileRef, Storage, WriteFile, checksum};
-use crate::base::{Error, FileId, Result};
+use super::{Block, FileKind, FileRef, Storage, WriteFile};
+use crate::base::{Error, FileId, Result, checksum};
 
 /// Writes are whole, aligned multiples of this, so that the page cache holds the file as huge pages,
 /// which are quicker to fill, to flush and to map.
-const WRITE_BYTES: usize = super::HUGE_PAGE;
+const WRITE_BYTES: usize = crate::runtime::HUGE_PAGE;
 
 /// Appends blocks, then a footer. Dropped unfinished, it deletes its file.
 pub(crate) struct BlockWriter {
@@ -29,7 +29,8 @@ pub(crate) struct BlockWriter {
 impl BlockWriter {
     pub fn create(storage: Arc<dyn Storage>, path: String, id: FileId, kind: FileKind) -> Result<Self> {
         let file = Some(storage.create(&path)?);
-        let (gathered, body_crc) = (Vec::new(), crc32fast::Hasher::new());
+        let gathered = Vec::new();
+        let body_crc = crc32fast::Hasher::new();
         let mut writer = Self {
             storage,
             path,
@@ -100,7 +101,8 @@ impl BlockWriter {
             None => file.finish()?,
         }
         self.is_finished = true;
-        let (id_high, id_low) = (self.id.high(), self.id.low());
+        let id_high = self.id.high();
+        let id_low = self.id.low();
         Ok(FileRef { id_high, id_low, kind: self.kind.into(), len: self.offset, footer_len })
     }
 

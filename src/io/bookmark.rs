@@ -32,14 +32,14 @@ pub(crate) struct Stamp {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Record {
+struct BookmarkRecord {
     stamp: Stamp,
     version: u64,
     commit: [u64; 2],
     checksum: u64,
 }
 
-impl Record {
+impl BookmarkRecord {
     fn expected_checksum(&self) -> u64 {
         crc32fast::hash(bytemuck::bytes_of(&Self { checksum: 0, ..*self })).into()
     }
@@ -84,7 +84,7 @@ impl Bookmark {
     }
 
     fn read_from(&self, file: &File) -> Option<Mark> {
-        let mut record = Record::zeroed();
+        let mut record = BookmarkRecord::zeroed();
         file.read_exact_at(bytemuck::bytes_of_mut(&mut record), 0).ok()?;
         let now = self.stamp()?;
         (record.checksum == record.expected_checksum() && record.stamp.folder == now.folder).then(|| Mark {
@@ -141,8 +141,12 @@ impl Bookmark {
 }
 
 fn write(file: &File, stamp: Stamp, version: u64, commit: FileId) -> Option<()> {
-    let record = Record { stamp, version, commit: [commit.high(), commit.low()], checksum: 0 };
-    file.write_all_at(bytemuck::bytes_of(&Record { checksum: record.expected_checksum(), ..record }), 0).ok()
+    let record = BookmarkRecord { stamp, version, commit: [commit.high(), commit.low()], checksum: 0 };
+    file.write_all_at(
+        bytemuck::bytes_of(&BookmarkRecord { checksum: record.expected_checksum(), ..record }),
+        0,
+    )
+    .ok()
 }
 
 impl Hold {
@@ -175,7 +179,9 @@ mod lock {
     fn request(file: &File, command: c_int, kind: c_int, start: u64, len: u64) -> Option<c_int> {
         // SAFETY: all zeros is a valid `flock`.
         let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-        (lock.l_type, lock.l_start, lock.l_len) = (kind as _, start as _, len as _);
+        lock.l_type = kind as _;
+        lock.l_start = start as _;
+        lock.l_len = len as _;
         // SAFETY: these commands take a pointer to a `flock`.
         let outcome = unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) };
         (outcome == 0).then_some(lock.l_type.into())

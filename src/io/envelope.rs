@@ -4,14 +4,13 @@
 use std::ops::Range;
 
 use super::{ReadRequest, Storage};
-use crate::base::{Error, FileId, Result};
+use crate::base::{CHECKSUM_LEN, Error, FileId, Result, checksum, seal, unseal};
 
 pub(super) const MAGIC: [u8; 8] = *b"\x89PILUM\r\n";
 const FORMAT_VERSION: u16 = 1;
 /// Bits that a reader must understand. None are assigned.
 const KNOWN_FEATURES: u32 = 0;
 
-pub(crate) const CHECKSUM_LEN: usize = 4;
 pub(super) const TRAILER_LEN: usize = 44;
 pub(super) const BLOCK_ALIGNMENT: u64 = 64;
 pub(super) const FOOTER_ALIGNMENT: u64 = 16;
@@ -83,29 +82,6 @@ impl Block {
     }
 }
 
-/// CRC-32, masked by the file and the place, so that an intact unit in the wrong spot fails too.
-#[inline]
-pub(crate) fn checksum(file: FileId, place: u64, bytes: &[u8]) -> u32 {
-    const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
-    let mixed = (file.low() ^ place).wrapping_mul(ODD);
-    let mask = (mixed ^ (mixed >> 32) ^ file.high()).wrapping_mul(ODD) >> 32;
-    crc32fast::hash(bytes) ^ mask as u32
-}
-
-/// Makes `out[from..]` a unit by appending its checksum. `place` is any number that is unique in the file.
-#[inline]
-pub(crate) fn seal(file: FileId, place: u64, out: &mut Vec<u8>, from: usize) {
-    out.extend_from_slice(&checksum(file, place, &out[from..]).to_le_bytes());
-}
-
-/// The contents of a sealed unit, if its checksum holds.
-#[inline]
-pub(crate) fn unseal(file: FileId, place: u64, unit: &[u8]) -> Option<&[u8]> {
-    let (contents, stored) = unit.split_last_chunk()?;
-    // Fuzzers must reach the decoders behind the checksum.
-    (cfg!(fuzzing) || checksum(file, place, contents) == u32::from_le_bytes(*stored)).then_some(contents)
-}
-
 /// The fixed-size end of a file.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Trailer {
@@ -144,8 +120,8 @@ impl Trailer {
         {
             return Err(Error::corrupt("bad checksum in the footer").advising(super::REMEDY));
         }
-        let (features, version) =
-            (u32::from_le_bytes(field(bytes, 24)), u16::from_le_bytes(field(bytes, 28)));
+        let features = u32::from_le_bytes(field(bytes, 24));
+        let version = u16::from_le_bytes(field(bytes, 28));
         let kind = FileKind::try_from(i32::from(u16::from_le_bytes(field(bytes, 30))));
         match kind {
             Ok(kind) if version == FORMAT_VERSION && features == KNOWN_FEATURES => {

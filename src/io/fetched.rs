@@ -7,15 +7,15 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use bytes::Bytes;
 
+use super::Block;
 use super::hot_copy::{HeldCopy, HotCopy};
-use super::output::aligned_copy;
-use super::source::{Held, Source};
-use super::{Block, CHECKSUM_LEN, unseal};
-use crate::base::{Control, Error, FileId, Result};
+use super::source::{ByteSource, Held};
+use crate::base::{CHECKSUM_LEN, Control, Error, FileId, Result, unseal};
+use crate::runtime::aligned_copy;
 
 /// The outcome of [`BlockFile::fetch`](super::BlockFile::fetch).
 pub(crate) struct Fetched<'a> {
-    source: &'a Source,
+    source: &'a ByteSource,
     id: FileId,
     copy: Option<HeldCopy>,
     held: Held<'a>,
@@ -37,7 +37,7 @@ impl AsRef<[u8]> for CopiedUnit {
 impl<'a> Fetched<'a> {
     #[inline]
     pub(super) fn new(
-        source: &'a Source,
+        source: &'a ByteSource,
         id: FileId,
         ranges: &[Range<u64>],
         control: &Control,

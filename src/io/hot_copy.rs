@@ -13,9 +13,10 @@ use arc_swap::{ArcSwapOption, Guard};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::passed::Passed;
-use super::per_process::fork_generation;
-use super::{Context, HUGE_PAGE, PerProcess, ReadFile, ReadRequest, limits};
+use super::{ReadFile, ReadRequest};
 use crate::base::locked;
+use crate::runtime::fork_generation;
+use crate::runtime::{Context, HUGE_PAGE, PerProcess, limits};
 
 const EXTENT: u64 = HUGE_PAGE as u64;
 /// Copying into fresh memory costs about as much as this many checks of the same bytes.

@@ -9,8 +9,9 @@ use bytes::Bytes;
 
 use super::file_system::{afresh, is_on_local_disk};
 use super::local_read::LocalFile;
-use super::{Entry, HUGE_PAGE, ReadFile, Storage, WriteFile, temporary_name};
+use super::{Entry, ReadFile, Storage, WriteFile, temporary_name};
 use crate::base::{Error, FileId, Result};
+use crate::runtime::HUGE_PAGE;
 
 /// A folder on a local or network file system.
 #[derive(Debug, Clone)]
@@ -78,7 +79,8 @@ fn start_flushing(file: &File, bytes: Range<u64>) {
     #[cfg(target_os = "linux")]
     if !bytes.is_empty() {
         use std::os::fd::AsRawFd;
-        let (start, len) = (bytes.start as _, (bytes.end - bytes.start) as _);
+        let start = bytes.start as _;
+        let len = (bytes.end - bytes.start) as _;
         // SAFETY: the call takes an open descriptor and no memory.
         unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
     }
@@ -209,7 +211,8 @@ fn entries(dir: &Path) -> io::Result<Vec<fs::DirEntry>> {
 
 fn describe(entry: &fs::DirEntry) -> io::Result<Option<Entry>> {
     let metadata = entry.metadata().or_else(|_| afresh(&entry.path(), |path| fs::symlink_metadata(path)))?;
-    let (len, modified) = (metadata.len(), metadata.modified()?);
+    let len = metadata.len();
+    let modified = metadata.modified()?;
     let name = entry.file_name().into_string().ok().filter(|_| !metadata.is_dir());
     Ok(name.map(|name| Entry { name, len, modified }))
 }

@@ -16,8 +16,9 @@ use once_cell::race::OnceBox;
 use super::file_system::is_on_local_disk;
 use super::local::at;
 use super::map::Map;
-use super::{REMEDY, ReadFile, ReadRequest, limits, read_ahead};
+use super::{REMEDY, ReadFile, ReadRequest, read_ahead};
 use crate::base::{Error, Result};
+use crate::runtime::limits;
 
 /// Touching a page takes longer than this only if it has to come from the disk.
 const SLOWEST_WARM_TOUCH: Duration = Duration::from_micros(25);
@@ -90,15 +91,19 @@ impl LocalFile {
 
 /// Whether reading the whole huge pages that the ranges touch is about as quick as reading just them.
 fn are_dense(ranges: &[Range<u64>]) -> bool {
-    const HUGE_PAGE: u64 = super::HUGE_PAGE as u64;
+    const HUGE_PAGE: u64 = crate::runtime::HUGE_PAGE as u64;
     /// What a disk reads in sequence in the time of one more request.
     const REQUEST_BYTES: u64 = 16 << 10;
-    let (mut cost, mut entered, mut last, mut span) = (0_u64, 0_u64, u64::MAX, (u64::MAX, 0));
+    let mut cost = 0_u64;
+    let mut entered = 0_u64;
+    let mut last = u64::MAX;
+    let mut span = (u64::MAX, 0);
     for range in ranges {
         let pages = (range.start / HUGE_PAGE, range.end.max(range.start) / HUGE_PAGE);
         cost = cost.saturating_add(range.end.saturating_sub(range.start)).saturating_add(REQUEST_BYTES);
         entered = entered.saturating_add(pages.1 - pages.0 + u64::from(pages.0 != last));
-        (last, span) = (pages.1, (span.0.min(pages.0), span.1.max(pages.1)));
+        last = pages.1;
+        span = (span.0.min(pages.0), span.1.max(pages.1));
     }
     cost >= 2 * HUGE_PAGE && cost / HUGE_PAGE >= entered.min(span.1 - span.0 + 1) * 3 / 4
 }

@@ -17,26 +17,26 @@ use once_cell::race::OnceBox;
 const MOST_MAPS: usize = 16_384;
 
 /// What the handler knows of one map.
-struct Slot {
+struct MapSlot {
     /// 0 while the slot is free.
     start: AtomicUsize,
     len: AtomicUsize,
     has_failed: AtomicBool,
 }
 
-static SLOTS: [Slot; MOST_MAPS] = [const {
-    Slot { start: AtomicUsize::new(0), len: AtomicUsize::new(0), has_failed: AtomicBool::new(false) }
+static SLOTS: [MapSlot; MOST_MAPS] = [const {
+    MapSlot { start: AtomicUsize::new(0), len: AtomicUsize::new(0), has_failed: AtomicBool::new(false) }
 }; MOST_MAPS];
 
 /// A whole file in memory. Its bytes may change at any time.
 pub(super) struct Map {
     bytes: Bytes,
-    slot: &'static Slot,
+    slot: &'static MapSlot,
 }
 
 struct Registered {
     map: Mmap,
-    slot: &'static Slot,
+    slot: &'static MapSlot,
 }
 
 impl Map {
@@ -130,7 +130,7 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_
     }
 }
 
-impl Slot {
+impl MapSlot {
     fn replace_if_it_holds(&self, address: usize) -> bool {
         let start = self.start.load(Ordering::SeqCst);
         let len = self.len.load(Ordering::SeqCst);

@@ -7,9 +7,9 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::output::aligned_copy;
 use super::{Entry, ReadFile, ReadRequest, Storage, WriteFile};
 use crate::base::{Error, Result, locked};
+use crate::runtime::aligned_copy;
 
 const LOCATION: &str = "memory:";
 

@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::ReadFile;
 use super::scheduler::{Policy, Spans};
-use super::{Context, ReadFile};
 use crate::base::{Control, Counter, FileId, Result};
-
-/// Small enough that taking a row wastes little, large enough that bookkeeping does not show in a scan.
-pub(super) const PAGE_BYTES: u64 = 32 << 10;
+use crate::runtime::{Context, PAGE_BYTES};
 
 /// Bounds the work that a damaged length can cause.
 const MOST_FORGOTTEN_BYTES: u64 = 256 << 30;
 
-struct Page(Vec<u8>);
+struct RemotePage(Vec<u8>);
 
 /// One remote file and the caches in front of it. Pages are not checked here: their units are, on use.
 pub(super) struct Pages<'a> {
@@ -50,7 +48,8 @@ impl Pages<'_> {
             for request in requests {
                 let wanted = request.range();
                 for (&page, found) in held.range(pages_of(&wanted)) {
-                    let (Page(bytes), within) = (found.as_deref().expect("all are loaded"), self.range(page));
+                    let (RemotePage(bytes), within) =
+                        (found.as_deref().expect("all are loaded"), self.range(page));
                     let shared = wanted.start.max(within.start)..wanted.end.min(within.end);
                     let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
                     request.buffer[from(wanted.start)].copy_from_slice(&bytes[from(within.start)]);
@@ -63,7 +62,7 @@ impl Pages<'_> {
     /// Drops all of the file's pages, since any may have been damaged on the way.
     pub fn forget(&self) {
         for page in pages_of(&(0..self.file.size().min(MOST_FORGOTTEN_BYTES))) {
-            self.context.cache().remove::<Page>(self.id, page);
+            self.context.cache().remove::<RemotePage>(self.id, page);
             self.context.disk_cache().map(|disk| disk.remove(self.id, page));
         }
     }
@@ -72,9 +71,9 @@ impl Pages<'_> {
         page * PAGE_BYTES..self.file.size().min((page + 1) * PAGE_BYTES)
     }
 
-    fn cached(&self, page: u64, control: &Control) -> Option<Arc<Page>> {
+    fn cached(&self, page: u64, control: &Control) -> Option<Arc<RemotePage>> {
         let len = self.range(page).count();
-        let in_memory = self.context.cache().get::<Page>(self.id, page, control);
+        let in_memory = self.context.cache().get::<RemotePage>(self.id, page, control);
         in_memory.filter(|found| found.0.len() == len).or_else(|| {
             let found = self.context.disk_cache()?.get(self.id, page, len);
             control.count(if found.is_some() { Counter::DiskCacheHits } else { Counter::DiskCacheMisses }, 1);
@@ -82,8 +81,8 @@ impl Pages<'_> {
         })
     }
 
-    fn keep(&self, page: u64, bytes: Vec<u8>) -> Arc<Page> {
+    fn keep(&self, page: u64, bytes: Vec<u8>) -> Arc<RemotePage> {
         let len = bytes.len();
-        self.context.cache().insert(self.id, page, Page(bytes), len)
+        self.context.cache().insert(self.id, page, RemotePage(bytes), len)
     }
 }

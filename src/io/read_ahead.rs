@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::HUGE_PAGE;
 use super::map::Map;
+use crate::runtime::HUGE_PAGE;
 
 /// The huge pages that are loaded past the last one wanted.
 const PAGES_AHEAD: usize = 8;

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use io_uring::{IoUring, opcode, types};
 
 use super::ReadRequest;
-use super::per_process::fork_generation;
+use crate::runtime::fork_generation;
 
 /// Reads in flight for each thread.
 const DEPTH: usize = 128;
@@ -44,7 +44,8 @@ pub(super) fn read_batch(file: &File, requests: &mut [ReadRequest<'_>]) -> Optio
 /// How many bytes each request got. `None` means that the ring is unusable, and that no read is in flight.
 fn run(ring: &mut IoUring, file: &File, requests: &mut [ReadRequest<'_>]) -> Option<Vec<usize>> {
     let mut filled = vec![0; requests.len()];
-    let (mut queued, mut completed) = (0, 0);
+    let mut queued = 0;
+    let mut completed = 0;
     while completed < requests.len() {
         while queued < requests.len() && queued - completed < DEPTH {
             let ReadRequest { offset, buffer } = &mut requests[queued];

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Context, ReadFile, ReadRequest};
+use super::{ReadFile, ReadRequest};
 use crate::base::{Control, Counter, Result};
+use crate::runtime::Context;
 
 /// What suits a kind of storage.
 #[derive(Clone, Copy)]
@@ -64,10 +65,13 @@ impl Spans {
 
         context.check_room(len)?;
         let mut buffer = context.output::<u8>(len);
-        let (mut rest, mut used, mut requests) = (&mut buffer[..], 0, Vec::with_capacity(spans.len()));
+        let mut rest = &mut buffer[..];
+        let mut used = 0;
+        let mut requests = Vec::with_capacity(spans.len());
         for (span, start) in &spans {
             let (bytes, after) = rest[start - used..].split_at_mut((span.end - span.start) as usize);
-            (rest, used) = (after, start + bytes.len());
+            rest = after;
+            used = start + bytes.len();
             let offsets = span.clone().step_by(policy.largest_request);
             let parts = offsets.zip(bytes.chunks_mut(policy.largest_request));
             requests.extend(parts.map(|(offset, buffer)| ReadRequest { offset, buffer }));

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::base::sort;
+
 /// Texts that must not be shown.
 #[derive(Clone, Default)]
 pub(crate) struct Secrets(Vec<String>);
@@ -13,7 +15,7 @@ impl Secrets {
         if !secret.is_empty() {
             self.0.push(secret.into());
             // Longest first, as one secret may hold another.
-            self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+            sort::sort_by_key(&mut self.0, |secret| std::cmp::Reverse(secret.len()));
         }
     }
 

@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::ReadFile;
 use super::hot_copy::{HeldCopy, HotExtents};
-use super::output::aligned_copy;
 use super::pages::Pages;
 use super::passed::Passed;
 use super::scheduler::{Policy, Spans};
-use super::{Context, ReadFile};
 use crate::base::{Control, Counter, Error, FileId, Result};
+use crate::runtime::{Context, aligned_copy};
 
-pub(super) struct Source {
+pub(super) struct ByteSource {
     pub file: Box<dyn ReadFile>,
     pub name: String,
     pub context: Context,
-    kind: Kind,
+    kind: SourceKind,
 }
 
-enum Kind {
+enum SourceKind {
     /// In memory that nothing can change.
     Fixed(Bytes, Passed),
     Local(Arc<HotExtents>),
@@ -37,7 +37,7 @@ pub(super) enum Held<'a> {
     Read(Spans),
 }
 
-impl Source {
+impl ByteSource {
     pub fn new(
         file: Box<dyn ReadFile>,
         name: String,
@@ -45,26 +45,26 @@ impl Source {
         context: &Context,
     ) -> Self {
         let kind = match (remote, file.contents()) {
-            (Some(id), _) => Kind::Remote(id),
-            (None, Some(contents)) => Kind::Fixed(contents.clone(), Passed::new(contents.len() as u64)),
-            (None, None) => Kind::Local(HotExtents::new(file.size())),
+            (Some(id), _) => SourceKind::Remote(id),
+            (None, Some(contents)) => SourceKind::Fixed(contents.clone(), Passed::new(contents.len() as u64)),
+            (None, None) => SourceKind::Local(HotExtents::new(file.size())),
         };
         Self { file, name, context: context.clone(), kind }
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self.kind, Kind::Remote(_))
+        matches!(self.kind, SourceKind::Remote(_))
     }
 
     pub fn contents(&self) -> Option<&Bytes> {
         match &self.kind {
-            Kind::Fixed(contents, _) => Some(contents),
+            SourceKind::Fixed(contents, _) => Some(contents),
             _ => None,
         }
     }
 
     pub fn pages(&self) -> Option<Pages<'_>> {
-        let Kind::Remote(Some(id)) = self.kind else { return None };
+        let SourceKind::Remote(Some(id)) = self.kind else { return None };
         Some(Pages { file: &*self.file, id, context: &self.context })
     }
 
@@ -79,7 +79,7 @@ impl Source {
                 wanted().map(|range| range.end - range.start).fold(0, u64::saturating_add),
             );
         }
-        let Kind::Local(hot) = &self.kind else { return Ok((None, self.hold(ranges, control)?)) };
+        let SourceKind::Local(hot) = &self.kind else { return Ok((None, self.hold(ranges, control)?)) };
         let held_copy = hot.copy();
         let rest: Vec<_>;
         let uncopied = match &*held_copy {
@@ -98,7 +98,7 @@ impl Source {
     }
 
     fn hold(&self, ranges: &[Range<u64>], control: &Control) -> Result<Held<'_>> {
-        if let Kind::Fixed(contents, passed) = &self.kind {
+        if let SourceKind::Fixed(contents, passed) = &self.kind {
             return Ok(Held::Fixed(contents, passed));
         }
         if let Some(whole) = self.file.mapped(ranges, control.is_in_bulk()) {
@@ -130,7 +130,7 @@ impl Source {
     /// Has the next reads go to the storage, in case the bytes were damaged on their way from it.
     pub fn distrust(&self) {
         self.pages().inspect(|pages| pages.forget());
-        if let Kind::Local(hot) = &self.kind {
+        if let SourceKind::Local(hot) = &self.kind {
             hot.drop_copy();
         }
     }

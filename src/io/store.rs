@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::unsynced::Unsynced;
-use super::{BlockFile, BlockWriter, Context, FileKind, FileRef, MemoryStorage, Storage};
+use super::{BlockFile, BlockWriter, FileKind, FileRef, MemoryStorage, Storage};
 use crate::base::{Control, Error, FileId, Reason, Result, locked};
+use crate::runtime::Context;
 
 /// The one folder of immutable files, so that one sync covers all that a commit adds.
 pub(crate) const FILES_DIR: &str = "files";
@@ -15,6 +16,7 @@ pub(crate) const FILES_DIR: &str = "files";
 pub(crate) struct Store {
     storage: Arc<dyn Storage>,
     context: Context,
+    is_remote: bool,
     /// In a commit: the files created so far, which it deletes unless they are published.
     created: Option<Arc<Mutex<HashMap<FileId, FileKind>>>>,
     /// In a commit: those of them that [`sync_files`](Self::sync_files) has yet to make durable.
@@ -47,13 +49,25 @@ impl FileRef {
 impl Store {
     pub fn new(storage: Arc<dyn Storage>, context: Context) -> Self {
         Self {
-            context: context.for_storage(&*storage),
+            context: context.for_storage(storage.is_remote()),
+            is_remote: storage.is_remote(),
             storage,
             created: None,
             unsynced: None,
             mended: None,
             explain_missing: None,
         }
+    }
+
+    /// For a file that stands alone: it holds no other, and plans reads as suits that one.
+    pub fn for_lone_file(file: &BlockFile) -> Self {
+        let empty = Self::new(Arc::new(MemoryStorage::default()), file.context().clone());
+        Self { context: file.context().clone(), is_remote: file.is_remote(), ..empty }
+    }
+
+    /// Whether each request is a round trip.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
     }
 
     pub fn storage(&self) -> &Arc<dyn Storage> {

@@ -10,10 +10,10 @@ use crate::base::{Error, Result, locked};
 const MOST_WAITING: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Unsynced(Mutex<State>);
+pub(super) struct Unsynced(Mutex<SyncState>);
 
 #[derive(Default)]
-struct State {
+struct SyncState {
     waiting: Vec<Box<dyn WriteFile>>,
     /// A sync reports a failure only once, and the bytes stay lost.
     has_failed: bool,

@@ -81,7 +81,8 @@ pub(crate) fn view_array<T: ByteArrayType, V: ByteViewType<Native = T::Native>>(
     const INLINE: usize = 12;
     let data = Some(array.values()).filter(|data| data.len() <= i32::MAX as usize)?;
     let views = array.offsets().windows(2).map(|bounds| {
-        let (start, len) = (bounds[0].as_usize(), (bounds[1] - bounds[0]).as_usize());
+        let start = bounds[0].as_usize();
+        let len = (bounds[1] - bounds[0]).as_usize();
         let head = prefix(data, start..start + select_unpredictable(len <= INLINE, len, 4));
         let offset = select_unpredictable(len <= INLINE, 0, start);
         len as u128 | head << 32 | (offset as u128) << 96

@@ -40,7 +40,9 @@ fn has_bmi2() -> bool {
 
 /// The bits of `words` at the set bits of `selector`, packed together and then padded.
 pub(crate) fn gather(words: &[u64], selector: &[u64]) -> Vec<u64> {
-    let (mut packed, mut at, has_bmi2) = (vec![0; selector.len() + 1], 0, has_bmi2());
+    let mut packed = vec![0; selector.len() + 1];
+    let mut at = 0;
+    let has_bmi2 = has_bmi2();
     vectorized(
         #[inline(always)]
         || {
@@ -57,7 +59,9 @@ pub(crate) fn gather(words: &[u64], selector: &[u64]) -> Vec<u64> {
 
 /// The reverse of [`gather`]: each bit of `packed` in turn, at the next set bit of `selector`.
 pub(crate) fn spread(packed: &[u64], selector: &[u64]) -> Vec<u64> {
-    let (mut words, mut at, has_bmi2) = (selector.to_vec(), 0, has_bmi2());
+    let mut words = selector.to_vec();
+    let mut at = 0;
+    let has_bmi2 = has_bmi2();
     let word = |number: usize| u128::from(packed.get(number).copied().unwrap_or(0));
     vectorized(
         #[inline(always)]

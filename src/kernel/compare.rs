@@ -63,7 +63,8 @@ word! {
 /// Sets bit `i` of `marks` where `values[i]` is one of the `span + 1` numbers from `low` on.
 /// The range may wrap, so this serves signed values too.
 pub(crate) fn mark_within<T: Word>(values: &[T], low: u64, span: u64, marks: &mut [u64]) {
-    let (low, span) = (T::truncate(low), T::truncate(span));
+    let low = T::truncate(low);
+    let span = T::truncate(span);
     #[cfg(target_arch = "x86_64")]
     if super::level() == super::Level::Avx512 {
         return mark_groups(
@@ -133,7 +134,8 @@ mod tests {
     fn check<T: Word>(random: &mut fastrand::Rng) {
         for len in 0..200 {
             let values: Vec<T> = (0..len).map(|_| T::truncate(random.u64(..))).collect();
-            let (low, span) = (random.u64(..), random.u64(..));
+            let low = random.u64(..);
+            let span = random.u64(..);
             let mut marks = [0; 4];
             mark_within(&values, low, span, &mut marks);
             for at in 0..256 {

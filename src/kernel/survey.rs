@@ -10,9 +10,11 @@ pub(crate) const ANCHOR_SPAN: usize = 16;
 
 #[inline(always)]
 fn bounds_of(values: &[u64]) -> (i64, i64) {
-    let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+    let mut least = i64::MAX;
+    let mut greatest = i64::MIN;
     for &value in values {
-        (least, greatest) = (least.min(value as i64), greatest.max(value as i64));
+        least = least.min(value as i64);
+        greatest = greatest.max(value as i64);
     }
     (least, greatest)
 }
@@ -91,9 +93,11 @@ fn flag_word(answers: impl Iterator<Item = bool>) -> u64 {
 multiversion! {
     /// The sum of `values`, and the union of their bits.
     pub(crate) fn sum(values: &[u64]) -> (u64, u64) {
-        let (mut sum, mut bits) = (0u64, 0);
+        let mut sum = 0u64;
+        let mut bits = 0;
         for &value in values {
-            (sum, bits) = (sum.wrapping_add(value), bits | value);
+        sum = sum.wrapping_add(value);
+bits |= value;
         }
         (sum, bits)
     }

@@ -7,14 +7,14 @@ use std::slice::from_ref;
 use super::leaf_sink::LeafSink;
 use super::nesting::Shape;
 use super::unit::UnitWriter;
-use crate::base::Result;
+use crate::base::{CHECKSUM_LEN, Result};
 use crate::encoding::codec::Codec;
 use crate::encoding::cursor::{Cursor, Put, malformed};
 use crate::encoding::encoded::Form;
 use crate::encoding::frame::{Frame, Packed, Patches};
 use crate::encoding::positions::Positions;
 use crate::encoding::scratch::Scratch;
-use crate::io::{CHECKSUM_LEN, REMEMBERED_UNIT};
+use crate::io::REMEMBERED_UNIT;
 use crate::kernel::packing::{mask, pack, packable, packed_len, width_of};
 use crate::kernel::survey::{count_above, spread};
 
@@ -142,7 +142,8 @@ impl Stride {
         }
         let mut patches = Patches::default();
         for row in 0..units.leaf.rows() {
-            let (start, slots) = (units.data.len(), row * self.slots..(row + 1) * self.slots);
+            let start = units.data.len();
+            let slots = row * self.slots..(row + 1) * self.slots;
             if let Form::Integers(integers) = form {
                 let integers = &integers[slots];
                 pack(integers, base, width, &mut units.data);

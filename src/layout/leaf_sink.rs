@@ -6,8 +6,8 @@ use super::nesting::{Fanout, Layer, Leaf, LeafType, Shape};
 use super::weight::{LIST_WEIGHT, slot_weight, string_bytes};
 use crate::base::Result;
 use crate::encoding::sink::{Allowance, Ends, ValueSink};
-use crate::encoding::stream::Marks;
-use crate::io::Context;
+use crate::encoding::stream::StreamMarks;
+use crate::runtime::Context;
 
 pub(crate) struct LeafSink {
     pub(super) layers: Vec<LayerSink>,
@@ -17,7 +17,7 @@ pub(crate) struct LeafSink {
 }
 
 pub(super) struct LayerSink {
-    pub nulls: Marks,
+    pub nulls: StreamMarks,
     pub fanout: FanoutSink,
 }
 
@@ -54,7 +54,7 @@ impl LeafSink {
     /// Has room for `expected`, and grows past it if need be.
     pub fn new(context: &Context, leaf_type: &LeafType, expected: Extent) -> Self {
         let layer = |shape: &Shape| LayerSink {
-            nulls: Marks::default(),
+            nulls: StreamMarks::default(),
             fanout: match *shape {
                 Shape::Single => FanoutSink::Single,
                 Shape::Fixed(size) => FanoutSink::Fixed(size),

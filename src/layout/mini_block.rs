@@ -39,7 +39,9 @@ pub(super) fn shift_for(row_bytes: f64, target: usize) -> u32 {
 pub(super) fn write(units: &mut UnitWriter, shift: u32, target: usize, header: &mut Vec<u8>) -> Result<()> {
     let rows = units.leaf.rows();
     let largest = LARGEST_CHUNK.min(4 * target);
-    let (mut sizes, mut counts, mut pending) = (Vec::new(), Vec::new(), Vec::new());
+    let mut sizes = Vec::new();
+    let mut counts = Vec::new();
+    let mut pending = Vec::new();
     for first in (0..rows).step_by(1 << shift) {
         pending.push(first..rows.min(first + (1 << shift)));
         while let Some(chunk) = pending.pop() {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::PageLayout;
 use super::full_zip::{RowIndex, Stride, slots_per_row};
 use super::leaf_sink::{Extent, LeafSink};
 use super::mini_block::Chunks;
@@ -54,8 +55,10 @@ impl PageInfo {
         let rows = cursor.count(PAGE_WEIGHT)?;
         let extent =
             Extent { rows, slots: cursor.count(u32::MAX as usize)?, bytes: cursor.count(u32::MAX as usize)? };
-        let (weight, serial) = (cursor.varint()?, cursor.count(i32::MAX as usize)? as u32);
-        let (offset, len) = (cursor.varint()?, cursor.varint()?);
+        let weight = cursor.varint()?;
+        let serial = cursor.count(i32::MAX as usize)? as u32;
+        let offset = cursor.varint()?;
+        let len = cursor.varint()?;
         let heaviest =
             (PAGE_WEIGHT as u64).max(if rows == 1 { len.saturating_mul(WEIGHT_PER_BYTE) } else { 0 });
         let lightest = (rows + extent.slots * slot_weight(0) + extent.bytes) as u64;
@@ -94,7 +97,8 @@ impl Page {
         symbols: Option<Arc<SymbolTable>>,
     ) -> Result<Self> {
         let cursor = &mut Cursor::new(header);
-        let (kind, values) = (cursor.byte()?, leaf_type.values);
+        let kind = cursor.byte()?;
+        let values = leaf_type.values;
         let present = (kind & SPARSE != 0).then(|| Present::read(cursor, info.extent.rows)).transpose()?;
         let stored = present.as_ref().map_or(info.extent.rows, Present::stored);
         let mask = cursor.take(leaf_type.layers.len().div_ceil(8))?;
@@ -121,15 +125,6 @@ impl Page {
         let is_flat = codec.has_integers() && leaf_type.layers.iter().all(|shape| *shape == Shape::Single);
         let format = UnitFormat { nullable, compression, codec, most_items: info.weight as usize, is_flat };
         Ok(Page { info, values, format, layout, present, stored })
-    }
-
-    pub fn layout_name(&self) -> &'static str {
-        match self.layout {
-            _ if self.present.is_some() => "sparse",
-            Layout::MiniBlock(_) => "mini-block",
-            Layout::Constant(..) => "constant",
-            Layout::Fixed(_) | Layout::Indexed(_) => "full-zip",
-        }
     }
 
     /// The memory that the page keeps alive beyond its own size.
@@ -199,7 +194,8 @@ impl Page {
         };
         while let Some(row) = rows.first() {
             let chunk = chunks.find((row - first) as usize, self.stored);
-            let (first, unit_rows) = (first + chunk.rows.start as u64, chunk.rows.len() as u32);
+            let first = first + chunk.rows.start as u64;
+            let unit_rows = chunk.rows.len() as u32;
             let inside = rows.iter().take_while(|row| row.wrapping_sub(first) < unit_rows.into()).count();
             let (picks, rest) = rows.split_at(inside);
             let wanted = Wanted::Picks { rows: picks, first };
@@ -301,16 +297,30 @@ impl Page {
         workspace: &mut Workspace,
     ) -> Result<()> {
         sink.push_regular(visit.rows(), false)?;
-        let (len, group) = (stride.sealed_len(), stride.group());
-        let (mut start, mut row, end) = (visit.bytes.start, visit.unit, visit.unit + visit.unit_rows);
+        let len = stride.sealed_len();
+        let group = stride.group();
+        let mut start = visit.bytes.start;
+        let mut row = visit.unit;
+        let end = visit.unit + visit.unit_rows;
         while row < end {
             let rows = if row.is_multiple_of(group) && row + group <= end { group } else { 1 };
             let bytes = start..start + u64::from(rows) * len;
-            (start, row) = (bytes.end, row + rows);
+            start = bytes.end;
+            row += rows;
             fetched.recycle();
             let units = fetched.units(bytes, len as usize, place(self.info.serial, row - rows))?;
             stride.decode(units, &self.format.codec, sink, &mut workspace.scratch)?;
         }
         Ok(())
+    }
+
+    /// How its rows are arranged, for a description.
+    pub fn arrangement(&self) -> PageLayout {
+        match self.layout {
+            _ if self.present.is_some() => PageLayout::Sparse,
+            Layout::MiniBlock(_) => PageLayout::MiniBlock,
+            Layout::Constant(..) => PageLayout::Constant,
+            Layout::Fixed(_) | Layout::Indexed(_) => PageLayout::FullZip,
+        }
     }
 }

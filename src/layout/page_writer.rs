@@ -19,7 +19,7 @@ use crate::encoding::sampler::{self, Options};
 use crate::encoding::stream::write_unset;
 use crate::encoding::strings::StringHistory;
 use crate::encoding::symbols::SymbolEncoder;
-use crate::io::Context;
+use crate::runtime::Context;
 
 /// Rows that take this many bytes once encoded are each a unit.
 const LARGE_ROW: usize = 256;
@@ -61,10 +61,12 @@ impl PageWriter {
         first: Option<u64>,
         context: &Context,
     ) -> Result<WrittenPage> {
-        let (extent, weight) = (Extent::of(leaf), weight(leaf, 0..leaf.rows()));
+        let extent = Extent::of(leaf);
+        let weight = weight(leaf, 0..leaf.rows());
         let mut header = vec![0];
         let stored = self.drop_null_rows(leaf, context, &mut header);
-        let (whole, leaf) = (leaf, stored.as_ref().unwrap_or(leaf));
+        let whole = leaf;
+        let leaf = stored.as_ref().unwrap_or(leaf);
 
         let is_oversized = weight > PAGE_WEIGHT;
         let is_vector = slots_per_row(&self.leaf_type.layers).is_some_and(|slots| slots >= 16);
@@ -113,7 +115,8 @@ impl PageWriter {
     /// The rows that are not null, and their positions in `header`, where leaving out the others pays.
     fn drop_null_rows(&self, leaf: &Leaf, context: &Context, header: &mut Vec<u8>) -> Option<Leaf> {
         let validity = leaf.layers[0].validity.as_ref()?;
-        let (rows, valid) = (leaf.rows(), leaf.rows() - validity.null_count());
+        let rows = leaf.rows();
+        let valid = leaf.rows() - validity.null_count();
         let is_rare = rows >= BLOCK && valid <= rows / 32;
         // Null rows would take as much room as the others, and keep them from a fixed stride.
         let row_slots = slots_per_row(&self.leaf_type.layers).unwrap_or(0);
@@ -135,7 +138,8 @@ impl PageWriter {
         is_sparse: bool,
         header: &mut Vec<u8>,
     ) -> Result<u8> {
-        let (leaf, values) = (units.leaf, units.values);
+        let leaf = units.leaf;
+        let values = units.values;
         let lists = leaf.layers.iter().filter(|layer| matches!(layer.fanout, Fanout::List(_)));
         let lengths: usize = lists.map(|layer| layer.len / 2).sum();
         let row_bytes = (values.estimate + lengths) as f64 / leaf.rows() as f64;

@@ -4,18 +4,19 @@ use super::page::Page;
 use super::unit::Workspace;
 use super::visit::{Visit, Wanted};
 use crate::base::Result;
+use crate::bitset::Mask;
 use crate::encoding::BLOCK;
-use crate::encoding::block::Block;
+use crate::encoding::block::ValueBlock;
 use crate::encoding::cursor::{Cursor, malformed};
+use crate::encoding::encoded_test::{EncodedTest, Marks};
 use crate::encoding::positions::Positions;
-use crate::encoding::sieve::{Marks, Sieve};
-use crate::filter::{Mask, Term, Test};
+use crate::filter::{Term, Test};
 use crate::io::Fetched;
 
 /// How one page answers one term.
 pub(crate) struct Sifter<'a> {
     /// `None` if every value that is not null gives the same answer.
-    sieve: Option<Sieve<'a>>,
+    tester: Option<EncodedTest<'a>>,
     /// How many layers hold nulls that make the term's column null.
     null_layers: u32,
     /// Whether the rows that pass are those that are null.
@@ -25,24 +26,24 @@ pub(crate) struct Sifter<'a> {
 impl<'a> Sifter<'a> {
     /// `None` if the `rows` to be tested have to be decoded. The page holds the only leaf of the term's column.
     pub fn new(page: &Page, term: &'a Term, rows: usize) -> Option<Self> {
-        let sieve = match term.test {
+        let tester = match term.test {
             Test::IsNull | Test::IsNotNull if term.computed.is_none() => None,
-            _ if page.format.is_flat => Some(Sieve::new(&page.format.codec, term, rows)?),
+            _ if page.format.is_flat => Some(EncodedTest::new(&page.format.codec, term, rows)?),
             _ => return None,
         };
         let layers = (1u128 << term.columns().next()?.names().len().min(127)) - 1;
         let null_layers = (page.format.nullable & layers).count_ones();
-        let needs_units = sieve.is_some() || null_layers > 0;
-        let sifter = Self { sieve, null_layers, wants_nulls: matches!(term.test, Test::IsNull) };
+        let needs_units = tester.is_some() || null_layers > 0;
+        let sifter = Self { tester, null_layers, wants_nulls: matches!(term.test, Test::IsNull) };
         (!needs_units || !page.is_strided()).then_some(sifter)
     }
 
     /// Whether all the rows of `visit` pass or none does, if that is known without reading it.
     #[inline]
     pub fn verdict(&self, visit: &Visit) -> Option<bool> {
-        match &self.sieve {
+        match &self.tester {
             _ if matches!(visit.wanted, Wanted::Nulls(_)) => Some(self.wants_nulls),
-            Some(sieve) => sieve.is_empty().then_some(false),
+            Some(tester) => tester.is_empty().then_some(false),
             None => (self.null_layers == 0).then_some(!self.wants_nulls),
         }
     }
@@ -70,8 +71,8 @@ impl<'a> Sifter<'a> {
             }
         }
         let mut marks: Marks = [0; _];
-        match &self.sieve {
-            Some(sieve) => sieve.mark(&Block::read(cursor, rows)?, rows, &mut marks, scratch),
+        match &self.tester {
+            Some(tester) => tester.mark(&ValueBlock::read(cursor, rows)?, rows, &mut marks, scratch),
             None => marks.fill(u64::MAX),
         }
         if self.null_layers > 0 {

@@ -23,7 +23,8 @@ impl Present {
         let mut present = Present { flags: Vec::new(), ranks: vec![0] };
         for first in (0..rows).step_by(BLOCK) {
             let len = BLOCK.min(rows - first);
-            let (mut room, mut flags) = ([0; BLOCK / 8], [0; BLOCK / 8]);
+            let mut room = [0; BLOCK / 8];
+            let mut flags = [0; BLOCK / 8];
             let bitmap = Positions::read(cursor, len)?.0.bitmap(&mut room);
             flags[..bitmap.len()].copy_from_slice(bitmap);
             present.ranks.push((present.stored() + count_ones(&flags, len)) as u32);
@@ -48,7 +49,8 @@ impl Present {
         let mut done = 0;
         for (start, end) in BitSliceIterator::new(self.flags.as_flattened(), rows.start, rows.len()) {
             visit(start - done, stored..stored + end - start);
-            (stored, done) = (stored + end - start, end);
+            stored = stored + end - start;
+            done = end;
         }
         visit(rows.len() - done, stored..stored);
     }

@@ -7,9 +7,9 @@ use super::leaf_sink::{FanoutSink, LeafSink};
 use super::nesting::{Fanout, Leaf};
 use super::visit::Wanted;
 use super::weight::LIST_WEIGHT;
-use crate::base::{FileId, Result};
+use crate::base::{FileId, Result, seal};
 use crate::encoding::BLOCK;
-use crate::encoding::block::Block;
+use crate::encoding::block::ValueBlock;
 use crate::encoding::codec::Codec;
 use crate::encoding::compression::{Compression, Compressor, Decompressor};
 use crate::encoding::cursor::{Cursor, malformed};
@@ -18,7 +18,6 @@ use crate::encoding::packer::Packer;
 use crate::encoding::positions::Positions;
 use crate::encoding::scratch::Scratch;
 use crate::encoding::stream::{hull, read_bounds, write_unset};
-use crate::io::seal;
 
 /// The place of unit `number` of the page with this `serial`, which no offset in a file equals.
 #[inline]
@@ -172,7 +171,7 @@ impl UnitFormat {
                 layer.nulls.pick(&Positions::read(&mut cursor, rows)?.0, indices.clone());
             }
         }
-        let block = Block::read(&mut cursor, rows)?;
+        let block = ValueBlock::read(&mut cursor, rows)?;
         match block.only_packed() {
             _ if !block.is_few(picks.len()) => {
                 let all = scratch.block.get(rows);
@@ -239,7 +238,8 @@ impl UnitFormat {
         sink: &mut LeafSink,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let (cursor, mut items) = (&mut Cursor::new(unit), rows);
+        let cursor = &mut Cursor::new(unit);
+        let mut items = rows;
         let mut wanted: usize = spans.iter().map(|span| span.len()).sum();
         for (depth, layer) in sink.layers.iter_mut().enumerate() {
             sink.allowance.spend(wanted)?;

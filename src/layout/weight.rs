@@ -20,7 +20,8 @@ pub(super) fn slot_weight(width: usize) -> usize {
 }
 
 pub(crate) fn weight(leaf: &Leaf, rows: Range<usize>) -> usize {
-    let (mut items, mut weight) = (rows, 0);
+    let mut items = rows;
+    let mut weight = 0;
     for layer in &leaf.layers {
         weight += items.len() * if matches!(layer.fanout, Fanout::List(_)) { 1 + LIST_WEIGHT } else { 1 };
         items = layer.children(items);

@@ -52,7 +52,8 @@ pub(super) fn measure(leaf: &Leaf, leaf_type: &LeafType, encoded: Option<&Encode
             }
             None => of_slots(start..start + len),
         };
-        let (start, nulls) = (first + start as u64, present.as_ref().map_or(0, NullBuffer::null_count));
+        let start = first + start as u64;
+        let nulls = present.as_ref().map_or(0, NullBuffer::null_count);
         Zone { rows: start..start + len as u64, nulls: nulls as u64, nans: nans as u64, min, max }
     };
     (0..leaf.rows()).step_by(ZONE_ROWS).map(zone).collect()

@@ -1,4 +1,7 @@
 //! Hybrid search: the rankings of a vector search and a text search, fused by reciprocal rank.
+//!
+//! Cormack, Clarke and Büttcher, "Reciprocal rank fusion outperforms Condorcet and individual rank learning
+//! methods", SIGIR 2009.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,7 +32,7 @@ impl Table {
 }
 
 /// A search by vector and by words at once, made by [`Table::search_hybrid`].
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 #[must_use = "a search does nothing until it is run"]
 pub struct HybridSearch {
     request: Request,
@@ -54,7 +57,7 @@ impl HybridSearch {
 
     /// The best rows, best first. `_score` is the sum of weight / (60 + rank) over the two rankings.
     /// `_distance` and `_text_score` are those of each search, or null where its ranking lacks the row.
-    pub fn run(self) -> Result<RecordBatch> {
+    pub fn run(&self) -> Result<RecordBatch> {
         self.note_read();
         let (vector, text) = self.searches()?;
         self.request.control.plan(|| self.explain().unwrap_or_default());
@@ -107,9 +110,12 @@ impl HybridSearch {
         }
         let Request { snapshot, k, control, .. } = &self.request;
         let candidates = self.candidates.unwrap_or(k.saturating_mul(2).max(LEAST_CANDIDATES)).max(*k);
-        let (mut vector, mut text) = (self.vector.clone(), self.text.clone());
+        let mut vector = self.vector.clone();
+        let mut text = self.text.clone();
         for request in [&mut vector.request, &mut text.request] {
-            (request.snapshot, request.k, request.control) = (snapshot.clone(), candidates, control.clone());
+            request.snapshot = snapshot.clone();
+            request.k = candidates;
+            request.control = control.clone();
             if let Some(shared) = self.request.prefilter().cloned() {
                 shared.add_to(&mut request.filter);
                 request.is_prefilter = true;

@@ -9,10 +9,13 @@ use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 use super::hits::Hit;
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::filter::{Filter, col};
-use crate::table::{OutputColumn, Outputs, Selection, Snapshot, Table};
+use crate::table::{
+    OutputColumn, Outputs, Selection, Snapshot, Table, bind_outputs, computed_outputs, plan_filter,
+    take_by_ids,
+};
 
 /// The settings that all searches share.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub(super) struct Request {
     pub snapshot: Arc<Snapshot>,
     pub k: usize,
@@ -43,7 +46,7 @@ impl Request {
     /// Drops the hits that fail a filter which applies after the top k are chosen.
     pub fn postfilter(&self, hits: &mut Vec<Hit>) -> Result<()> {
         if let Some(filter) = self.filter.as_ref().filter(|_| !self.is_prefilter) {
-            let plan = self.snapshot.plan_filter(filter, 0..self.snapshot.next_row_id, &self.control)?;
+            let plan = plan_filter(&self.snapshot, filter, 0..self.snapshot.next_row_id, &self.control)?;
             let passing = plan.passing(&hits.iter().map(|hit| hit.id).collect::<Vec<_>>(), &self.control)?;
             *hits = passing.ones().map(|at| hits[at]).collect();
         }
@@ -55,7 +58,7 @@ impl Request {
         let outputs = self.outputs(added)?;
         let schema = extended(outputs.projection.schema(), added)?;
         let (_, mut arrays, _) =
-            self.snapshot.take_ids(&outputs.projection, ids, &self.control)?.into_parts();
+            take_by_ids(&self.snapshot, &outputs.projection, ids, &self.control)?.into_parts();
         arrays.extend(added.iter().map(|(_, array)| array.clone()));
         outputs.finish(RecordBatch::try_new(schema, arrays)?)
     }
@@ -72,7 +75,7 @@ impl Request {
             Selection::Stored(paths) if paths.iter().any(is_added) => {
                 paths.iter().map(|path| OutputColumn::from(path).into_parts()).collect()
             }
-            stored => return self.snapshot.outputs(stored),
+            stored => return bind_outputs(&self.snapshot, stored),
         };
         let mut fields = Vec::new();
         for (name, array) in added {
@@ -81,7 +84,7 @@ impl Request {
                 columns.push((name.to_string(), col(*name)));
             }
         }
-        self.snapshot.computed_outputs(&columns, &fields)
+        computed_outputs(&self.snapshot, &columns, &fields)
     }
 
     /// The last lines of a plan: the postfilter and the fetch. Fails as running would on unknown columns.

@@ -3,12 +3,12 @@
 use arrow_array::RecordBatch;
 use prost::Message;
 
-use crate::base::{Control, Error, Result};
+use crate::base::{Control, Error, Result, sort};
 use crate::table::{Snapshot, Table};
 
 /// What a task does, and so how to read its body and its output's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
-pub(super) enum Step {
+pub(super) enum TaskKind {
     EstimateDistances = 0,
     Rerank = 1,
     CountWords = 2,
@@ -20,7 +20,7 @@ pub(super) enum Step {
 struct Label {
     #[prost(uint64, tag = "1")]
     version: u64,
-    #[prost(enumeration = "Step", tag = "2")]
+    #[prost(enumeration = "TaskKind", tag = "2")]
     step: i32,
     #[prost(uint64, tag = "3")]
     place: u64,
@@ -32,8 +32,11 @@ struct Label {
 }
 
 /// One independent part of a search, which can run wherever the table can be opened.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SearchTask(TaskRecord);
+
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct SearchTask {
+struct TaskRecord {
     #[prost(message, required, tag = "1")]
     label: Label,
     #[prost(bytes, tag = "2")]
@@ -43,8 +46,11 @@ pub struct SearchTask {
 }
 
 /// What a [`SearchTask`] found.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TaskOutput(OutputRecord);
+
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct TaskOutput {
+struct OutputRecord {
     #[prost(message, required, tag = "1")]
     label: Label,
     #[prost(bytes, tag = "2")]
@@ -74,81 +80,87 @@ impl SearchTask {
     /// One round: a task for each of `bodies`, of which there must be at least one.
     pub(super) fn round<Body: Message>(
         snapshot: &std::sync::Arc<Snapshot>,
-        step: Step,
+        step: TaskKind,
         bodies: &[Body],
         first_id: impl Fn(&Body) -> u64,
     ) -> Vec<Self> {
         snapshot.note_everything();
-        let (version, step, tasks) = (snapshot.version, step.into(), bodies.len() as u64);
+        let version = snapshot.version;
+        let step = step.into();
+        let tasks = bodies.len() as u64;
         let label = |place| Label { version, step, place, tasks, table: snapshot.table_id().low() };
-        let task = |(place, body): (u64, &Body)| Self {
+        let task = |(place, body): (u64, &Body)| TaskRecord {
             first_id: first_id(body),
             label: label(place),
             body: body.encode_to_vec(),
         };
-        (0..).zip(bodies).map(task).collect()
+        (0..).zip(bodies).map(task).map(Self).collect()
     }
 
     /// Where the task's range of row ids starts. Tasks with the same start read the same segment, in any
     /// round, search or version, so sending them to the same worker keeps its cache warm.
     pub fn first_id(&self) -> u64 {
-        self.first_id
+        self.0.first_id
     }
 
     /// The version at which to open the table for [`run`](Self::run).
     pub fn version(&self) -> u64 {
-        self.label.version
+        self.0.label.version
     }
 
     /// Does the task's work on `table`, which must be at the task's version.
     pub fn run(&self, table: &Table, control: &Control) -> Result<TaskOutput> {
         let snapshot = table.snapshot();
-        self.label.check_version(snapshot)?;
-        let body = match self.label.step() {
-            Step::CountWords | Step::ScoreText => super::text::run_task(self.body()?, table, control)?,
-            Step::EstimateDistances | Step::Rerank => super::vector::run_task(self.body()?, table, control)?,
+        self.0.label.check_version(snapshot)?;
+        let body = match self.0.label.step() {
+            TaskKind::CountWords | TaskKind::ScoreText => {
+                super::text::run_task(self.body()?, table, control)?
+            }
+            TaskKind::EstimateDistances | TaskKind::Rerank => {
+                super::vector::run_task(self.body()?, table, control)?
+            }
         };
-        Ok(TaskOutput { label: self.label, body })
+        Ok(TaskOutput(OutputRecord { label: self.0.label, body }))
     }
 
     /// The task, for sending to another process.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.encode_to_vec()
+        self.0.encode_to_vec()
     }
 
     /// The reverse of [`to_bytes`](Self::to_bytes).
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        decode(bytes, "a search task")
+        decode(bytes, "a search task").map(Self)
     }
 
     fn body<T: Message + Default>(&self) -> Result<T> {
-        decode(&self.body, "a search task")
+        decode(&self.0.body, "a search task")
     }
 }
 
 impl TaskOutput {
     /// The output, for sending to another process.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.encode_to_vec()
+        self.0.encode_to_vec()
     }
 
     /// The reverse of [`to_bytes`](Self::to_bytes).
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        decode(bytes, "a task's output")
+        decode(bytes, "a task's output").map(Self)
     }
 
     /// Whether it comes from a text search, rather than a vector search.
     pub(super) fn is_of_text(&self) -> bool {
-        matches!(self.label.step(), Step::CountWords | Step::ScoreText)
+        matches!(self.0.label.step(), TaskKind::CountWords | TaskKind::ScoreText)
     }
 
     /// Checks that `outputs`, in any order, are exactly those of one round, and says which round.
-    pub(super) fn step_of(snapshot: &Snapshot, outputs: &[Self]) -> Result<Step> {
+    pub(super) fn step_of(snapshot: &Snapshot, outputs: &[Self]) -> Result<TaskKind> {
         let first =
-            outputs.first().ok_or_else(|| Error::invalid("there are no task outputs to merge"))?.label;
+            outputs.first().ok_or_else(|| Error::invalid("there are no task outputs to merge"))?.0.label;
         first.check_version(snapshot)?;
-        let mut labels: Vec<_> = outputs.iter().map(|output| output.label).collect();
-        labels.sort_unstable_by_key(|label| label.place);
+        let mut labels: Vec<_> = outputs.iter().map(|output| output.0.label).collect();
+        sort::sort_by_key(&mut labels, |label| label.place);
         if !labels.into_iter().eq((0..first.tasks).map(|place| Label { place, ..first })) {
             let tasks = first.tasks;
             return Err(Error::invalid(format!(
@@ -159,7 +171,7 @@ impl TaskOutput {
     }
 
     pub(super) fn body<T: Message + Default>(&self) -> Result<T> {
-        decode(&self.body, "a task's output")
+        decode(&self.0.body, "a task's output")
     }
 }
 
@@ -168,7 +180,8 @@ impl Label {
         if self.table != snapshot.table_id().low() {
             return Err(Error::invalid("the task was made for another table"));
         }
-        let (wanted, found) = (self.version, snapshot.version);
+        let wanted = self.version;
+        let found = snapshot.version;
         if wanted != found {
             return Err(Error::invalid(format!(
                 "the task is for version {wanted}, but the table is at {found}"

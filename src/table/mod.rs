@@ -1,64 +1,47 @@
 //! Versioned tables: manifests, commits, reads, changes and upkeep.
 
-mod attachment;
-mod blobs;
-mod categories;
-mod change;
-mod columns;
-mod commit;
-mod convert;
-mod describe;
-mod fragment;
-mod get;
-mod history;
-mod index_entry;
-mod indexing;
-mod liveness;
 mod manifest;
-mod options;
-mod ordering;
-mod read;
-mod requests;
-mod reread;
-mod retype;
-mod row_map;
+mod version;
 mod select;
-mod snapshot;
-mod subset;
-mod unique;
+mod read;
+mod write;
+mod draft;
+mod indexing;
+mod commit;
+mod history;
+mod indexes;
+mod change;
+mod open;
 mod upkeep;
-mod writer;
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow_array::RecordBatchReader;
 use arrow_schema::SchemaRef;
 
 pub use self::change::{
     NewColumns, StagedColumns, StagedRows, Update, Upsert, Upserted, Value, WhenMatched, WhenNotMatched,
     WriteMode,
 };
+use self::commit::Pending;
 pub use self::commit::Transaction;
-pub(crate) use self::commit::{Draft, Reach, one_batch};
-use self::commit::{Fact, Pending};
-pub use self::convert::{convert_array, convert_batch, convert_batch_at};
-pub use self::describe::StoredPages;
-pub(crate) use self::fragment::Fragment;
-pub use self::get::Get;
-pub use self::history::{Changes, VersionInfo, VersionRef};
-pub(crate) use self::index_entry::{IndexEntry, SegmentEntry};
-pub use self::indexing::{BuiltSegment, IndexBuild, IndexInfo, IndexOptions, IndexTask, Indexed};
-pub use self::options::{Location, TableOptions};
-pub use self::ordering::SortKey;
-pub use self::read::{Batches, OutputColumn, Scan, ScanTask, Take};
-pub(crate) use self::read::{Outputs, Projection, Selection, innermost};
-pub(crate) use self::row_map::RowMap;
-pub(crate) use self::select::FilterPlan;
-pub(crate) use self::snapshot::Snapshot;
+pub use self::history::{Changes, VersionInfo};
+pub use self::indexes::{BuiltSegment, IndexBuild, IndexInfo, IndexOptions, IndexTask};
+use self::manifest::versions;
+pub use self::open::{Location, TableOptions};
+pub use self::read::{Batches, FileReader, Get, OutputColumn, Scan, ScanTask, SortKey, StoredPages, Take};
+pub(crate) use self::read::{Outputs, Selection, bind_outputs, computed_outputs, table_column, take_by_ids};
+pub(crate) use self::select::{FilterPlan, plan_filter, select_rows};
 pub use self::upkeep::{Cleaned, Compacted, Repair, Repaired, Verified};
+use self::version::Fact;
+pub(crate) use self::version::{
+    Fragment, IndexEntry, Projection, Reach, SegmentEntry, Snapshot, innermost, one_batch, project,
+    read_footers_ahead,
+};
+pub use self::version::{Indexed, VersionRef};
+pub use self::write::IntoBatches;
 use crate::base::{Control, FileId, Result};
-use crate::io::Context;
+use crate::runtime::Context;
 
 /// A handle on one version of a table. It is cheap to clone and can be shared between threads.
 ///
@@ -76,16 +59,52 @@ pub struct Table {
 
 impl Table {
     /// Creates a table that holds `data`. Fails if there is one already.
-    pub fn create(location: impl Into<Location>, data: impl RecordBatchReader) -> Result<Self> {
+    ///
+    /// ```
+    /// # fn example(rows: pilum::arrow_array::RecordBatch) -> pilum::Result<()> {
+    /// let table = pilum::Table::create("scenes", rows)?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`AlreadyExists`](crate::Error::AlreadyExists) if a table is there, and
+    /// [`InvalidInput`](crate::Error::InvalidInput) for a schema that no table can have, such as one that repeats a
+    /// name.
+    pub fn create<Form>(location: impl Into<Location>, data: impl IntoBatches<Form>) -> Result<Self> {
         Self::at(location).write(data)
     }
 
     /// Opens the latest version of a table.
+    ///
+    /// ```
+    /// # fn example() -> pilum::Result<()> {
+    /// let table = pilum::Table::open("scenes")?;
+    /// println!("version {} has {} rows", table.version(), table.len());
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::Error::NotFound) if no table is there, [`Corrupt`](crate::Error::Corrupt) if its newest
+    /// version is damaged, and [`Unsupported`](crate::Error::Unsupported) if a newer pilum wrote it.
     pub fn open(location: impl Into<Location>) -> Result<Self> {
         Self::at(location).open()
     }
 
     /// Starts to open, write or repair the table at `location`, with options.
+    ///
+    /// ```
+    /// # fn example(rows: pilum::arrow_array::RecordBatch) -> pilum::Result<()> {
+    /// use pilum::{Table, WriteMode};
+    ///
+    /// let table = Table::at("scenes").mode(WriteMode::Append).write(rows)?;
+    /// let first = Table::at("scenes").version(1).open()?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn at(location: impl Into<Location>) -> TableOptions {
         TableOptions::new(location.into())
     }
@@ -156,10 +175,14 @@ impl Table {
     }
 
     /// Moves to the latest version, to see what other writers have committed.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::Error::NotFound) if the table was dropped.
     pub fn refresh(&mut self) -> Result<()> {
         self.refuse_in_transaction("refresh")?;
         let latest = self.snapshot.latest()?;
-        self.snapshot = latest.ok_or_else(|| manifest::versions::no_table(&self.snapshot.store))?;
+        self.snapshot = latest.ok_or_else(|| versions::no_table(&self.snapshot.store))?;
         self.is_pinned = false;
         Ok(())
     }

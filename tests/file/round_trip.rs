@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use pilum::{Context, FileReader, FileScan, FileWriter, MemoryStorage, Result, Storage};
+use pilum::{Context, FileReader, FileWriter, MemoryStorage, Result, Scan, Storage};
 
 use super::generate::Generator;
 use super::model::{Value, rows_of};
@@ -25,7 +25,7 @@ pub fn open(file: &[u8], context: &Context) -> Result<FileReader> {
     FileReader::open_in(&storage, NAME, context)
 }
 
-pub fn batches_of(scan: FileScan) -> Result<Vec<RecordBatch>> {
+pub fn batches_of(scan: Scan) -> Result<Vec<RecordBatch>> {
     scan.run()?.map(|batch| Ok(batch?)).collect()
 }
 

@@ -7,6 +7,7 @@ mod errors;
 mod indexes;
 mod keys;
 mod model;
+mod ngram;
 mod paths;
 mod random;
 #[cfg(feature = "sql")]

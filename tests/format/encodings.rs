@@ -170,7 +170,7 @@ fn large_repetitive_values_are_compressed_and_large_noise_is_not() {
         let batch = one_column(Arc::new(BinaryArray::from_iter_values(values)));
         let file = file_of(&batch);
         assert_holds(&file, &batch);
-        file.describe().unwrap()[0].pages[0].compression
+        file.describe().unwrap()[0].pages[0].compression.map(pilum::Compression::name)
     };
     assert_eq!(compression((0..20).map(|_| noise(&mut random, 100).repeat(40)).collect()), Some("lz4"));
     assert_eq!(compression((0..4).map(|_| prose(&mut random, 70_000).into()).collect()), Some("zstd"));
@@ -191,7 +191,7 @@ fn a_column_is_compressed_on_request() {
         let file = file_of(&batch);
         assert_holds(&file, &batch);
         let text = file.describe().unwrap().remove(0);
-        assert_eq!(text.pages[0].compression, Some(&*method.to_lowercase()));
+        assert_eq!(text.pages[0].compression.map(pilum::Compression::name), Some(&*method.to_lowercase()));
         assert!(text.bytes < texts.value_data().len() as u64 * 2 / 3);
     }
     let refused =

@@ -77,8 +77,11 @@ fn the_golden_file_holds_every_layout_and_encoding_and_reads_back() {
     file.verify().unwrap();
     assert_holds(&file, &rows());
     let pages = file.describe().unwrap().into_iter().flat_map(|column| column.pages);
-    let names: BTreeSet<_> =
-        pages.flat_map(|page| [page.layout, page.encoding, page.compression.unwrap_or("")]).collect();
+    let names: BTreeSet<_> = pages
+        .flat_map(|page| {
+            [page.layout.name(), page.encoding.name(), page.compression.map_or("", pilum::Compression::name)]
+        })
+        .collect();
     let expected = "alp bit-packed constant dictionary float-bits lz4 mini-block plain sparse symbols zstd";
     assert!(expected.split(' ').all(|name| names.contains(name)), "{names:?}");
 }

@@ -39,7 +39,7 @@ fn the_golden_table_holds_every_layout_and_reads_back() {
     let table = Table::open(PATH).unwrap();
     table.verify_history().unwrap();
     assert!(table.scan().to_batch().unwrap().columns() == rows().columns());
-    let layouts: BTreeSet<_> = table.describe().unwrap().iter().map(|pages| pages.layout).collect();
+    let layouts: BTreeSet<_> = table.describe().unwrap().iter().map(|pages| pages.layout.name()).collect();
     assert_eq!(Vec::from_iter(layouts), ["blob", "constant", "full-zip", "mini-block", "sparse"]);
     let mut blob = Vec::new();
     table.open_blob("blob", 900).unwrap().unwrap().read_to_end(&mut blob).unwrap();

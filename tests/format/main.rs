@@ -8,6 +8,7 @@ mod golden;
 mod golden_table;
 mod layouts;
 mod reading;
+mod selecting;
 mod writing;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow_select::concat::concat_batches;
 use arrow_select::take::take_record_batch;
 use fastrand::Rng;
-use pilum::{Context, FileReader, FileScan, FileWriter, MemoryStorage};
+use pilum::{Context, FileReader, FileWriter, MemoryStorage, Scan};
 
 const NAME: &str = "test.pilum";
 
@@ -44,7 +45,7 @@ fn file_of(batch: &RecordBatch) -> FileReader {
     FileReader::open_in(&*write_with(batch, usize::MAX, &context), NAME, &context).unwrap()
 }
 
-fn collect(scan: FileScan) -> RecordBatch {
+fn collect(scan: Scan) -> RecordBatch {
     let batches = scan.run().unwrap();
     let schema = arrow_array::RecordBatchReader::schema(&batches);
     concat_batches(&schema, &batches.map(Result::unwrap).collect::<Vec<_>>()).unwrap()
@@ -79,7 +80,11 @@ fn stored(array: impl arrow_array::Array + 'static) -> (&'static str, &'static s
     let file = file_of(&batch);
     assert_holds(&file, &batch);
     let column = file.describe().unwrap().remove(0);
-    (column.pages[0].layout, column.pages[0].encoding, column.bytes as f64 * 8.0 / batch.num_rows() as f64)
+    (
+        column.pages[0].layout.name(),
+        column.pages[0].encoding.name(),
+        column.bytes as f64 * 8.0 / batch.num_rows() as f64,
+    )
 }
 
 /// Sentences over a small vocabulary, of about `len` bytes.

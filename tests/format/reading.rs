@@ -59,8 +59,10 @@ fn offsets_and_limits_stop_at_the_end_of_the_file() {
 fn wrong_calls_name_their_cause() {
     let file = file_of(&one_column(numbers(100)));
     let why = |error| if let Error::InvalidInput(why) = error { why } else { panic!("{error:?}") };
-    assert!(why(file.take(&[3, 100]).run().unwrap_err()).contains("row 100 is out of range"));
-    assert!(why(file.take(&[100]).columns([""; 0]).run().unwrap_err()).contains("row 100 is out of range"));
+    assert!(why(file.take(&[3, 100]).run().unwrap_err()).contains("position 100 is out of range"));
+    assert!(
+        why(file.take(&[100]).columns([""; 0]).run().unwrap_err()).contains("position 100 is out of range")
+    );
     assert!(why(file.take(&[3]).columns(["y"]).run().unwrap_err()).contains("unknown column"));
     assert!(why(file.scan().batch_size(0).run().err().unwrap()).contains("batch size"));
 }

@@ -17,6 +17,7 @@ mod outside;
 mod paths;
 mod races;
 mod repair;
+mod rust_api;
 mod staging;
 mod transactions;
 mod upkeep;

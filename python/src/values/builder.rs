@@ -225,7 +225,8 @@ impl<'a, 'py> Builder<'a, 'py> {
                     _ => None,
                 };
                 let items = Builder::new(item, Rules { gaps: true, nan_is_null: false }, self.depth + 1)?;
-                let (valid, is_map) = (NullBufferBuilder::new(0), matches!(data_type, Some(Map(..))));
+                let valid = NullBufferBuilder::new(0);
+                let is_map = matches!(data_type, Some(Map(..)));
                 none.insert(Box::new(Lists { starts: Vec::new(), valid, items, len: 0, is_map }))
             }
         };
@@ -242,7 +243,8 @@ impl<'a, 'py> Builder<'a, 'py> {
                 }
                 _ => HashMap::new(),
             };
-            let (rules, depth) = (Rules { nan_is_null: false, ..self.rules }, self.depth + 1);
+            let rules = Rules { nan_is_null: false, ..self.rules };
+            let depth = self.depth + 1;
             let (children, places) = Default::default();
             Box::new(Structs {
                 like,
@@ -360,7 +362,8 @@ impl<'py> Lists<'_, 'py> {
         pad(&mut self.valid, len);
         self.starts.resize(len + 1, self.len as i64);
         let (item, items) = self.items.finish(py, self.len)?;
-        let (item, nulls) = (Arc::new(item.with_name("item")), self.valid.finish());
+        let item = Arc::new(item.with_name("item"));
+        let nulls = self.valid.finish();
         let lists: ArrayRef = if i32::try_from(self.len).is_ok() {
             let offsets = OffsetBuffer::new(self.starts.iter().map(|&start| start as i32).collect());
             Arc::new(ListArray::try_new(item, offsets, items, nulls).or_raise()?)
@@ -432,7 +435,8 @@ impl<'py> Structs<'_, 'py> {
 
     fn finish(mut self, py: Python<'py>, len: usize) -> PyResult<Typed> {
         pad(&mut self.valid, len);
-        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        let mut fields = Vec::new();
+        let mut arrays = Vec::new();
         for child in self.children {
             if !self.rules.gaps && child.count < self.count {
                 return Err(invalid(format!(

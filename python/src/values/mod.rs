@@ -36,14 +36,16 @@ pub(crate) fn build_column<'py>(
     gaps: bool,
     nan_is_null: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (py, like) = (values.py(), like.map(import::field).transpose()?);
+    let py = values.py();
+    let like = like.map(import::field).transpose()?;
     let attempt = |rows| build(values, rows, like.as_ref(), Rules { gaps, nan_is_null });
     let (field, array) = attempt(0..values.len()).map_err(|mut error| {
         let Some(first_row) = first_row.filter(|_| is_refusal(py, &error)) else {
             return within(py, error, subject);
         };
         // The shortest run of values that is refused ends with the one to blame.
-        let (mut accepted, mut refused) = (0, values.len());
+        let mut accepted = 0;
+        let mut refused = values.len();
         while refused - accepted > 1 && is_refusal(py, &error) {
             let middle = accepted.midpoint(refused);
             match attempt(0..middle) {
@@ -53,7 +55,8 @@ pub(crate) fn build_column<'py>(
         }
         let row = first_row + accepted as u64;
         // If that is accepted alone, the shortest such run starts with the value that it does not go with.
-        let (mut clashing, mut fitting) = (0, accepted);
+        let mut clashing = 0;
+        let mut fitting = accepted;
         if accepted == 0 || attempt(accepted..refused).is_err() {
             return within(py, error, format_args!("{subject}, row {row}"));
         }
@@ -104,7 +107,8 @@ fn to_batch(
     columns: Vec<ArrayRef>,
     rows: usize,
 ) -> PyResult<Bound<'_, PyAny>> {
-    let (schema, options) = (Arc::new(schema), RecordBatchOptions::new().with_row_count(Some(rows)));
+    let schema = Arc::new(schema);
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
     let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options).or_raise()?;
     export::batch(&export::new_schema(py, &schema)?, batch)
 }

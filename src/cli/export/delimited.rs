@@ -7,7 +7,7 @@ use arrow_array::Array;
 use arrow_schema::{Field, Schema};
 
 use super::spelling::{NO_SPELLING, spelling};
-use super::{Batches, refusal};
+use super::{ExportedBatches, refusal};
 use crate::cli::error::{Error, Result};
 use crate::cli::fields::as_text_holds;
 use crate::cli::format::is_formula;
@@ -41,7 +41,7 @@ fn is_quoted(field: &Field) -> bool {
 /// Returns notes.
 pub(super) fn write(
     schema: &Schema,
-    batches: Batches,
+    batches: ExportedBatches,
     delimiter: u8,
     escapes_formulas: bool,
     out: &mut impl Write,

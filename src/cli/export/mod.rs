@@ -18,7 +18,7 @@ use arrow_schema::{Field, Schema, SchemaRef};
 pub(super) use self::json_lines::{NonFinite, write_json_lines};
 use super::error::{Error, Result};
 use super::fields::leaves;
-use super::format::{Compression, Format, extension};
+use super::format::{FileCompression, Format, extension};
 use super::portable::portable;
 use crate::convert_batch_at;
 
@@ -42,7 +42,7 @@ pub(super) struct Export {
 }
 
 /// Batches, each with the number of its first row.
-type Batches<'a> = &'a mut dyn Iterator<Item = Result<(u64, RecordBatch)>>;
+type ExportedBatches<'a> = &'a mut dyn Iterator<Item = Result<(u64, RecordBatch)>>;
 
 /// Why a value cannot be written.
 fn refusal(column: &str, row: u64, cause: impl std::fmt::Display) -> Error {
@@ -85,18 +85,18 @@ impl Export {
         partial: &Path,
         format: Format,
         schema: &SchemaRef,
-        batches: Batches,
+        batches: ExportedBatches,
     ) -> Result<Vec<String>> {
         let mut file = File::create_new(partial)?;
         let notes;
-        match Compression::named_by(&self.file).filter(|_| format.is_text()) {
+        match FileCompression::named_by(&self.file).filter(|_| format.is_text()) {
             None => notes = self.write(format, schema, batches, &mut file)?,
-            Some(Compression::Gzip) => {
+            Some(FileCompression::Gzip) => {
                 let mut encoder = flate2::write::GzEncoder::new(&file, Default::default());
                 notes = self.write(format, schema, batches, &mut encoder)?;
                 encoder.finish()?;
             }
-            Some(Compression::Zstd) => {
+            Some(FileCompression::Zstd) => {
                 let mut encoder = zstd::Encoder::new(&file, 0)?;
                 encoder.include_checksum(true)?;
                 notes = self.write(format, schema, batches, &mut encoder)?;
@@ -112,7 +112,7 @@ impl Export {
         &self,
         format: Format,
         schema: &SchemaRef,
-        batches: Batches,
+        batches: ExportedBatches,
         out: &mut (dyn Write + Send),
     ) -> Result<Vec<String>> {
         if format.is_text() {

@@ -22,13 +22,13 @@ const ROW_GROUP_BYTES: usize = 256 << 20;
 const ROW_GROUP_ROWS: usize = 1 << 20;
 
 /// One leaf column of a row group.
-enum Chunk {
+enum ParquetChunk {
     Values(Box<ArrowColumnWriter>),
     Categories(CategoryChunk),
 }
 
 struct RowGroup {
-    chunks: Vec<Chunk>,
+    chunks: Vec<ParquetChunk>,
     rows: usize,
 }
 
@@ -92,13 +92,13 @@ fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
 
 impl RowGroup {
     fn new(writers: Vec<ArrowColumnWriter>, first: &RecordBatch, schema: &SchemaDescriptor) -> Result<Self> {
-        let chunk = |(leaf, writer)| match first
-            .column(schema.get_column_root_idx(leaf))
-            .as_any_dictionary_opt()
-        {
-            Some(column) => Ok(Chunk::Categories(CategoryChunk::new(schema.column(leaf), column.values())?)),
-            None => Ok(Chunk::Values(Box::new(writer))),
-        };
+        let chunk =
+            |(leaf, writer)| match first.column(schema.get_column_root_idx(leaf)).as_any_dictionary_opt() {
+                Some(column) => {
+                    Ok(ParquetChunk::Categories(CategoryChunk::new(schema.column(leaf), column.values())?))
+                }
+                None => Ok(ParquetChunk::Values(Box::new(writer))),
+            };
         Ok(Self { chunks: writers.into_iter().enumerate().map(chunk).collect::<Result<_>>()?, rows: 0 })
     }
 
@@ -106,13 +106,13 @@ impl RowGroup {
         let mut bytes = 0;
         for (leaf, chunk) in self.chunks.iter().enumerate() {
             bytes += match chunk {
-                Chunk::Values(writer) => writer.memory_size(),
-                Chunk::Categories(chunk)
+                ParquetChunk::Values(writer) => writer.memory_size(),
+                ParquetChunk::Categories(chunk)
                     if chunk.can_take(batch.column(schema.get_column_root_idx(leaf))) =>
                 {
                     chunk.bytes()
                 }
-                Chunk::Categories(_) => return false,
+                ParquetChunk::Categories(_) => return false,
             };
         }
         bytes < ROW_GROUP_BYTES && self.rows < ROW_GROUP_ROWS
@@ -123,8 +123,8 @@ impl RowGroup {
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             for (leaf, chunk) in compute_leaves(field, column)?.iter().zip(&mut chunks) {
                 match chunk {
-                    Chunk::Values(writer) => writer.write(leaf)?,
-                    Chunk::Categories(chunk) => chunk.write(column.as_any_dictionary())?,
+                    ParquetChunk::Values(writer) => writer.write(leaf)?,
+                    ParquetChunk::Categories(chunk) => chunk.write(column.as_any_dictionary())?,
                 }
             }
         }
@@ -136,8 +136,8 @@ impl RowGroup {
         let mut group = file.next_row_group()?;
         for chunk in self.chunks {
             match chunk {
-                Chunk::Values(writer) => writer.close()?.append_to_row_group(&mut group)?,
-                Chunk::Categories(chunk) => chunk.append_to(&mut group)?,
+                ParquetChunk::Values(writer) => writer.close()?.append_to_row_group(&mut group)?,
+                ParquetChunk::Categories(chunk) => chunk.append_to(&mut group)?,
             }
         }
         group.close()?;

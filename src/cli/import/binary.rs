@@ -12,9 +12,9 @@ use super::merge::merge_fields;
 use super::parquet::ParquetFile;
 use super::parser::Chooser;
 use super::range_index::RangeIndex;
-use super::sources::Source;
+use super::sources::InputFile;
 use super::survey::type_option;
-use super::{Batches, Job, Reader};
+use super::{FormatReader, ImportJob, ImportedBatches};
 use crate::cli::error::{Error, Result};
 use crate::cli::fields::unwrapped;
 use crate::cli::format::Format;
@@ -28,14 +28,14 @@ pub(super) struct BinaryFiles {
 }
 
 struct BinaryFile {
-    source: Source,
+    source: InputFile,
     /// `None` for Arrow.
     parquet: Option<ParquetFile>,
     index: Option<RangeIndex>,
 }
 
 impl BinaryFile {
-    fn inspect(source: &Source, job: &mut Job) -> Result<(Self, Schema)> {
+    fn inspect(source: &InputFile, job: &mut ImportJob) -> Result<(Self, Schema)> {
         let mut file = Self { source: source.clone(), parquet: None, index: None };
         let mut schema = if job.format == Format::Parquet {
             let parquet = file.parquet.insert(ParquetFile::inspect(&source.path)?);
@@ -78,7 +78,7 @@ impl BinaryFile {
 }
 
 impl BinaryFiles {
-    pub fn inspect(job: &mut Job) -> Result<Self> {
+    pub fn inspect(job: &mut ImportJob) -> Result<Self> {
         let mut files = Vec::new();
         let mut merged: Option<Schema> = None;
         // The first type that each column is given, for those that have no values in any file.
@@ -131,7 +131,7 @@ impl BinaryFiles {
     }
 }
 
-fn with_asked_types(schema: Schema, job: &Job) -> Result<Schema> {
+fn with_asked_types(schema: Schema, job: &ImportJob) -> Result<Schema> {
     let mut names = foldhash::HashSet::default();
     if let Some(field) = schema.fields().iter().find(|field| !names.insert(field.name())) {
         return Err(Error::invalid(format!("more than one column is named {:?}; rename one", field.name())));
@@ -162,14 +162,14 @@ fn merge(earlier: Schema, own: Schema) -> Result<Schema> {
     Ok(Schema::new_with_metadata(fields, metadata))
 }
 
-impl Reader for BinaryFiles {
+impl FormatReader for BinaryFiles {
     fn schema(&self) -> Schema {
         self.schema.clone()
     }
 
-    fn batches(&self, number: usize) -> Result<Batches<'_>> {
+    fn batches(&self, number: usize) -> Result<ImportedBatches<'_>> {
         let BinaryFile { source, parquet, index } = &self.files[number];
-        let batches: Batches = match parquet {
+        let batches: ImportedBatches = match parquet {
             Some(parquet) => parquet.batches(&source.path)?,
             None => Box::new(arrow(&source.path)?.map(|batch| Ok(batch?))),
         };

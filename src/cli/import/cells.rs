@@ -15,7 +15,7 @@ pub(super) enum DateOrder {
 
 /// One way to read all the cells of a column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reading {
+pub(super) enum CellReading {
     Boolean,
     Number(DecimalMark),
     Moment(DateOrder),
@@ -23,7 +23,7 @@ pub(super) enum Reading {
 
 /// What a cell holds.
 #[derive(Debug, PartialEq)]
-pub(super) enum Value<'a> {
+pub(super) enum CellValue<'a> {
     Boolean(bool),
     Number(Numeral<'a>),
     Moment(Moment),
@@ -68,7 +68,7 @@ pub(super) fn names_a_time(column: &str) -> bool {
         || name.ends_with("_on")
 }
 
-impl Reading {
+impl CellReading {
     pub const ALL: [Self; 5] = [
         Self::Boolean,
         Self::Number(DecimalMark::Point),
@@ -90,11 +90,11 @@ impl Reading {
         std::mem::discriminant(&self) == std::mem::discriminant(&other)
     }
 
-    pub fn read(self, text: &str) -> Option<Value<'_>> {
+    pub fn read(self, text: &str) -> Option<CellValue<'_>> {
         match self {
-            Self::Boolean => boolean(text, &[["false", "true"]]).map(Value::Boolean),
-            Self::Number(mark) => Numeral::read(text, mark).map(Value::Number),
-            Self::Moment(order) => Moment::read(text, order).map(Value::Moment),
+            Self::Boolean => boolean(text, &[["false", "true"]]).map(CellValue::Boolean),
+            Self::Number(mark) => Numeral::read(text, mark).map(CellValue::Number),
+            Self::Moment(order) => Moment::read(text, order).map(CellValue::Moment),
         }
     }
 }

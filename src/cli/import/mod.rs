@@ -27,7 +27,7 @@ use self::json::JsonLines;
 use self::numerals::DecimalMark;
 use self::parser::Chooser;
 use self::partitions::Partitions;
-use self::sources::Source;
+use self::sources::InputFile;
 use super::error::{Error, Result};
 use super::fields::{JSON, UUID, with_extension};
 use super::format::Format;
@@ -88,20 +88,20 @@ fn typed_column(text: &str) -> Result<Field, String> {
     })
 }
 
-type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
+type ImportedBatches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 
 /// Files of one format, which have been looked over.
-trait Reader {
+trait FormatReader {
     /// One that holds the columns of them all.
     fn schema(&self) -> Schema;
 
     /// The rows of one file, in types that convert to those of the schema.
-    fn batches(&self, file: usize) -> Result<Batches<'_>>;
+    fn batches(&self, file: usize) -> Result<ImportedBatches<'_>>;
 }
 
 /// What the look over the files knows and finds.
-struct Job<'a> {
-    sources: Vec<Source>,
+struct ImportJob<'a> {
+    sources: Vec<InputFile>,
     is_one_file: bool,
     format: Format,
     options: &'a ReadOptions,
@@ -112,7 +112,7 @@ struct Job<'a> {
     bar: &'a Bar,
 }
 
-impl Job<'_> {
+impl ImportJob<'_> {
     fn count_rows(&mut self, rows: u64) {
         self.rows += rows;
         self.bar.report("finding types", self.rows, 0);
@@ -152,8 +152,8 @@ fn same_name<'a>(
 pub(super) struct Import<'a> {
     /// On how they are read.
     pub notes: Vec<String>,
-    reader: Box<dyn Reader>,
-    sources: Vec<Source>,
+    reader: Box<dyn FormatReader>,
+    sources: Vec<InputFile>,
     partitions: Partitions,
     schema: SchemaRef,
     /// Whether `--type` names each column, which allows its floats to be rounded.
@@ -174,8 +174,8 @@ impl<'a> Import<'a> {
         let mut notes = Vec::new();
         let (sources, format) = sources::find(files, format, &mut notes)?;
         let is_one_file = matches!(files, [only] if only.is_file());
-        let mut job = Job { sources, is_one_file, format, options, table, notes, rows: 0, bar };
-        let reader: Box<dyn Reader> = match format {
+        let mut job = ImportJob { sources, is_one_file, format, options, table, notes, rows: 0, bar };
+        let reader: Box<dyn FormatReader> = match format {
             Format::Parquet | Format::Arrow => Box::new(BinaryFiles::inspect(&mut job)?),
             Format::Csv | Format::Tsv => Box::new(Csv::inspect(&mut job)?),
             Format::Jsonl => Box::new(JsonLines::inspect(&mut job)?),
@@ -196,7 +196,7 @@ impl<'a> Import<'a> {
             fields[at] = Arc::new(asked.clone().with_name(fields[at].name()));
             rounds[at] = true;
         }
-        let Job { sources, mut notes, rows, .. } = job;
+        let ImportJob { sources, mut notes, rows, .. } = job;
         if notes.len() > MOST_NOTES {
             let more = notes.drain(MOST_NOTES..).count();
             notes.push(format!("and {more} more notes"));

@@ -19,7 +19,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::Batches;
+use super::ImportedBatches;
 use super::cells::NANOS_IN_A_DAY;
 use crate::cli::error::{Error, Result};
 use crate::cli::fields::{
@@ -94,7 +94,7 @@ impl ParquetFile {
     }
 
     /// No batch spans two row groups, so that each has the dictionary of its own, in order.
-    pub fn batches(&self, path: &Path) -> Result<Batches<'_>> {
+    pub fn batches(&self, path: &Path) -> Result<ImportedBatches<'_>> {
         let file = File::open(path)?;
         let metadata = ArrowReaderMetadata::load(&file, self.options.clone())?;
         let groups = 0..metadata.metadata().num_row_groups();
@@ -112,7 +112,7 @@ impl ParquetFile {
                 .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, 64 << 10) as usize)
                 .build()?)
         };
-        Ok(Box::new(groups.flat_map(move |number| -> Batches {
+        Ok(Box::new(groups.flat_map(move |number| -> ImportedBatches {
             let in_group = move |error: Error| error.at(format_args!("row group {number}"));
             match open(number) {
                 Ok(batches) => Box::new(batches.map(move |batch| {

@@ -13,9 +13,9 @@ use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, Field, TimeUnit};
 use half::f16;
 
-use super::cells::{DateOrder, Moment, NANOS_IN_A_DAY, Reading, boolean, time_of_day};
+use super::cells::{CellReading, DateOrder, Moment, NANOS_IN_A_DAY, boolean, time_of_day};
 use super::numerals::{DecimalMark, Numeral, is_integer};
-use super::survey::{Origin, Survey, excerpt, type_option};
+use super::survey::{ColumnSurvey, Origin, excerpt, type_option};
 use crate::cli::error::Result;
 use crate::cli::fields::{UUID, as_text_holds};
 use crate::convert_array;
@@ -46,28 +46,28 @@ pub(super) struct Parser {
 /// The place of a refused value among those given, and why.
 pub(super) struct Refusal(pub usize, pub String);
 
-type Texts<'a> = &'a [Option<&'a str>];
+type CellTexts<'a> = &'a [Option<&'a str>];
 
 impl Parser {
     pub fn new(
         field: &Field,
         chooser: Chooser,
         origin: Origin,
-        survey: &Survey,
+        survey: &ColumnSurvey,
         column: &str,
     ) -> Result<Self> {
         let field = as_text_holds(field).with_nullable(true);
         let mut mark = DecimalMark::Point;
         let mut order = DateOrder::DayFirst;
         let usual = match field.data_type() {
-            number if number.is_numeric() => Reading::Number(mark),
-            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => Reading::Moment(order),
-            _ => Reading::Boolean,
+            number if number.is_numeric() => CellReading::Number(mark),
+            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => CellReading::Moment(order),
+            _ => CellReading::Boolean,
         };
         match survey.reading_like(usual, column)? {
-            Reading::Number(found) => mark = found,
-            Reading::Moment(found) => order = found,
-            Reading::Boolean => {}
+            CellReading::Number(found) => mark = found,
+            CellReading::Moment(found) => order = found,
+            CellReading::Boolean => {}
         }
         Ok(Self {
             field,
@@ -80,7 +80,7 @@ impl Parser {
         })
     }
 
-    pub fn parse(&self, texts: Texts) -> Result<ArrayRef, Refusal> {
+    pub fn parse(&self, texts: CellTexts) -> Result<ArrayRef, Refusal> {
         let wide = self.parse_wide(texts)?;
         // The library's rule narrows what is left to narrow, reads UUIDs and checks JSON.
         let from = Field::new("", wide.data_type().clone(), true);
@@ -93,7 +93,7 @@ impl Parser {
     }
 
     /// The values in the widest type of their kind.
-    fn parse_wide(&self, texts: Texts) -> Result<ArrayRef, Refusal> {
+    fn parse_wide(&self, texts: CellTexts) -> Result<ArrayRef, Refusal> {
         use DataType::*;
         const BOOLEANS: &[[&str; 2]] =
             &[["false", "true"], ["0", "1"], ["no", "yes"], ["f", "t"], ["n", "y"], ["off", "on"]];
@@ -147,7 +147,7 @@ impl Parser {
 
     fn each<'a, T, A: FromIterator<Option<T>>>(
         &self,
-        texts: Texts<'a>,
+        texts: CellTexts<'a>,
         parse: impl Fn(&'a str) -> Result<T, String>,
     ) -> Result<A, Refusal> {
         let one = |(at, text): (usize, &Option<&'a str>)| {
@@ -159,7 +159,7 @@ impl Parser {
 
     fn primitives<'a, T: ArrowPrimitiveType>(
         &self,
-        texts: Texts<'a>,
+        texts: CellTexts<'a>,
         parse: impl Fn(&'a str) -> Result<T::Native, String>,
     ) -> Result<PrimitiveArray<T>, Refusal> {
         self.each::<_, Vec<_>>(texts, parse).map(|values| values.iter().collect())
@@ -168,7 +168,7 @@ impl Parser {
     /// An array of a type that is stored as 64-bit integers.
     fn counts(
         &self,
-        texts: Texts,
+        texts: CellTexts,
         data_type: DataType,
         parse: impl Fn(&str) -> Result<i64, String>,
     ) -> Result<ArrayRef, Refusal> {
@@ -177,7 +177,7 @@ impl Parser {
     }
 
     /// For intervals. Arrow's parsers may cut a value short, so only its own spelling of one is taken.
-    fn by_arrow(&self, texts: Texts) -> Result<ArrayRef, Refusal> {
+    fn by_arrow(&self, texts: CellTexts) -> Result<ArrayRef, Refusal> {
         let strings = self.each::<_, StringArray>(texts, Ok)?;
         let data_type = self.field.data_type();
         let array = arrow_cast::cast(&strings, data_type)

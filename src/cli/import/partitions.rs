@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt8Array};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
-use super::Job;
-use super::cells::{DateOrder, Reading};
+use super::ImportJob;
+use super::cells::{CellReading, DateOrder};
 use super::numerals::{DecimalMark, is_integer};
 use super::parser::{Chooser, Parser, Refusal};
-use super::survey::{Origin, Place, Survey};
+use super::survey::{CellPlace, ColumnSurvey, Origin};
 use crate::cli::error::{Error, Result};
 
 /// Each key, with its value for each file. An error matters only if some file has no such column of its own.
@@ -17,7 +17,7 @@ pub(super) struct Partitions(Vec<(FieldRef, Result<ArrayRef>)>);
 
 impl Partitions {
     /// `files` is the schema of what the files hold.
-    pub fn new(job: &Job, files: &Schema) -> Result<Self> {
+    pub fn new(job: &ImportJob, files: &Schema) -> Result<Self> {
         let mut keys: Vec<String> = Vec::new();
         for (key, _) in job.sources.iter().flat_map(|source| &source.partitions) {
             // One file that is named by itself is no dataset, unless it is added to one.
@@ -55,15 +55,18 @@ impl Partitions {
     }
 }
 
-fn column(key: &str, job: &Job, files: &Schema) -> Result<(FieldRef, Result<ArrayRef>)> {
+fn column(key: &str, job: &ImportJob, files: &Schema) -> Result<(FieldRef, Result<ArrayRef>)> {
     let values =
         job.sources.iter().map(|source| source.partitions.iter().find(|(own, _)| own == key)?.1.as_deref());
     let values: Vec<_> = values.collect();
-    let readings =
-        [Reading::Boolean, Reading::Number(DecimalMark::Point), Reading::Moment(DateOrder::DayFirst)];
-    let mut survey = Survey::of(readings.into_iter());
+    let readings = [
+        CellReading::Boolean,
+        CellReading::Number(DecimalMark::Point),
+        CellReading::Moment(DateOrder::DayFirst),
+    ];
+    let mut survey = ColumnSurvey::of(readings.into_iter());
     for value in values.iter().flatten() {
-        survey.observe(value, Origin::Exact, || Place { file: key.into(), line: 0, row: 0 });
+        survey.observe(value, Origin::Exact, || CellPlace { file: key.into(), line: 0, row: 0 });
     }
     let (name, wanted) = job.wanted(key, &[]);
     let in_files = files.field_with_name(&name).ok().filter(|field| !field.data_type().is_null());
@@ -72,11 +75,11 @@ fn column(key: &str, job: &Job, files: &Schema) -> Result<(FieldRef, Result<Arra
         None => {
             // A folder's name is text unless a program plainly wrote a value: 1.10 may be a version.
             let is_plain = |reading| match reading {
-                Reading::Boolean => true,
-                Reading::Number(_) => {
+                CellReading::Boolean => true,
+                CellReading::Number(_) => {
                     !survey.are_codes() && values.iter().flatten().all(|value| is_integer(value))
                 }
-                Reading::Moment(_) => {
+                CellReading::Moment(_) => {
                     values.iter().flatten().all(|value| value.as_bytes().get(4) == Some(&b'-'))
                 }
             };

@@ -19,7 +19,7 @@ const DOCUMENTS: [&str; 4] = ["readme", "license", "licence", "notice"];
 const OTHER_PACKINGS: [&str; 9] = ["7z", "br", "bz2", "deflate", "lz4", "lzo", "snappy", "xz", "zip"];
 
 #[derive(Clone)]
-pub(super) struct Source {
+pub(super) struct InputFile {
     pub path: PathBuf,
     /// For messages.
     pub name: Arc<str>,
@@ -32,7 +32,7 @@ pub(super) fn find(
     arguments: &[PathBuf],
     format: Option<Format>,
     notes: &mut Vec<String>,
-) -> Result<(Vec<Source>, Format)> {
+) -> Result<(Vec<InputFile>, Format)> {
     let mut sources = Vec::new();
     let mut found_format = format;
     for argument in arguments {
@@ -58,7 +58,7 @@ pub(super) fn find(
                 );
                 return Err(Error::invalid(cause).at(path.display()));
             }
-            sources.push(Source {
+            sources.push(InputFile {
                 name: path.display().to_string().into(),
                 partitions: partitions(&path, &root)?,
                 path,

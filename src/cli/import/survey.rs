@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::ReadOptions;
-use super::cells::{Reading, Value, is_code, is_day_count, is_missing, names_a_time};
+use super::cells::{CellReading, CellValue, is_code, is_day_count, is_missing, names_a_time};
 use super::numerals::Numeral;
 use crate::cli::error::{Error, Result};
 
@@ -16,14 +16,14 @@ const TRIAL_CELLS: u64 = 1000;
 
 /// Where a row is.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct CellPlace {
     pub file: Arc<str>,
     pub line: u64,
     /// Counted from 1.
     pub row: u64,
 }
 
-impl Place {
+impl CellPlace {
     pub fn refusal(&self, column: &str, cause: impl Display) -> Error {
         let Self { file, line, row } = self;
         Error::invalid(format!("column {column:?}, line {line}, data row {row}: {cause}")).at(file)
@@ -31,9 +31,9 @@ impl Place {
 }
 
 /// A cell, for a message.
-struct Sample(Place, String);
+struct CellSample(CellPlace, String);
 
-impl Sample {
+impl CellSample {
     fn refusal(&self, column: &str, cause: impl Display) -> Error {
         self.0.refusal(column, format_args!("{:?} {cause}", self.1))
     }
@@ -71,24 +71,24 @@ impl Origin {
 }
 
 /// What one reading makes of the cells so far.
-struct Candidate {
-    reading: Reading,
+struct CandidateType {
+    reading: CellReading,
     failures: u64,
-    first_failure: Option<Sample>,
+    first_failure: Option<CellSample>,
     /// A cell that the reading before this one reads as another value.
-    disputed: Option<Sample>,
-    numbers: Numbers,
+    disputed: Option<CellSample>,
+    numbers: NumberSurvey,
     moments: Moments,
 }
 
 #[derive(Default)]
-struct Numbers {
+struct NumberSurvey {
     has_fractions: bool,
     has_non_finite: bool,
     exceeds_i64: bool,
     exceeds_u64: bool,
     /// One that a 64-bit float would change.
-    too_long: Option<Sample>,
+    too_long: Option<CellSample>,
     /// The most digits before the point, and after it.
     magnitude: i64,
     scale: i64,
@@ -99,13 +99,13 @@ struct Moments {
     has_time: bool,
     has_nanoseconds: bool,
     /// The first with a zone, and the first without.
-    zoned: Option<Sample>,
-    local: Option<Sample>,
+    zoned: Option<CellSample>,
+    local: Option<CellSample>,
 }
 
 /// What the first pass learns of one column.
-pub(super) struct Survey {
-    candidates: Vec<Candidate>,
+pub(super) struct ColumnSurvey {
+    candidates: Vec<CandidateType>,
     /// Whether anything but nulls has been seen.
     pub has_text: bool,
     /// How many cells are not missing.
@@ -121,24 +121,24 @@ pub(super) struct Survey {
     day_counts: u64,
 }
 
-impl Survey {
+impl ColumnSurvey {
     pub fn new(options: &ReadOptions) -> Self {
-        let is_allowed = |reading: &Reading| match *reading {
-            Reading::Boolean => true,
-            Reading::Number(mark) => options.decimal.is_none_or(|given| given == mark),
-            Reading::Moment(order) => options.date_order.is_none_or(|given| given == order),
+        let is_allowed = |reading: &CellReading| match *reading {
+            CellReading::Boolean => true,
+            CellReading::Number(mark) => options.decimal.is_none_or(|given| given == mark),
+            CellReading::Moment(order) => options.date_order.is_none_or(|given| given == order),
         };
-        Self::of(Reading::ALL.into_iter().filter(is_allowed))
+        Self::of(CellReading::ALL.into_iter().filter(is_allowed))
     }
 
     /// `readings` are in order of preference.
-    pub fn of(readings: impl Iterator<Item = Reading>) -> Self {
-        let untried = |reading| Candidate {
+    pub fn of(readings: impl Iterator<Item = CellReading>) -> Self {
+        let untried = |reading| CandidateType {
             reading,
             failures: 0,
             first_failure: None,
             disputed: None,
-            numbers: Numbers::default(),
+            numbers: NumberSurvey::default(),
             moments: Moments::default(),
         };
         let candidates = readings.map(untried).collect();
@@ -154,12 +154,12 @@ impl Survey {
         }
     }
 
-    pub fn observe(&mut self, text: &str, origin: Origin, place: impl Fn() -> Place) {
+    pub fn observe(&mut self, text: &str, origin: Origin, place: impl Fn() -> CellPlace) {
         self.has_text |= !text.is_empty();
         let Some(text) = origin.value(text) else { return };
-        let sample = || Sample(place(), excerpt(text));
+        let sample = || CellSample(place(), excerpt(text));
         self.observe_look(text);
-        let mut before: Option<(Reading, Value)> = None;
+        let mut before: Option<(CellReading, CellValue)> = None;
         for candidate in &mut self.candidates {
             let Some(value) = candidate.reading.read(text) else {
                 candidate.failures += 1;
@@ -169,7 +169,7 @@ impl Survey {
             let differs =
                 before.is_some_and(|(reading, other)| reading.rivals(candidate.reading) && other != value);
             let is_plain_number = || {
-                matches!(value, Value::Number(_))
+                matches!(value, CellValue::Number(_))
                     && origin != Origin::Cell { expects_points: false }
                     && !text.contains(',')
             };
@@ -177,9 +177,9 @@ impl Survey {
                 candidate.disputed.get_or_insert_with(sample);
             }
             match &value {
-                Value::Boolean(_) => {}
-                Value::Number(numeral) => candidate.numbers.observe(numeral, origin, sample),
-                Value::Moment(moment) => {
+                CellValue::Boolean(_) => {}
+                CellValue::Number(numeral) => candidate.numbers.observe(numeral, origin, sample),
+                CellValue::Moment(moment) => {
                     let moments = &mut candidate.moments;
                     moments.has_time |= moment.has_time;
                     moments.has_nanoseconds |= moment.nanos % 1000 != 0;
@@ -223,7 +223,7 @@ impl Survey {
     }
 
     /// Of the readings that `is_wanted`, the one that fits the most cells, if it fits half of them.
-    fn best(&self, is_wanted: impl Fn(Reading) -> bool) -> Option<&Candidate> {
+    fn best(&self, is_wanted: impl Fn(CellReading) -> bool) -> Option<&CandidateType> {
         let wanted = self.candidates.iter().filter(|candidate| is_wanted(candidate.reading));
         wanted
             .min_by_key(|candidate| candidate.failures)
@@ -231,14 +231,14 @@ impl Survey {
     }
 
     /// The reading that gives the same kind of value as `usual` and fits best, for a column whose type is known.
-    pub fn reading_like(&self, usual: Reading, column: &str) -> Result<Reading> {
+    pub fn reading_like(&self, usual: CellReading, column: &str) -> Result<CellReading> {
         let rivals = self.candidates.iter().filter(|candidate| candidate.reading.rivals(usual));
         let Some(best) = rivals.min_by_key(|candidate| candidate.failures) else { return Ok(usual) };
         self.check_beyond_doubt(best, column).map(|()| best.reading)
     }
 
-    fn check_beyond_doubt(&self, best: &Candidate, column: &str) -> Result<()> {
-        let is_rival = |other: &&Candidate| {
+    fn check_beyond_doubt(&self, best: &CandidateType, column: &str) -> Result<()> {
+        let is_rival = |other: &&CandidateType| {
             other.failures == best.failures
                 && other.reading != best.reading
                 && other.reading.rivals(best.reading)
@@ -249,7 +249,7 @@ impl Survey {
             return Ok(());
         };
         let fix = match best.reading {
-            Reading::Number(_) => "--decimal point or --decimal comma",
+            CellReading::Number(_) => "--decimal point or --decimal comma",
             _ => "--date-order day-first or --date-order month-first",
         };
         Err(disputed.refusal(column, format_args!("can be read two ways; give {fix}")))
@@ -267,7 +267,7 @@ impl Survey {
             )));
         }
         match &best.moments {
-            Moments { zoned: Some(Sample(_, zoned)), local: Some(local), .. } => Err(local.refusal(
+            Moments { zoned: Some(CellSample(_, zoned)), local: Some(local), .. } => Err(local.refusal(
                 column,
                 format_args!("has no time zone, and {zoned:?} has one; fix that, or keep the column as text with {as_text}"),
             )),
@@ -278,11 +278,11 @@ impl Survey {
     /// The type for the cells if a reading that `is_wanted` fits them all. `column` is named by the way out.
     pub fn infer(
         &self,
-        is_wanted: impl Fn(Reading) -> bool,
+        is_wanted: impl Fn(CellReading) -> bool,
         column: &str,
         notes: &mut Vec<String>,
-    ) -> Result<Option<(Reading, DataType)>> {
-        let is_even = |best: &&Candidate| best.moments.zoned.is_none() || best.moments.local.is_none();
+    ) -> Result<Option<(CellReading, DataType)>> {
+        let is_even = |best: &&CandidateType| best.moments.zoned.is_none() || best.moments.local.is_none();
         let Some(best) = self.best(is_wanted).filter(|best| best.failures == 0).filter(is_even) else {
             if self.near_numbers * 2 > self.cells.min(TRIAL_CELLS) && !self.has_codes {
                 notes.push(format!(
@@ -293,8 +293,8 @@ impl Survey {
         };
         self.check_beyond_doubt(best, column)?;
         let data_type = match best.reading {
-            Reading::Boolean => DataType::Boolean,
-            Reading::Number(_) => {
+            CellReading::Boolean => DataType::Boolean,
+            CellReading::Number(_) => {
                 if self.are_day_counts() && names_a_time(column) {
                     notes.push(format!(
                         "column {column:?} is kept as numbers; if they are a spreadsheet's dates, format the cells \
@@ -303,8 +303,8 @@ impl Survey {
                 }
                 best.numbers.data_type(column, notes)?
             }
-            Reading::Moment(_) if !best.moments.has_time => DataType::Date32,
-            Reading::Moment(_) => DataType::Timestamp(
+            CellReading::Moment(_) if !best.moments.has_time => DataType::Date32,
+            CellReading::Moment(_) => DataType::Timestamp(
                 if best.moments.has_nanoseconds { TimeUnit::Nanosecond } else { TimeUnit::Microsecond },
                 best.moments.zoned.as_ref().map(|_| "UTC".into()),
             ),
@@ -313,8 +313,8 @@ impl Survey {
     }
 }
 
-impl Numbers {
-    fn observe(&mut self, numeral: &Numeral, origin: Origin, sample: impl Fn() -> Sample) {
+impl NumberSurvey {
+    fn observe(&mut self, numeral: &Numeral, origin: Origin, sample: impl Fn() -> CellSample) {
         let is_integer = numeral.is_integer();
         self.has_fractions |= !is_integer;
         let Some(digits) = numeral.digits() else {

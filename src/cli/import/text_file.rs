@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 
 use crate::cli::error::{Error, Result};
-use crate::cli::format::Compression;
+use crate::cli::format::FileCompression;
 
 /// Small under fuzzing, so that short inputs meet the ends of chunks.
 const CHUNK_BYTES: usize = if cfg!(fuzzing) { 64 } else { 4 << 20 };
@@ -25,7 +25,7 @@ pub(super) struct TextFile {
 
 /// Whole lines.
 #[derive(Clone, Copy)]
-pub(super) struct Chunk<'a> {
+pub(super) struct TextChunk<'a> {
     pub text: &'a str,
     pub first_line: u64,
     pub is_last: bool,
@@ -46,10 +46,12 @@ impl TextFile {
     pub fn open(path: &Path) -> Result<Self> {
         const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
         let file = File::open(path)?;
-        let mut source: Box<dyn Read> = match Compression::named_by(path) {
+        let mut source: Box<dyn Read> = match FileCompression::named_by(path) {
             None => Box::new(file),
-            Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(BufReader::new(file))),
-            Some(Compression::Zstd) => Box::new(zstd::Decoder::new(file)?),
+            Some(FileCompression::Gzip) => {
+                Box::new(flate2::bufread::MultiGzDecoder::new(BufReader::new(file)))
+            }
+            Some(FileCompression::Zstd) => Box::new(zstd::Decoder::new(file)?),
         };
         let mut bytes = Vec::new();
         source.by_ref().take(BYTE_ORDER_MARK.len() as u64).read_to_end(&mut bytes)?;
@@ -61,7 +63,7 @@ impl TextFile {
 
     /// Hands the next chunk to `read`, which returns how many bytes it has used: some, in the last. The rest
     /// come again. `None` at the end of the file.
-    pub fn next<T>(&mut self, read: impl FnOnce(Chunk) -> Result<(usize, T)>) -> Result<Option<T>> {
+    pub fn next<T>(&mut self, read: impl FnOnce(TextChunk) -> Result<(usize, T)>) -> Result<Option<T>> {
         let end = loop {
             if !self.is_at_end && (self.needs_more || self.bytes.len() < CHUNK_BYTES / 2) {
                 self.fill()?;
@@ -83,7 +85,7 @@ impl TextFile {
             let line = self.line + line_ends(&self.bytes[..error.valid_up_to()]);
             Error::invalid(format!("line {line} is not UTF-8; save the file as UTF-8"))
         })?;
-        let (used, result) = read(Chunk { text, first_line: self.line, is_last: self.is_at_end })?;
+        let (used, result) = read(TextChunk { text, first_line: self.line, is_last: self.is_at_end })?;
         self.line += line_ends(&self.bytes[..used]);
         self.bytes.drain(..used);
         self.needs_more = used == 0;

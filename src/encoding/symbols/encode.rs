@@ -4,7 +4,7 @@ use arrow_array::OffsetSizeTrait;
 
 use super::matcher::Matcher;
 use super::{MAX_LEN, SINGLES, code_bits, count_leading, train};
-use crate::kernel::symbols::{BLOCK, Block, Buckets, LANES};
+use crate::kernel::symbols::{BLOCK, LANES, MatchBlock, SymbolBuckets};
 use crate::kernel::{multiversion, prefetch};
 
 /// A trained table, ready to encode any bytes. `Sync`, and meant to serve many pages.
@@ -82,12 +82,18 @@ multiversion! {
     }
 }
 
-pub(super) fn encode<O: OffsetSizeTrait>(buckets: &Buckets, offsets: &[O], data: &[u8], out: &mut Codes) {
+pub(super) fn encode<O: OffsetSizeTrait>(
+    buckets: &SymbolBuckets,
+    offsets: &[O],
+    data: &[u8],
+    out: &mut Codes,
+) {
     out.codes.clear();
     out.offsets.clear();
     out.offsets.reserve(offsets.len());
-    let mut block = Block::new();
-    let (mut from, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+    let mut block = MatchBlock::new();
+    let mut from = offsets[0].as_usize();
+    let end = offsets[offsets.len() - 1].as_usize();
     let mut bounds = offsets;
     while from < end {
         let len = BLOCK.min(end - from);

@@ -3,7 +3,7 @@
 //! A symbol whose bucket is full is left out, which costs about a percent of size.
 
 use super::{SINGLES, Symbol, singles};
-use crate::kernel::symbols::{BUCKETS, Buckets, LONG_WAYS, SHORT_WAYS};
+use crate::kernel::symbols::{BUCKETS, LONG_WAYS, SHORT_WAYS, SymbolBuckets};
 
 /// A set of symbols, indexed for matching.
 pub(super) struct Matcher {
@@ -11,7 +11,7 @@ pub(super) struct Matcher {
     pub symbols: Vec<Symbol>,
     /// Those after the singles, best first, and whether each is in a long bucket.
     ranked: Vec<(Symbol, bool)>,
-    pub buckets: Box<Buckets>,
+    pub buckets: Box<SymbolBuckets>,
     /// Whether the long buckets may be used.
     pub allows_long: bool,
 }
@@ -25,7 +25,7 @@ impl Matcher {
         Matcher {
             symbols: singles().collect(),
             ranked: Vec::new(),
-            buckets: Buckets::new(gap),
+            buckets: SymbolBuckets::new(gap),
             allows_long: true,
         }
     }

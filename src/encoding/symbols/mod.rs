@@ -2,6 +2,9 @@
 //!
 //! Codes 0 to 255 stand for single bytes, so any input can be encoded and no code is an escape. The
 //! table grows with the data: 9 bits for a few kilobytes of short strings, 13 for megabytes of prose.
+//!
+//! The table is trained in rounds as FSST's is (Boncz, Neumann and Leis, VLDB 2020). Its codes are those of OnPair
+//! (arXiv 2508.02280): wider than a byte, and without escapes.
 
 mod encode;
 mod matcher;

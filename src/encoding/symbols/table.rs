@@ -94,8 +94,10 @@ impl SymbolTable {
         mut ends: &mut [O],
         starts: &mut [u16],
     ) -> Option<usize> {
-        let (mut from, last) = (bounds[0] as usize, bounds[bounds.len() - 1] as usize);
-        let (mut bounds, starts) = (&bounds[1..], starts.first_chunk_mut::<STRETCH>()?);
+        let mut from = bounds[0] as usize;
+        let last = bounds[bounds.len() - 1] as usize;
+        let mut bounds = &bounds[1..];
+        let starts = starts.first_chunk_mut::<STRETCH>()?;
         while !bounds.is_empty() {
             let to = last.min(from + STRETCH - 1);
             let len = expand::<true>(&self.symbols, packed, from..to, out.get_mut(at..)?, starts)?;
@@ -104,7 +106,8 @@ impl SymbolTable {
             for (end, &bound) in ends.split_off_mut(..ending)?.iter_mut().zip(bounds.split_off(..ending)?) {
                 *end = O::usize_as(at + usize::from(starts[(bound as usize).wrapping_sub(from) % STRETCH]));
             }
-            (from, at) = (to, at + len);
+            from = to;
+            at += len;
         }
         Some(at)
     }

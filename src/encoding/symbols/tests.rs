@@ -9,7 +9,8 @@ fn strings(seed: u64, count: usize, most_words: usize) -> (Vec<i32>, Vec<u8>) {
     let words: Vec<Vec<u8>> = (0..200)
         .map(|_| (0..random.usize(1..20)).map(|_| random.choice(*b"abcdefgh \0\xFF").unwrap()).collect())
         .collect();
-    let (mut offsets, mut data) = (vec![3], vec![0; 3]);
+    let mut offsets = vec![3];
+    let mut data = vec![0; 3];
     for _ in 0..count {
         for _ in 0..random.usize(..=most_words) {
             data.extend(&words[random.usize(..words.len())]);
@@ -34,13 +35,15 @@ fn strings_decode_alone_and_in_runs_at_every_level() {
         let table = SymbolTable::load(&table_of(&encoder)).unwrap();
         let mut first = None;
         for_each_level(|level| {
-            let (mut encoded, mut packed) = (Codes::default(), Vec::new());
+            let mut encoded = Codes::default();
+            let mut packed = Vec::new();
             encoder.encode(&offsets, &data, &mut encoded);
             encoder.pack(&encoded.codes, &mut packed);
             assert!(packed.len() < data.len() / 2, "{} of {}", packed.len(), data.len());
             assert_eq!(first.get_or_insert_with(|| packed.clone()), &packed, "{level:?}");
 
-            let (mut out, mut ends) = (vec![0; data.len() + SLACK], vec![0; count]);
+            let mut out = vec![0; data.len() + SLACK];
+            let mut ends = vec![0; count];
             assert_eq!(
                 table.decode_run(&packed, &encoded.offsets, &mut out, 3, &mut ends, &mut Vec::new()).unwrap(),
                 data.len()

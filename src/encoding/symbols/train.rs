@@ -69,7 +69,8 @@ pub(super) fn train<O: OffsetSizeTrait>(
 
 /// Encoded size over plain size, on a sample of the strings.
 pub(super) fn sampled_ratio<O: OffsetSizeTrait>(matcher: &Matcher, offsets: &[O], data: &[u8]) -> f64 {
-    let (mut sample, size) = (Sample::default(), ROUNDS[2] << code_bits(matcher.symbols.len()));
+    let mut sample = Sample::default();
+    let size = ROUNDS[2] << code_bits(matcher.symbols.len());
     sample.draw(offsets, data, size, &mut fastrand::Rng::with_seed(0));
     sample.ratio(matcher)
 }
@@ -90,7 +91,8 @@ impl Sample {
         size: usize,
         random: &mut fastrand::Rng,
     ) {
-        let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+        let first = offsets[0].as_usize();
+        let last = offsets[offsets.len() - 1].as_usize();
         let stride = PIECE.max((last - first) / (size / PIECE));
         self.offsets.clear();
         self.data.clear();
@@ -168,7 +170,8 @@ fn candidates(symbols: &[Symbol], encoded: &Codes, cut: bool) -> Vec<(u32, Symbo
 /// Halves the table for as long as that makes the sample smaller, and returns the width of its codes.
 fn narrow(matcher: &mut Matcher, sample: &mut Sample) -> usize {
     let ranked = matcher.ranked();
-    let (mut bits, mut ratio) = (code_bits(matcher.symbols.len()), sample.ratio(matcher));
+    let mut bits = code_bits(matcher.symbols.len());
+    let mut ratio = sample.ratio(matcher);
     while bits > MIN_BITS {
         matcher.fill(ranked.iter().copied(), 1 << (bits - 1));
         let narrower = sample.ratio(matcher);
@@ -176,7 +179,8 @@ fn narrow(matcher: &mut Matcher, sample: &mut Sample) -> usize {
             matcher.fill(ranked.iter().copied(), 1 << bits);
             break;
         }
-        (bits, ratio) = (bits - 1, narrower);
+        bits -= 1;
+        ratio = narrower;
     }
     bits
 }

@@ -13,13 +13,13 @@ use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType};
 
 use crate::base::{Error, Reason, Result};
-use crate::filter::Mask;
+use crate::bitset::Mask;
 use crate::kernel::arrays::{byte_array, offset_buffer};
 
 /// Why a row has no value.
 pub(super) type Why = &'static str;
 /// One row's value, or null.
-pub(super) type Row<T> = Result<Option<T>, Why>;
+pub(super) type ArgumentRow<T> = Result<Option<T>, Why>;
 
 pub(super) const OVERFLOW: Why = "the result is out of range";
 
@@ -69,39 +69,39 @@ pub(super) fn natives<T: ArrowNativeType>(array: &dyn Array) -> ScalarBuffer<T> 
 }
 
 /// An argument of any type of text.
-pub(super) struct Texts<'a> {
-    layout: Layout<'a>,
+pub(super) struct TextArgument<'a> {
+    layout: ArgumentLayout<'a>,
     step: usize,
 }
 
-enum Layout<'a> {
+enum ArgumentLayout<'a> {
     Short(&'a StringArray),
     Long(&'a LargeStringArray),
     Views(&'a StringViewArray),
 }
 
-impl<'a> Texts<'a> {
+impl<'a> TextArgument<'a> {
     pub fn of(array: &'a dyn Array) -> Self {
         let layout = match array.data_type() {
-            DataType::Utf8 => Layout::Short(array.as_string()),
-            DataType::LargeUtf8 => Layout::Long(array.as_string()),
-            _ => Layout::Views(array.as_string_view()),
+            DataType::Utf8 => ArgumentLayout::Short(array.as_string()),
+            DataType::LargeUtf8 => ArgumentLayout::Long(array.as_string()),
+            _ => ArgumentLayout::Views(array.as_string_view()),
         };
         Self { layout, step: usize::from(array.len() != 1) }
     }
 
     /// The bytes of all rows, if they lie side by side.
     pub fn joined(&self) -> Option<&'a [u8]> {
-        let Layout::Short(texts) = self.layout else { return None };
+        let ArgumentLayout::Short(texts) = self.layout else { return None };
         Some(&texts.values()[texts.offsets()[0] as usize..texts.offsets()[texts.len()] as usize])
     }
 
     #[inline(always)]
     pub fn get(&self, row: usize) -> &'a str {
         match self.layout {
-            Layout::Short(texts) => texts.value(row * self.step),
-            Layout::Long(texts) => texts.value(row * self.step),
-            Layout::Views(texts) => texts.value(row * self.step),
+            ArgumentLayout::Short(texts) => texts.value(row * self.step),
+            ArgumentLayout::Long(texts) => texts.value(row * self.step),
+            ArgumentLayout::Views(texts) => texts.value(row * self.step),
         }
     }
 }
@@ -146,8 +146,8 @@ impl<'a> Arguments<'a> {
             .fold(None, |all, at| NullBuffer::union(all.as_ref(), self.nulls_of(at).as_ref()))
     }
 
-    pub fn texts(&self, at: usize) -> Texts<'a> {
-        Texts::of(&self.arrays[at])
+    pub fn texts(&self, at: usize) -> TextArgument<'a> {
+        TextArgument::of(&self.arrays[at])
     }
 
     /// A value for each row, of an argument that is stored as `T`.
@@ -188,7 +188,7 @@ impl<'a> Arguments<'a> {
     pub fn map<T: ArrowNativeType>(
         &self,
         to: &DataType,
-        compute: &mut dyn FnMut(usize) -> Row<T>,
+        compute: &mut dyn FnMut(usize) -> ArgumentRow<T>,
     ) -> Result<ArrayRef> {
         let mut values = vec![T::default(); self.len];
         let nulls =
@@ -196,11 +196,11 @@ impl<'a> Arguments<'a> {
         fixed(to, Buffer::from_vec(values), nulls)
     }
 
-    pub fn integers(&self, compute: &mut dyn FnMut(usize) -> Row<i64>) -> Result<ArrayRef> {
+    pub fn integers(&self, compute: &mut dyn FnMut(usize) -> ArgumentRow<i64>) -> Result<ArrayRef> {
         self.map(&DataType::Int64, compute)
     }
 
-    pub fn booleans(&self, compute: &mut dyn FnMut(usize) -> Row<bool>) -> Result<ArrayRef> {
+    pub fn booleans(&self, compute: &mut dyn FnMut(usize) -> ArgumentRow<bool>) -> Result<ArrayRef> {
         let mut values = vec![false; self.len];
         let nulls =
             self.each_row(self.nulls(), |row| Ok(compute(row)?.map(|value| values[row] = value).is_some()));

@@ -8,8 +8,8 @@ use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_schema::DataType;
 
 use super::arguments::{Arguments, OVERFLOW, fixed, is_null};
-use super::binder::Bound;
-use super::call::{Call, Kind, Refine};
+use super::binder::BoundNode;
+use super::call::{ArgumentKind, Call, Refine};
 use super::times;
 use super::types::{MAX_DIGITS, array_of, common_number, decimal, digits_of};
 use crate::base::{Error, Result};
@@ -28,7 +28,7 @@ pub(super) enum Operator {
 }
 
 /// `+`, `-`, `*`, `/`, `//` and `%`.
-pub(super) fn operator(mut call: Call) -> Result<Bound> {
+pub(super) fn operator(mut call: Call) -> Result<BoundNode> {
     let operator = match call.name {
         "+" => Operator::Add,
         "-" => Operator::Subtract,
@@ -37,17 +37,17 @@ pub(super) fn operator(mut call: Call) -> Result<Bound> {
         _ => Operator::Divide,
     };
     if operator == Operator::Subtract && call.operands.len() == 1 {
-        call.operands.push(Bound::constant(call.source, array_of(&Literal::Integer(-1))?));
+        call.operands.push(BoundNode::constant(call.source, array_of(&Literal::Integer(-1))?));
         return self::operator(Call { name: "*", ..call });
     }
-    let call = call.takes(&[Kind::Any, Kind::Any])?;
+    let call = call.takes(&[ArgumentKind::Any, ArgumentKind::Any])?;
     if call.operands.iter().any(|operand| operand.data_type().is_temporal()) {
         return times::arithmetic(call, operator);
     }
     let [left, right] = [&call.operands[0], &call.operands[1]];
     let Some(common) = common_number(&[left, right]) else {
         let other = if common_number(&[left]).is_none() { left } else { right };
-        let refusal = other.refusal(Kind::Number);
+        let refusal = other.refusal(ArgumentKind::Number);
         return Err(if other.data_type().is_string() {
             refusal.advising("cast it, or join texts with || or concat")
         } else {
@@ -92,8 +92,8 @@ pub(super) fn operator(mut call: Call) -> Result<Bound> {
 }
 
 /// Infinity and zero would make NaN of some numbers.
-pub(super) fn keeps_order(operator: Operator, left: &Bound, right: &Bound) -> bool {
-    let is_ordinary = |constant: &Bound| match constant.literal() {
+pub(super) fn keeps_order(operator: Operator, left: &BoundNode, right: &BoundNode) -> bool {
+    let is_ordinary = |constant: &BoundNode| match constant.literal() {
         Some(Literal::Float(value)) => (1e-30..1e30).contains(&value.abs()),
         Some(Literal::Decimal { digits, scale }) => digits != Default::default() && scale < 30,
         Some(Literal::Integer(0) | Literal::Null) | None => false,
@@ -180,7 +180,8 @@ fn without_overflow(given: &Arguments, operator: Operator) -> Option<Buffer> {
         }
         (beyond as u64 >> BITS == 0).then(|| values.into())
     }
-    let (left, right) = (given.numbers::<i64>(0), given.numbers::<i64>(1));
+    let left = given.numbers::<i64>(0);
+    let right = given.numbers::<i64>(1);
     vectorized(
         #[inline(always)]
         || match operator {
@@ -219,7 +220,8 @@ fn each<T: ArrowNativeType>(given: &Arguments, operation: impl Fn(T, T) -> T) ->
 
 /// `operation` also says whether it has failed. The rows are looked at one by one only if one has.
 fn checked<T: ArrowNativeType>(given: &Arguments, operation: impl Fn(T, T) -> (T, bool)) -> Buffer {
-    let (left, right) = (given.numbers::<T>(0), given.numbers::<T>(1));
+    let left = given.numbers::<T>(0);
+    let right = given.numbers::<T>(1);
     let mut any_failed = false;
     let compute = |(&a, &b): (&T, &T)| {
         let (value, has_failed) = operation(a, b);
@@ -238,14 +240,14 @@ fn checked<T: ArrowNativeType>(given: &Arguments, operation: impl Fn(T, T) -> (T
 }
 
 /// `&`, `|`, `xor`, `<<` and `>>`.
-pub(super) fn bitwise(call: Call) -> Result<Bound> {
-    let call = call.takes(&[Kind::Any, Kind::Any])?;
+pub(super) fn bitwise(call: Call) -> Result<BoundNode> {
+    let call = call.takes(&[ArgumentKind::Any, ArgumentKind::Any])?;
     let is_unsigned = common_number(&[&call.operands[0], &call.operands[1]]) == Some(DataType::UInt64);
     let (call, result) = if is_unsigned {
-        let unsigned = |operand: Bound| operand.cast_to(DataType::UInt64);
+        let unsigned = |operand: BoundNode| operand.cast_to(DataType::UInt64);
         (call.map(0, unsigned)?.map(1, unsigned)?, DataType::UInt64)
     } else {
-        (call.takes(&[Kind::Integer, Kind::Integer])?, DataType::Int64)
+        (call.takes(&[ArgumentKind::Integer, ArgumentKind::Integer])?, DataType::Int64)
     };
     let operation: fn(i128, i128) -> Option<i128> = match call.name {
         "&" => |a, b| Some(a & b),
@@ -259,7 +261,8 @@ pub(super) fn bitwise(call: Call) -> Result<Bound> {
     };
     let wide = move |bits: i64| if is_unsigned { i128::from(bits as u64) } else { i128::from(bits) };
     call.returns(result.clone(), 2.0, move |given| {
-        let (left, right) = (given.numbers::<i64>(0), given.numbers::<i64>(1));
+        let left = given.numbers::<i64>(0);
+        let right = given.numbers::<i64>(1);
         given.map(&result, &mut |row| {
             Ok(Some(operation(wide(left[row]), wide(right[row])).filter(fits).ok_or(OVERFLOW)? as i64))
         })

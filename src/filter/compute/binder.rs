@@ -6,8 +6,8 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
 use super::arguments::Arguments;
-use super::call::{Call, Kind};
-use super::evaluate::Frame;
+use super::call::{ArgumentKind, Call};
+use super::evaluate::EvaluationFrame;
 use super::{bare_field, functions, json, types};
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::bind::{Predicate, bind_test};
@@ -18,11 +18,11 @@ use crate::filter::{Expr, Junction, Literal, Scope, col, field_at, value_type};
 pub(super) type Kernel = Box<dyn Fn(&Arguments) -> Result<ArrayRef> + Send + Sync>;
 
 /// A node whose type is known. Its values are never in a dictionary or in runs.
-pub(super) struct Bound {
+pub(super) struct BoundNode {
     pub source: Expr,
     pub field: FieldRef,
     pub op: Op,
-    pub operands: Vec<Bound>,
+    pub operands: Vec<BoundNode>,
     /// Nanoseconds for each row, with the operands'.
     pub cost: f64,
     /// Whether it never falls, or never rises, as its one input rises, and fails only outside of one range.
@@ -67,8 +67,8 @@ pub(super) enum ForEach {
     Join(Junction),
 }
 
-impl Bound {
-    pub fn new(source: &Expr, field: FieldRef, op: Op, operands: Vec<Bound>, cost: f64) -> Self {
+impl BoundNode {
+    pub fn new(source: &Expr, field: FieldRef, op: Op, operands: Vec<BoundNode>, cost: f64) -> Self {
         let cost = cost + operands.iter().map(|operand| operand.cost).sum::<f64>();
         let is_monotone = matches!(op, Op::Input(_));
         let bound = Self { source: source.clone(), field, op, operands, cost, is_monotone };
@@ -76,7 +76,7 @@ impl Bound {
             return bound;
         }
         // A constant that fails stays as it is, since no row may need it.
-        match bound.evaluate(&Frame::new(&[], 1)) {
+        match bound.evaluate(&EvaluationFrame::new(&[], 1)) {
             Ok(values) if values.failure.is_none() => {
                 Self { op: Op::Constant(values.array), operands: Vec::new(), cost: 0.0, ..bound }
             }
@@ -114,10 +114,10 @@ impl<'a> Binder<'a> {
         Self { scope, inputs: Vec::new(), parameters: Vec::new() }
     }
 
-    pub fn bind(&mut self, expr: &Expr) -> Result<Bound> {
+    pub fn bind(&mut self, expr: &Expr) -> Result<BoundNode> {
         match expr.node() {
             Node::Column(path) => self.column(expr, path),
-            Node::Literal(value) => Ok(Bound::constant(expr, types::array_of(value)?)),
+            Node::Literal(value) => Ok(BoundNode::constant(expr, types::array_of(value)?)),
             Node::Join(junction, parts) => self.join(expr, *junction, parts.iter().map(|part| &part.0)),
             Node::Not(part) => self.call(expr, "not", std::slice::from_ref(&part.0)),
             Node::Using(_, part) => self.bind(&part.0),
@@ -130,13 +130,13 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn column(&mut self, expr: &Expr, path: &ColumnPath) -> Result<Bound> {
+    fn column(&mut self, expr: &Expr, path: &ColumnPath) -> Result<BoundNode> {
         let is_named = |parameter: &FieldRef| Some(parameter.name()) == path.names().first();
         if let Some(depth) = self.parameters.iter().rposition(is_named) {
             let parameter = &self.parameters[depth];
             path.resolve(&Schema::new([parameter.clone()]))?;
             let mut bound =
-                Bound::new(expr, types::plain_field(parameter), Op::Parameter(depth), Vec::new(), 0.0);
+                BoundNode::new(expr, types::plain_field(parameter), Op::Parameter(depth), Vec::new(), 0.0);
             for name in &path.names()[1..] {
                 bound = super::lists::struct_field(expr, bound, name)?;
             }
@@ -151,7 +151,7 @@ impl<'a> Binder<'a> {
         };
         let field = &self.inputs[at].1;
         let cost = if value_type(field.data_type()).is_primitive() { 0.5 } else { 10.0 };
-        Ok(Bound::new(expr, types::plain_field(field), Op::Input(at), Vec::new(), cost))
+        Ok(BoundNode::new(expr, types::plain_field(field), Op::Input(at), Vec::new(), cost))
     }
 
     fn join<'e>(
@@ -159,25 +159,25 @@ impl<'a> Binder<'a> {
         expr: &Expr,
         junction: Junction,
         parts: impl Iterator<Item = &'e Expr>,
-    ) -> Result<Bound> {
+    ) -> Result<BoundNode> {
         let operands =
-            parts.map(|part| self.bind(part)?.read_as(Kind::Boolean)).collect::<Result<Vec<_>>>()?;
+            parts.map(|part| self.bind(part)?.read_as(ArgumentKind::Boolean)).collect::<Result<Vec<_>>>()?;
         if operands.is_empty() {
-            return Ok(Bound::constant(expr, types::array_of(&(junction == Junction::And).into())?));
+            return Ok(BoundNode::constant(expr, types::array_of(&(junction == Junction::And).into())?));
         }
-        Ok(Bound::new(expr, bare_field(DataType::Boolean), Op::Join(junction), operands, 0.1))
+        Ok(BoundNode::new(expr, bare_field(DataType::Boolean), Op::Join(junction), operands, 0.1))
     }
 
-    fn call(&mut self, expr: &Expr, name: &str, arguments: &[Expr]) -> Result<Bound> {
+    fn call(&mut self, expr: &Expr, name: &str, arguments: &[Expr]) -> Result<BoundNode> {
         let fused = json::fused(name, arguments).map_err(|error| error.at(expr.brief()))?;
         let (name, arguments) =
             fused.as_ref().map_or((name, arguments), |(name, arguments)| (name, arguments));
         let function = functions::find(name)?;
-        let mut operands: Vec<Bound> = Vec::with_capacity(arguments.len());
+        let mut operands: Vec<BoundNode> = Vec::with_capacity(arguments.len());
         for argument in arguments {
             let operand = match (argument.node(), &operands[..]) {
                 (Node::Lambda(parameter, body), [list]) if functions::takes_lambda(name) => {
-                    let item = item_field(list.data_type()).map_err(|_| list.refusal(Kind::List))?;
+                    let item = item_field(list.data_type()).map_err(|_| list.refusal(ArgumentKind::List))?;
                     self.parameters.push(Arc::new(item.clone().with_name(parameter)));
                     let body = self.bind(body);
                     self.parameters.pop();
@@ -193,7 +193,7 @@ impl<'a> Binder<'a> {
     }
 
     /// A test of computed values is bound as one of columns is, so that both give literals one meaning.
-    fn test(&mut self, expr: &Expr, subject: &Expr, condition: &Condition) -> Result<Bound> {
+    fn test(&mut self, expr: &Expr, subject: &Expr, condition: &Condition) -> Result<BoundNode> {
         let mut operands = vec![self.bind(subject)?];
         let mut condition = condition.clone();
         if let Condition::Compare(_, other) = &mut condition
@@ -205,14 +205,15 @@ impl<'a> Binder<'a> {
                 None => operands = types::comparable(operands.remove(0), bound)?.into(),
             }
         }
-        let name = |(at, operand): (usize, &Bound)| format!("{}{:at$}", operand.source.brief(), "").into();
+        let name =
+            |(at, operand): (usize, &BoundNode)| format!("{}{:at$}", operand.source.brief(), "").into();
         let names: Vec<ColumnPath> = operands.iter().enumerate().map(name).collect();
         if let (Condition::Compare(_, other), [_, name]) = (&mut condition, &names[..]) {
             *other = col(name);
         }
         let input =
-            |operand: &Bound| if let Op::Input(at) = operand.op { Some(&self.inputs[at]) } else { None };
-        let field = |(operand, name): (&Bound, &ColumnPath)| {
+            |operand: &BoundNode| if let Op::Input(at) = operand.op { Some(&self.inputs[at]) } else { None };
+        let field = |(operand, name): (&BoundNode, &ColumnPath)| {
             Field::clone(input(operand).map_or(&operand.field, |(_, field)| field))
                 .with_name(name.to_string())
         };
@@ -230,7 +231,7 @@ impl<'a> Binder<'a> {
             Condition::StartsWith(Literal::Null) => Unknown::UnlessTrue,
             _ => Unknown::WhereNull,
         };
-        Ok(Bound::new(
+        Ok(BoundNode::new(
             expr,
             bare_field(DataType::Boolean),
             Op::Test { passes: Box::new(passes), names, unknown },

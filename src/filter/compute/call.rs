@@ -6,14 +6,14 @@ use arrow_array::ArrayRef;
 use arrow_schema::{DataType, FieldRef, TimeUnit};
 
 use super::arguments::Arguments;
-use super::binder::{Bound, Op};
+use super::binder::{BoundNode, Op};
 use super::{bare_field, types};
 use crate::base::{Error, Result};
 use crate::filter::{Expr, Literal, item_type, lit};
 
 /// What a parameter takes.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum ArgumentKind {
     Any,
     Boolean,
     /// Any integer, as 64 signed bits.
@@ -29,37 +29,39 @@ pub(super) enum Kind {
     Map,
 }
 
-impl Bound {
-    pub fn read_as(self, kind: Kind) -> Result<Self> {
+impl BoundNode {
+    pub fn read_as(self, kind: ArgumentKind) -> Result<Self> {
         use DataType::*;
         let given = self.data_type();
         let to = match (kind, given) {
-            (Kind::Any, _) | (Kind::Moment, Timestamp(..)) | (Kind::Map, Map(..)) => return Ok(self),
-            (Kind::Text, text) if text.is_string() => return Ok(self),
-            (Kind::List, list) if item_type(list).is_ok() => return Ok(self),
-            (Kind::Boolean, Null | Boolean) => Boolean,
-            (Kind::Integer, _) if given.is_integer() || given.is_null() => Int64,
-            (Kind::Double, _) if given.is_numeric() || given.is_null() => Float64,
-            (Kind::Number, _) if let Some(wide) = types::widened(given) => wide,
-            (Kind::Text, Null) => Utf8,
-            (Kind::Moment, Null | Date32 | Date64) => Timestamp(TimeUnit::Microsecond, None),
-            (Kind::Moment, Utf8) if self.is_constant() => Timestamp(TimeUnit::Microsecond, None),
-            (Kind::List, Null) => DataType::new_list(Null, true),
+            (ArgumentKind::Any, _) | (ArgumentKind::Moment, Timestamp(..)) | (ArgumentKind::Map, Map(..)) => {
+                return Ok(self);
+            }
+            (ArgumentKind::Text, text) if text.is_string() => return Ok(self),
+            (ArgumentKind::List, list) if item_type(list).is_ok() => return Ok(self),
+            (ArgumentKind::Boolean, Null | Boolean) => Boolean,
+            (ArgumentKind::Integer, _) if given.is_integer() || given.is_null() => Int64,
+            (ArgumentKind::Double, _) if given.is_numeric() || given.is_null() => Float64,
+            (ArgumentKind::Number, _) if let Some(wide) = types::widened(given) => wide,
+            (ArgumentKind::Text, Null) => Utf8,
+            (ArgumentKind::Moment, Null | Date32 | Date64) => Timestamp(TimeUnit::Microsecond, None),
+            (ArgumentKind::Moment, Utf8) if self.is_constant() => Timestamp(TimeUnit::Microsecond, None),
+            (ArgumentKind::List, Null) => DataType::new_list(Null, true),
             _ => return Err(self.refusal(kind)),
         };
         self.cast_to(to)
     }
 
-    pub fn refusal(&self, kind: Kind) -> Error {
+    pub fn refusal(&self, kind: ArgumentKind) -> Error {
         let wanted = match kind {
-            Kind::Any => "a value",
-            Kind::Boolean => "a condition",
-            Kind::Integer => "an integer",
-            Kind::Double | Kind::Number => "a number of up to 38 digits",
-            Kind::Text => "text",
-            Kind::Moment => "a date or a timestamp",
-            Kind::List => "a list",
-            Kind::Map => "a map",
+            ArgumentKind::Any => "a value",
+            ArgumentKind::Boolean => "a condition",
+            ArgumentKind::Integer => "an integer",
+            ArgumentKind::Double | ArgumentKind::Number => "a number of up to 38 digits",
+            ArgumentKind::Text => "text",
+            ArgumentKind::Moment => "a date or a timestamp",
+            ArgumentKind::List => "a list",
+            ArgumentKind::Map => "a map",
         };
         Error::invalid(format!("expected {wanted}, but {} is {}", self.source.brief(), self.data_type()))
     }
@@ -69,17 +71,17 @@ pub(super) struct Call<'a> {
     pub source: &'a Expr,
     /// The first of the function's names.
     pub name: &'static str,
-    pub operands: Vec<Bound>,
+    pub operands: Vec<BoundNode>,
 }
 
 impl Call<'_> {
     /// Takes one argument of each of `kinds`.
-    pub fn takes(self, kinds: &[Kind]) -> Result<Self> {
+    pub fn takes(self, kinds: &[ArgumentKind]) -> Result<Self> {
         self.takes_or(kinds, &[])
     }
 
     /// The same, where the last may be left out and then have these `defaults`.
-    pub fn takes_or(mut self, kinds: &[Kind], defaults: &[Literal]) -> Result<Self> {
+    pub fn takes_or(mut self, kinds: &[ArgumentKind], defaults: &[Literal]) -> Result<Self> {
         let least = kinds.len() - defaults.len();
         if !(least..=kinds.len()).contains(&self.operands.len()) {
             return Err(match defaults {
@@ -88,14 +90,14 @@ impl Call<'_> {
             });
         }
         for default in &defaults[self.operands.len() - least..] {
-            self.operands.push(Bound::constant(&lit(default.clone()), types::array_of(default)?));
+            self.operands.push(BoundNode::constant(&lit(default.clone()), types::array_of(default)?));
         }
         let read = self.operands.into_iter().zip(kinds).map(|(operand, kind)| operand.read_as(*kind));
         Ok(Self { operands: read.collect::<Result<_>>()?, ..self })
     }
 
     /// Takes `least` arguments of one kind, or more.
-    pub fn takes_many(self, kind: Kind, least: usize) -> Result<Self> {
+    pub fn takes_many(self, kind: ArgumentKind, least: usize) -> Result<Self> {
         if self.operands.len() < least {
             return Err(self.miscount(format_args!("{least} or more")));
         }
@@ -109,11 +111,11 @@ impl Call<'_> {
     }
 
     pub fn data_type(&self, at: usize) -> &DataType {
-        self.operands.get(at).map_or(&DataType::Null, Bound::data_type)
+        self.operands.get(at).map_or(&DataType::Null, BoundNode::data_type)
     }
 
     /// Puts what `convert` makes of an operand in its place.
-    pub fn map(mut self, at: usize, convert: impl FnOnce(Bound) -> Result<Bound>) -> Result<Self> {
+    pub fn map(mut self, at: usize, convert: impl FnOnce(BoundNode) -> Result<BoundNode>) -> Result<Self> {
         let operand = convert(self.operands.remove(at))?;
         self.operands.insert(at, operand);
         Ok(self)
@@ -141,12 +143,12 @@ impl Call<'_> {
         data_type: DataType,
         cost: f64,
         kernel: impl Fn(&Arguments) -> Result<ArrayRef> + Send + Sync + 'static,
-    ) -> Result<Bound> {
+    ) -> Result<BoundNode> {
         Ok(self.with_op(bare_field(data_type), cost, Op::Apply(Box::new(kernel))))
     }
 
-    pub fn with_op(self, field: FieldRef, cost: f64, op: Op) -> Bound {
-        Bound::new(self.source, field, op, self.operands, cost)
+    pub fn with_op(self, field: FieldRef, cost: f64, op: Op) -> BoundNode {
+        BoundNode::new(self.source, field, op, self.operands, cost)
     }
 }
 
@@ -159,16 +161,16 @@ pub(super) trait Refine {
     fn described_by(self, field: FieldRef) -> Self;
 }
 
-impl Refine for Result<Bound> {
+impl Refine for Result<BoundNode> {
     fn monotone_if(self, is_monotone: bool) -> Self {
         let bound = self?;
         let mut varying = bound.operands.iter().filter(|operand| !operand.is_constant());
         let is_monotone =
             is_monotone && varying.next().is_some_and(|only| only.is_monotone) && varying.next().is_none();
-        Ok(Bound { is_monotone, ..bound })
+        Ok(BoundNode { is_monotone, ..bound })
     }
 
     fn described_by(self, field: FieldRef) -> Self {
-        Ok(Bound { field, ..self? })
+        Ok(BoundNode { field, ..self? })
     }
 }

@@ -11,8 +11,8 @@ use arrow_cast::{CastOptions, can_cast_types, cast_with_options};
 use arrow_schema::{DataType, FieldRef};
 
 use super::arguments::{Arguments, Why, fixed, is_null, natives};
-use super::binder::{Bound, Kernel, Op};
-use super::call::{Call, Kind, Refine};
+use super::binder::{BoundNode, Kernel, Op};
+use super::call::{ArgumentKind, Call, Refine};
 use super::{bare_field, json, json_text, times, types};
 use crate::base::{Error, Extension, Result, check_json};
 use crate::filter::parse_uuid;
@@ -20,8 +20,8 @@ use crate::filter::parse_uuid;
 pub(super) const UNFIT: Why = "the cast fails";
 
 /// `cast` and `try_cast`.
-pub(super) fn cast(call: Call) -> Result<Bound> {
-    let mut call = call.takes(&[Kind::Any, Kind::Text])?;
+pub(super) fn cast(call: Call) -> Result<BoundNode> {
+    let mut call = call.takes(&[ArgumentKind::Any, ArgumentKind::Text])?;
     let mut to = types::parse_type(&call.constant_text(1, "the type")?)?;
     let value = call.operands.swap_remove(0);
     if let (DataType::Timestamp(_, zone @ Some(_)), DataType::Timestamp(unit, Some(_))) =
@@ -44,7 +44,7 @@ pub(super) fn cast(call: Call) -> Result<Bound> {
     Ok(call.with_op(to, 5.0, Op::Apply(Box::new(lenient))))
 }
 
-impl Bound {
+impl BoundNode {
     pub(super) fn cast_to(self, to: DataType) -> Result<Self> {
         self.cast(&bare_field(to))
     }
@@ -73,7 +73,8 @@ fn keeps_order(from: &DataType, to: &DataType) -> bool {
 }
 
 fn kernel_for(from: &FieldRef, to: &FieldRef) -> Result<Kernel> {
-    let (given, wanted) = (from.data_type(), to.data_type().clone());
+    let given = from.data_type();
+    let wanted = to.data_type().clone();
     Ok(match (Extension::of(from), Extension::of(to)) {
         _ if given.is_null() => Box::new(move |values| Ok(new_null_array(&wanted, values.len))),
         (_, Some(Extension::Json)) if given.is_string() => Box::new(checked_json),
@@ -154,7 +155,8 @@ fn by_arrow(values: &Arguments, to: &DataType) -> Result<ArrayRef> {
     };
     let mut result = cast_rows(&given, 0..given.len(), to)?;
     if (from, to) == (&DataType::Float64, &DataType::Float32) {
-        let (wide, narrow) = (natives::<f64>(&given), natives::<f32>(&result));
+        let wide = natives::<f64>(&given);
+        let narrow = natives::<f32>(&result);
         let fits: NullBuffer =
             (0..wide.len()).map(|row| narrow[row].is_finite() == wide[row].is_finite()).collect();
         result = fixed(to, narrow.into_inner(), NullBuffer::union(Some(&fits), given.nulls()))?;

@@ -9,11 +9,12 @@ use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_cast::display::array_value_to_string;
 
 use super::arguments::{Arguments, Why, check_size, interleave, is_null, take};
-use super::binder::{Bound, ForEach, Kernel, Op, Unknown};
+use super::binder::{BoundNode, ForEach, Kernel, Op, Unknown};
 use super::lists::item_of;
 use crate::base::{ColumnPath, Error, Result};
+use crate::bitset::Mask;
 use crate::filter::bind::Predicate;
-use crate::filter::{Junction, Lists, Mask, Reached, Term, plain};
+use crate::filter::{Junction, Lists, Reached, Term, plain};
 
 /// The rows that have no value, of which there is one at least.
 pub(crate) struct Failure {
@@ -38,13 +39,13 @@ fn gather(all: &mut Option<Failure>, new: Option<Failure>, needed: Option<&Mask>
     }
 }
 
-pub(super) struct Values {
+pub(super) struct ComputedValues {
     /// Has one value if that is the same in every row. That of a failed row is arbitrary.
     pub array: ArrayRef,
     pub failure: Option<Failure>,
 }
 
-impl Values {
+impl ComputedValues {
     fn sound(array: ArrayRef) -> Self {
         Self { array, failure: None }
     }
@@ -69,21 +70,21 @@ impl Values {
 }
 
 /// The rows that a node is computed for: those of a batch, or the items of the lists in another frame.
-pub(super) struct Frame<'a> {
+pub(super) struct EvaluationFrame<'a> {
     inputs: &'a [ArrayRef],
     len: usize,
     depth: usize,
-    items: Option<Items<'a>>,
+    items: Option<LambdaItems<'a>>,
 }
 
-struct Items<'a> {
+struct LambdaItems<'a> {
     values: ArrayRef,
-    outer: &'a Frame<'a>,
+    outer: &'a EvaluationFrame<'a>,
     /// The row of the outer frame that each belongs to.
     parents: &'a UInt32Array,
 }
 
-impl<'a> Frame<'a> {
+impl<'a> EvaluationFrame<'a> {
     pub fn new(inputs: &'a [ArrayRef], len: usize) -> Self {
         Self { inputs, len, depth: 0, items: None }
     }
@@ -102,11 +103,11 @@ fn booleans(passing: &Mask, known: Option<Mask>) -> ArrayRef {
     Arc::new(BooleanArray::new(passing.to_buffer(), known.map(|known| NullBuffer::new(known.to_buffer()))))
 }
 
-impl Bound {
-    pub(super) fn evaluate(&self, frame: &Frame) -> Result<Values> {
+impl BoundNode {
+    pub(super) fn evaluate(&self, frame: &EvaluationFrame) -> Result<ComputedValues> {
         match &self.op {
-            Op::Input(_) | Op::Parameter(_) => frame.read(&self.op).map(Values::sound),
-            Op::Constant(value) => Ok(Values::sound(value.clone())),
+            Op::Input(_) | Op::Parameter(_) => frame.read(&self.op).map(ComputedValues::sound),
+            Op::Constant(value) => Ok(ComputedValues::sound(value.clone())),
             Op::Apply(kernel) => self.apply(kernel, frame),
             Op::Test { passes, names, unknown } => self.test(passes, names, *unknown, frame),
             Op::Join(junction) => self.join(*junction, frame),
@@ -115,7 +116,7 @@ impl Bound {
         }
     }
 
-    fn operand_values(&self, frame: &Frame) -> Result<(Vec<ArrayRef>, Option<Failure>)> {
+    fn operand_values(&self, frame: &EvaluationFrame) -> Result<(Vec<ArrayRef>, Option<Failure>)> {
         let mut arrays = Vec::with_capacity(self.operands.len());
         let mut failure = None;
         for operand in &self.operands {
@@ -126,7 +127,7 @@ impl Bound {
         Ok((arrays, failure))
     }
 
-    fn apply(&self, kernel: &Kernel, frame: &Frame) -> Result<Values> {
+    fn apply(&self, kernel: &Kernel, frame: &EvaluationFrame) -> Result<ComputedValues> {
         let (arrays, mut failure) = self.operand_values(frame)?;
         let arguments = Arguments::new(&arrays, frame.len);
         let array = kernel(&arguments)?;
@@ -134,7 +135,7 @@ impl Bound {
             let error = self.error(why, &arrays, rows.ones().next().unwrap_or(0));
             gather(&mut failure, Some(Failure { rows, error }), None);
         }
-        Ok(Values { array, failure })
+        Ok(ComputedValues { array, failure })
     }
 
     #[cold]
@@ -157,10 +158,10 @@ impl Bound {
         passes: &Predicate,
         names: &[ColumnPath],
         unknown: Unknown,
-        frame: &Frame,
-    ) -> Result<Values> {
+        frame: &EvaluationFrame,
+    ) -> Result<ComputedValues> {
         let (arrays, failure) = self.operand_values(frame)?;
-        let repeated = |array| Ok(Values::sound(array).repeated(frame.len)?.array);
+        let repeated = |array| Ok(ComputedValues::sound(array).repeated(frame.len)?.array);
         let arrays = arrays.into_iter().map(repeated).collect::<Result<Vec<_>>>()?;
         let test = |term: &Term| {
             let column = |path: &ColumnPath| Reached::new(&arrays[usize::from(*path != names[0])], path);
@@ -174,11 +175,11 @@ impl Bound {
             }
             Unknown::UnlessTrue => Some(passing.clone()),
         };
-        Ok(Values { array: booleans(&passing, known), failure })
+        Ok(ComputedValues { array: booleans(&passing, known), failure })
     }
 
     /// A row that one part decides needs no other part, wherever that stands.
-    fn join(&self, junction: Junction, frame: &Frame) -> Result<Values> {
+    fn join(&self, junction: Junction, frame: &EvaluationFrame) -> Result<ComputedValues> {
         let deciding = junction == Junction::Or;
         let mut decided = Mask::none(frame.len);
         let mut unanimous = Mask::all(frame.len);
@@ -194,11 +195,11 @@ impl Bound {
         failures.into_iter().for_each(|failed| gather(&mut failure, Some(failed), Some(&open)));
         let passing = if deciding { decided.clone() } else { unanimous.clone() };
         decided.add(&unanimous);
-        Ok(Values { array: booleans(&passing, Some(decided)), failure })
+        Ok(ComputedValues { array: booleans(&passing, Some(decided)), failure })
     }
 
     /// CASE and COALESCE: each row takes the value of the first branch that it may.
-    fn choose(&self, frame: &Frame) -> Result<Values> {
+    fn choose(&self, frame: &EvaluationFrame) -> Result<ComputedValues> {
         let mut open = Mask::all(frame.len);
         let mut picks = vec![(0, 0); frame.len];
         let mut sources: Vec<ArrayRef> = Vec::new();
@@ -215,7 +216,7 @@ impl Bound {
             if !chosen.any() && (at < last || !sources.is_empty()) {
                 continue;
             }
-            let Values { array, failure: failed } = branch[branch.len() - 1].evaluate(frame)?;
+            let ComputedValues { array, failure: failed } = branch[branch.len() - 1].evaluate(frame)?;
             gather(&mut failure, failed, Some(&chosen));
             if branch.len() == 1 && at < last {
                 let nulls = Arguments::new(std::slice::from_ref(&array), frame.len).nulls();
@@ -230,14 +231,15 @@ impl Bound {
             open.remove(&chosen);
         }
         let array = match &sources[..] {
-            [only] => Values::sound(only.clone()).repeated(frame.len)?.array,
+            [only] => ComputedValues::sound(only.clone()).repeated(frame.len)?.array,
             _ => interleave(&sources, &picks)?,
         };
-        Ok(Values { array, failure })
+        Ok(ComputedValues { array, failure })
     }
 
-    fn for_each(&self, what: ForEach, frame: &Frame) -> Result<Values> {
-        let Values { array: list, mut failure } = self.operands[0].evaluate(frame)?.repeated(frame.len)?;
+    fn for_each(&self, what: ForEach, frame: &EvaluationFrame) -> Result<ComputedValues> {
+        let ComputedValues { array: list, mut failure } =
+            self.operands[0].evaluate(frame)?.repeated(frame.len)?;
         let Lists { items, mut bounds } = Lists::of(&list)?;
         let nulls = list.logical_nulls();
         (0..frame.len).filter(|&row| is_null(&nulls, row)).for_each(|row| bounds[row] = 0..0);
@@ -252,8 +254,8 @@ impl Bound {
             take(&items, &bounds.iter().cloned().flatten().map(|item| item as u32).collect())?
         };
         let items = plain(&items)?;
-        let inner = Items { values: items.clone(), outer: frame, parents: &parents };
-        let inner = Frame { inputs: frame.inputs, len, depth: frame.depth + 1, items: Some(inner) };
+        let inner = LambdaItems { values: items.clone(), outer: frame, parents: &parents };
+        let inner = EvaluationFrame { inputs: frame.inputs, len, depth: frame.depth + 1, items: Some(inner) };
         let body = self.operands[1].evaluate(&inner)?.repeated(len)?;
 
         let rows_with = |items: &Mask| {
@@ -293,6 +295,6 @@ impl Bound {
         };
         let failed = body.failure.map(|failure| Failure { rows: rows_with(&failure.rows), ..failure });
         gather(&mut failure, failed, open.as_ref());
-        Ok(Values { array, failure })
+        Ok(ComputedValues { array, failure })
     }
 }

@@ -1,6 +1,6 @@
 //! Every function by its names: DuckDB's first, then those of DataFusion and Lance that do not clash.
 
-use super::binder::{Bound, ForEach};
+use super::binder::{BoundNode, ForEach};
 use super::call::Call;
 use super::math::{of_double, of_doubles, test_double};
 use super::{arithmetic, cast, hash, json, lists, math, regexes, strings, times};
@@ -9,9 +9,9 @@ use crate::filter::expression::Node;
 use crate::filter::{Expr, Junction};
 
 /// Functions that are bound alike. Commas part them, and spaces the names of one.
-type Family = (&'static str, fn(Call) -> Result<Bound>);
+type FunctionFamily = (&'static str, fn(Call) -> Result<BoundNode>);
 
-const FAMILIES: &[Family] = &[
+const FAMILIES: &[FunctionFamily] = &[
     ("+ add,- subtract,* multiply,/,// divide,% mod", arithmetic::operator),
     ("&,|,xor,<<,>>", arithmetic::bitwise),
     ("cast,try_cast", cast::cast),
@@ -110,7 +110,7 @@ const FAMILIES: &[Family] = &[
 #[derive(Clone, Copy)]
 pub(super) struct Function {
     name: &'static str,
-    bind: fn(Call) -> Result<Bound>,
+    bind: fn(Call) -> Result<BoundNode>,
 }
 
 impl Function {
@@ -119,7 +119,7 @@ impl Function {
         self.name
     }
 
-    pub fn bind(&self, call: Call) -> Result<Bound> {
+    pub fn bind(&self, call: Call) -> Result<BoundNode> {
         (self.bind)(call)
     }
 }

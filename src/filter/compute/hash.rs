@@ -7,16 +7,16 @@ use arrow_schema::DataType;
 use twox_hash::XxHash64;
 
 use super::arguments::{Arguments, check_size, fixed, take};
-use super::binder::Bound;
-use super::call::{Call, Kind};
+use super::binder::BoundNode;
+use super::call::{ArgumentKind, Call};
 use crate::base::{Error, Extension, Result};
 use crate::filter::order::Meaning;
 use crate::filter::{KeyTuples, Keys, Lane, Order};
 
 /// XXH64 of each argument in turn, seeded with the hash of those before it. It depends on values, not their
 /// widths or units, and must never change: indexes and users' splits are made with it.
-pub(super) fn hash(call: Call) -> Result<Bound> {
-    let call = call.takes_many(Kind::Any, 1)?;
+pub(super) fn hash(call: Call) -> Result<BoundNode> {
+    let call = call.takes_many(ArgumentKind::Any, 1)?;
     let orders =
         call.operands.iter().map(|operand| Order::of(operand.data_type())).collect::<Result<Vec<_>>>()?;
     call.returns(DataType::UInt64, 8.0, move |given| {
@@ -45,8 +45,8 @@ fn hash_of(order: &Order, keys: &Keys, row: usize, seed: u64) -> u64 {
 }
 
 /// Bytes that are equal exactly where all the arguments are, and null where any is.
-pub(super) fn row_key(call: Call) -> Result<Bound> {
-    let call = call.takes_many(Kind::Any, 1)?;
+pub(super) fn row_key(call: Call) -> Result<BoundNode> {
+    let call = call.takes_many(ArgumentKind::Any, 1)?;
     for operand in &call.operands {
         Order::of(operand.data_type())?;
         if Extension::of(&operand.field) == Some(Extension::Json) {

@@ -22,13 +22,13 @@ pub(in crate::filter) struct Preimage {
     pub doubtful: Ranges<i128>,
 }
 
-struct Search<'a> {
+struct Bisection<'a> {
     program: &'a Program,
     data_type: &'a DataType,
     lane: Lane,
 }
 
-impl Search<'_> {
+impl Bisection<'_> {
     /// The key of the value for each of the input's `keys`; `None` where it fails.
     fn values(&self, keys: &[i128]) -> Option<Vec<Option<i128>>> {
         let mut bytes = MutableBuffer::new(0);
@@ -79,7 +79,7 @@ impl Program {
             _ => lane.limits().1,
         };
         let least = if data_type.is_decimal() { -greatest } else { lane.limits().0 };
-        let search = Search { program: self, data_type, lane };
+        let search = Bisection { program: self, data_type, lane };
         let [at_least, Some(_), at_greatest] =
             search.values(&[least, 0, greatest]).filter(|_| set.is_simple())?[..]
         else {

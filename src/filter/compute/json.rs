@@ -2,10 +2,10 @@
 
 use arrow_schema::DataType;
 
-use super::arguments::{Row, Texts};
-use super::binder::Bound;
-use super::call::{Call, Kind, Refine};
-use super::json_text::{Step, seek};
+use super::arguments::{ArgumentRow, TextArgument};
+use super::binder::BoundNode;
+use super::call::{ArgumentKind, Call, Refine};
+use super::json_text::{PathStep, seek};
 use super::{lists, types};
 use crate::base::{Error, Result, check_json};
 use crate::filter::expression::Node;
@@ -70,13 +70,15 @@ fn parse_path(path: &str) -> Option<Vec<Expr>> {
 }
 
 /// Takes the keys out of `call`, which keeps its document and the `kept` last arguments.
-fn path_of(mut call: Call, kept: usize) -> Result<(Call, Vec<Step>)> {
-    call = call.takes_many(Kind::Any, 1 + kept)?.map(0, |document| document.read_as(Kind::Text))?;
-    let step = |operand: Bound| match operand.literal() {
+fn path_of(mut call: Call, kept: usize) -> Result<(Call, Vec<PathStep>)> {
+    call = call
+        .takes_many(ArgumentKind::Any, 1 + kept)?
+        .map(0, |document| document.read_as(ArgumentKind::Text))?;
+    let step = |operand: BoundNode| match operand.literal() {
         Some(Literal::Text(key)) => {
-            Ok(Step { index: key.parse::<u32>().ok().map(i64::from), key: Some(key) })
+            Ok(PathStep { index: key.parse::<u32>().ok().map(i64::from), key: Some(key) })
         }
-        Some(Literal::Integer(index)) => Ok(Step { key: None, index: index.try_into().ok() }),
+        Some(Literal::Integer(index)) => Ok(PathStep { key: None, index: index.try_into().ok() }),
         _ => Err(Error::invalid("each step of a JSON path must be a constant key or index")),
     };
     let end = call.operands.len() - kept;
@@ -85,7 +87,7 @@ fn path_of(mut call: Call, kept: usize) -> Result<(Call, Vec<Step>)> {
 }
 
 /// `json_get`, which gives JSON, and `json_get_string`.
-pub(super) fn get(call: Call) -> Result<Bound> {
+pub(super) fn get(call: Call) -> Result<BoundNode> {
     let (call, path) = path_of(call, 0)?;
     let is_json = call.name == "json_get";
     let bound = call.returns(DataType::Utf8, 40.0, move |given| {
@@ -101,14 +103,19 @@ pub(super) fn get(call: Call) -> Result<Bound> {
 }
 
 /// JSON as the text that it stands for, to be cast further.
-pub(super) fn unquoted(json: Bound) -> Result<Bound> {
+pub(super) fn unquoted(json: BoundNode) -> Result<BoundNode> {
     let source = json.source.clone();
     get(Call { source: &source, name: "json_get_string", operands: vec![json] })
 }
 
 /// `json_get_int`, `json_get_float` and `json_get_bool`. A string counts if it spells such a value.
-pub(super) fn get_typed(call: Call) -> Result<Bound> {
-    fn parsed<T>(documents: &Texts, row: usize, path: &[Step], parse: impl Fn(&str) -> Option<T>) -> Row<T> {
+pub(super) fn get_typed(call: Call) -> Result<BoundNode> {
+    fn parsed<T>(
+        documents: &TextArgument,
+        row: usize,
+        path: &[PathStep],
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> ArgumentRow<T> {
         seek(documents.get(row), path)?.map_or(Ok(None), |mut found| Ok(parse(&found.content()?)))
     }
     fn whole(text: &str) -> Option<i64> {
@@ -134,7 +141,7 @@ pub(super) fn get_typed(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn exists(call: Call) -> Result<Bound> {
+pub(super) fn exists(call: Call) -> Result<BoundNode> {
     let (call, path) = path_of(call, 0)?;
     call.returns(DataType::Boolean, 40.0, move |given| {
         let documents = given.texts(0);
@@ -143,7 +150,7 @@ pub(super) fn exists(call: Call) -> Result<Bound> {
 }
 
 /// 0 for a value that is no array.
-pub(super) fn array_length(call: Call) -> Result<Bound> {
+pub(super) fn array_length(call: Call) -> Result<BoundNode> {
     let (call, path) = path_of(call, 0)?;
     call.returns(DataType::Int64, 80.0, move |given| {
         let documents = given.texts(0);
@@ -155,11 +162,12 @@ pub(super) fn array_length(call: Call) -> Result<Bound> {
 }
 
 /// Whether the array at a path has an item that is a given string, number or boolean.
-pub(super) fn array_contains(call: Call) -> Result<Bound> {
+pub(super) fn array_contains(call: Call) -> Result<BoundNode> {
     let (call, path) = path_of(call, 1)?;
     let wants_string = call.data_type(1).is_string();
-    call.map(1, Bound::spelled)?.returns(DataType::Boolean, 80.0, move |given| {
-        let (documents, values) = (given.texts(0), given.texts(1));
+    call.map(1, BoundNode::spelled)?.returns(DataType::Boolean, 80.0, move |given| {
+        let documents = given.texts(0);
+        let values = given.texts(1);
         given.booleans(&mut |row| {
             let wanted = values.get(row);
             let is_same_number = |item: &str| {
@@ -182,7 +190,7 @@ pub(super) fn array_contains(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn keys(call: Call) -> Result<Bound> {
+pub(super) fn keys(call: Call) -> Result<BoundNode> {
     let (call, path) = path_of(call, 0)?;
     call.returns(lists::of_texts(), 150.0, move |given| {
         let documents = given.texts(0);
@@ -200,8 +208,8 @@ pub(super) fn keys(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn is_valid(call: Call) -> Result<Bound> {
-    call.takes(&[Kind::Text])?.returns(DataType::Boolean, 150.0, |given| {
+pub(super) fn is_valid(call: Call) -> Result<BoundNode> {
+    call.takes(&[ArgumentKind::Text])?.returns(DataType::Boolean, 150.0, |given| {
         let documents = given.texts(0);
         given.booleans(&mut |row| Ok(Some(check_json(documents.get(row)).is_ok())))
     })

@@ -3,28 +3,28 @@
 
 use std::borrow::Cow;
 
-use super::arguments::{Row, Why};
+use super::arguments::{ArgumentRow, Why};
 use crate::filter::is_same;
 
 pub(super) const MALFORMED: Why = "the text is not JSON";
 
 /// A key of an object, an index of an array, or text that could be either.
-pub(super) struct Step {
+pub(super) struct PathStep {
     pub key: Option<String>,
     pub index: Option<i64>,
 }
 
 /// A place in a document.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a> {
+pub(super) struct JsonCursor<'a> {
     text: &'a str,
     at: usize,
 }
 
 /// The value at `path` in `text`, if there is one.
 #[inline]
-pub(super) fn seek<'a>(text: &'a str, path: &[Step]) -> Row<Cursor<'a>> {
-    let mut cursor = Cursor { text, at: 0 };
+pub(super) fn seek<'a>(text: &'a str, path: &[PathStep]) -> ArgumentRow<JsonCursor<'a>> {
+    let mut cursor = JsonCursor { text, at: 0 };
     for step in path {
         let is_there = match (cursor.peek()?, &step.key, step.index) {
             (b'{', Some(key), _) => cursor.enter_member(key)?,
@@ -45,7 +45,7 @@ fn unescaped(string: &str) -> Result<String, Why> {
     serde_json::from_str(string).map_err(|_| MALFORMED)
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> JsonCursor<'a> {
     /// Moves past white space, and gives the next byte.
     #[inline(always)]
     pub fn peek(&mut self) -> Result<u8, Why> {

@@ -12,8 +12,8 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use super::arguments::{
     Arguments, OVERFLOW, Why, check_size, interleave, is_null, natives, take, texts_from,
 };
-use super::binder::{Bound, ForEach, Op};
-use super::call::Kind::{Any, Boolean, Integer, List, Map, Text};
+use super::binder::{BoundNode, ForEach, Op};
+use super::call::ArgumentKind::{Any, Boolean, Integer, List, Map, Text};
 use super::call::{Call, Refine};
 use super::types::{self, MAX_DIGITS, list_of, plain_field};
 use super::{bare_field, strings};
@@ -44,7 +44,7 @@ impl Argument {
 }
 
 /// The field of the items of a list that is computed.
-pub(super) fn item_of(list: &Bound) -> Result<FieldRef> {
+pub(super) fn item_of(list: &BoundNode) -> Result<FieldRef> {
     Ok(Arc::new(item_field(list.data_type())?.clone()))
 }
 
@@ -115,11 +115,11 @@ pub(super) fn places(len: usize, first: i64, last: i64) -> Range<usize> {
 }
 
 /// `[a, b]`.
-pub(super) fn value(call: Call) -> Result<Bound> {
+pub(super) fn value(call: Call) -> Result<BoundNode> {
     let (call, item) = call.unified()?;
     let to = list_of(&item);
     if call.operands.is_empty() {
-        return Ok(Bound::constant(
+        return Ok(BoundNode::constant(
             call.source,
             gather(&Arguments::new(&[], 1), &to, (&[], None), &mut |_, _| ())?,
         ));
@@ -131,7 +131,7 @@ pub(super) fn value(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn length(call: Call) -> Result<Bound> {
+pub(super) fn length(call: Call) -> Result<BoundNode> {
     let kind = if matches!(call.data_type(0), DataType::Map(..)) { Map } else { List };
     call.takes(&[kind])?.returns(DataType::Int64, 3.0, |given| {
         let lists = Argument::of(given, 0)?;
@@ -140,7 +140,7 @@ pub(super) fn length(call: Call) -> Result<Bound> {
 }
 
 /// `value[at]`, of a list, a map, a struct, text or JSON.
-pub(super) fn extract(call: Call) -> Result<Bound> {
+pub(super) fn extract(call: Call) -> Result<BoundNode> {
     let call = call.takes(&[Any, Any])?;
     match call.data_type(0) {
         _ if Extension::of(&call.operands[0].field) == Some(Extension::Json) => {
@@ -154,7 +154,9 @@ pub(super) fn extract(call: Call) -> Result<Bound> {
     let call = call.takes(&[List, Integer])?;
     let item = plain_field(item_field(call.data_type(0))?);
     call.returns(item.data_type().clone(), 5.0, |given| {
-        let (lists, numbers, nulls) = (Argument::of(given, 0)?, given.numbers::<i64>(1), given.nulls());
+        let lists = Argument::of(given, 0)?;
+        let numbers = given.numbers::<i64>(1);
+        let nulls = given.nulls();
         let item = |row: usize| {
             let items = lists.items_of(row);
             let at =
@@ -167,15 +169,16 @@ pub(super) fn extract(call: Call) -> Result<Bound> {
 }
 
 /// `value[first:last]`, of a list or text.
-pub(super) fn slice(call: Call) -> Result<Bound> {
+pub(super) fn slice(call: Call) -> Result<BoundNode> {
     if call.data_type(0).is_string() {
         return strings::slice(call);
     }
     let call = call.takes(&[List, Integer, Integer])?;
     let to = list_of(item_field(call.data_type(0))?);
     call.returns(to.clone(), 15.0, move |given| {
-        let (lists, firsts, lasts) =
-            (Argument::of(given, 0)?, given.numbers::<i64>(1), given.numbers::<i64>(2));
+        let lists = Argument::of(given, 0)?;
+        let firsts = given.numbers::<i64>(1);
+        let lasts = given.numbers::<i64>(2);
         gather(given, &to, (std::slice::from_ref(&lists.items), given.nulls()), &mut |row, picks| {
             let items = lists.items_of(row);
             picks.extend(places(items.len(), firsts[row], lasts[row]).map(|at| (0, items.start + at)));
@@ -193,7 +196,7 @@ fn with_common_items(mut call: Call) -> Result<(Call, DataType)> {
 }
 
 /// `||`, which is null beside a null, and `list_concat`, which passes over those.
-pub(super) fn concat(call: Call) -> Result<Bound> {
+pub(super) fn concat(call: Call) -> Result<BoundNode> {
     let is_strict = call.name == "||";
     let (call, to) = with_common_items(call)?;
     call.returns(to.clone(), 20.0, move |given| {
@@ -213,7 +216,7 @@ fn with_second_as_list(call: Call) -> Result<Call> {
     call.takes(&[Any, Any])?.map(1, |item| value(Call { source, name: "list_value", operands: vec![item] }))
 }
 
-pub(super) fn append(call: Call) -> Result<Bound> {
+pub(super) fn append(call: Call) -> Result<BoundNode> {
     concat(with_second_as_list(call)?)
 }
 
@@ -223,7 +226,7 @@ fn find(ours: &Keys, mut items: Range<usize>, theirs: &Keys, wanted: usize) -> O
 }
 
 /// `list_contains`, `list_position`, `list_has_any` and `list_has_all`, where what is looked for is computed.
-pub(super) fn search(call: Call) -> Result<Bound> {
+pub(super) fn search(call: Call) -> Result<BoundNode> {
     let name = call.name;
     let is_one = !name.starts_with("list_has");
     let call = if is_one { with_second_as_list(call)? } else { call.takes(&[List, List])? };
@@ -233,11 +236,15 @@ pub(super) fn search(call: Call) -> Result<Bound> {
         if name == "list_position" { DataType::Int64 } else { DataType::Boolean },
         30.0,
         move |given| {
-            let (lists, wanted) = (Argument::of(given, 0)?, Argument::of(given, 1)?);
-            let (ours, theirs) = (Keys::of(&lists.items)?, Keys::of(&wanted.items)?);
+            let lists = Argument::of(given, 0)?;
+            let wanted = Argument::of(given, 1)?;
+            let ours = Keys::of(&lists.items)?;
+            let theirs = Keys::of(&wanted.items)?;
             let found = |row: usize| {
                 let present = wanted.items_of(row).filter(|&item| !theirs.is_null(item));
-                let (items, ours, theirs) = (lists.items_of(row), &ours, &theirs);
+                let items = lists.items_of(row);
+                let ours = &ours;
+                let theirs = &theirs;
                 present.map(move |item| Some(find(ours, items.clone(), theirs, item)? - items.start))
             };
             match name {
@@ -258,7 +265,7 @@ pub(super) fn search(call: Call) -> Result<Bound> {
 }
 
 /// `list_sort`, with nulls last, and `list_distinct`, which keeps the first of each value and no null.
-pub(super) fn arrange(call: Call) -> Result<Bound> {
+pub(super) fn arrange(call: Call) -> Result<BoundNode> {
     let is_distinct = call.name == "list_distinct";
     let call = call.takes(&[List])?;
     let to = list_of(item_field(call.data_type(0))?);
@@ -284,7 +291,7 @@ pub(super) fn arrange(call: Call) -> Result<Bound> {
 }
 
 /// `list_min` and `list_max`.
-pub(super) fn extreme(call: Call) -> Result<Bound> {
+pub(super) fn extreme(call: Call) -> Result<BoundNode> {
     let wanted = if call.name == "list_max" { Ordering::Greater } else { Ordering::Less };
     let call = call.takes(&[List])?;
     let item = plain_field(item_field(call.data_type(0))?);
@@ -302,7 +309,7 @@ pub(super) fn extreme(call: Call) -> Result<Bound> {
 }
 
 /// `list_sum` and `list_avg`, which are null without an item that is not.
-pub(super) fn sum(call: Call) -> Result<Bound> {
+pub(super) fn sum(call: Call) -> Result<BoundNode> {
     let is_mean = call.name == "list_avg";
     let call = call.takes(&[List])?;
     let to = match types::widened(plain_field(item_field(call.data_type(0))?).data_type()) {
@@ -340,10 +347,11 @@ pub(super) fn sum(call: Call) -> Result<Bound> {
 }
 
 /// `array_to_string`, which passes over nulls.
-pub(super) fn join(call: Call) -> Result<Bound> {
+pub(super) fn join(call: Call) -> Result<BoundNode> {
     let call = call.takes_or(&[List, Text], &[",".into()])?.map(0, |list| list.cast_to(of_texts()))?;
     call.returns(DataType::Utf8, 30.0, |given| {
-        let (lists, separators) = (Argument::of(given, 0)?, given.texts(1));
+        let lists = Argument::of(given, 0)?;
+        let separators = given.texts(1);
         let texts = lists.items.as_string::<i32>();
         given.write(&mut |row, out| {
             let start = out.len();
@@ -359,7 +367,7 @@ pub(super) fn join(call: Call) -> Result<Bound> {
 }
 
 /// `list_transform`, `list_filter`, `any_match` and `all_match`.
-pub(super) fn for_each(call: Call, what: ForEach) -> Result<Bound> {
+pub(super) fn for_each(call: Call, what: ForEach) -> Result<BoundNode> {
     let mut call = call.takes(&[List, if what == ForEach::Transform { Any } else { Boolean }])?;
     let to = match what {
         ForEach::Transform => list_of(&call.operands[1].field),
@@ -372,7 +380,7 @@ pub(super) fn for_each(call: Call, what: ForEach) -> Result<Bound> {
 }
 
 /// The keys or the values of a map, whose entries are its two fields.
-fn entry_field(map: &Bound, at: usize) -> Result<FieldRef> {
+fn entry_field(map: &BoundNode, at: usize) -> Result<FieldRef> {
     match map.data_type() {
         DataType::Map(entries, _) if let DataType::Struct(fields) = entries.data_type() => {
             Ok(plain_field(&fields[at]))
@@ -382,7 +390,7 @@ fn entry_field(map: &Bound, at: usize) -> Result<FieldRef> {
 }
 
 /// `map_keys` and `map_values`.
-pub(super) fn map_part(call: Call) -> Result<Bound> {
+pub(super) fn map_part(call: Call) -> Result<BoundNode> {
     let at = usize::from(call.name == "map_values");
     let call = call.takes(&[Map])?;
     let to = list_of(&*entry_field(&call.operands[0], at)?);
@@ -400,7 +408,7 @@ pub(super) fn map_part(call: Call) -> Result<Bound> {
 }
 
 /// `map[key]` and `map_contains`.
-pub(super) fn look_up(call: Call) -> Result<Bound> {
+pub(super) fn look_up(call: Call) -> Result<BoundNode> {
     let is_test = call.name == "map_contains";
     let call = call.takes(&[Map, Any])?;
     let key = entry_field(&call.operands[0], 0)?;
@@ -410,7 +418,8 @@ pub(super) fn look_up(call: Call) -> Result<Bound> {
     let field = if is_test { bare_field(DataType::Boolean) } else { entry_field(&call.operands[0], 1)? };
     let call = call.map(1, |wanted| wanted.cast(&common))?;
     call.returns(field.data_type().clone(), 20.0, move |given| {
-        let (maps, nulls) = (Argument::of(given, 0)?, given.nulls());
+        let maps = Argument::of(given, 0)?;
+        let nulls = given.nulls();
         let ours = Keys::of(&arrow_cast::cast(maps.items.as_struct().column(0), common.data_type())?)?;
         let theirs = Keys::of(&given.arrays[1])?;
         let entry = |row: usize| find(&ours, maps.items_of(row), &theirs, given.place(1, row));
@@ -424,13 +433,13 @@ pub(super) fn look_up(call: Call) -> Result<Bound> {
 }
 
 /// `struct_extract`.
-pub(super) fn field(call: Call) -> Result<Bound> {
+pub(super) fn field(call: Call) -> Result<BoundNode> {
     let mut call = call.takes(&[Any, Text])?;
     let name = call.constant_text(1, "the name of a field")?;
     struct_field(call.source, call.operands.swap_remove(0), &name)
 }
 
-pub(super) fn struct_field(source: &Expr, parent: Bound, name: &str) -> Result<Bound> {
+pub(super) fn struct_field(source: &Expr, parent: BoundNode, name: &str) -> Result<BoundNode> {
     let parent_name = parent.source.brief();
     let schema = Schema::new(vec![Field::clone(&parent.field).with_name(&parent_name)]);
     let found = ColumnPath::from([&parent_name, name]).resolve(&schema)?;
@@ -443,7 +452,7 @@ pub(super) fn struct_field(source: &Expr, parent: Bound, name: &str) -> Result<B
 }
 
 /// `{'a': x, 'b': y}`, whose arguments are each name and its value.
-pub(super) fn named_struct(call: Call) -> Result<Bound> {
+pub(super) fn named_struct(call: Call) -> Result<BoundNode> {
     let mut call = call.takes_many(Any, 2)?;
     let mut fields: Vec<Field> = Vec::new();
     for at in (0..call.operands.len()).step_by(2) {

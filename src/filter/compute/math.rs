@@ -7,46 +7,51 @@ use arrow_array::{Array, BooleanArray};
 use arrow_schema::DataType;
 
 use super::arguments::{OVERFLOW, fixed, interleave};
-use super::binder::{Bound, Op};
-use super::call::{Call, Kind, Refine};
+use super::binder::{BoundNode, Op};
+use super::call::{ArgumentKind, Call, Refine};
 use super::types::{self, MAX_DIGITS, array_of, decimal, digits_of};
 use crate::base::{Error, Result};
 use crate::filter::{Keys, Literal, Order};
 
-pub(super) fn of_double(call: Call, function: fn(f64) -> f64) -> Result<Bound> {
-    call.takes(&[Kind::Double])?.returns(DataType::Float64, 5.0, move |given| {
+pub(super) fn of_double(call: Call, function: fn(f64) -> f64) -> Result<BoundNode> {
+    call.takes(&[ArgumentKind::Double])?.returns(DataType::Float64, 5.0, move |given| {
         let values: Vec<_> = given.numbers::<f64>(0).iter().map(|&value| function(value)).collect();
         fixed(&DataType::Float64, values.into(), given.nulls())
     })
 }
 
-pub(super) fn of_doubles(call: Call, function: fn(f64, f64) -> f64) -> Result<Bound> {
-    call.takes(&[Kind::Double, Kind::Double])?.returns(DataType::Float64, 10.0, move |given| {
-        let (left, right) = (given.numbers::<f64>(0), given.numbers::<f64>(1));
-        given.map(&DataType::Float64, &mut |row| Ok(Some(function(left[row], right[row]))))
-    })
+pub(super) fn of_doubles(call: Call, function: fn(f64, f64) -> f64) -> Result<BoundNode> {
+    call.takes(&[ArgumentKind::Double, ArgumentKind::Double])?.returns(
+        DataType::Float64,
+        10.0,
+        move |given| {
+            let left = given.numbers::<f64>(0);
+            let right = given.numbers::<f64>(1);
+            given.map(&DataType::Float64, &mut |row| Ok(Some(function(left[row], right[row]))))
+        },
+    )
 }
 
-pub(super) fn test_double(call: Call, test: fn(f64) -> bool) -> Result<Bound> {
-    call.takes(&[Kind::Double])?.returns(DataType::Boolean, 1.0, move |given| {
+pub(super) fn test_double(call: Call, test: fn(f64) -> bool) -> Result<BoundNode> {
+    call.takes(&[ArgumentKind::Double])?.returns(DataType::Boolean, 1.0, move |given| {
         let values = given.numbers::<f64>(0);
         given.booleans(&mut |row| Ok(Some(test(values[row]))))
     })
 }
 
-pub(super) fn log(call: Call) -> Result<Bound> {
+pub(super) fn log(call: Call) -> Result<BoundNode> {
     match call.operands.len() {
         2 => of_doubles(call, |base, value| value.log10() / base.log10()),
         _ => of_double(call, f64::log10),
     }
 }
 
-pub(super) fn pi(call: Call) -> Result<Bound> {
-    Ok(Bound::constant(call.takes(&[])?.source, array_of(&std::f64::consts::PI.into())?))
+pub(super) fn pi(call: Call) -> Result<BoundNode> {
+    Ok(BoundNode::constant(call.takes(&[])?.source, array_of(&std::f64::consts::PI.into())?))
 }
 
-pub(super) fn sign(call: Call) -> Result<Bound> {
-    call.takes(&[Kind::Double])?.returns(DataType::Int64, 1.0, |given| {
+pub(super) fn sign(call: Call) -> Result<BoundNode> {
+    call.takes(&[ArgumentKind::Double])?.returns(DataType::Int64, 1.0, |given| {
         let values = given.numbers::<f64>(0);
         given.integers(&mut |row| Ok(Some(i64::from(values[row] > 0.0) - i64::from(values[row] < 0.0))))
     })
@@ -58,7 +63,7 @@ fn of_number(
     result: DataType,
     of_float: Box<dyn Fn(f64) -> f64 + Send + Sync>,
     of_digits: Box<dyn Fn(i128) -> Option<i128> + Send + Sync>,
-) -> Result<Bound> {
+) -> Result<BoundNode> {
     call.returns(result.clone(), 3.0, move |given| {
         macro_rules! each {
             ($native:ty, |$value:ident| $compute:expr) => {{
@@ -84,15 +89,15 @@ fn of_number(
     })
 }
 
-pub(super) fn abs(call: Call) -> Result<Bound> {
-    let call = call.takes(&[Kind::Number])?;
+pub(super) fn abs(call: Call) -> Result<BoundNode> {
+    let call = call.takes(&[ArgumentKind::Number])?;
     let result = call.data_type(0).clone();
     of_number(call, result, Box::new(f64::abs), Box::new(i128::checked_abs))
 }
 
 /// `round`, `floor`, `ceil` and `trunc`, to a number of places.
-pub(super) fn round(call: Call) -> Result<Bound> {
-    let call = call.takes_or(&[Kind::Number, Kind::Integer], &[0.into()])?;
+pub(super) fn round(call: Call) -> Result<BoundNode> {
+    let call = call.takes_or(&[ArgumentKind::Number, ArgumentKind::Integer], &[0.into()])?;
     let Some(Literal::Integer(places)) = call.operands[1].literal() else {
         return Err(Error::invalid("the number of places must be a constant integer"));
     };
@@ -124,16 +129,16 @@ pub(super) fn round(call: Call) -> Result<Bound> {
     of_number(call, result, Box::new(of_float), Box::new(of_digits)).monotone_if(is_monotone)
 }
 
-pub(super) fn not(call: Call) -> Result<Bound> {
-    call.takes(&[Kind::Boolean])?.returns(DataType::Boolean, 0.1, |given| {
+pub(super) fn not(call: Call) -> Result<BoundNode> {
+    call.takes(&[ArgumentKind::Boolean])?.returns(DataType::Boolean, 0.1, |given| {
         let values = given.arrays[0].as_boolean();
         Ok(Arc::new(BooleanArray::new(!values.values(), values.nulls().cloned())))
     })
 }
 
-pub(super) fn case(mut call: Call) -> Result<Bound> {
+pub(super) fn case(mut call: Call) -> Result<BoundNode> {
     if call.name == "if" {
-        call = call.takes(&[Kind::Boolean, Kind::Any, Kind::Any])?;
+        call = call.takes(&[ArgumentKind::Boolean, ArgumentKind::Any, ArgumentKind::Any])?;
     } else if call.operands.len().is_multiple_of(2) {
         return Err(Error::invalid("case takes pairs of a condition and a value, and one more value"));
     }
@@ -141,25 +146,27 @@ pub(super) fn case(mut call: Call) -> Result<Bound> {
     let is_value = |at: usize| at % 2 == 1 || at == last;
     let values: Vec<_> = (0..=last).filter(|&at| is_value(at)).map(|at| &call.operands[at]).collect();
     let field = types::common(&values)?;
-    let read = |(at, operand): (usize, Bound)| {
-        if is_value(at) { operand.cast(&field) } else { operand.read_as(Kind::Boolean) }
+    let read = |(at, operand): (usize, BoundNode)| {
+        if is_value(at) { operand.cast(&field) } else { operand.read_as(ArgumentKind::Boolean) }
     };
     call.operands = call.operands.into_iter().enumerate().map(read).collect::<Result<_>>()?;
     Ok(call.with_op(field, 4.0, Op::Case))
 }
 
-pub(super) fn coalesce(call: Call) -> Result<Bound> {
-    let (call, field) = call.takes_many(Kind::Any, 1)?.unified()?;
+pub(super) fn coalesce(call: Call) -> Result<BoundNode> {
+    let (call, field) = call.takes_many(ArgumentKind::Any, 1)?.unified()?;
     Ok(call.with_op(field, 4.0, Op::Coalesce))
 }
 
-pub(super) fn nullif(call: Call) -> Result<Bound> {
-    let (call, field) = call.takes(&[Kind::Any, Kind::Any])?.unified()?;
+pub(super) fn nullif(call: Call) -> Result<BoundNode> {
+    let (call, field) = call.takes(&[ArgumentKind::Any, ArgumentKind::Any])?.unified()?;
     Order::of(field.data_type())?;
     call.returns(field.data_type().clone(), 4.0, |given| {
-        let (ours, theirs) = (Keys::of(&given.arrays[0])?, Keys::of(&given.arrays[1])?);
+        let ours = Keys::of(&given.arrays[0])?;
+        let theirs = Keys::of(&given.arrays[1])?;
         let kept = (0..given.len).map(|row| {
-            let (at, other) = (given.place(0, row), given.place(1, row));
+            let at = given.place(0, row);
+            let other = given.place(1, row);
             (theirs.is_null(other) || ours.compare(at, &theirs, other).is_ne()).then_some(at as u32)
         });
         super::arguments::take(&given.arrays[0], &kept.collect())
@@ -168,9 +175,9 @@ pub(super) fn nullif(call: Call) -> Result<Bound> {
 }
 
 /// `greatest` and `least`, which pass over nulls.
-pub(super) fn extreme(call: Call) -> Result<Bound> {
+pub(super) fn extreme(call: Call) -> Result<BoundNode> {
     let wanted = if call.name == "greatest" { std::cmp::Ordering::Greater } else { std::cmp::Ordering::Less };
-    let (call, field) = call.takes_many(Kind::Any, 1)?.unified()?;
+    let (call, field) = call.takes_many(ArgumentKind::Any, 1)?.unified()?;
     Order::of(field.data_type())?;
     call.returns(field.data_type().clone(), 8.0, move |given| {
         let keys = given.arrays.iter().map(|array| Keys::of(array)).collect::<Result<Vec<_>>>()?;

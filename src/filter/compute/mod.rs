@@ -28,19 +28,20 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef};
 
-use self::binder::{Binder, Bound, Op};
+use self::binder::{Binder, BoundNode, Op};
 pub(crate) use self::evaluate::Failure;
-use self::evaluate::{Frame, Values};
+use self::evaluate::{ComputedValues, EvaluationFrame};
 #[cfg(feature = "sql")]
 pub(super) use self::functions::{check_function, takes_lambda};
 #[cfg(feature = "sql")]
 pub(super) use self::types::parse_type;
-use super::{Expr, Literal, Mask, Scope, descend, plain};
+use super::{Expr, Literal, Scope, descend, plain};
 use crate::base::{ColumnPath, Error, Result};
+use crate::bitset::Mask;
 
 /// An expression that is bound to a schema.
 pub(crate) struct Program {
-    root: Bound,
+    root: BoundNode,
     field: FieldRef,
     /// The distinct columns that it reads.
     inputs: Vec<ColumnPath>,
@@ -113,7 +114,8 @@ impl Program {
             return self.attempt_each_value(only, dictionary.values(), dictionary.normalized_keys());
         }
         let inputs = inputs.iter().map(|input| plain(input)).collect::<Result<Vec<_>>>()?;
-        let Values { array, failure } = self.root.evaluate(&Frame::new(&inputs, len))?.repeated(len)?;
+        let ComputedValues { array, failure } =
+            self.root.evaluate(&EvaluationFrame::new(&inputs, len))?.repeated(len)?;
         Ok((array, failure))
     }
 

@@ -3,9 +3,9 @@
 use arrow_schema::DataType;
 use regex::{Regex, RegexBuilder};
 
-use super::binder::Bound;
+use super::binder::BoundNode;
+use super::call::ArgumentKind::{Integer, Text};
 use super::call::Call;
-use super::call::Kind::{Integer, Text};
 use super::{lists, strings};
 use crate::base::{Error, Result};
 use crate::filter::Literal;
@@ -37,18 +37,19 @@ fn compile(call: &Call, is_anchored: bool) -> Result<Regex> {
 }
 
 /// `regexp_matches` and `regexp_full_match`.
-pub(super) fn matches(call: Call) -> Result<Bound> {
+pub(super) fn matches(call: Call) -> Result<BoundNode> {
     let call = call.takes_or(&[Text, Text, Text], &["".into()])?;
     let regex = compile(&call, call.name == "regexp_full_match")?;
     call.returns(DataType::Boolean, 40.0, move |given| {
         // A copy has scratch space of its own, which threads would otherwise contend for.
-        let (texts, regex) = (given.texts(0), regex.clone());
+        let texts = given.texts(0);
+        let regex = regex.clone();
         given.booleans(&mut |row| Ok(Some(regex.is_match(texts.get(row)))))
     })
 }
 
 /// `regexp_extract`, which is empty where nothing matches, and `regexp_extract_all`.
-pub(super) fn extract(call: Call) -> Result<Bound> {
+pub(super) fn extract(call: Call) -> Result<BoundNode> {
     let call = call.takes_or(&[Text, Text, Integer, Text], &[0.into(), "".into()])?;
     let regex = compile(&call, false)?;
     let group = match call.operands[2].literal() {
@@ -62,7 +63,8 @@ pub(super) fn extract(call: Call) -> Result<Bound> {
     };
     if call.name == "regexp_extract_all" {
         return call.returns(lists::of_texts(), 200.0, move |given| {
-            let (texts, regex) = (given.texts(0), regex.clone());
+            let texts = given.texts(0);
+            let regex = regex.clone();
             lists::write_texts(given, &mut |row, add| {
                 regex
                     .captures_iter(texts.get(row))
@@ -72,7 +74,8 @@ pub(super) fn extract(call: Call) -> Result<Bound> {
         });
     }
     call.returns(DataType::Utf8, 100.0, move |given| {
-        let (texts, regex) = (given.texts(0), regex.clone());
+        let texts = given.texts(0);
+        let regex = regex.clone();
         let mut groups = regex.capture_locations();
         given.parts(&mut |row| {
             let text = texts.get(row);
@@ -86,14 +89,17 @@ pub(super) fn extract(call: Call) -> Result<Bound> {
 }
 
 /// Replaces the first match, or with the option `g` each. `\1` in the replacement is the first group.
-pub(super) fn replace(call: Call) -> Result<Bound> {
+pub(super) fn replace(call: Call) -> Result<BoundNode> {
     let call = call.takes_or(&[Text, Text, Text, Text], &["".into()])?;
     let regex = compile(&call, false)?;
     let most = if call.constant_text(3, "the options")?.contains('g') { usize::MAX } else { 1 };
     call.returns(DataType::Utf8, 150.0, move |given| {
-        let (texts, replacements, regex) = (given.texts(0), given.texts(2), regex.clone());
+        let texts = given.texts(0);
+        let replacements = given.texts(2);
+        let regex = regex.clone();
         given.write(&mut |row, out| {
-            let (text, start) = (texts.get(row), out.len());
+            let text = texts.get(row);
+            let start = out.len();
             let mut reached = 0;
             for found in regex.captures_iter(text).take(most) {
                 out.push_str(&text[reached..found.get_match().start()]);

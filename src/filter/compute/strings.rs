@@ -5,10 +5,10 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 use memchr::memmem::Finder;
 
-use super::arguments::{Arguments, Texts, Why, fixed, is_null, texts_from};
-use super::binder::Bound;
+use super::arguments::{Arguments, TextArgument, Why, fixed, is_null, texts_from};
+use super::binder::BoundNode;
+use super::call::ArgumentKind::{Any, Integer, Text};
 use super::call::Call;
-use super::call::Kind::{Any, Integer, Text};
 use super::lists;
 use crate::base::Result;
 use crate::filter::pattern::Pattern;
@@ -25,12 +25,12 @@ pub(super) fn check_length(bytes: usize) -> Result<bool, Why> {
 
 /// Texts whose characters are counted. Where all are ASCII, those are their bytes.
 struct Characters<'a> {
-    texts: Texts<'a>,
+    texts: TextArgument<'a>,
     is_ascii: bool,
 }
 
 impl<'a> Characters<'a> {
-    fn of(texts: Texts<'a>) -> Self {
+    fn of(texts: TextArgument<'a>) -> Self {
         Self { is_ascii: texts.joined().is_some_and(<[u8]>::is_ascii), texts }
     }
 
@@ -59,7 +59,7 @@ impl<'a> Characters<'a> {
 }
 
 /// `lower` and `upper`, which keep one character for each.
-pub(super) fn change_case(call: Call) -> Result<Bound> {
+pub(super) fn change_case(call: Call) -> Result<BoundNode> {
     let is_upper = call.name == "upper";
     let change = move |letter: char| match letter {
         'ß' if is_upper => 'ẞ',
@@ -73,7 +73,8 @@ pub(super) fn change_case(call: Call) -> Result<Bound> {
         }
         let texts = given.texts(0);
         given.write(&mut |row, out| {
-            let (text, start) = (texts.get(row), out.len());
+            let text = texts.get(row);
+            let start = out.len();
             if text.is_ascii() {
                 out.push_str(text);
                 if is_upper {
@@ -101,7 +102,7 @@ fn change_ascii_case(given: &Arguments, is_upper: bool) -> Option<Result<ArrayRe
 }
 
 /// `length`, of text, bytes, a list or a map.
-pub(super) fn length(call: Call) -> Result<Bound> {
+pub(super) fn length(call: Call) -> Result<BoundNode> {
     let call = call.takes(&[Any])?;
     if call.data_type(0).is_nested() {
         return lists::length(call);
@@ -121,7 +122,7 @@ fn is_bytes(data_type: &DataType) -> bool {
     data_type.is_binary() || matches!(data_type, DataType::FixedSizeBinary(_))
 }
 
-pub(super) fn octet_length(call: Call) -> Result<Bound> {
+pub(super) fn octet_length(call: Call) -> Result<BoundNode> {
     let kind = if is_bytes(call.data_type(0)) { Any } else { Text };
     call.takes(&[kind])?.returns(DataType::Int64, 2.0, count_bytes)
 }
@@ -136,10 +137,11 @@ fn count_bytes(given: &Arguments) -> Result<ArrayRef> {
 }
 
 /// A negative start counts from the end, and a negative length backwards from the start.
-pub(super) fn substring(call: Call) -> Result<Bound> {
+pub(super) fn substring(call: Call) -> Result<BoundNode> {
     call.takes_or(&[Text, Integer, Integer], &[u32::MAX.into()])?.returns(DataType::Utf8, 8.0, |given| {
-        let (texts, starts, lengths) =
-            (Characters::of(given.texts(0)), given.numbers::<i64>(1), given.numbers::<i64>(2));
+        let texts = Characters::of(given.texts(0));
+        let starts = given.numbers::<i64>(1);
+        let lengths = given.numbers::<i64>(2);
         given.parts(&mut |row| {
             let start = if starts[row] < 0 { texts.count(row) + starts[row] } else { starts[row] - 1 };
             let end = start.saturating_add(lengths[row]);
@@ -149,10 +151,11 @@ pub(super) fn substring(call: Call) -> Result<Bound> {
 }
 
 /// `text[first:last]`, or `text[at]`.
-pub(super) fn slice(call: Call) -> Result<Bound> {
+pub(super) fn slice(call: Call) -> Result<BoundNode> {
     let kinds = &[Text, Integer, Integer][..if call.name == "array_slice" { 3 } else { 2 }];
     call.takes(kinds)?.returns(DataType::Utf8, 8.0, |given| {
-        let (texts, firsts) = (Characters::of(given.texts(0)), given.numbers::<i64>(1));
+        let texts = Characters::of(given.texts(0));
+        let firsts = given.numbers::<i64>(1);
         let lasts = given.numbers::<i64>(given.arrays.len() - 1);
         given.parts(&mut |row| {
             let places = lists::places(texts.count(row) as usize, firsts[row], lasts[row]);
@@ -162,10 +165,11 @@ pub(super) fn slice(call: Call) -> Result<Bound> {
 }
 
 /// `left` and `right`. A negative count says how many characters to leave out.
-pub(super) fn end(call: Call) -> Result<Bound> {
+pub(super) fn end(call: Call) -> Result<BoundNode> {
     let is_left = call.name == "left";
     call.takes(&[Text, Integer])?.returns(DataType::Utf8, 8.0, move |given| {
-        let (texts, counts) = (Characters::of(given.texts(0)), given.numbers::<i64>(1));
+        let texts = Characters::of(given.texts(0));
+        let counts = given.numbers::<i64>(1);
         given.parts(&mut |row| match counts[row] {
             count @ 0.. if is_left => texts.between(row, 0, count),
             count if is_left => texts.between(row, 0, texts.count(row) + count),
@@ -176,10 +180,11 @@ pub(super) fn end(call: Call) -> Result<Bound> {
 }
 
 /// `trim`, `ltrim` and `rtrim`.
-pub(super) fn trim(call: Call) -> Result<Bound> {
+pub(super) fn trim(call: Call) -> Result<BoundNode> {
     let name = call.name;
     call.takes_or(&[Text, Text], &[" ".into()])?.returns(DataType::Utf8, 8.0, move |given| {
-        let (texts, unwanted) = (given.texts(0), given.texts(1));
+        let texts = given.texts(0);
+        let unwanted = given.texts(1);
         given.parts(&mut |row| {
             let goes = |letter: char| unwanted.get(row).contains(letter);
             let text = if name == "rtrim" { texts.get(row) } else { texts.get(row).trim_start_matches(goes) };
@@ -189,10 +194,12 @@ pub(super) fn trim(call: Call) -> Result<Bound> {
 }
 
 /// `lpad` and `rpad`, which also cut longer text.
-pub(super) fn pad(call: Call) -> Result<Bound> {
+pub(super) fn pad(call: Call) -> Result<BoundNode> {
     let is_left = call.name == "lpad";
     call.takes_or(&[Text, Integer, Text], &[" ".into()])?.returns(DataType::Utf8, 20.0, move |given| {
-        let (texts, widths, pads) = (Characters::of(given.texts(0)), given.numbers::<i64>(1), given.texts(2));
+        let texts = Characters::of(given.texts(0));
+        let widths = given.numbers::<i64>(1);
+        let pads = given.texts(2);
         given.write(&mut |row, out| {
             let text = texts.between(row, 0, widths[row]);
             let missing = (widths[row].max(0) - texts.count_in(text)) as usize;
@@ -208,9 +215,10 @@ pub(super) fn pad(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn repeat(call: Call) -> Result<Bound> {
+pub(super) fn repeat(call: Call) -> Result<BoundNode> {
     call.takes(&[Text, Integer])?.returns(DataType::Utf8, 20.0, |given| {
-        let (texts, counts) = (given.texts(0), given.numbers::<i64>(1));
+        let texts = given.texts(0);
+        let counts = given.numbers::<i64>(1);
         given.write(&mut |row, out| {
             let count = counts[row].max(0) as usize;
             check_length(texts.get(row).len().saturating_mul(count))?;
@@ -220,7 +228,7 @@ pub(super) fn repeat(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn reverse(call: Call) -> Result<Bound> {
+pub(super) fn reverse(call: Call) -> Result<BoundNode> {
     call.takes(&[Text])?.returns(DataType::Utf8, 30.0, |given| {
         let texts = given.texts(0);
         given.write(&mut |row, out| {
@@ -232,11 +240,11 @@ pub(super) fn reverse(call: Call) -> Result<Bound> {
 
 /// Finds the second argument in parts of the first.
 struct Needle<'a> {
-    texts: Texts<'a>,
-    search: Search<'a>,
+    texts: TextArgument<'a>,
+    search: SubstringSearch<'a>,
 }
 
-enum Search<'a> {
+enum SubstringSearch<'a> {
     /// One constant byte: a bit for each byte of all the rows, which start at this address.
     Marked(Vec<u64>, usize),
     Constant(Box<Finder<'a>>),
@@ -251,10 +259,10 @@ impl<'a> Needle<'a> {
                 (Some(&[byte]), Some(all)) => {
                     let mut marks = vec![0; all.len().div_ceil(64)];
                     mark_within(all, byte.into(), 0, &mut marks);
-                    Search::Marked(marks, all.as_ptr().addr())
+                    SubstringSearch::Marked(marks, all.as_ptr().addr())
                 }
-                (Some(needle), _) => Search::Constant(Box::new(Finder::new(needle))),
-                (None, _) => Search::Varying,
+                (Some(needle), _) => SubstringSearch::Constant(Box::new(Finder::new(needle))),
+                (None, _) => SubstringSearch::Varying,
             };
         Self { texts, search }
     }
@@ -263,7 +271,7 @@ impl<'a> Needle<'a> {
     #[inline(always)]
     fn split<'t>(&self, row: usize, text: &'t str) -> Option<(&'t str, &'t str)> {
         let (at, len) = match &self.search {
-            Search::Marked(marks, first) => {
+            SubstringSearch::Marked(marks, first) => {
                 let start = text.as_ptr().addr() - first;
                 let mut at = start;
                 while at < start + text.len() && marks[at / 64] >> (at % 64) == 0 {
@@ -272,8 +280,8 @@ impl<'a> Needle<'a> {
                 let at = at - start + (marks.get(at / 64)? >> (at % 64)).trailing_zeros() as usize;
                 ((at < text.len()).then_some(at)?, 1)
             }
-            Search::Constant(finder) => (finder.find(text.as_bytes())?, finder.needle().len()),
-            Search::Varying => (text.find(self.texts.get(row))?, self.texts.get(row).len()),
+            SubstringSearch::Constant(finder) => (finder.find(text.as_bytes())?, finder.needle().len()),
+            SubstringSearch::Varying => (text.find(self.texts.get(row))?, self.texts.get(row).len()),
         };
         Some((&text[..at], &text[at + len..]))
     }
@@ -297,9 +305,11 @@ impl<'a> Needle<'a> {
     }
 }
 
-pub(super) fn replace(call: Call) -> Result<Bound> {
+pub(super) fn replace(call: Call) -> Result<BoundNode> {
     call.takes(&[Text, Text, Text])?.returns(DataType::Utf8, 20.0, |given| {
-        let (texts, needle, news) = (given.texts(0), Needle::of(given), given.texts(2));
+        let texts = given.texts(0);
+        let needle = Needle::of(given);
+        let news = given.texts(2);
         given.write(&mut |row, out| {
             let start = out.len();
             for (at, part) in needle.parts(row, texts.get(row)).enumerate() {
@@ -312,9 +322,10 @@ pub(super) fn replace(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn position(call: Call) -> Result<Bound> {
+pub(super) fn position(call: Call) -> Result<BoundNode> {
     call.takes(&[Text, Text])?.returns(DataType::Int64, 12.0, |given| {
-        let (texts, needle) = (given.texts(0), Needle::of(given));
+        let texts = given.texts(0);
+        let needle = Needle::of(given);
         let characters = Characters::of(given.texts(0));
         given.integers(&mut |row| {
             Ok(Some(
@@ -325,9 +336,11 @@ pub(super) fn position(call: Call) -> Result<Bound> {
 }
 
 /// A negative number counts from the end.
-pub(super) fn split_part(call: Call) -> Result<Bound> {
+pub(super) fn split_part(call: Call) -> Result<BoundNode> {
     call.takes(&[Text, Text, Integer])?.returns(DataType::Utf8, 20.0, |given| {
-        let (texts, needle, numbers) = (given.texts(0), Needle::of(given), given.numbers::<i64>(2));
+        let texts = given.texts(0);
+        let needle = Needle::of(given);
+        let numbers = given.numbers::<i64>(2);
         given.parts(&mut |row| {
             let parts = || needle.parts(row, texts.get(row));
             let at = if numbers[row] < 0 { parts().count() as i64 + numbers[row] } else { numbers[row] - 1 };
@@ -344,9 +357,10 @@ pub(super) fn split_part(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn split(call: Call) -> Result<Bound> {
+pub(super) fn split(call: Call) -> Result<BoundNode> {
     call.takes(&[Text, Text])?.returns(lists::of_texts(), 50.0, |given| {
-        let (texts, needle) = (given.texts(0), Needle::of(given));
+        let texts = given.texts(0);
+        let needle = Needle::of(given);
         lists::write_texts(given, &mut |row, add| {
             needle.parts(row, texts.get(row)).for_each(add);
             Ok(true)
@@ -355,18 +369,20 @@ pub(super) fn split(call: Call) -> Result<Bound> {
 }
 
 /// `starts_with`, `ends_with` and `contains`, where what is looked for is no constant.
-pub(super) fn find(call: Call, test: fn(&str, &str) -> bool) -> Result<Bound> {
+pub(super) fn find(call: Call, test: fn(&str, &str) -> bool) -> Result<BoundNode> {
     call.takes(&[Text, Text])?.returns(DataType::Boolean, 12.0, move |given| {
-        let (texts, parts) = (given.texts(0), given.texts(1));
+        let texts = given.texts(0);
+        let parts = given.texts(1);
         given.booleans(&mut |row| Ok(Some(test(texts.get(row), parts.get(row)))))
     })
 }
 
 /// `like` and `ilike`, with a pattern that is computed.
-pub(super) fn like(call: Call) -> Result<Bound> {
+pub(super) fn like(call: Call) -> Result<BoundNode> {
     let ignore_case = call.name == "ilike";
     call.takes(&[Text, Text])?.returns(DataType::Boolean, 50.0, move |given| {
-        let (texts, patterns) = (given.texts(0), given.texts(1));
+        let texts = given.texts(0);
+        let patterns = given.texts(1);
         let mut last: Option<(&str, Pattern)> = None;
         let mut scratch = Vec::new();
         given.booleans(&mut |row| {
@@ -382,15 +398,16 @@ pub(super) fn like(call: Call) -> Result<Bound> {
 }
 
 /// `||`, which is null beside a null, and `concat` and `concat_ws`, which pass over nulls.
-pub(super) fn concat(mut call: Call) -> Result<Bound> {
+pub(super) fn concat(mut call: Call) -> Result<BoundNode> {
     let name = call.name;
     if name != "concat_ws" && call.operands.iter().any(|operand| item_type(operand.data_type()).is_ok()) {
         return lists::concat(call);
     }
     call = call.takes_many(Any, if name == "concat" { 1 } else { 2 })?;
-    call.operands = call.operands.into_iter().map(Bound::spelled).collect::<Result<_>>()?;
+    call.operands = call.operands.into_iter().map(BoundNode::spelled).collect::<Result<_>>()?;
     if name != "concat_ws" {
-        call.operands.insert(0, Bound::constant(call.source, super::types::array_of(&Literal::from(""))?));
+        call.operands
+            .insert(0, BoundNode::constant(call.source, super::types::array_of(&Literal::from(""))?));
     }
     call.returns(DataType::Utf8, 12.0, move |given| {
         let separators = given.texts(0);

@@ -12,10 +12,10 @@ use chrono::{
     TimeZone, Timelike, Utc,
 };
 
-use super::arguments::{Arguments, OVERFLOW, Row};
+use super::arguments::{ArgumentRow, Arguments, OVERFLOW};
 use super::arithmetic::{self, Operator};
-use super::binder::{Bound, Kernel};
-use super::call::Kind::{Any, Double, Integer, Moment, Text};
+use super::binder::{BoundNode, Kernel};
+use super::call::ArgumentKind::{Any, Double, Integer, Moment, Text};
 use super::call::{Call, Refine};
 use super::cast::UNFIT;
 
@@ -103,7 +103,7 @@ fn map_ticks(
     store(given, to, &|row| compute(row).map(Some))
 }
 
-fn store(given: &Arguments, to: &DataType, compute: &dyn Fn(usize) -> Row<i64>) -> Result<ArrayRef> {
+fn store(given: &Arguments, to: &DataType, compute: &dyn Fn(usize) -> ArgumentRow<i64>) -> Result<ArrayRef> {
     match to.primitive_width() {
         Some(4) => {
             given.map(to, &mut |row| compute(row)?.map(i32::try_from).transpose().map_err(|_| OVERFLOW))
@@ -121,7 +121,8 @@ pub(super) fn cast_kernel(from: &DataType, to: &DataType) -> Result<Option<Kerne
     let to = to.clone();
     Ok(Some(match (from, &to) {
         (Date32 | Date64 | Timestamp(..), Date32 | Timestamp(..)) if is_same_clock => {
-            let (ours, theirs) = (Clock::of(from)?.tick, Clock::of(&to)?.tick);
+            let ours = Clock::of(from)?.tick;
+            let theirs = Clock::of(&to)?.tick;
             let convert = move |_, ticks: i64| {
                 if ours >= theirs {
                     ticks.checked_mul(ours / theirs)
@@ -132,11 +133,13 @@ pub(super) fn cast_kernel(from: &DataType, to: &DataType) -> Result<Option<Kerne
             Box::new(move |given| map_ticks(given, &to, &convert))
         }
         (Date32 | Date64 | Timestamp(..), Date32 | Timestamp(..)) => {
-            let (ours, theirs) = (Clock::of(from)?, Clock::of(&to)?);
+            let ours = Clock::of(from)?;
+            let theirs = Clock::of(&to)?;
             Box::new(move |given| map_ticks(given, &to, &|_, ticks| theirs.ticks(ours.local(ticks)?)))
         }
         (Timestamp(..), Time64(_)) => {
-            let (ours, theirs) = (Clock::of(from)?, Clock::of(&to)?);
+            let ours = Clock::of(from)?;
+            let theirs = Clock::of(&to)?;
             let time = move |_, ticks| {
                 theirs.ticks(DateTime::UNIX_EPOCH.date_naive().and_time(ours.local(ticks)?.time()))
             };
@@ -183,7 +186,7 @@ fn spell(given: &Arguments, clock: Clock, has_zone: bool) -> Result<ArrayRef> {
 }
 
 /// `+`, `-` and `*`, where an operand is temporal.
-pub(super) fn arithmetic(mut call: Call, operator: Operator) -> Result<Bound> {
+pub(super) fn arithmetic(mut call: Call, operator: Operator) -> Result<BoundNode> {
     use DataType::*;
     use Operator::{Add, Multiply, Subtract};
     let is_moment = |data_type: &DataType| matches!(data_type, Date32 | Date64 | Timestamp(..));
@@ -195,7 +198,8 @@ pub(super) fn arithmetic(mut call: Call, operator: Operator) -> Result<Bound> {
     }
     let is_monotone = arithmetic::keeps_order(operator, &call.operands[0], &call.operands[1]);
     let sign = if operator == Subtract { -1 } else { 1 };
-    let (left, right) = (call.data_type(0).clone(), call.data_type(1).clone());
+    let left = call.data_type(0).clone();
+    let right = call.data_type(1).clone();
     let (call, result) = match (&left, operator, &right) {
         (Date32, Add | Subtract, _) if is_integer(&right) => {
             let kernel = move |given: &Arguments| {
@@ -205,7 +209,7 @@ pub(super) fn arithmetic(mut call: Call, operator: Operator) -> Result<Bound> {
             return call.takes(&[Any, Integer])?.returns(Date32, 3.0, kernel).monotone_if(is_monotone);
         }
         (Date32, Subtract, Date32) => {
-            let days = |date: Bound| date.cast_to(Int32)?.cast_to(Int64);
+            let days = |date: BoundNode| date.cast_to(Int32)?.cast_to(Int64);
             (call.map(0, days)?.map(1, days)?, Int64)
         }
         (_, Add | Subtract, Interval(IntervalUnit::YearMonth)) => {
@@ -236,13 +240,14 @@ pub(super) fn arithmetic(mut call: Call, operator: Operator) -> Result<Bound> {
     call.returns(result, 0.5, move |given| arithmetic::compute(given, operator, &to)).monotone_if(is_monotone)
 }
 
-fn add_months(call: Call, sign: i64) -> Result<Bound> {
+fn add_months(call: Call, sign: i64) -> Result<BoundNode> {
     let to = call.data_type(0).clone();
     let clock = Clock::of(&to)?;
     call.returns(to.clone(), 30.0, move |given| {
         let months = given.numbers::<i32>(1);
         map_ticks(given, &to, &|row, ticks| {
-            let (local, count) = (clock.local(ticks)?, Months::new(months[row].unsigned_abs()));
+            let local = clock.local(ticks)?;
+            let count = Months::new(months[row].unsigned_abs());
             let is_forward = i64::from(months[row]) * sign >= 0;
             clock.ticks(if is_forward {
                 local.checked_add_months(count)
@@ -254,8 +259,8 @@ fn add_months(call: Call, sign: i64) -> Result<Bound> {
 }
 
 /// `to_days` and the like, which make a length of time from a count of some unit.
-pub(super) fn length(call: Call) -> Result<Bound> {
-    let (to, factor) = match Part::parse(&call.name["to_".len()..])?.span {
+pub(super) fn length(call: Call) -> Result<BoundNode> {
+    let (to, factor) = match DatePart::parse(&call.name["to_".len()..])?.span {
         Some(Span::Months(months)) => (DataType::Interval(IntervalUnit::YearMonth), months.into()),
         Some(Span::Fixed(nanos @ SECOND..)) => (DataType::Duration(TimeUnit::Second), nanos / SECOND),
         Some(Span::Fixed(nanos)) => (DataType::Duration(TimeUnit::Microsecond), nanos / 1000),
@@ -268,7 +273,7 @@ pub(super) fn length(call: Call) -> Result<Bound> {
 
 /// A part of a date, or a unit of time.
 #[derive(Clone, Copy)]
-struct Part {
+struct DatePart {
     read: fn(&NaiveDateTime) -> i64,
     /// How long one is, if it is a unit.
     span: Option<Span>,
@@ -280,7 +285,7 @@ enum Span {
     Fixed(i64),
 }
 
-impl Part {
+impl DatePart {
     fn parse(name: &str) -> Result<Self> {
         use Span::{Fixed, Months};
         let lower = name.to_ascii_lowercase();
@@ -318,7 +323,7 @@ impl Span {
     fn take_from(call: &mut Call) -> Result<Self> {
         let name = call.constant_text(0, "the unit")?;
         call.operands.remove(0);
-        Part::parse(&name)?.span.ok_or_else(|| Error::invalid(format!("{name} is no unit of time")))
+        DatePart::parse(&name)?.span.ok_or_else(|| Error::invalid(format!("{name} is no unit of time")))
     }
 
     /// The number of the one that `time` lies in. Weeks start on Monday.
@@ -356,7 +361,7 @@ impl Span {
 }
 
 /// `year`, `month` and the like, and `date_part`, which names one.
-pub(super) fn part(mut call: Call) -> Result<Bound> {
+pub(super) fn part(mut call: Call) -> Result<BoundNode> {
     let mut name = call.name.to_owned();
     if name == "date_part" {
         call = call.takes(&[Text, Any])?;
@@ -366,7 +371,7 @@ pub(super) fn part(mut call: Call) -> Result<Bound> {
             return epoch(Call { name: "epoch", ..call });
         }
     }
-    let Part { read, span } = Part::parse(&name)?;
+    let DatePart { read, span } = DatePart::parse(&name)?;
     let is_read_as_it_is = match call.data_type(0) {
         DataType::Time32(_) | DataType::Time64(_) => span.is_some_and(Span::is_under_a_day),
         other => *other == DataType::Date32,
@@ -380,7 +385,7 @@ pub(super) fn part(mut call: Call) -> Result<Bound> {
 }
 
 /// `epoch` in seconds, and `epoch_ms`, `epoch_us` and `epoch_ns`. Of an integer, `epoch_ms` makes a timestamp.
-pub(super) fn epoch(call: Call) -> Result<Bound> {
+pub(super) fn epoch(call: Call) -> Result<BoundNode> {
     if call.name == "epoch_ms" && call.data_type(0).is_integer() {
         let kernel = |given: &Arguments| map_ticks(given, &MICROS, &|_, millis| millis.checked_mul(1000));
         return call.takes(&[Integer])?.returns(MICROS, 2.0, kernel).monotone_if(true);
@@ -409,7 +414,7 @@ pub(super) fn epoch(call: Call) -> Result<Bound> {
 }
 
 /// The instant that is some seconds after 1970.
-pub(super) fn to_timestamp(call: Call) -> Result<Bound> {
+pub(super) fn to_timestamp(call: Call) -> Result<BoundNode> {
     let to = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
     call.takes(&[Double])?
         .returns(to.clone(), 3.0, move |given| {
@@ -422,7 +427,7 @@ pub(super) fn to_timestamp(call: Call) -> Result<Bound> {
         .monotone_if(true)
 }
 
-pub(super) fn truncate(call: Call) -> Result<Bound> {
+pub(super) fn truncate(call: Call) -> Result<BoundNode> {
     let mut call = call.takes(&[Text, Moment])?;
     let span = Span::take_from(&mut call)?;
     let to = call.data_type(0).clone();
@@ -441,7 +446,7 @@ pub(super) fn truncate(call: Call) -> Result<Bound> {
 }
 
 /// How many starts of a unit lie between two moments.
-pub(super) fn difference(call: Call) -> Result<Bound> {
+pub(super) fn difference(call: Call) -> Result<BoundNode> {
     let mut call = call.takes(&[Text, Any, Any])?;
     let span = Span::take_from(&mut call)?;
     let (call, field) = call.unified()?.0.takes(&[Moment, Moment])?.unified()?;
@@ -461,7 +466,7 @@ pub(super) fn difference(call: Call) -> Result<Bound> {
     })
 }
 
-pub(super) fn make_date(call: Call) -> Result<Bound> {
+pub(super) fn make_date(call: Call) -> Result<BoundNode> {
     call.takes(&[Integer, Integer, Integer])?.returns(DataType::Date32, 10.0, |given| {
         let [years, months, days] = [0, 1, 2].map(|at| given.numbers::<i64>(at));
         let date = |row: usize| {
@@ -487,9 +492,10 @@ fn format_of(call: &Call) -> Result<Vec<Item<'static>>> {
         .map_err(|_| Error::invalid(format!("{written:?} is not a format such as %Y-%m-%d %H:%M:%S")))
 }
 
-pub(super) fn strftime(call: Call) -> Result<Bound> {
+pub(super) fn strftime(call: Call) -> Result<BoundNode> {
     let call = call.takes(&[Moment, Text])?;
-    let (format, clock) = (format_of(&call)?, Clock::of(call.data_type(0))?);
+    let format = format_of(&call)?;
+    let clock = Clock::of(call.data_type(0))?;
     call.returns(DataType::Utf8, 100.0, move |given| {
         let ticks = given.numbers::<i64>(0);
         given.write(&mut |row, out| {
@@ -500,9 +506,10 @@ pub(super) fn strftime(call: Call) -> Result<Bound> {
 }
 
 /// Parts that the format lacks are those of 1900-01-01 00:00. Text with an offset gives the time in UTC.
-pub(super) fn strptime(call: Call) -> Result<Bound> {
+pub(super) fn strptime(call: Call) -> Result<BoundNode> {
     let call = call.takes(&[Text, Text])?;
-    let (format, clock) = (format_of(&call)?, Clock::of(&MICROS)?);
+    let format = format_of(&call)?;
+    let clock = Clock::of(&MICROS)?;
     let parse = move |text: &str| {
         let mut parts = Parsed::new();
         chrono::format::parse(&mut parts, text, format.iter()).ok()?;

@@ -7,7 +7,7 @@ use arrow_schema::extension::EXTENSION_TYPE_NAME_KEY;
 use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
 
 use super::bare_field;
-use super::binder::Bound;
+use super::binder::BoundNode;
 use crate::base::{Error, Extension, Result};
 use crate::filter::order::NANOS_PER_SECOND;
 use crate::filter::term::item_field;
@@ -93,7 +93,7 @@ pub(super) fn widened(data_type: &DataType) -> Option<DataType> {
 }
 
 /// How many digits an integer or a decimal may have before its point, and how many it has after.
-pub(super) fn digits_of(number: &Bound) -> (u8, u8) {
+pub(super) fn digits_of(number: &BoundNode) -> (u8, u8) {
     match (widened(number.data_type()), number.literal()) {
         (Some(DataType::Decimal128(digits, scale)), _) => (digits.saturating_sub(scale as u8), scale as u8),
         (_, Some(Literal::Integer(value))) => {
@@ -109,10 +109,10 @@ pub(super) fn decimal(whole: u8, scale: u8) -> DataType {
 }
 
 /// The widened type that holds all of `numbers`; `None` if one is no such number.
-pub(super) fn common_number(numbers: &[&Bound]) -> Option<DataType> {
+pub(super) fn common_number(numbers: &[&BoundNode]) -> Option<DataType> {
     use DataType::*;
     let types = numbers.iter().map(|number| widened(number.data_type())).collect::<Option<Vec<_>>>()?;
-    let is_unsigned = |number: &&Bound| {
+    let is_unsigned = |number: &&BoundNode| {
         number.data_type().is_unsigned_integer()
             || matches!(number.literal(), Some(Literal::Integer(0..) | Literal::Null))
     };
@@ -131,10 +131,10 @@ pub(super) fn common_number(numbers: &[&Bound]) -> Option<DataType> {
 }
 
 /// The type of a result that may be any of `values`.
-pub(super) fn common(values: &[&Bound]) -> Result<FieldRef> {
+pub(super) fn common(values: &[&BoundNode]) -> Result<FieldRef> {
     let mut typed: Vec<_> = values.iter().copied().filter(|value| !value.data_type().is_null()).collect();
     // Constant text spells a date or a UUID beside one, as it does in a comparison.
-    let is_spelled = |value: &&Bound| {
+    let is_spelled = |value: &&BoundNode| {
         value.data_type().is_temporal() || Extension::of(&value.field) == Some(Extension::Uuid)
     };
     if typed.iter().any(is_spelled) {
@@ -148,7 +148,8 @@ pub(super) fn common(values: &[&Bound]) -> Result<FieldRef> {
     }
     others.iter().try_fold(first.field.clone(), |common, other| {
         common_field(&common, &other.field).ok_or_else(|| {
-            let (name, theirs) = (other.source.brief(), other.data_type());
+            let name = other.source.brief();
+            let theirs = other.data_type();
             Error::invalid(format!(
                 "{name} is {theirs}, which does not go with {}; cast one",
                 common.data_type()
@@ -201,8 +202,9 @@ pub(super) fn common_field(a: &Field, b: &Field) -> Option<FieldRef> {
 }
 
 /// The two sides of a comparison, in one type if they are numbers or moments. Others are compared as columns are.
-pub(super) fn comparable(left: Bound, right: Bound) -> Result<[Bound; 2]> {
-    let is_naive = |side: &Bound| matches!(side.data_type(), DataType::Date32 | DataType::Timestamp(_, None));
+pub(super) fn comparable(left: BoundNode, right: BoundNode) -> Result<[BoundNode; 2]> {
+    let is_naive =
+        |side: &BoundNode| matches!(side.data_type(), DataType::Date32 | DataType::Timestamp(_, None));
     let are_numbers = left.data_type().is_numeric() && right.data_type().is_numeric();
     let are_columns = left.source.as_column().is_some() && right.source.as_column().is_some();
     match common(&[&left, &right]) {

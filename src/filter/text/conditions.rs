@@ -3,13 +3,13 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 
-use super::{Tokens, compared};
+use super::{SqlTokens, compared};
 use crate::base::Result;
 use crate::filter::display::Precedence;
 use crate::filter::expression::Node;
 use crate::filter::{Comparison, Expr, Filter, Literal, col, lit};
 
-impl Tokens<'_> {
+impl SqlTokens<'_> {
     pub(super) fn condition(&mut self, value: &Expr) -> Result<Filter> {
         let is = self.parser.parse_keyword(Keyword::IS);
         let negated = self.parser.parse_keyword(Keyword::NOT);

@@ -4,7 +4,7 @@ use arrow_cast::parse::parse_interval_month_day_nano;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 
-use super::Tokens;
+use super::SqlTokens;
 use crate::base::{Error, Result};
 use crate::filter::compute::parse_type;
 use crate::filter::display::is_reserved;
@@ -12,7 +12,7 @@ use crate::filter::order::NANOS_PER_DAY;
 use crate::filter::placing::{parse_duration, parse_time, parse_timestamp};
 use crate::filter::{Expr, Literal, call, lit, parse_uuid};
 
-impl Tokens<'_> {
+impl SqlTokens<'_> {
     pub(super) fn literal(&mut self) -> Result<Expr> {
         let is_negative = self.parser.consume_token(&Token::Minus);
         let is_signed = is_negative || self.parser.consume_token(&Token::Plus);

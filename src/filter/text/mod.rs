@@ -61,7 +61,7 @@ impl Filter {
     ///
     /// [`Error::InvalidInput`], with the place, for bad syntax or an unknown function.
     pub fn parse(text: &str) -> Result<Self> {
-        Tokens::read(text, Tokens::whole).map(Self::from).map_err(|error| error.at("bad filter"))
+        SqlTokens::read(text, SqlTokens::whole).map(Self::from).map_err(|error| error.at("bad filter"))
     }
 }
 
@@ -79,34 +79,35 @@ impl Expr {
     ///
     /// [`Error::InvalidInput`], with the place, for bad syntax or an unknown function.
     pub fn parse(text: &str) -> Result<Self> {
-        Tokens::read(text, Tokens::whole).map_err(|error| error.at("bad expression"))
+        SqlTokens::read(text, SqlTokens::whole).map_err(|error| error.at("bad expression"))
     }
 
     /// Reads the list of a SELECT, such as `id, w * h AS area`: each expression, and any name.
     pub(crate) fn parse_named(text: &str) -> Result<Vec<(Expr, Option<String>)>> {
-        let item = |tokens: &mut Tokens| {
+        let item = |tokens: &mut SqlTokens| {
             let expr = tokens.expression()?;
             let is_named = tokens.parser.parse_keyword(Keyword::AS);
             Ok((expr, is_named.then(|| tokens.word("a name")).transpose()?))
         };
-        Tokens::read(text, |tokens| tokens.until(&Token::EOF, item)).map_err(|error| error.at("bad columns"))
+        SqlTokens::read(text, |tokens| tokens.until(&Token::EOF, item))
+            .map_err(|error| error.at("bad columns"))
     }
 
     /// Reads the list of an ORDER BY, such as `time DESC, id`: each key, and whether it descends.
     pub(crate) fn parse_directed(text: &str) -> Result<Vec<(Expr, bool)>> {
-        let item = |tokens: &mut Tokens| {
+        let item = |tokens: &mut SqlTokens| {
             let expr = tokens.expression()?;
             Ok((
                 expr,
                 tokens.parser.parse_one_of_keywords(&[Keyword::ASC, Keyword::DESC]) == Some(Keyword::DESC),
             ))
         };
-        Tokens::read(text, |tokens| tokens.until(&Token::EOF, item)).map_err(|error| error.at("bad order"))
+        SqlTokens::read(text, |tokens| tokens.until(&Token::EOF, item)).map_err(|error| error.at("bad order"))
     }
 }
 
 /// The tokens of a text, and the place reached in them.
-struct Tokens<'a> {
+struct SqlTokens<'a> {
     parser: Parser<'a>,
     text: &'a str,
     /// How many calls, lists and CASEs are open.
@@ -114,7 +115,7 @@ struct Tokens<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Operator {
+enum TextOperator {
     Join(Junction),
     Compare(Comparison),
     /// A function of the two sides.
@@ -125,27 +126,29 @@ enum Operator {
 }
 
 /// What waits for the value that is being read.
-enum Pending {
+enum PendingOperator {
     Parenthesis,
     Not,
     Minus,
-    Binary(Expr, Operator),
+    Binary(Expr, TextOperator),
 }
 
-impl Pending {
+impl PendingOperator {
     fn apply(self, value: Expr) -> Expr {
         match self {
             Self::Not => (!Filter::from(value)).into(),
             Self::Minus => -value,
-            Self::Binary(left, Operator::Join(junction)) => {
+            Self::Binary(left, TextOperator::Join(junction)) => {
                 Filter::join(junction, [left.into(), value.into()]).into()
             }
-            Self::Binary(left, Operator::Compare(comparison)) => compared(&left, comparison, value).into(),
-            Self::Binary(left, Operator::Call(name)) => call(name, [left, value]),
-            Self::Binary(left, Operator::Mismatch) => {
+            Self::Binary(left, TextOperator::Compare(comparison)) => {
+                compared(&left, comparison, value).into()
+            }
+            Self::Binary(left, TextOperator::Call(name)) => call(name, [left, value]),
+            Self::Binary(left, TextOperator::Mismatch) => {
                 (!Filter::from(call("regexp_matches", [left, value]))).into()
             }
-            Self::Parenthesis | Self::Binary(_, Operator::Condition) => value,
+            Self::Parenthesis | Self::Binary(_, TextOperator::Condition) => value,
         }
     }
 }
@@ -158,7 +161,7 @@ fn compared(left: &Expr, comparison: Comparison, right: Expr) -> Filter {
     }
 }
 
-impl<'a> Tokens<'a> {
+impl<'a> SqlTokens<'a> {
     fn read<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         read(&mut Self { parser: Parser::new(&GenericDialect).try_with_sql(text)?, text, depth: 0 })
     }
@@ -179,12 +182,13 @@ impl<'a> Tokens<'a> {
         if self.depth > MAX_DEPTH {
             return Err(too_large());
         }
-        let mut pending: Vec<(Precedence, Pending)> = Vec::new();
+        let mut pending: Vec<(Precedence, PendingOperator)> = Vec::new();
         let mut value = self.prefixed(&mut pending)?;
         loop {
             let next = self.operator();
-            let is_due = |(precedence, waiting): &mut (Precedence, Pending)| {
-                !matches!(waiting, Pending::Parenthesis) && next.is_none_or(|(next, _)| *precedence >= next)
+            let is_due = |(precedence, waiting): &mut (Precedence, PendingOperator)| {
+                !matches!(waiting, PendingOperator::Parenthesis)
+                    && next.is_none_or(|(next, _)| *precedence >= next)
             };
             while let Some((_, waiting)) = pending.pop_if(is_due) {
                 value = waiting.apply(value);
@@ -193,20 +197,20 @@ impl<'a> Tokens<'a> {
                 return Err(too_large());
             }
             value = match next.filter(|(precedence, _)| *precedence >= least || !pending.is_empty()) {
-                Some((_, Operator::Condition)) => self.condition(&value)?.into(),
+                Some((_, TextOperator::Condition)) => self.condition(&value)?.into(),
                 Some((precedence, operator)) => {
                     self.parser.advance_token();
                     if precedence == Precedence::Power {
                         let _ = self.parser.consume_token(&Token::Mul);
                     }
                     match operator {
-                        Operator::Compare(comparison)
+                        TextOperator::Compare(comparison)
                             if let Some(test) = self.quantified(&value, comparison)? =>
                         {
                             test
                         }
                         _ => {
-                            pending.push((precedence, Pending::Binary(value, operator)));
+                            pending.push((precedence, PendingOperator::Binary(value, operator)));
                             self.prefixed(&mut pending)?
                         }
                     }
@@ -223,15 +227,15 @@ impl<'a> Tokens<'a> {
     }
 
     /// Reads an operand, and leaves what comes before it `pending`.
-    fn prefixed(&mut self, pending: &mut Vec<(Precedence, Pending)>) -> Result<Expr> {
+    fn prefixed(&mut self, pending: &mut Vec<(Precedence, PendingOperator)>) -> Result<Expr> {
         loop {
             match self.parser.peek_tokens_ref().map(|token| &token.token) {
-                [Token::LParen, _] => pending.push((Precedence::Atom, Pending::Parenthesis)),
+                [Token::LParen, _] => pending.push((Precedence::Atom, PendingOperator::Parenthesis)),
                 [Token::Word(word), _] if word.keyword == Keyword::NOT => {
-                    pending.push((Precedence::Not, Pending::Not))
+                    pending.push((Precedence::Not, PendingOperator::Not))
                 }
                 [Token::Minus | Token::Plus, Token::Number(..)] => break,
-                [Token::Minus, _] => pending.push((Precedence::Sign, Pending::Minus)),
+                [Token::Minus, _] => pending.push((Precedence::Sign, PendingOperator::Minus)),
                 [Token::Plus, _] => {}
                 _ => break,
             }
@@ -242,8 +246,8 @@ impl<'a> Tokens<'a> {
     }
 
     /// The operator that comes next, if one does.
-    fn operator(&self) -> Option<(Precedence, Operator)> {
-        let compare = |comparison| Some((Precedence::Comparison, Operator::Compare(comparison)));
+    fn operator(&self) -> Option<(Precedence, TextOperator)> {
+        let compare = |comparison| Some((Precedence::Comparison, TextOperator::Compare(comparison)));
         let sign = match self.parser.peek_tokens_ref().map(|token| &token.token) {
             [Token::Eq | Token::DoubleEq, _] => return compare(Comparison::Eq),
             [Token::Neq, _] => return compare(Comparison::Ne),
@@ -252,10 +256,10 @@ impl<'a> Tokens<'a> {
             [Token::Gt, _] => return compare(Comparison::Gt),
             [Token::GtEq, _] => return compare(Comparison::Ge),
             [Token::Caret, _] | [Token::Mul, Token::Mul] => {
-                return Some((Precedence::Power, Operator::Call("pow")));
+                return Some((Precedence::Power, TextOperator::Call("pow")));
             }
-            [Token::Tilde, _] => return Some((Precedence::Other, Operator::Call("regexp_matches"))),
-            [Token::ExclamationMarkTilde, _] => return Some((Precedence::Other, Operator::Mismatch)),
+            [Token::Tilde, _] => return Some((Precedence::Other, TextOperator::Call("regexp_matches"))),
+            [Token::ExclamationMarkTilde, _] => return Some((Precedence::Other, TextOperator::Mismatch)),
             [Token::Plus, _] => "+",
             [Token::Minus, _] => "-",
             [Token::Mul, _] => "*",
@@ -269,18 +273,18 @@ impl<'a> Tokens<'a> {
             [Token::ShiftRight, _] => ">>",
             [Token::Word(word), _] => {
                 return match word.keyword {
-                    Keyword::OR => Some((Precedence::Or, Operator::Join(Junction::Or))),
-                    Keyword::AND => Some((Precedence::And, Operator::Join(Junction::And))),
-                    Keyword::IS => Some((Precedence::Is, Operator::Condition)),
+                    Keyword::OR => Some((Precedence::Or, TextOperator::Join(Junction::Or))),
+                    Keyword::AND => Some((Precedence::And, TextOperator::Join(Junction::And))),
+                    Keyword::IS => Some((Precedence::Is, TextOperator::Condition)),
                     Keyword::NOT | Keyword::IN | Keyword::BETWEEN | Keyword::LIKE | Keyword::ILIKE => {
-                        Some((Precedence::Membership, Operator::Condition))
+                        Some((Precedence::Membership, TextOperator::Condition))
                     }
                     _ => None,
                 };
             }
             _ => return None,
         };
-        Some((Precedence::of(sign)?, Operator::Call(sign)))
+        Some((Precedence::of(sign)?, TextOperator::Call(sign)))
     }
 
     /// Reads items that commas part, and the token that closes them.

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Word};
 
-use super::Tokens;
+use super::SqlTokens;
 use crate::base::Result;
 use crate::filter::compute::{check_function, takes_lambda};
 use crate::filter::display::{Precedence, is_reserved};
@@ -13,7 +13,7 @@ use crate::filter::expression::Node;
 use crate::filter::order::NANOS_PER_DAY;
 use crate::filter::{Expr, Filter, Literal, call, col, lit};
 
-impl Tokens<'_> {
+impl SqlTokens<'_> {
     pub(super) fn operand(&mut self) -> Result<Expr> {
         let is_operator = |word: &Word| {
             use Keyword::*;

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::FullText;
 use super::normalizer::{AND, LONGEST_TERM, Normalizer, Purpose};
 use super::options::Analysis;
-use super::unicode::{Piece, Pieces};
-use super::vocabulary::{HEAD, Term};
+use super::unicode::{TextPiece, TextPieces};
+use super::vocabulary::{HEAD, VocabularyTerm};
 use crate::base::Result;
 use crate::kernel::lanes::{LANES, byte_mask};
 
@@ -48,9 +48,10 @@ impl Analyzer {
     pub fn analyze<'a>(
         &mut self,
         strings: impl Iterator<Item = &'a str>,
-        mut emit: impl FnMut(Term<'_>, u32),
+        mut emit: impl FnMut(VocabularyTerm<'_>, u32),
     ) -> u32 {
-        (self.position, self.length) = (0, 0);
+        self.position = 0;
+        self.length = 0;
         let mut lowered = std::mem::take(&mut self.lowered);
         let changes_ascii = self.normalizer.changes_ascii();
         let top_bit = if self.analysis == Analysis::V1 { 0 } else { 0x80 };
@@ -65,7 +66,7 @@ impl Analyzer {
                 &lowered,
                 #[inline(always)]
                 |run| {
-                    let term = Term::within(&lowered, run.clone());
+                    let term = VocabularyTerm::within(&lowered, run.clone());
                     if !term.is_ascii() {
                         self.add_pieces(&text[run], &mut emit);
                     } else if changes_ascii || run.len() > LONGEST_TERM {
@@ -89,13 +90,13 @@ impl Analyzer {
     }
 
     #[inline(never)]
-    fn add_word(&mut self, word: &str, emit: &mut impl FnMut(Term<'_>, u32)) {
+    fn add_word(&mut self, word: &str, emit: &mut impl FnMut(VocabularyTerm<'_>, u32)) {
         let (terms, has_several) = self.normalizer.terms(word);
         let is_kept = !terms.is_empty();
         if has_several {
-            terms.split(|&byte| byte == AND).for_each(|term| emit(Term::new(term), self.position));
+            terms.split(|&byte| byte == AND).for_each(|term| emit(VocabularyTerm::new(term), self.position));
         } else if is_kept {
-            emit(Term::new(terms), self.position);
+            emit(VocabularyTerm::new(terms), self.position);
         }
         self.advance(is_kept);
     }
@@ -103,29 +104,31 @@ impl Analyzer {
     /// Rows hold each character of an unspaced script both alone and paired with the next, so that a query
     /// can use the pairs, which are far more telling, unless it has only one.
     #[inline(never)]
-    fn add_pieces(&mut self, text: &str, emit: &mut impl FnMut(Term<'_>, u32)) {
+    fn add_pieces(&mut self, text: &str, emit: &mut impl FnMut(VocabularyTerm<'_>, u32)) {
         // The last character of the unspaced run in hand, and whether no term holds it yet.
-        let (mut last, mut is_pending) = (Vec::new(), false);
-        for piece in Pieces::new(text, self.analysis).chain([Piece::Separator]) {
-            let character = if let Piece::Character(character) = piece {
+        let mut last = Vec::new();
+        let mut is_pending = false;
+        for piece in TextPieces::new(text, self.analysis).chain([TextPiece::Separator]) {
+            let character = if let TextPiece::Character(character) = piece {
                 self.normalizer.terms(character).0
             } else {
                 &[]
             };
-            let (is_kept, is_pair) = (!character.is_empty(), !character.is_empty() && !last.is_empty());
+            let is_kept = !character.is_empty();
+            let is_pair = !character.is_empty() && !last.is_empty();
             if is_pair || is_pending {
                 last.extend_from_slice(character);
-                emit(Term::new(&last), self.position - 1);
+                emit(VocabularyTerm::new(&last), self.position - 1);
             }
             if is_kept && self.purpose == Purpose::Row {
-                emit(Term::new(character), self.position);
+                emit(VocabularyTerm::new(character), self.position);
             }
             is_pending = is_kept && !is_pair && self.purpose != Purpose::Row;
             character.clone_into(&mut last);
             match piece {
-                Piece::Character(_) => self.advance(is_kept),
-                Piece::Word(word) => self.add_word(word, emit),
-                Piece::Separator => {}
+                TextPiece::Character(_) => self.advance(is_kept),
+                TextPiece::Word(word) => self.add_word(word, emit),
+                TextPiece::Separator => {}
             }
         }
     }

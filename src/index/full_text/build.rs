@@ -13,13 +13,14 @@ use super::analyzer::Analyzer;
 use super::documents::LONGEST_SPAN;
 use super::inversion::{Tokens, number_documents};
 use super::normalizer::Purpose;
-use super::segment::{Footer, PartRecord};
+use super::segment::{PartRecord, TextFooter};
 use super::terms::{self, Share};
 use super::texts::Texts;
 use super::vocabulary::Vocabulary;
 use crate::base::{Control, Result};
 use crate::index::Column;
-use crate::io::{BlockWriter, Context, FileKind, FileRef, Store};
+use crate::io::{BlockWriter, FileKind, FileRef, Store};
+use crate::runtime::Context;
 
 /// Smaller parts would slow searches by more than the memory is worth.
 const LEAST_PART_MEMORY: usize = 256 << 10;
@@ -36,17 +37,18 @@ pub(crate) fn build(
     // Memory is checked between rounds, and a byte of text can take about twenty.
     let round_bytes = (part_memory / 32).min(context.threads() << 23);
     let share_bytes = (round_bytes / context.threads() / 8).clamp(1 << 10, 1 << 17);
-    let mut builder = Builder {
+    let mut builder = TextSegmentBuilder {
         options,
         context,
         control,
         writer: store.create(FileKind::Index)?,
-        footer: Footer::default(),
+        footer: TextFooter::default(),
         ids: 0..0,
         readers: Vec::new(),
         unread: Vec::new(),
     };
-    let (mut unread_bytes, mut done) = (0, 0);
+    let mut unread_bytes = 0;
+    let mut done = 0;
     for batch in column.scan() {
         let (ids, array) = batch?;
         let batch = Arc::new((ids, Texts::new(&array)?));
@@ -54,11 +56,12 @@ pub(crate) fn build(
         while row < array.len() {
             let (end, bytes) = builder.queue(&batch, row, share_bytes)?;
             done += (end - row) as u64;
-            (row, unread_bytes) = (end, unread_bytes + bytes);
+            row = end;
+            unread_bytes += bytes;
             if unread_bytes >= round_bytes {
                 unread_bytes = 0;
                 builder.read()?;
-                if builder.readers.iter().map(Reader::memory).sum::<usize>() >= part_memory {
+                if builder.readers.iter().map(BatchReader::memory).sum::<usize>() >= part_memory {
                     builder.write_part()?;
                 }
                 control.progress("indexing", done, column.rows());
@@ -72,33 +75,33 @@ pub(crate) fn build(
 
 type Batch = Arc<(ScalarBuffer<u64>, Texts)>;
 
-struct Builder<'a> {
+struct TextSegmentBuilder<'a> {
     options: &'a FullText,
     context: &'a Context,
     control: &'a Control,
     writer: BlockWriter,
-    footer: Footer,
+    footer: TextFooter,
     /// Spans the rows of the part in hand.
     ids: Range<u64>,
-    readers: Vec<Reader>,
+    readers: Vec<BatchReader>,
     unread: Vec<(Batch, Range<usize>)>,
 }
 
 /// One thread's share of a part.
-struct Reader {
+struct BatchReader {
     analyzer: Analyzer,
     vocabulary: Vocabulary,
     tokens: Tokens,
 }
 
-impl Reader {
+impl BatchReader {
     fn memory(&self) -> usize {
         // A table that grows is briefly there twice, and each term is sorted and encoded later.
         self.tokens.memory() + 2 * self.vocabulary.memory() + self.analyzer.memory()
     }
 }
 
-impl Builder<'_> {
+impl TextSegmentBuilder<'_> {
     /// Queues about `share_bytes` of text from row `start` on. Returns the end of those rows and their bytes.
     fn queue(&mut self, batch: &Batch, start: usize, share_bytes: usize) -> Result<(usize, usize)> {
         let (ids, texts) = &**batch;
@@ -109,7 +112,8 @@ impl Builder<'_> {
         if self.ids.is_empty() {
             self.ids.start = ids[start];
         }
-        let (mut end, mut bytes) = (start, 0);
+        let mut end = start;
+        let mut bytes = 0;
         while end < ids.len() && bytes < share_bytes && fits(&self.ids, ids[end]) {
             bytes += size_of::<u64>() + texts.row(end).map_or(0, |strings| strings.map(str::len).sum());
             end += 1;
@@ -125,14 +129,14 @@ impl Builder<'_> {
         let unread = std::mem::take(&mut self.unread);
         while self.readers.len() < self.context.threads().min(unread.len()) {
             let analyzer = Analyzer::new(self.options, Purpose::Row)?;
-            self.readers.push(Reader {
+            self.readers.push(BatchReader {
                 analyzer,
                 vocabulary: Vocabulary::default(),
                 tokens: Tokens::default(),
             });
         }
         let next = AtomicUsize::new(0);
-        let read = |Reader { analyzer, vocabulary, tokens }: &mut Reader| {
+        let read = |BatchReader { analyzer, vocabulary, tokens }: &mut BatchReader| {
             while let Some((batch, rows)) = unread.get(next.fetch_add(1, Ordering::Relaxed)) {
                 self.control.check()?;
                 let (ids, texts) = &**batch;
@@ -146,7 +150,8 @@ impl Builder<'_> {
 
     fn write_part(&mut self) -> Result<()> {
         self.read()?;
-        let (ids, mut readers) = (std::mem::take(&mut self.ids), std::mem::take(&mut self.readers));
+        let ids = std::mem::take(&mut self.ids);
+        let mut readers = std::mem::take(&mut self.readers);
         let rows = readers.iter().map(|reader| reader.tokens.documents).sum();
         let words = readers.iter().map(|reader| reader.tokens.words).sum();
         if rows == 0 {

@@ -93,7 +93,8 @@ impl Candidates {
             for lane in 0..STEP {
                 stays[lane] = u8::from((joined[lane] >= needed) & (frequencies[lane] >= least));
             }
-            (*scores, *flags) = (joined, stays);
+            *scores = joined;
+            *flags = stays;
         }
         self.compact();
     }
@@ -117,7 +118,8 @@ impl Candidates {
                 continue;
             }
             for lane in ones(staying) {
-                let (from, to) = ((start + lane) % CAPACITY, kept % CAPACITY);
+                let from = (start + lane) % CAPACITY;
+                let to = kept % CAPACITY;
                 self.documents[to] = self.documents[from];
                 self.norms[to] = self.norms[from];
                 self.scores[to] = self.scores[from];

@@ -38,7 +38,7 @@ pub(super) fn locate(directory: &[u8], term: &[u8]) -> Block {
 }
 
 /// Where a term's occurrences are.
-pub(super) enum Entry<Occurrences> {
+pub(super) enum TermEntry<Occurrences> {
     Inline(Occurrences),
     /// `positions` is empty if the index keeps none.
     Blocks {
@@ -48,18 +48,18 @@ pub(super) enum Entry<Occurrences> {
 }
 
 /// Appends an entry to `page`. Its body is varints: 1 and then two blocks, or 0 and then occurrences.
-pub(super) fn put_entry(page: &mut Vec<u8>, term: &[u8], entry: Entry<&[Occurrence]>) {
+pub(super) fn put_entry(page: &mut Vec<u8>, term: &[u8], entry: TermEntry<&[Occurrence]>) {
     let header = page.len();
     page.extend_from_slice(&[term.len() as u8, 0, 0]);
     page.extend_from_slice(term);
     let body = page.len();
     match entry {
-        Entry::Blocks { postings, positions } => {
+        TermEntry::Blocks { postings, positions } => {
             for value in [1, postings.offset, postings.len, positions.offset, positions.len] {
                 encode_varint(value, page);
             }
         }
-        Entry::Inline(occurrences) => {
+        TermEntry::Inline(occurrences) => {
             page.push(0);
             let mut last = 0;
             for occurrence in occurrences {
@@ -74,7 +74,7 @@ pub(super) fn put_entry(page: &mut Vec<u8>, term: &[u8], entry: Entry<&[Occurren
 }
 
 /// The entry of `term` in `page`.
-pub(super) fn find(mut page: &[u8], term: &[u8]) -> Result<Option<Entry<Vec<Occurrence>>>> {
+pub(super) fn find(mut page: &[u8], term: &[u8]) -> Result<Option<TermEntry<Vec<Occurrence>>>> {
     let damaged = || Error::corrupt("a page of the full-text dictionary is malformed");
     while let Some((&[term_len, low, high], rest)) = page.split_first_chunk() {
         let (stored, rest) = rest.split_at_checked(term_len.into()).ok_or_else(damaged)?;
@@ -87,17 +87,18 @@ pub(super) fn find(mut page: &[u8], term: &[u8]) -> Result<Option<Entry<Vec<Occu
     Ok(None)
 }
 
-fn decode_entry(body: &[u8]) -> Option<Entry<Vec<Occurrence>>> {
+fn decode_entry(body: &[u8]) -> Option<TermEntry<Vec<Occurrence>>> {
     let (&kind, mut body) = body.split_first()?;
     let mut pair = || Some((decode_varint(&mut body).ok()?, decode_varint(&mut body).ok()?));
     if kind == 1 {
         let mut block = || pair().map(|(offset, len)| Block { offset, len });
-        return Some(Entry::Blocks { postings: block()?, positions: block()? });
+        return Some(TermEntry::Blocks { postings: block()?, positions: block()? });
     }
-    let (mut occurrences, mut document) = (Vec::with_capacity(MOST_INLINE), 0_u64);
+    let mut occurrences = Vec::with_capacity(MOST_INLINE);
+    let mut document = 0_u64;
     while let Some((gap, position)) = pair() {
         document = document.checked_add(gap).filter(|&next| next < super::documents::LONGEST_SPAN.into())?;
         occurrences.push(Occurrence::new(document as u32, position.try_into().ok()?));
     }
-    Some(Entry::Inline(occurrences))
+    Some(TermEntry::Inline(occurrences))
 }

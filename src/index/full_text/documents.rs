@@ -14,7 +14,8 @@ pub(super) const LONGEST_SPAN: u32 = 1 << 24;
 
 /// Encodes `documents`, which are each a length and a row id less the part's first, in order.
 pub(super) fn encode(documents: impl Iterator<Item = (u32, u32)> + Clone) -> Vec<u8> {
-    let (mut ends, mut lengths) = (Vec::new(), Vec::new());
+    let mut ends = Vec::new();
+    let mut lengths = Vec::new();
     for (end, (length, _)) in (1..).zip(documents.clone()) {
         if lengths.last() == Some(&length) {
             ends.pop();

@@ -4,9 +4,9 @@ use super::analyzer::Analyzer;
 use super::documents;
 use super::stored::prefetch_at;
 use super::texts::Texts;
-use super::vocabulary::{Prepared, Term, Vocabulary};
-use crate::io::{Context, Output};
+use super::vocabulary::{Prepared, Vocabulary, VocabularyTerm};
 use crate::kernel::vectorized;
+use crate::runtime::{Context, Output};
 
 /// One place where a term stands. They order by document, then by position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
@@ -34,7 +34,7 @@ struct Token {
 
 /// A row that is to be a document.
 #[derive(Clone)]
-struct Row {
+struct TokenRow {
     length: u32,
     /// Its id, less the part's first.
     offset: u32,
@@ -47,7 +47,7 @@ struct Row {
 #[derive(Default)]
 pub(super) struct Tokens {
     tokens: Vec<Token>,
-    rows: Vec<Row>,
+    rows: Vec<TokenRow>,
     /// How many rows were not null, and their total length.
     pub documents: u64,
     pub words: u64,
@@ -116,7 +116,7 @@ impl Tokens {
         texts: &Texts,
         rows: impl Iterator<Item = (usize, u32)>,
         keep_empty: bool,
-        mut add: impl FnMut(&mut Vec<Token>, Term<'_>, u32),
+        mut add: impl FnMut(&mut Vec<Token>, VocabularyTerm<'_>, u32),
     ) {
         vectorized(
             #[inline(always)]
@@ -132,7 +132,12 @@ impl Tokens {
                     self.documents += 1;
                     self.words += u64::from(length);
                     if keep_empty || self.tokens.len() > start {
-                        self.rows.push(Row { length, offset, document: 0, tokens: start..self.tokens.len() });
+                        self.rows.push(TokenRow {
+                            length,
+                            offset,
+                            document: 0,
+                            tokens: start..self.tokens.len(),
+                        });
                     }
                 }
             },
@@ -142,7 +147,7 @@ impl Tokens {
     /// The most bytes that these rows will take on their way into a file.
     pub fn memory(&self) -> usize {
         self.tokens.len() * (size_of::<Token>() + size_of::<Occurrence>())
-            + self.rows.len() * 2 * size_of::<Row>()
+            + self.rows.len() * 2 * size_of::<TokenRow>()
     }
 
     /// Puts the rows in the order of their documents. Comes before [`number_documents`].

@@ -27,10 +27,44 @@ mod unicode;
 mod unindexed;
 mod vocabulary;
 
-pub(crate) use self::build::build;
+use arrow_schema::DataType;
+
 pub use self::options::{FullText, Language, TextMode};
 pub(crate) use self::part::Part;
-pub(crate) use self::query::{Counts, Query, Scorer};
-pub(crate) use self::ranker::{Collector, Ranker, Scope};
-pub(crate) use self::segment::Segment;
+pub(crate) use self::query::{Counts, Scorer, TextQuery};
+pub(crate) use self::ranker::{Collector, Ranker, RowScope};
+pub(crate) use self::segment::TextSegment;
 pub(crate) use self::texts::check_type;
+use super::{Index, IndexKind, SegmentInput};
+use crate::base::Result;
+use crate::io::FileRef;
+
+impl IndexKind for FullText {
+    fn name(&self) -> &'static str {
+        "full_text"
+    }
+
+    fn settings(&self) -> Vec<u8> {
+        self.to_bytes()
+    }
+
+    fn with_settings(&self, settings: &[u8]) -> Result<Index> {
+        Self::from_bytes(settings).map(Index::FullText)
+    }
+
+    fn renewed(&self) -> Result<Index> {
+        Ok(self.clone().with_newest_analysis().into())
+    }
+
+    fn check(&self, data_type: &DataType) -> Result<()> {
+        check_type(data_type)
+    }
+
+    fn tolerated_tail(&self) -> u64 {
+        1 << 10
+    }
+
+    fn build(&self, input: SegmentInput<'_>) -> Result<FileRef> {
+        build::build(self, input.column, input.store, input.control)
+    }
+}

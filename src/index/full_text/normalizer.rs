@@ -4,8 +4,8 @@ use rust_stemmers::{Algorithm, Stemmer};
 
 use super::folding::{fold, fold_turkish};
 use super::options::Analysis;
-use super::unicode::{Piece, Pieces, is_apostrophe, is_emoji, is_ignorable, is_unspaced, sign_of};
-use super::vocabulary::{Strings, Term, Vocabulary};
+use super::unicode::{TextPiece, TextPieces, is_apostrophe, is_emoji, is_ignorable, is_unspaced, sign_of};
+use super::vocabulary::{Strings, Vocabulary, VocabularyTerm};
 use super::{FullText, TextMode};
 use crate::base::Result;
 
@@ -51,9 +51,9 @@ impl Normalizer {
     pub fn new(options: &FullText, purpose: Purpose) -> Result<Self> {
         let analysis = options.analysis()?;
         let mut stop_words = Vocabulary::default();
-        for piece in options.stop_words.iter().flat_map(|word| Pieces::new(word, analysis)) {
-            if let Piece::Word(word) | Piece::Character(word) = piece {
-                stop_words.number(Term::new(fold(word, options.fold_accents, analysis).as_bytes()));
+        for piece in options.stop_words.iter().flat_map(|word| TextPieces::new(word, analysis)) {
+            if let TextPiece::Word(word) | TextPiece::Character(word) = piece {
+                stop_words.number(VocabularyTerm::new(fold(word, options.fold_accents, analysis).as_bytes()));
             }
         }
         Ok(Self {
@@ -79,7 +79,7 @@ impl Normalizer {
     /// The terms of `word`, with [`AND`] between them, and whether there are several. A stop word has none.
     #[inline]
     pub fn terms(&mut self, word: &str) -> (&[u8], bool) {
-        let number = match self.words.find(Term::new(word.as_bytes())) {
+        let number = match self.words.find(VocabularyTerm::new(word.as_bytes())) {
             Some(number) => number,
             None => self.learn(word),
         };
@@ -110,7 +110,7 @@ impl Normalizer {
             terms.insert(0, AND);
         }
         self.terms.push(&terms);
-        self.words.number(Term::new(word.as_bytes()))
+        self.words.number(VocabularyTerm::new(word.as_bytes()))
     }
 
     fn fold(&self, word: &str) -> String {
@@ -118,7 +118,7 @@ impl Normalizer {
     }
 
     fn is_stop_word(&self, folded: &str) -> bool {
-        self.stop_words.find(Term::new(folded.as_bytes())).is_some()
+        self.stop_words.find(VocabularyTerm::new(folded.as_bytes())).is_some()
     }
 
     fn add_emoji(&self, emoji: &str, terms: &mut Vec<u8>) {

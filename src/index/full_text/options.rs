@@ -6,7 +6,7 @@ use std::str::FromStr;
 use prost::Message;
 use rust_stemmers::Algorithm;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, decode, named};
 
 /// How a full-text index reads its column, and the queries made on it.
 ///
@@ -30,7 +30,7 @@ pub struct FullText {
 
 /// A [`FullText`] as it is stored. Its defaults are those of format version 1.
 #[derive(Clone, PartialEq, prost::Message)]
-struct Record {
+struct FullTextRecord {
     #[prost(bool, tag = "1")]
     omit_positions: bool,
     #[prost(bool, tag = "2")]
@@ -106,13 +106,14 @@ impl FullText {
         Self { analysis: Self::new().analysis, ..self }
     }
 
-    pub(crate) fn encode_to_vec(&self) -> Vec<u8> {
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let Self { omit_positions, fold_accents, stemmer, stop_words, analysis } = self.clone();
-        Record { omit_positions, fold_accents, stemmer, stop_words, analysis }.encode_to_vec()
+        FullTextRecord { omit_positions, fold_accents, stemmer, stop_words, analysis }.encode_to_vec()
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
-        let Record { omit_positions, fold_accents, stemmer, stop_words, analysis } = Record::decode(bytes)?;
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let FullTextRecord { omit_positions, fold_accents, stemmer, stop_words, analysis } =
+            decode::<FullTextRecord>(bytes)?;
         Ok(Self { omit_positions, fold_accents, stemmer, stop_words, analysis })
     }
 
@@ -176,6 +177,7 @@ impl FromStr for Language {
 
 /// Which rows a text query matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TextMode {
     /// Those with at least one of its words.
     #[default]
@@ -186,27 +188,4 @@ pub enum TextMode {
     Phrase,
 }
 
-impl fmt::Display for TextMode {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Any => "any",
-            Self::All => "all",
-            Self::Phrase => "phrase",
-        })
-    }
-}
-
-impl FromStr for TextMode {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name.to_ascii_lowercase().as_str() {
-            "any" => Ok(Self::Any),
-            "all" => Ok(Self::All),
-            "phrase" => Ok(Self::Phrase),
-            _ => {
-                Err(Error::invalid(format!("the mode must be \"any\", \"all\" or \"phrase\", not {name:?}")))
-            }
-        }
-    }
-}
+named!(TextMode as "mode" { Any = "any", All = "all", Phrase = "phrase" });

@@ -10,23 +10,23 @@ use bytes::Bytes;
 
 use super::documents::Documents;
 use super::inversion::Occurrence;
-use super::positions::{self, Positions};
+use super::positions::{self, WordPositions};
 use super::postings::{self, Postings};
-use super::{Counts, Query, TextMode};
+use super::{Counts, TextMode, TextQuery};
 use crate::base::{Control, Result};
 use crate::io::BlockFile;
 use crate::kernel::vectorized;
 
 /// One term's encoded postings and, for a phrase, its positions.
 #[derive(Clone, Default)]
-pub(super) struct List {
+pub(super) struct TermList {
     pub postings: Bytes,
     pub positions: Bytes,
     /// Where the postings are in the segment's file, if they have a block there.
     pub offset: Option<u64>,
 }
 
-impl List {
+impl TermList {
     pub fn encode(occurrences: &[Occurrence], with_positions: bool) -> Self {
         let (postings, bounds) = postings::encode(occurrences);
         let positions = if with_positions { positions::encode(occurrences, &bounds) } else { Vec::new() };
@@ -62,7 +62,7 @@ impl List {
         postings.for_each(|document, _| {
             // A position takes at least a bit, whatever the frequencies claim.
             let room = 8 * self.positions.len() - occurrences.len();
-            let positions = Positions::new(&self.positions, &postings, postings.find(document).1, 0);
+            let positions = WordPositions::new(&self.positions, &postings, postings.find(document).1, 0);
             occurrences.extend(positions.iter().take(room).map(|at| Occurrence::new(document, at as u32)));
         });
         occurrences
@@ -77,7 +77,7 @@ pub(crate) struct Part<'a> {
     pub(super) words: u64,
     pub(super) documents: Bytes,
     /// One for each of the query's terms.
-    pub(super) lists: Vec<List>,
+    pub(super) lists: Vec<TermList>,
     /// The segment that it comes from.
     pub(super) file: Option<&'a BlockFile>,
     pub(super) dead: Option<Arc<Dead>>,
@@ -103,7 +103,7 @@ impl Dead {
         vectorized(
             #[inline(always)]
             || {
-                if postings.is_dense() || self.documents.len() < postings.holders() / 4 {
+                if postings.is_dense() || self.documents.len() < postings.document_frequency() / 4 {
                     for &document in &self.documents {
                         count += usize::from(postings.frequency_in(document) > 0);
                     }
@@ -151,23 +151,25 @@ impl DocumentsByRow {
 
 impl Part<'_> {
     /// Turns its lists, one for each of the stored terms of `query`, into one for each of its terms.
-    pub(super) fn united(mut self, query: &Query<'_>, control: &Control) -> Result<Self> {
+    pub(super) fn united(mut self, query: &TextQuery<'_>, control: &Control) -> Result<Self> {
         let Some(alternatives) = query.alternatives() else { return Ok(self) };
         let is_phrase = query.mode == TextMode::Phrase;
         let list_of = |(term, &[first, second]): (&[u8], &[u32; 2])| {
             let lists = [&self.lists[first as usize], &self.lists[second as usize]];
-            match lists.map(|list| Postings::new(&list.postings).holders()) {
+            match lists.map(|list| Postings::new(&list.postings).document_frequency()) {
                 [0, _] => return Ok(lists[1].clone()),
-                [_, holders] if holders == 0 || first == second => return Ok(lists[0].clone()),
+                [_, document_frequency] if document_frequency == 0 || first == second => {
+                    return Ok(lists[0].clone());
+                }
                 _ => {}
             }
             let key = foldhash::quality::FixedState::default().hash_one((term, is_phrase));
             let union = self.cached((self.ids.start, key), control, || {
-                let union = List::union(lists, is_phrase);
+                let union = TermList::union(lists, is_phrase);
                 let bytes = union.postings.len() + union.positions.len();
                 Ok((union, bytes))
             })?;
-            Ok(List::clone(&union))
+            Ok(TermList::clone(&union))
         };
         self.lists = query.terms().zip(alternatives).map(list_of).collect::<Result<_>>()?;
         Ok(self)
@@ -188,7 +190,8 @@ impl Part<'_> {
             let all = Documents::new(&self.documents);
             let is_dead = |&document: &u32| is_live.get(all.row(document) as usize) != Some(&true);
             let documents: Vec<_> = all.numbers().filter(is_dead).collect();
-            let (mut mask, mut lengths) = (vec![0_u64; all.numbers().len().div_ceil(64)], all.lengths());
+            let mut mask = vec![0_u64; all.numbers().len().div_ceil(64)];
+            let mut lengths = all.lengths();
             documents.iter().for_each(|&document| mask[document as usize / 64] |= 1 << (document % 64));
             let words = documents.iter().map(|&document| u64::from(lengths.of(document))).sum();
             let bytes = size_of_val(&mask[..]) + size_of_val(&documents[..]);
@@ -203,29 +206,33 @@ impl Part<'_> {
         /// Below this, counting again is as quick as asking the cache.
         const WORTH_CACHING: usize = 128;
         let Some(dead) = &self.dead else {
-            let holders = self.lists.iter().map(|list| Postings::new(&list.postings).holders() as u64);
-            counts.add(self.rows, self.words, holders);
+            let document_frequency =
+                self.lists.iter().map(|list| Postings::new(&list.postings).document_frequency() as u64);
+            counts.add(self.rows, self.words, document_frequency);
             return Ok(());
         };
-        let holders = |list: &List| {
+        let document_frequency = |list: &TermList| {
             let postings = Postings::new(&list.postings);
-            let live = || postings.holders().saturating_sub(dead.count_in(&postings)) as u64;
-            match list.offset.filter(|_| postings.holders().min(dead.documents.len()) >= WORTH_CACHING) {
+            let live = || postings.document_frequency().saturating_sub(dead.count_in(&postings)) as u64;
+            match list
+                .offset
+                .filter(|_| postings.document_frequency().min(dead.documents.len()) >= WORTH_CACHING)
+            {
                 Some(offset) => {
                     self.cached((offset, dead.key), control, || Ok((live(), 0))).map(|live| *live)
                 }
                 None => Ok(live()),
             }
         };
-        let holders = self.lists.iter().map(holders).collect::<Result<Vec<_>>>()?;
+        let document_frequency = self.lists.iter().map(document_frequency).collect::<Result<Vec<_>>>()?;
         let rows = self.rows.saturating_sub(dead.documents.len() as u64);
-        counts.add(rows, self.words.saturating_sub(dead.words), holders.into_iter());
+        counts.add(rows, self.words.saturating_sub(dead.words), document_frequency.into_iter());
         Ok(())
     }
 
     /// How many postings the query's terms have here, which bounds the work of ranking them.
     pub fn postings(&self) -> usize {
-        self.lists.iter().map(|list| Postings::new(&list.postings).holders()).sum()
+        self.lists.iter().map(|list| Postings::new(&list.postings).document_frequency()).sum()
     }
 
     pub(super) fn documents_by_row(&self, control: &Control) -> Result<Arc<DocumentsByRow>> {

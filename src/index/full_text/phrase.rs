@@ -1,6 +1,6 @@
 //! Counts a phrase in documents that hold all its words.
 
-use super::positions::Positions;
+use super::positions::WordPositions;
 use super::postings::Postings;
 
 /// One word of a phrase.
@@ -14,8 +14,8 @@ pub(super) struct PhraseWord<'a> {
 impl<'a> PhraseWord<'a> {
     /// Where the phrase would start, for each of the word's occurrences in `document`.
     #[inline(always)]
-    fn starts_in(&self, document: u32) -> Positions<'a> {
-        Positions::new(self.positions, &self.postings, self.postings.find(document).1, self.offset)
+    fn starts_in(&self, document: u32) -> WordPositions<'a> {
+        WordPositions::new(self.positions, &self.postings, self.postings.find(document).1, self.offset)
     }
 }
 
@@ -25,7 +25,7 @@ const LOCATED_WORDS: usize = 2;
 /// Reads positions for a few documents at a time, so that their cache misses overlap.
 #[derive(Default)]
 pub(super) struct PhraseCounter<'a> {
-    located: Vec<[Positions<'a>; LOCATED_WORDS]>,
+    located: Vec<[WordPositions<'a>; LOCATED_WORDS]>,
     /// Where the phrase may start in the document in hand.
     starts: Vec<i64>,
 }
@@ -66,14 +66,16 @@ fn intersect(values: &mut Vec<i64>, others: impl Iterator<Item = i64>) {
         // By far the commonest case, and one that needs no branches.
         return values.truncate(others.filter(|&other| other == only).count());
     }
-    let (mut read, mut kept) = (0, 0);
+    let mut read = 0;
+    let mut kept = 0;
     for other in others {
         while read < values.len() && values[read] < other {
             read += 1;
         }
         if values.get(read) == Some(&other) {
             values[kept] = other;
-            (read, kept) = (read + 1, kept + 1);
+            read += 1;
+            kept += 1;
         }
     }
     values.truncate(kept);

@@ -25,20 +25,20 @@ pub(super) fn encode(occurrences: &[Occurrence], bounds: &[usize]) -> Vec<u8> {
 }
 
 /// The positions in one slot of a list.
-pub(super) struct Positions<'a> {
+pub(super) struct WordPositions<'a> {
     packed: &'a [u8],
     width: u32,
     places: Range<usize>,
     less: i64,
 }
 
-impl<'a> Positions<'a> {
+impl<'a> WordPositions<'a> {
     /// Finds them in what [`encode`] wrote, and starts to load them. Each is to be lowered by `less`.
     #[inline(always)]
     pub fn new(bytes: &'a [u8], postings: &Postings<'_>, slot: usize, less: i64) -> Self {
         let entry = word_at(bytes, 8 * (slot / GROUP));
-        let (packed, width) =
-            (after(bytes, (entry >> 8) as usize), u32::from(entry as u8).clamp(1, u32::BITS));
+        let packed = after(bytes, (entry >> 8) as usize);
+        let width = u32::from(entry as u8).clamp(1, u32::BITS);
         let first = postings.occurrences_before(slot);
         prefetch_at(packed, first * width as usize / 8);
         Self {

@@ -1,7 +1,7 @@
 //! The documents that hold one term, and how often, laid out to be searched without decoding.
 //!
 //! A list is a row of slots, each with a byte of frequency. A common term is *dense*: every document
-//! has a slot. Otherwise only its holders do, each with the low 16 bits of its number, and a table says
+//! has a slot. Otherwise only those that hold the term do, each with the low 16 bits of its number, and a table says
 //! where each bucket of numbers starts: finding a document takes one look-up and one vector compare.
 
 use std::hint::select_unpredictable;
@@ -42,13 +42,15 @@ pub(super) fn encode_grouped(documents: Vec<u32>, mut bounds: Vec<usize>) -> (Ve
         );
     }
     let frequencies = || bounds.windows(2).map(|pair| (pair[1] - pair[0]).min(u32::MAX as usize) as u32);
-    let (mut large, mut excesses) = (Vec::new(), Vec::<u32>::new());
+    let mut large = Vec::new();
+    let mut excesses = Vec::<u32>::new();
     for (slot, frequency) in (0..).zip(frequencies()).filter(|&(_, frequency)| frequency > SATURATED) {
         large.push(slot);
         excesses.push(excesses.last().unwrap_or(&0).wrapping_add(frequency - SATURATED));
     }
 
-    let (slots, lows) = (bounds.len() - 1, if is_dense { &[][..] } else { &documents });
+    let slots = bounds.len() - 1;
+    let lows = if is_dense { &[][..] } else { &documents };
     let mut bytes =
         Vec::with_capacity(HEADER_LEN + 2 * lows.len() + slots + slots / GROUP + 4 * starts.len() + LANES);
     put_u32s(
@@ -67,8 +69,10 @@ pub(super) fn encode_grouped(documents: Vec<u32>, mut bounds: Vec<usize>) -> (Ve
 }
 
 fn group_by_document(occurrences: &[Occurrence]) -> (Vec<u32>, Vec<usize>) {
-    let (mut documents, mut bounds) = (vec![0; occurrences.len()], vec![0; occurrences.len() + 1]);
-    let (mut count, mut last) = (0, u32::MAX);
+    let mut documents = vec![0; occurrences.len()];
+    let mut bounds = vec![0; occurrences.len() + 1];
+    let mut count = 0;
+    let mut last = u32::MAX;
     for (end, occurrence) in (1..).zip(occurrences) {
         count += usize::from(std::mem::replace(&mut last, occurrence.document()) != last);
         (documents[count - 1], bounds[count]) = (last, end);
@@ -107,7 +111,7 @@ fn peak_of(frequencies: &[u8]) -> u8 {
 /// A view of what [`encode`] wrote. No bytes at all are an empty list.
 #[derive(Clone, Copy)]
 pub(super) struct Postings<'a> {
-    holders: usize,
+    document_frequency: usize,
     slots: usize,
     shift: u32,
     /// Like `frequencies`, this runs on past the last slot, so that whole lanes can be loaded.
@@ -124,7 +128,7 @@ pub(super) struct Postings<'a> {
 impl<'a> Postings<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        let [holders, slots, shift, starts, large] =
+        let [document_frequency, slots, shift, starts, large] =
             std::array::from_fn(|at| U32s::new(bytes).get(at) as usize);
         let lows = after(bytes, HEADER_LEN);
         let frequencies = after(lows, if starts == 0 { 0 } else { 2 * slots });
@@ -132,14 +136,15 @@ impl<'a> Postings<'a> {
         let peaks = &frequencies[slots..];
         let (starts, rest) = U32s::new(after(peaks, slots.div_ceil(GROUP))).split(starts);
         let (large, excesses) = rest.split(large);
-        let (holders, shift) = (holders.min(slots), (shift as u32).min(LOW_BITS));
-        Self { holders, slots, shift, lows, frequencies, peaks, starts, large, excesses }
+        let document_frequency = document_frequency.min(slots);
+        let shift = (shift as u32).min(LOW_BITS);
+        Self { document_frequency, slots, shift, lows, frequencies, peaks, starts, large, excesses }
     }
 
     /// How many documents hold the term.
     #[inline(always)]
-    pub fn holders(&self) -> usize {
-        self.holders
+    pub fn document_frequency(&self) -> usize {
+        self.document_frequency
     }
 
     /// Whether each document's slot is its number.
@@ -230,7 +235,8 @@ impl<'a> Postings<'a> {
     /// The sum of the frequencies that come before `slot` in its group.
     #[inline(always)]
     pub fn occurrences_before(&self, slot: usize) -> usize {
-        let (group, count) = (slot - slot % GROUP, (slot % GROUP) as u8);
+        let group = slot - slot % GROUP;
+        let count = (slot % GROUP) as u8;
         let mut earlier = *lanes_at(self.frequencies, group);
         for (lane, frequency) in (0..).zip(&mut earlier) {
             *frequency = if lane < count { *frequency } else { 0 };

@@ -1,10 +1,12 @@
 //! A query's terms, and the BM25 formula that weighs them.
+//!
+//! Robertson and Zaragoza, "The Probabilistic Relevance Framework: BM25 and Beyond", 2009.
 
 use super::analyzer::Analyzer;
 use super::normalizer::{OR, Purpose};
-use super::vocabulary::{Term, Vocabulary};
+use super::vocabulary::{Vocabulary, VocabularyTerm};
 use super::{FullText, TextMode};
-use crate::base::Result;
+use crate::base::{Result, sort};
 
 /// How quickly more occurrences stop adding to a score.
 const K1: f64 = 1.2;
@@ -13,23 +15,23 @@ const B: f64 = 0.75;
 
 /// One word of a query, as it stands in the text.
 #[derive(Clone, Copy)]
-pub(crate) struct Word {
+pub(crate) struct QueryWord {
     /// Its place among the query's distinct terms.
     pub term: usize,
     pub position: u32,
 }
 
 /// A query as one column's settings read it.
-pub(crate) struct Query<'a> {
+pub(crate) struct TextQuery<'a> {
     pub(super) options: &'a FullText,
     terms: Vocabulary,
     /// If any term stands for two stored ones: all that are sought, and the two of each term, or one twice.
     alternatives: Option<(Vocabulary, Vec<[u32; 2]>)>,
-    pub words: Vec<Word>,
+    pub words: Vec<QueryWord>,
     pub mode: TextMode,
 }
 
-impl<'a> Query<'a> {
+impl<'a> TextQuery<'a> {
     pub fn new(options: &'a FullText, text: &str, mode: TextMode) -> Result<Self> {
         Self::of_stretches(options, [(0, text)], mode)
     }
@@ -53,7 +55,7 @@ impl<'a> Query<'a> {
         let mut words = Vec::new();
         for (start, stretch) in stretches {
             analyzer.analyze(std::iter::once(stretch), |term, position| {
-                words.push(Word {
+                words.push(QueryWord {
                     term: terms.number(term) as usize,
                     position: start.saturating_add(position),
                 });
@@ -64,7 +66,7 @@ impl<'a> Query<'a> {
             let pair_of = |term: &[u8]| {
                 let halves =
                     term.iter().position(|&byte| byte == OR).map(|at| [&term[..at], &term[at + 1..]]);
-                halves.unwrap_or([term; 2]).map(|half| stored.number(Term::new(half)))
+                halves.unwrap_or([term; 2]).map(|half| stored.number(VocabularyTerm::new(half)))
             };
             let pairs = terms.iter().map(pair_of).collect();
             (stored, pairs)
@@ -105,25 +107,28 @@ pub(crate) struct Counts {
     pub words: u64,
     /// How many of them hold each of the query's terms.
     #[prost(uint64, repeated, tag = "3")]
-    pub holders: Vec<u64>,
+    pub document_frequency: Vec<u64>,
 }
 
 impl Counts {
-    pub fn add(&mut self, rows: u64, words: u64, holders: impl ExactSizeIterator<Item = u64>) {
+    pub fn add(&mut self, rows: u64, words: u64, document_frequency: impl ExactSizeIterator<Item = u64>) {
         self.rows = self.rows.saturating_add(rows);
         self.words = self.words.saturating_add(words);
-        self.holders.resize(self.holders.len().max(holders.len()), 0);
-        self.holders.iter_mut().zip(holders).for_each(|(sum, count)| *sum = sum.saturating_add(count));
+        self.document_frequency.resize(self.document_frequency.len().max(document_frequency.len()), 0);
+        self.document_frequency
+            .iter_mut()
+            .zip(document_frequency)
+            .for_each(|(sum, count)| *sum = sum.saturating_add(count));
     }
 
-    pub fn holders_of(&self, term: usize) -> u64 {
-        self.holders.get(term).copied().unwrap_or(0)
+    pub fn document_frequency_of(&self, term: usize) -> u64 {
+        self.document_frequency.get(term).copied().unwrap_or(0)
     }
 }
 
 /// The weights of a query's terms in one column.
 pub(crate) struct Scorer<'a> {
-    pub(super) query: &'a Query<'a>,
+    pub(super) query: &'a TextQuery<'a>,
     /// Each term and the score that it tends to, rarest first. Scores are always summed in this order,
     /// so a row's score is the same to the last bit however it was found.
     /// In a phrase every term has the weight of the whole.
@@ -132,18 +137,20 @@ pub(crate) struct Scorer<'a> {
 }
 
 impl<'a> Scorer<'a> {
-    pub fn new(query: &'a Query<'a>, counts: &Counts, column_weight: f32) -> Self {
+    pub fn new(query: &'a TextQuery<'a>, counts: &Counts, column_weight: f32) -> Self {
         let rows = counts.rows as f64;
         let weight = |term: usize| {
-            let holders = rows.min(counts.holders_of(term) as f64);
-            ((rows - holders + 0.5) / (holders + 0.5)).ln_1p() * (K1 + 1.0) * f64::from(column_weight)
+            let document_frequency = rows.min(counts.document_frequency_of(term) as f64);
+            ((rows - document_frequency + 0.5) / (document_frequency + 0.5)).ln_1p()
+                * (K1 + 1.0)
+                * f64::from(column_weight)
         };
         let phrase =
             (query.mode == TextMode::Phrase).then(|| query.words.iter().map(|word| weight(word.term)).sum());
         let terms = 0..query.terms().len();
         let mut weights: Vec<_> =
             terms.map(|term| (term, phrase.unwrap_or_else(|| weight(term)) as f32)).collect();
-        weights.sort_by_key(|&(term, _)| counts.holders_of(term));
+        sort::sort_by_key(&mut weights, |&(term, _)| counts.document_frequency_of(term));
         Self { query, weights, norm_per_word: (K1 * B * rows / counts.words.max(1) as f64) as f32 }
     }
 

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use prost::Message;
 
-use super::dictionary::{self, Entry};
+use super::dictionary::{self, TermEntry};
 use super::documents::LONGEST_SPAN;
-use super::part::{List, Part};
-use super::{Query, TextMode};
+use super::part::{Part, TermList};
+use super::{TextMode, TextQuery};
 use crate::base::{Control, Error, Result};
 use crate::io::{Block, BlockFile, FileRef, Store};
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct Footer {
+pub(super) struct TextFooter {
     /// In id order.
     #[prost(message, repeated, tag = "1")]
     pub parts: Vec<PartRecord>,
@@ -43,16 +43,16 @@ impl PartRecord {
 }
 
 /// An open segment of a full-text index.
-pub(crate) struct Segment {
+pub(crate) struct TextSegment {
     file: BlockFile,
     parts: Vec<PartRecord>,
 }
 
-impl Segment {
+impl TextSegment {
     pub fn open(store: &Store, file: &FileRef) -> Result<Self> {
         let file = store.open(file)?;
         let damaged = || Error::corrupt("the footer is not that of a full-text segment").at_path(file.name());
-        let parts = Footer::decode(&file.footer()[..]).map_err(|_| damaged())?.parts;
+        let parts = TextFooter::decode(&file.footer()[..]).map_err(|_| damaged())?.parts;
         let follows = |end: u64, part: &PartRecord| {
             let is_sound = end <= part.first_id && (1..=LONGEST_SPAN).contains(&part.span);
             part.first_id.checked_add(part.span.into()).filter(|_| is_sound)
@@ -68,8 +68,9 @@ impl Segment {
     }
 
     /// Reads what part `number` holds of `query`, in three rounds of reads at most.
-    pub fn look_up(&self, number: usize, query: &Query<'_>, control: &Control) -> Result<Part<'_>> {
-        let (file, record) = (&self.file, &self.parts[number]);
+    pub fn look_up(&self, number: usize, query: &TextQuery<'_>, control: &Control) -> Result<Part<'_>> {
+        let file = &self.file;
+        let record = &self.parts[number];
         let is_phrase = query.mode == TextMode::Phrase;
         let mut tables = file.blocks(&[record.documents, record.directory], control)?;
         let mut blocks: Vec<_> =
@@ -77,16 +78,17 @@ impl Segment {
         let pages = file.blocks(&blocks, control)?;
 
         blocks.clear();
-        let (mut lists, mut stored) = (Vec::with_capacity(pages.len()), Vec::new());
+        let mut lists = Vec::with_capacity(pages.len());
+        let mut stored = Vec::new();
         for (page, term) in pages.iter().zip(query.stored_terms().iter()) {
             lists.push(match dictionary::find(page, term).map_err(|error| error.at_path(file.name()))? {
-                None => List::default(),
-                Some(Entry::Inline(occurrences)) => List::encode(&occurrences, is_phrase),
-                Some(Entry::Blocks { postings, positions }) => {
+                None => TermList::default(),
+                Some(TermEntry::Inline(occurrences)) => TermList::encode(&occurrences, is_phrase),
+                Some(TermEntry::Blocks { postings, positions }) => {
                     blocks.push(postings);
                     blocks.extend(is_phrase.then_some(positions));
                     stored.push(lists.len());
-                    List { offset: Some(postings.offset), ..List::default() }
+                    TermList { offset: Some(postings.offset), ..TermList::default() }
                 }
             });
         }
@@ -95,7 +97,9 @@ impl Segment {
             lists[term].postings = blocks[0].clone();
             lists[term].positions = blocks.get(1).cloned().unwrap_or_default();
         }
-        let (ids, rows, words) = (record.ids(), record.rows, record.words);
+        let ids = record.ids();
+        let rows = record.rows;
+        let words = record.words;
         let documents = tables.swap_remove(0);
         Part { ids, rows, words, documents, lists, file: Some(file), dead: None }.united(query, control)
     }

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
 
-use super::dictionary::{self, Entry, MOST_INLINE};
+use super::dictionary::{self, MOST_INLINE, TermEntry};
 use super::inversion::{Inverted, Occurrence, Tokens};
 use super::stored::prefetch_at;
 use super::vocabulary::{Strings, Vocabulary};
 use super::{positions, postings};
 use crate::base::{Control, Result, flattened};
-use crate::io::{Block, BlockWriter, Context};
+use crate::io::{Block, BlockWriter};
+use crate::runtime::Context;
 
 /// How many pages of the dictionary, with their lists, one thread encodes at a time.
 const PAGES_PER_JOB: usize = 128;
@@ -31,7 +32,7 @@ impl Share {
 }
 
 /// A term of one share. Other shares may have the same term.
-struct Key {
+struct TermKey {
     hash: u32,
     share: u32,
     term: u32,
@@ -39,7 +40,7 @@ struct Key {
 
 /// A page of the dictionary that lacks the entries for its long lists, whose places are not yet known.
 #[derive(Default)]
-struct Page {
+struct TermPage {
     entries: Vec<u8>,
     long_lists: Vec<LongList>,
 }
@@ -61,7 +62,7 @@ pub(super) fn write(
     let _timer = control.phase("encode");
     let mut keys = Vec::with_capacity(shares.iter().map(|share| share.hashes.len()).sum());
     for (share, Share { hashes, .. }) in (0..).zip(&shares) {
-        keys.extend((0..).zip(hashes).map(|(term, &hash)| Key { hash, share, term }));
+        keys.extend((0..).zip(hashes).map(|(term, &hash)| TermKey { hash, share, term }));
     }
     context.install(|| keys.par_sort_unstable_by_key(|key| key.hash));
     let pages = dictionary::pages_for(keys.chunk_by(|a, b| a.hash == b.hash).count());
@@ -72,12 +73,12 @@ pub(super) fn write(
 
     let mut directory = Vec::new();
     for page in context.ordered(0..jobs, move |_| job_bytes, encode).flat_map(flattened) {
-        let Page { mut entries, long_lists } = page?;
+        let TermPage { mut entries, long_lists } = page?;
         control.check()?;
         for LongList { term, postings, positions } in long_lists {
             let postings = writer.block(&postings)?;
             let positions = positions.map(|bytes| writer.block(&bytes)).transpose()?.unwrap_or_default();
-            dictionary::put_entry(&mut entries, &term, Entry::Blocks { postings, positions });
+            dictionary::put_entry(&mut entries, &term, TermEntry::Blocks { postings, positions });
         }
         dictionary::put_page(&mut directory, writer.block(&entries)?);
     }
@@ -87,18 +88,19 @@ pub(super) fn write(
 struct PageEncoder {
     shares: Vec<Share>,
     /// In order of hash.
-    keys: Vec<Key>,
+    keys: Vec<TermKey>,
     pages: usize,
     has_positions: bool,
 }
 
 impl PageEncoder {
-    fn encode(&self, pages: Range<usize>) -> Vec<Page> {
+    fn encode(&self, pages: Range<usize>) -> Vec<TermPage> {
         let start = |page| self.keys.partition_point(|key| dictionary::page_of(key.hash, self.pages) < page);
         // Hash order is random order in memory, so everything is located first, while the misses can overlap.
-        let locate = |key: &Key| {
+        let locate = |key: &TermKey| {
             let Share { terms, inverted, .. } = &self.shares[key.share as usize];
-            let (term, occurrences) = (terms.get(key.term), inverted.of(key.term));
+            let term = terms.get(key.term);
+            let occurrences = inverted.of(key.term);
             prefetch_at(term, 0);
             prefetch_at(occurrences, 0);
             ((key.hash, term), occurrences)
@@ -106,7 +108,7 @@ impl PageEncoder {
         let mut runs: Vec<_> = self.keys[start(pages.start)..start(pages.end)].iter().map(locate).collect();
         runs.sort_by_key(|&(term, _)| term);
 
-        let mut encoded: Vec<_> = pages.clone().map(|_| Page::default()).collect();
+        let mut encoded: Vec<_> = pages.clone().map(|_| TermPage::default()).collect();
         let mut occurrences = Vec::new();
         for runs in runs.chunk_by(|a, b| a.0 == b.0) {
             occurrences.clear();
@@ -123,7 +125,7 @@ impl PageEncoder {
         encoded
     }
 
-    fn add(&self, page: &mut Page, term: &[u8], occurrences: &mut [Occurrence]) {
+    fn add(&self, page: &mut TermPage, term: &[u8], occurrences: &mut [Occurrence]) {
         if occurrences.len() > MOST_INLINE {
             let (postings, bounds) = postings::encode(occurrences);
             let positions = self.has_positions.then(|| positions::encode(occurrences, &bounds));
@@ -134,6 +136,6 @@ impl PageEncoder {
                 .iter_mut()
                 .for_each(|occurrence| *occurrence = Occurrence::new(occurrence.document(), 0));
         }
-        dictionary::put_entry(&mut page.entries, term, Entry::Inline(occurrences));
+        dictionary::put_entry(&mut page.entries, term, TermEntry::Inline(occurrences));
     }
 }

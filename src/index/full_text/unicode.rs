@@ -131,7 +131,7 @@ pub(super) fn sign_of(c: char) -> Option<char> {
 }
 
 /// A stretch of text.
-pub(super) enum Piece<'a> {
+pub(super) enum TextPiece<'a> {
     /// A run of letters and digits, with the apostrophes inside it and the signs that end it; or an emoji.
     Word(&'a str),
     /// One character of a script without spaces, with its marks.
@@ -140,7 +140,7 @@ pub(super) enum Piece<'a> {
 }
 
 /// Cuts text into pieces.
-pub(super) struct Pieces<'a> {
+pub(super) struct TextPieces<'a> {
     /// The text from the next character on.
     rest: &'a str,
     /// That character and its class.
@@ -148,7 +148,7 @@ pub(super) struct Pieces<'a> {
     analysis: Analysis,
 }
 
-impl<'a> Pieces<'a> {
+impl<'a> TextPieces<'a> {
     pub fn new(text: &'a str, analysis: Analysis) -> Self {
         let mut pieces = Self { rest: text, next: None, analysis };
         pieces.skip_bytes(0);
@@ -214,11 +214,11 @@ impl<'a> Pieces<'a> {
     }
 }
 
-impl<'a> Iterator for Pieces<'a> {
-    type Item = Piece<'a>;
+impl<'a> Iterator for TextPieces<'a> {
+    type Item = TextPiece<'a>;
 
     #[inline]
-    fn next(&mut self) -> Option<Piece<'a>> {
+    fn next(&mut self) -> Option<TextPiece<'a>> {
         let start = self.rest;
         let (first, class) = self.next?;
         self.skip_bytes(first.len_utf8());
@@ -234,19 +234,19 @@ impl<'a> Iterator for Pieces<'a> {
                     last_extender = self.skip_extenders();
                 }
             }
-            Class::Unspaced => return Some(Piece::Character(&start[..start.len() - self.rest.len()])),
-            Class::Separator | Class::Extender | Class::Apostrophe => return Some(Piece::Separator),
+            Class::Unspaced => return Some(TextPiece::Character(&start[..start.len() - self.rest.len()])),
+            Class::Separator | Class::Extender | Class::Apostrophe => return Some(TextPiece::Separator),
         }
-        Some(Piece::Word(&start[..start.len() - self.rest.len()]))
+        Some(TextPiece::Word(&start[..start.len() - self.rest.len()]))
     }
 }
 
-/// Whether a [`Piece::Word`] is an emoji.
+/// Whether a [`TextPiece::Word`] is an emoji.
 pub(super) fn is_emoji(word: &str) -> bool {
     word.starts_with(|c| matches!(classify(c, Analysis::V2), Class::Emoji | Class::HalfFlag))
 }
 
-/// Whether a piece is a [`Piece::Character`], which must have at most one term to be paired.
+/// Whether a piece is a [`TextPiece::Character`], which must have at most one term to be paired.
 pub(super) fn is_unspaced(piece: &str) -> bool {
     piece.starts_with(|c| classify(c, Analysis::V2) == Class::Unspaced)
 }

@@ -6,12 +6,12 @@ use super::analyzer::Analyzer;
 use super::documents::LONGEST_SPAN;
 use super::inversion::{Tokens, number_documents};
 use super::normalizer::Purpose;
-use super::part::{List, Part};
+use super::part::{Part, TermList};
 use super::texts::Texts;
-use super::{Query, TextMode};
+use super::{TextMode, TextQuery};
 use crate::base::{Control, Result};
 use crate::index::Column;
-use crate::io::Context;
+use crate::runtime::Context;
 
 /// Fewer rows are not worth a part and a thread of their own.
 const LEAST_ROWS: usize = 256;
@@ -20,7 +20,7 @@ impl Part<'_> {
     /// The parts that `column` comes to, in id order.
     pub fn read(
         column: &dyn Column,
-        query: &Query<'_>,
+        query: &TextQuery<'_>,
         context: &Context,
         control: &Control,
     ) -> Result<Vec<Self>> {
@@ -48,19 +48,21 @@ impl Part<'_> {
         ids: &[u64],
         texts: &Texts,
         rows: Range<usize>,
-        query: &Query<'_>,
+        query: &TextQuery<'_>,
         context: &Context,
         control: &Control,
     ) -> Result<Self> {
-        let (mut analyzer, mut tokens) = (Analyzer::new(query.options, Purpose::Row)?, Tokens::default());
+        let mut analyzer = Analyzer::new(query.options, Purpose::Row)?;
+        let mut tokens = Tokens::default();
         let span = ids[rows.start]..ids[rows.end - 1] + 1;
         let rows = rows.map(|row| (row, (ids[row] - span.start) as u32));
         tokens.read_some(&mut analyzer, texts, rows, query.stored_terms());
         tokens.sort();
         let documents = number_documents(std::iter::once(&mut tokens)).into();
-        let (rows, words) = (tokens.documents, tokens.words);
+        let rows = tokens.documents;
+        let words = tokens.words;
         let inverted = tokens.invert(query.stored_terms().len(), context);
-        let list = |term| List::encode(inverted.of(term), query.mode == TextMode::Phrase);
+        let list = |term| TermList::encode(inverted.of(term), query.mode == TextMode::Phrase);
         let lists = (0..query.stored_terms().len()).map(list).collect();
         Self { ids: span, rows, words, documents, lists, file: None, dead: None }.united(query, control)
     }
@@ -71,7 +73,7 @@ mod tests {
     use arrow_array::StringArray;
 
     use super::*;
-    use crate::index::full_text::{Collector, Counts, FullText, Ranker, Scope, Scorer};
+    use crate::index::full_text::{Collector, Counts, FullText, Ranker, RowScope, Scorer};
 
     struct Count(usize);
 
@@ -92,17 +94,20 @@ mod tests {
         let body =
             |row: usize| "a ".repeat([1, 2, 0, 300][row % 97 % 4] % (row + 1)) + ["b", ""][(row % 40).min(1)];
         let texts = Texts::new(&StringArray::from_iter_values((0..200).map(body))).unwrap();
-        let (ids, settings, control) = (Vec::from_iter(0..200), FullText::new(), Control::new());
+        let ids = Vec::from_iter(0..200);
+        let settings = FullText::new();
+        let control = Control::new();
         for mode in [TextMode::Any, TextMode::All, TextMode::Phrase] {
-            let query = Query::new(&settings, "a a b", mode).unwrap();
+            let query = TextQuery::new(&settings, "a a b", mode).unwrap();
             let mut part =
                 Part::read_rows(&ids, &texts, 0..200, &query, &Context::default(), &control).unwrap();
             let mut counts = Counts::default();
             part.count(&mut counts, &control).unwrap();
-            let (scorer, mut found) = (Scorer::new(&query, &counts, 1.0), Count(0));
+            let scorer = Scorer::new(&query, &counts, 1.0);
+            let mut found = Count(0);
             for turn in 0..3000 {
                 let pick = |part: &'_ mut Part<'_>, bytes| {
-                    let List { postings, positions, .. } = &mut part.lists[turn % 2];
+                    let TermList { postings, positions, .. } = &mut part.lists[turn % 2];
                     let arrays = [postings, positions, &mut part.documents];
                     std::mem::replace(arrays.into_iter().nth(turn % 3).unwrap(), bytes)
                 };
@@ -116,7 +121,7 @@ mod tests {
                 pick(&mut part, damaged.into());
                 let ranker = Ranker::new(&part, &scorer, &control);
                 found.0 %= 100;
-                ranker.search(&Scope { ids: 0..200, filter: None }, &mut found).unwrap();
+                ranker.search(&RowScope { ids: 0..200, filter: None }, &mut found).unwrap();
                 assert!(ranker.score_of(40).unwrap().is_none_or(|score| score <= scorer.ceiling()));
                 pick(&mut part, intact);
             }

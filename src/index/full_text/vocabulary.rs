@@ -12,13 +12,13 @@ pub(super) const HEAD: usize = 16;
 
 /// The bytes of a term, none of which is zero.
 #[derive(Clone, Copy)]
-pub(super) struct Term<'a> {
+pub(super) struct VocabularyTerm<'a> {
     pub bytes: &'a [u8],
     /// The first [`HEAD`] bytes, padded with zeros.
     head: u128,
 }
 
-impl<'a> Term<'a> {
+impl<'a> VocabularyTerm<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         let mut head = [0; HEAD];
         let len = bytes.len().min(HEAD);
@@ -84,7 +84,7 @@ impl Strings {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct TermSlot {
     /// Not a `u128`, whose alignment would make the slot a third larger.
     head: [u64; 2],
     /// The term's number plus one, or zero in an empty slot.
@@ -97,19 +97,19 @@ struct Slot {
 #[derive(Default)]
 pub(super) struct Vocabulary {
     /// None or a power of two of them, at most half in use.
-    slots: Vec<Slot>,
+    slots: Vec<TermSlot>,
     hasher: RandomState,
     terms: Strings,
 }
 
 impl Vocabulary {
     #[inline(always)]
-    pub fn find(&self, term: Term<'_>) -> Option<u32> {
+    pub fn find(&self, term: VocabularyTerm<'_>) -> Option<u32> {
         self.find_hashed(term, term.hash(&self.hasher))
     }
 
     #[inline(always)]
-    fn find_hashed(&self, term: Term<'_>, hash: u32) -> Option<u32> {
+    fn find_hashed(&self, term: VocabularyTerm<'_>, hash: u32) -> Option<u32> {
         let (head, mut at): ([u64; 2], _) = (bytemuck::cast(term.head), hash as usize);
         loop {
             let slot = self.slots.get(at & self.slots.len().wrapping_sub(1))?;
@@ -122,13 +122,13 @@ impl Vocabulary {
     }
 
     /// The number of `term`, which is added if it is new.
-    pub fn number(&mut self, term: Term<'_>) -> u32 {
+    pub fn number(&mut self, term: VocabularyTerm<'_>) -> u32 {
         self.find(term).unwrap_or_else(|| self.add(term))
     }
 
     /// Starts to load the slot of `term` if it is short, for [`Self::number_later`].
     #[inline(always)]
-    pub fn prepare(&self, term: Term<'_>) -> Option<Prepared> {
+    pub fn prepare(&self, term: VocabularyTerm<'_>) -> Option<Prepared> {
         let hash = (term.bytes.len() < HEAD).then(|| term.hash(&self.hasher))?;
         prefetch_at(&self.slots, hash as usize & self.slots.len().wrapping_sub(1));
         Some(Prepared { head: term.head.to_le_bytes(), len: term.bytes.len() as u8, hash })
@@ -138,7 +138,8 @@ impl Vocabulary {
     #[inline(always)]
     pub fn number_later(&mut self, prepared: &Prepared) -> u32 {
         let Prepared { head, len, hash } = prepared;
-        let term = Term { bytes: &head[..usize::from(*len) % HEAD], head: u128::from_le_bytes(*head) };
+        let term =
+            VocabularyTerm { bytes: &head[..usize::from(*len) % HEAD], head: u128::from_le_bytes(*head) };
         match self.find_hashed(term, *hash) {
             Some(number) => number,
             None => self.add(term),
@@ -146,21 +147,26 @@ impl Vocabulary {
     }
 
     #[inline(never)]
-    fn add(&mut self, term: Term<'_>) -> u32 {
+    fn add(&mut self, term: VocabularyTerm<'_>) -> u32 {
         /// Ample for a query, so that most other words meet an empty slot at once.
         const FEWEST_SLOTS: usize = 64;
         self.terms.push(term.bytes);
         if 2 * self.len() as usize > self.slots.len() {
-            let larger = vec![Slot::default(); FEWEST_SLOTS.max(2 * self.slots.len())];
+            let larger = vec![TermSlot::default(); FEWEST_SLOTS.max(2 * self.slots.len())];
             let old = std::mem::replace(&mut self.slots, larger);
             old.into_iter().filter(|slot| slot.tag != 0).for_each(|slot| self.place(slot));
         }
-        self.place(Slot { head: bytemuck::cast(term.head), tag: self.len(), hash: term.hash(&self.hasher) });
+        self.place(TermSlot {
+            head: bytemuck::cast(term.head),
+            tag: self.len(),
+            hash: term.hash(&self.hasher),
+        });
         self.len() - 1
     }
 
-    fn place(&mut self, slot: Slot) {
-        let (mut at, mask) = (slot.hash as usize, self.slots.len() - 1);
+    fn place(&mut self, slot: TermSlot) {
+        let mut at = slot.hash as usize;
+        let mask = self.slots.len() - 1;
         while self.slots[at & mask].tag != 0 {
             at += 1;
         }

@@ -6,20 +6,22 @@
 
 use std::iter::zip;
 
-use super::calibration::{Calibration, DEPTHS, Family, Misses, QUERIES_PER_JOB, RUNG_RATIO, RUNGS, limit_at};
+use super::calibration::{
+    Calibration, DEPTHS, Misses, QUERIES_PER_JOB, QueryFamily, RUNG_RATIO, RUNGS, limit_at,
+};
 use super::candidate::Candidate;
-use super::cost;
 use super::model::{Model, ModelFooter};
 use super::probe::{Probe, Until};
-use super::rerank::{Stored, measure};
-use super::scan::Source;
-use super::search::{DEFAULT_RECALL, Goal, Query, Searcher};
-use super::segment::Segment;
+use super::rerank::{StoredVectors, measure};
+use super::scan::SearchedSegment;
+use super::search::{DEFAULT_RECALL, Goal, Searcher, VectorQuery};
+use super::segment::VectorSegment;
 use super::space::is_searchable;
 use crate::base::{Control, Result};
 use crate::index::Column;
 use crate::index::vector::{Metric, Nearest, Neighbor, Vectors};
 use crate::io::{FileRef, Store};
+use crate::runtime::costs;
 
 /// The jobs of queries like the rows, which also measure the recall. Other families start with one.
 const FIRST_JOBS_OF_ROWS: usize = 3;
@@ -43,9 +45,9 @@ pub(crate) fn audit(
     let quiet = &control.without_progress();
     let footer = ModelFooter::of(&store.open(model)?)?;
     let model = Model::open(store, model, quiet)?;
-    let open = |file| Segment::open(store, file, model.clone(), quiet);
+    let open = |file| VectorSegment::open(store, file, model.clone(), quiet);
     let segments = segments.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let sources: Vec<_> = segments.iter().map(|segment| Source { segment, mask: None }).collect();
+    let sources: Vec<_> = segments.iter().map(|segment| SearchedSegment { segment, mask: None }).collect();
 
     let metric = model.metric();
     let wanted = (FIRST_JOBS_OF_ROWS + 2 * LATER_ROUNDS) * QUERIES_PER_JOB;
@@ -58,7 +60,7 @@ pub(crate) fn audit(
     let jobs: Vec<_> = rows.chunks(QUERIES_PER_JOB).collect();
 
     let stored = Taken { column, metric, dimension: model.dimension() };
-    let families = Family::all(metric);
+    let families = QueryFamily::all(metric);
     let mut walked = vec![Vec::new(); families.len()];
     let mut next: Vec<_> = (1..families.len()).map(|family| (family, 0)).collect();
     next.extend((0..FIRST_JOBS_OF_ROWS).map(|job| (0, job)));
@@ -102,13 +104,13 @@ struct Walked {
 }
 
 /// How many of a search's best rows are the query itself. Under the dot product, that need not be among them.
-fn own_rows(metric: Metric, family: Family) -> usize {
-    usize::from(metric != Metric::Dot && matches!(family, Family::Rows | Family::Regional))
+fn own_rows(metric: Metric, family: QueryFamily) -> usize {
+    usize::from(metric != Metric::Dot && matches!(family, QueryFamily::Rows | QueryFamily::Regional))
 }
 
 fn walk_far(
-    sources: &[Source],
-    family: Family,
+    sources: &[SearchedSegment],
+    family: QueryFamily,
     rows: &[&[f32]],
     stored: &Taken,
     control: &Control,
@@ -164,10 +166,10 @@ fn order_exactly(
         .iter()
         .enumerate()
         .flat_map(|(query, best)| best.iter().take(MEASURED).map(move |found| (found.id, query)));
-    let mut team: Vec<_> =
-        queries.iter().map(|query| Query::new(query, Nearest::new(MEASURED, f64::MAX))).collect();
-    measure(&mut team, wanted.collect(), stored)?;
-    let nearest: Vec<_> = team.into_iter().map(|query| query.nearest.finish()).collect();
+    let mut batch: Vec<_> =
+        queries.iter().map(|query| VectorQuery::new(query, Nearest::new(MEASURED, f64::MAX))).collect();
+    measure(&mut batch, wanted.collect(), stored)?;
+    let nearest: Vec<_> = batch.into_iter().map(|query| query.nearest.finish()).collect();
     for (best, nearest) in zip(best, &nearest) {
         // The sort is stable, so the others stay in the order of their estimates.
         best.sort_by_cached_key(|found| {
@@ -179,29 +181,29 @@ fn order_exactly(
 
 /// The recall of a whole search for each of `rows` at the default target, against what its long walk found.
 fn recalls(
-    sources: &[Source],
+    sources: &[SearchedSegment],
     calibration: &Calibration,
     rows: &[&[f32]],
     walks: &[Walked],
     stored: &Taken,
     control: &Control,
 ) -> Result<Vec<f32>> {
-    let own = own_rows(stored.metric, Family::Rows);
+    let own = own_rows(stored.metric, QueryFamily::Rows);
     let k = DEPTHS[0] + own;
     let mut searcher = Searcher::new(sources, Goal::new(stored.metric, k, DEFAULT_RECALL), control);
     searcher.calibration = calibration;
     // A search that reads an eighth of the rows is left to exact search, which finds all.
     searcher.goal.budget = (searcher.rows / 8.0).max(1000.0) * stored.nanos_per_row();
-    let mut team: Vec<_> = rows.iter().map(|row| Query::new(row, Nearest::new(k, f64::MAX))).collect();
-    searcher.search(&mut team, stored, None)?;
-    let recall = |(query, walk): (Query, &Walked)| {
+    let mut batch: Vec<_> = rows.iter().map(|row| VectorQuery::new(row, Nearest::new(k, f64::MAX))).collect();
+    searcher.search(&mut batch, stored, None)?;
+    let recall = |(query, walk): (VectorQuery, &Walked)| {
         if query.gave_up {
             return 1.0;
         }
         let truth = walk.nearest.get(own..k.min(walk.nearest.len())).unwrap_or_default();
         Neighbor::recall(query.nearest.finish().get(own..).unwrap_or_default(), truth).min(1.0)
     };
-    Ok(zip(team, walks).map(recall).collect())
+    Ok(zip(batch, walks).map(recall).collect())
 }
 
 /// The vectors of the column that is being indexed.
@@ -211,7 +213,7 @@ struct Taken<'a> {
     dimension: usize,
 }
 
-impl Stored for Taken<'_> {
+impl StoredVectors for Taken<'_> {
     fn measure(&self, wanted: &[(u64, usize)], queries: &[&[f32]]) -> Result<Vec<(usize, Neighbor)>> {
         const PIECE_VALUES: usize = 1 << 20;
         let mut measured = Vec::with_capacity(wanted.len());
@@ -232,7 +234,7 @@ impl Stored for Taken<'_> {
     }
 
     fn nanos_per_row(&self) -> f32 {
-        cost::read_row_nanos(self.dimension)
+        costs::chosen_vector(self.dimension)
     }
 
     fn rows_per_read(&self) -> usize {

@@ -10,18 +10,19 @@ use prost::Message;
 
 use super::model::Model;
 use super::radii::Radii;
-use super::segment::{Fit, LINE_LEN, Segment, SegmentFooter, UNUSED_SLOT};
+use super::segment::{Fit, LINE_LEN, SegmentFooter, UNUSED_SLOT, VectorSegment};
 use super::space::WILD;
-use super::tree::Buckets;
+use super::tree::GroupBuckets;
 use crate::base::{Control, Error, Result};
 use crate::index::Column;
 use crate::index::vector::{Metric, Vectors};
-use crate::io::{Context, FileKind, FileRef, Store};
+use crate::io::{FileKind, FileRef, Store};
 use crate::kernel::vector::code_scan::Factors;
-use crate::kernel::vector::{LANES, Line, distance};
+use crate::kernel::vector::{LANES, VectorLine, distance};
+use crate::runtime::Context;
 
 /// A row waits for its list as a record of words: its code, then its factors, slot and partition.
-type Word = [u8; 4];
+type CodeWord = [u8; 4];
 const WORDS_AFTER_CODE: usize = 3;
 
 /// Writes a segment over every row of `column`. The rows that `earlier` segments cover keep their codes.
@@ -33,11 +34,11 @@ pub(crate) fn build(
     control: &Control,
 ) -> Result<FileRef> {
     let model = Model::open(store, model, control)?;
-    let mut builder = Builder::new(&model, store, control);
+    let mut builder = VectorSegmentBuilder::new(&model, store, control);
     let mut next = column.ids().start;
     for (ids, file) in earlier {
         builder.encode(column, std::mem::replace(&mut next, ids.end)..ids.start)?;
-        builder.carry_over(&Segment::open(store, file, model.clone(), control)?, ids, column)?;
+        builder.carry_over(&VectorSegment::open(store, file, model.clone(), control)?, ids, column)?;
     }
     builder.encode(column, next..column.ids().end)?;
     Ok(builder.finish()?.0)
@@ -48,7 +49,7 @@ pub(crate) fn build(
 pub(super) struct EncodedRows {
     /// Each row's id and group; no group for a row that is too long for any list.
     rows: Vec<(u64, Option<u32>)>,
-    records: Vec<Word>,
+    records: Vec<CodeWord>,
     log_residuals: f64,
     /// The partition, radius and excess of each row that was newly encoded for a list.
     radii: Vec<(u32, f32, f32)>,
@@ -63,8 +64,14 @@ impl EncodedRows {
 }
 
 /// The rows in one group's lists of `segment` that `column` still has.
-fn live_rows(segment: &Segment, group: u32, column: &dyn Column, control: &Control) -> Result<EncodedRows> {
-    let (starts, block_lines) = (&segment.model.tree.starts, segment.block_lines);
+fn live_rows(
+    segment: &VectorSegment,
+    group: u32,
+    column: &dyn Column,
+    control: &Control,
+) -> Result<EncodedRows> {
+    let starts = &segment.model.tree.starts;
+    let block_lines = segment.block_lines;
     let partitions = starts[group as usize]..starts[group as usize + 1];
     let partitions = partitions.filter(|&partition| segment.rows(partition) > 0);
     segment.with_lists(partitions.clone(), control, |lists| {
@@ -144,11 +151,11 @@ pub(super) fn encode<'a>(
 struct Gathered {
     /// Where the older ones lie in the spill file.
     spilled: Vec<Range<u64>>,
-    held: Vec<Word>,
+    held: Vec<CodeWord>,
 }
 
 /// Takes encoded rows in id order, and writes them as a segment.
-pub(super) struct Builder<'a> {
+pub(super) struct VectorSegmentBuilder<'a> {
     model: &'a Model,
     store: &'a Store,
     control: &'a Control,
@@ -164,7 +171,7 @@ pub(super) struct Builder<'a> {
     rows_read: u64,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> VectorSegmentBuilder<'a> {
     pub fn new(model: &'a Model, store: &'a Store, control: &'a Control) -> Self {
         Self {
             model,
@@ -188,7 +195,8 @@ impl<'a> Builder<'a> {
 
     /// Adds the rows of `column` with these ids.
     fn encode(&mut self, column: &dyn Column, ids: Range<u64>) -> Result<()> {
-        let (model, job_rows) = (self.model, self.model.tree.points_per_job());
+        let model = self.model;
+        let job_rows = self.model.tree.points_per_job();
         for batch in column.scan_ids(ids) {
             let (ids, array) = batch?;
             self.add(ids.chunks(job_rows).enumerate(), |(job, ids)| {
@@ -203,7 +211,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Adds the rows of `segment`, which covers `ids`, that `column` still has.
-    fn carry_over(&mut self, segment: &Segment, ids: &Range<u64>, column: &dyn Column) -> Result<()> {
+    fn carry_over(&mut self, segment: &VectorSegment, ids: &Range<u64>, column: &dyn Column) -> Result<()> {
         if segment.ids.is_empty() {
             return Ok(());
         } else if segment.ids.start < ids.start || segment.ids.end > ids.end {
@@ -213,7 +221,8 @@ impl<'a> Builder<'a> {
         }
         // Its rows come in no order.
         self.ids.get_or_insert(segment.ids.start..segment.ids.start);
-        let (control, groups) = (self.control, Vec::from_iter(0..self.groups.len() as u32));
+        let control = self.control;
+        let groups = Vec::from_iter(0..self.groups.len() as u32);
         for groups in groups.chunks(self.groups_at_once(segment.file.size() as usize)) {
             self.add(groups.iter(), |&group| live_rows(segment, group, column, control))?;
         }
@@ -276,12 +285,14 @@ impl<'a> Builder<'a> {
         let mut file = self.spill.take().map_or_else(|| self.context().spill_file(), Ok)?;
         let mut end = file.metadata()?.len();
         for group in self.groups.iter_mut().filter(|group| !group.held.is_empty()) {
-            let (start, held) = (end, std::mem::take(&mut group.held));
+            let start = end;
+            let held = std::mem::take(&mut group.held);
             file.write_all(held.as_flattened())?;
             end += size_of_val(&held[..]) as u64;
             group.spilled.push(start..end);
         }
-        (self.spill, self.held_bytes) = (Some(file), 0);
+        self.spill = Some(file);
+        self.held_bytes = 0;
         Ok(())
     }
 
@@ -289,7 +300,7 @@ impl<'a> Builder<'a> {
         let mut writer = self.store.create(FileKind::Index)?;
         let mut directory = Vec::with_capacity(self.model.partitions());
         let group_count = self.groups.len();
-        let at_once = self.groups_at_once(self.fit.rows as usize * self.record_words * size_of::<Word>());
+        let at_once = self.groups_at_once(self.fit.rows as usize * self.record_words * size_of::<CodeWord>());
         let mut groups = std::mem::take(&mut self.groups).into_iter().enumerate();
         while groups.len() > 0 {
             self.control.progress("writing", (group_count - groups.len()) as u64, group_count as u64);
@@ -323,20 +334,21 @@ impl<'a> Builder<'a> {
     }
 
     /// The rows and the lines of each list of a group.
-    fn lay_out(&self, number: usize, group: Gathered) -> Result<Vec<(u32, Vec<Line>)>> {
+    fn lay_out(&self, number: usize, group: Gathered) -> Result<Vec<(u32, Vec<VectorLine>)>> {
         self.control.check()?;
         let mut words = group.held;
         if let Some(file) = &self.spill {
             for range in group.spilled {
                 let from = words.len();
-                words.resize(from + (range.end - range.start) as usize / size_of::<Word>(), [0; 4]);
+                words.resize(from + (range.end - range.start) as usize / size_of::<CodeWord>(), [0; 4]);
                 file.read_exact_at(words[from..].as_flattened_mut(), range.start)?;
             }
         }
-        let (tree, record_words) = (&self.model.tree, self.record_words);
-        let within = |record: &[Word]| u32::from_le_bytes(record[record_words - 1]) - tree.starts[number];
+        let tree = &self.model.tree;
+        let record_words = self.record_words;
+        let within = |record: &[CodeWord]| u32::from_le_bytes(record[record_words - 1]) - tree.starts[number];
         let partitions: Vec<_> = words.chunks_exact(record_words).map(within).collect();
-        let by_partition = Buckets::new(&partitions, tree.groups[number].len);
+        let by_partition = GroupBuckets::new(&partitions, tree.groups[number].len);
         let block_lines = record_words - 2;
         let list = |members: &[u32]| {
             let block_count = members.len().div_ceil(LANES);

@@ -79,7 +79,7 @@ impl Calibration {
     pub fn limit(&self, goal: &Goal) -> Limit {
         let misses = goal.walk_misses;
         // This many rows, eligible or not, lie as near as the last neighbour.
-        let depth = goal.k as f32 / goal.share;
+        let depth = goal.k as f32 / goal.selectivity;
         // The best dot products are with extreme rows, which lie no earlier in the order than the next best.
         let is_shallow = depth < 1.5 * DEPTHS[0] as f32 && goal.metric != Metric::Dot;
         let curve = if is_shallow {
@@ -114,7 +114,7 @@ fn high_mean(values: impl ExactSizeIterator<Item = f32> + Clone) -> f32 {
 
 /// A kind of search.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Family {
+pub(super) enum QueryFamily {
     Rows,
     Midpoints,
     /// Means of many rows, as of all that a user has liked.
@@ -127,7 +127,7 @@ pub(super) enum Family {
     OneHot,
 }
 
-impl Family {
+impl QueryFamily {
     pub fn all(metric: Metric) -> &'static [Self] {
         let all =
             &[Self::Rows, Self::Midpoints, Self::Averages, Self::Reversed, Self::Regional, Self::OneHot];

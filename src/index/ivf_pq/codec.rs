@@ -10,17 +10,17 @@ use crate::kernel::vector::distance;
 
 /// What encoding a residual measures.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Encoded {
+pub(super) struct EncodedVector {
     /// The residual's dot product with itself.
     pub square: f32,
     pub scale: f32,
     /// The centroid's dot product with `g`.
     pub along_centroid: f32,
-    /// What this row adds to [`Codec::variance`], if it fits the codebooks worse than most.
+    /// What this row adds to [`VectorCodec::variance`], if it fits the codebooks worse than most.
     pub excess: f32,
 }
 
-pub(super) enum Codec {
+pub(super) enum VectorCodec {
     /// Under one bit a dimension, only the first `values` of the `width` get a bit.
     RaBitQ {
         grid: Grid,
@@ -30,7 +30,7 @@ pub(super) enum Codec {
     Product(ProductCodec),
 }
 
-impl Codec {
+impl VectorCodec {
     /// RaBitQ codes of `len` bytes for `width` values, if that is a whole grid or under one bit each.
     pub fn rabitq(width: usize, len: usize) -> Option<Self> {
         let grid = Grid::new(u32::try_from(len.checked_mul(8)?.div_ceil(width)).ok()?)?;
@@ -84,7 +84,7 @@ impl Codec {
     }
 
     /// Fills `codes` with the code of each of `residuals`, whose centroids are `centroids`.
-    pub fn encode(&self, residuals: &[f32], centroids: &[f32], codes: &mut [u8]) -> Vec<Encoded> {
+    pub fn encode(&self, residuals: &[f32], centroids: &[f32], codes: &mut [u8]) -> Vec<EncodedVector> {
         let (grid, values, width) = match self {
             Self::RaBitQ { grid, values, width } => (*grid, *values, *width),
             Self::Product(product) => return product.encode(residuals, centroids, codes),
@@ -97,7 +97,7 @@ impl Codec {
             // A residual may lie wholly in the values that are left out.
             let least = (square.sqrt() / 1024.0).max(f32::MIN_POSITIVE);
             let scale = square / encoded.along_residual.max(least);
-            Encoded { square, scale, along_centroid: encoded.along_centroid, excess: 0.0 }
+            EncodedVector { square, scale, along_centroid: encoded.along_centroid, excess: 0.0 }
         };
         rows.zip(codes.chunks_exact_mut(self.code_len())).map(encode).collect()
     }

@@ -1,11 +1,13 @@
 //! Trains the tree: k-means for the groups, k-means inside each, and then a few rounds across them.
+//!
+//! Each is Lloyd's algorithm ("Least squares quantization in PCM", 1982).
 
-use super::tree::{Buckets, Centroids, Tree};
+use super::tree::{CentroidTree, Centroids, GroupBuckets};
 use crate::base::{Control, Result};
-use crate::io::Context;
 use crate::kernel::prefetch;
 use crate::kernel::vector::add_scaled;
 use crate::kernel::vector::byte_dots::quantize;
+use crate::runtime::Context;
 
 const ROUNDS: usize = 8;
 /// Rounds in which points may move to a partition of another group.
@@ -48,7 +50,8 @@ impl<'a> Points<'a> {
 
 /// Lloyd's algorithm on the points at `members`, of which there are at least `k`.
 fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Result<Centroids> {
-    let (width, origin) = (points.width, points.mean(members));
+    let width = points.width;
+    let origin = points.mean(members);
     let mut bytes = vec![0; members.len() * width];
     let pairs = points.pick(members).zip(bytes.chunks_exact_mut(width));
     let scales: Vec<_> = pairs.map(|(point, bytes)| quantize(point, &origin, bytes)).collect();
@@ -57,7 +60,8 @@ fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Resu
     let mut distances = vec![0.0; centroids.rounded.padded_len()];
     for round in 1..=ROUNDS {
         control.check()?;
-        let (mut sums, mut counts) = (vec![0.0; k * width], vec![0; k]);
+        let mut sums = vec![0.0; k * width];
+        let mut counts = vec![0; k];
         for (point, &scale) in bytes.chunks_exact(width).zip(&scales) {
             centroids.rounded.distances(point, scale, &mut distances);
             let nearest = centroids.nearest(&distances);
@@ -79,23 +83,28 @@ fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Resu
 }
 
 /// A tree of about `partitions` centroids.
-pub(super) fn train(points: Points, partitions: usize, context: &Context, control: &Control) -> Result<Tree> {
+pub(super) fn train(
+    points: Points,
+    partitions: usize,
+    context: &Context,
+    control: &Control,
+) -> Result<CentroidTree> {
     let progress = |done: usize| control.progress("training", done as u64, JOINT_ROUNDS as u64 + 2);
     progress(0);
     let group_count = partitions.isqrt();
     let first: Vec<_> = (0..points.len().min(group_count * POINTS_PER_GROUP) as u32).collect();
-    let top = Tree::new(vec![cluster(points, &first, group_count, control)?]);
+    let top = CentroidTree::new(vec![cluster(points, &first, group_count, control)?]);
     let by_group = assign(&top, points, context, control)?;
     progress(1);
     let members = (0..group_count).map(|group| by_group.get(group)).filter(|members| !members.is_empty());
-    let mut tree = Tree::new(context.map(members, |members| {
+    let mut tree = CentroidTree::new(context.map(members, |members| {
         let share = (members.len() * partitions + points.len() / 2) / points.len();
         cluster(points, members, share.clamp(1, members.len()), control)
     })?);
     for round in 0..JOINT_ROUNDS {
         progress(2 + round);
         let by_partition = assign(&tree, points, context, control)?;
-        tree = Tree::new(
+        tree = CentroidTree::new(
             context.map(0..tree.groups.len(), |group| Ok(recentre(&tree, group, points, &by_partition)))?,
         );
     }
@@ -103,17 +112,19 @@ pub(super) fn train(points: Points, partitions: usize, context: &Context, contro
     Ok(tree)
 }
 
-fn assign(tree: &Tree, points: Points, context: &Context, control: &Control) -> Result<Buckets> {
+fn assign(tree: &CentroidTree, points: Points, context: &Context, control: &Control) -> Result<GroupBuckets> {
     let jobs = points.values.chunks(tree.points_per_job() * points.width);
     let assigned = context.map(jobs, |points| control.check().map(|()| tree.assign(points)))?;
     let partitions: Vec<_> = assigned.into_iter().flatten().map(|(_, partition)| partition).collect();
-    Ok(Buckets::new(&partitions, tree.partitions()))
+    Ok(GroupBuckets::new(&partitions, tree.partitions()))
 }
 
 /// Moves each centroid of a group to the mean of its points, and the origin to the mean of those.
-fn recentre(tree: &Tree, group: usize, points: Points, by_partition: &Buckets) -> Centroids {
-    let (old, width) = (&tree.groups[group], points.width);
-    let (mut origin, mut means) = (vec![0.0; width], vec![0.0; old.len * width]);
+fn recentre(tree: &CentroidTree, group: usize, points: Points, by_partition: &GroupBuckets) -> Centroids {
+    let old = &tree.groups[group];
+    let width = points.width;
+    let mut origin = vec![0.0; width];
+    let mut means = vec![0.0; old.len * width];
     for (at, mean) in means.chunks_exact_mut(width).enumerate() {
         match by_partition.get(tree.starts[group] as usize + at) {
             [] => old.get(at, &mut vec![0; width], mean),

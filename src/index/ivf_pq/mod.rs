@@ -9,7 +9,6 @@ mod build;
 mod calibration;
 mod candidate;
 mod codec;
-mod cost;
 mod kmeans;
 mod model;
 mod options;
@@ -27,15 +26,70 @@ mod train;
 mod tree;
 mod trial;
 
-pub(crate) use self::audit::audit;
-pub(crate) use self::build::build;
+use arrow_schema::DataType;
+
 pub(crate) use self::candidate::{SentShortlist, Shortlist};
-pub(crate) use self::cost::{likely_nanos, read_row_nanos};
 pub(crate) use self::model::Model;
 pub use self::options::{IvfPq, Quantizer, TrainedIvfPq};
-pub(crate) use self::rerank::{Stored, rerank};
-pub(crate) use self::scan::Source;
-pub(crate) use self::search::{DEFAULT_RECALL, Goal, Query, Searcher, Sieve};
-pub(crate) use self::segment::Segment;
+pub(crate) use self::rerank::{StoredVectors, rerank};
+pub(crate) use self::scan::SearchedSegment;
+pub(crate) use self::search::{DEFAULT_RECALL, Goal, RowFilter, Searcher, VectorQuery, likely_nanos};
+pub(crate) use self::segment::VectorSegment;
 pub(crate) use self::stopping::FEWEST_VOTERS;
-pub(crate) use self::train::{needs_retraining, train};
+use super::{Column, Index, IndexKind, SegmentInput, Trainer, vector};
+use crate::base::{Control, Result};
+use crate::io::{FileRef, Store};
+
+impl IndexKind for IvfPq {
+    fn name(&self) -> &'static str {
+        "ivf_pq"
+    }
+
+    fn settings(&self) -> Vec<u8> {
+        self.to_bytes()
+    }
+
+    fn with_settings(&self, settings: &[u8]) -> Result<Index> {
+        Self::from_bytes(settings).map(Index::IvfPq)
+    }
+
+    fn renewed(&self) -> Result<Index> {
+        Ok(self.clone().into())
+    }
+
+    fn check(&self, data_type: &DataType) -> Result<()> {
+        self.check_ranges()?;
+        vector::check_type(data_type)
+    }
+
+    fn tolerated_tail(&self) -> u64 {
+        8 << 10
+    }
+
+    fn build(&self, input: SegmentInput<'_>) -> Result<FileRef> {
+        build::build(input.model()?, input.earlier, input.column, input.store, input.control)
+    }
+
+    fn trainer(&self) -> Option<&dyn Trainer> {
+        Some(self)
+    }
+}
+
+impl Trainer for IvfPq {
+    fn train(&self, column: &dyn Column, store: &Store, control: &Control) -> Result<Option<FileRef>> {
+        train::train(self, column, store, control)
+    }
+
+    fn audit(&self, input: SegmentInput<'_>) -> Result<FileRef> {
+        let segments: Vec<_> = input.earlier.iter().map(|(_, file)| *file).collect();
+        audit::audit(input.model()?, &segments, input.column, input.store, input.control)
+    }
+
+    fn needs_retraining(&self, model: &FileRef, segments: &[&FileRef], store: &Store) -> Result<bool> {
+        train::needs_retraining(model, segments, store)
+    }
+
+    fn describe(&self, model: &FileRef, store: &Store, control: &Control) -> Result<TrainedIvfPq> {
+        Ok(Model::open(store, model, control)?.describe())
+    }
+}

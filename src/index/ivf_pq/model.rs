@@ -6,13 +6,13 @@ use prost::Message;
 
 use super::TrainedIvfPq;
 use super::calibration::Calibration;
-use super::codec::Codec;
+use super::codec::VectorCodec;
 use super::options::MAX_PARTITIONS;
 use super::product::{ProductCodec, StoredProduct};
 use super::segment::Fit;
 use super::space::{Space, StoredSpace};
-use super::tree::{Centroids, Tree};
-use crate::base::{Control, Error, FileId, Result};
+use super::tree::{CentroidTree, Centroids};
+use crate::base::{Control, Error, FileId, Result, decode};
 use crate::index::vector::Metric;
 use crate::io::{Block, BlockFile, FileKind, FileRef, Store};
 
@@ -21,11 +21,11 @@ pub(crate) struct Model {
     /// Its file, once it has one.
     pub(crate) id: Option<FileId>,
     pub(super) space: Space,
-    pub(super) codec: Codec,
+    pub(super) codec: VectorCodec,
     /// Whether look-up tables are made for each partition, of the query's offset from its centroid. One set for
     /// all is quicker, but its rounding hides the rows of a cluster that is tiny beside its distance from the centre.
     pub(super) has_local_tables: bool,
-    pub(super) tree: Tree,
+    pub(super) tree: CentroidTree,
     /// The lift of each partition's centroid, and of each group's origin. Zeros but for the dot product.
     pub(super) centroid_lifts: Vec<f32>,
     pub(super) origin_lifts: Vec<f32>,
@@ -54,7 +54,7 @@ pub(super) struct ModelFooter {
 
 impl ModelFooter {
     pub fn of(file: &BlockFile) -> Result<Self> {
-        Self::decode(file.footer().clone()).map_err(|error| Error::from(error).at(file.name()))
+        decode(file.footer().clone()).map_err(|error| error.at_path(file.name()))
     }
 }
 
@@ -90,7 +90,7 @@ struct StoredGroup {
 }
 
 /// The lifts of the centroids of `tree`, and of its origins.
-fn lifts_of(tree: &Tree, space: &Space) -> (Vec<f32>, Vec<f32>) {
+fn lifts_of(tree: &CentroidTree, space: &Space) -> (Vec<f32>, Vec<f32>) {
     if space.metric != Metric::Dot {
         return (vec![0.0; tree.partitions()], vec![0.0; tree.groups.len()]);
     }
@@ -109,7 +109,7 @@ fn lifts_of(tree: &Tree, space: &Space) -> (Vec<f32>, Vec<f32>) {
 
 impl Model {
     /// A model that is not yet calibrated.
-    pub(super) fn new(mut space: Space, codec: Codec, tree: Tree) -> Self {
+    pub(super) fn new(mut space: Space, codec: VectorCodec, tree: CentroidTree) -> Self {
         let (centroid_lifts, origin_lifts) = lifts_of(&tree, &space);
         space.lengthen_queries(centroid_lifts.iter().copied().fold(0.0, f32::max).sqrt());
         Self {
@@ -133,7 +133,7 @@ impl Model {
         file.cached(0, control, || {
             let ModelFooter { model: block, recall, .. } = ModelFooter::of(&file)?;
             let bytes = file.fetch(&[block.sealed_range()], control)?.block(block)?;
-            let model = StoredModel::decode(bytes).map_err(Error::from).and_then(Self::load);
+            let model = decode(bytes).and_then(Self::load);
             Ok((
                 Self { id: Some(file.id()), recall, ..model.map_err(|error| error.at(file.name()))? },
                 block.len as usize,
@@ -144,7 +144,9 @@ impl Model {
     fn load(stored: StoredModel) -> Result<Self> {
         let malformed = || Error::corrupt("a vector model's parts do not fit together");
         let space = Space::load(stored.space)?;
-        let (width, mut groups, mut lifts) = (space.width(), Vec::new(), Vec::new());
+        let width = space.width();
+        let mut groups = Vec::new();
+        let mut lifts = Vec::new();
         for group in stored.groups {
             let len = group.steps.len();
             let has_its_parts =
@@ -163,11 +165,11 @@ impl Model {
         let is_whole =
             (1..=2 * MAX_PARTITIONS as usize).contains(&lifts.len()) && stored.calibration.is_whole();
         // Both quantisers have the same sizes of code.
-        let mut codec = Codec::rabitq(width, code_len).filter(|_| is_whole).ok_or_else(malformed)?;
+        let mut codec = VectorCodec::rabitq(width, code_len).filter(|_| is_whole).ok_or_else(malformed)?;
         if let Some(product) = stored.product {
-            codec = Codec::Product(ProductCodec::load(product, width, code_len).ok_or_else(malformed)?);
+            codec = VectorCodec::Product(ProductCodec::load(product, width, code_len).ok_or_else(malformed)?);
         }
-        let mut model = Self::new(space, codec, Tree::new(groups));
+        let mut model = Self::new(space, codec, CentroidTree::new(groups));
         // Version 1 has no radii.
         model.has_distances_as_keys &= stored.code_len.is_some();
         let StoredModel { calibration, has_local_tables, .. } = stored;
@@ -199,8 +201,8 @@ impl Model {
             code_len: Some(self.code_len() as u32),
             has_local_tables: self.has_local_tables,
             product: match &self.codec {
-                Codec::RaBitQ { .. } => None,
-                Codec::Product(product) => Some(product.stored()),
+                VectorCodec::RaBitQ { .. } => None,
+                VectorCodec::Product(product) => Some(product.stored()),
             },
         };
         let mut writer = store.create(FileKind::Model)?;

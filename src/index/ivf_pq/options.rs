@@ -1,16 +1,17 @@
 //! The settings of a vector index: those that are asked for, and those that training chooses.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::base::{Error, Result};
+use prost::Message;
+
+use crate::base::{Error, Result, decode, named};
 use crate::index::vector::Metric;
 
 /// The most partitions in one index.
 pub(super) const MAX_PARTITIONS: u32 = 1 << 18;
 
 /// How a vector index turns a row into a short code.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, prost::Enumeration)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Quantizer {
     /// Rounds each value to a fixed grid, after a random rotation. It errs alike on any data.
@@ -19,43 +20,58 @@ pub enum Quantizer {
     Pq = 1,
 }
 
-impl fmt::Display for Quantizer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["rabitq", "pq"][*self as usize])
-    }
-}
-
-impl FromStr for Quantizer {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let named = |quantizer: &Self| quantizer.to_string().eq_ignore_ascii_case(name);
-        let unknown = || Error::invalid(format!("unknown quantizer {name:?}; there are pq and rabitq"));
-        [Self::RaBitQ, Self::Pq].into_iter().find(named).ok_or_else(unknown)
-    }
-}
+named!(Quantizer as "quantizer" { Pq = "pq", RaBitQ = "rabitq" });
 
 /// A vector index: rows are partitioned by k-means and stored as short codes.
 ///
 /// Only the metric needs choosing. The rest follows from the data.
-#[derive(Clone, PartialEq, prost::Message)]
+///
+/// ```
+/// # fn index(table: &mut pilum::Table) -> pilum::Result<()> {
+/// use pilum::{IvfPq, Metric};
+///
+/// table.create_index("embedding", IvfPq::new(Metric::Cosine))?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Clone, PartialEq)]
 pub struct IvfPq {
-    #[prost(enumeration = "Metric", tag = "1")]
-    metric: i32,
-    #[prost(uint32, optional, tag = "2")]
+    metric: Metric,
     pub(super) partition_count: Option<u32>,
+    pub(super) chosen_bits: Option<f64>,
+    pub(super) chosen_quantizer: Option<Quantizer>,
+}
+
+/// An [`IvfPq`] as it is stored.
+#[derive(Message)]
+struct IvfPqRecord {
+    #[prost(uint32, tag = "1")]
+    metric: u32,
+    #[prost(uint32, optional, tag = "2")]
+    partition_count: Option<u32>,
     #[prost(uint32, optional, tag = "3")]
     whole_bits: Option<u32>,
     #[prost(double, optional, tag = "4")]
     fractional_bits: Option<f64>,
-    #[prost(enumeration = "Quantizer", optional, tag = "5")]
-    forced_quantizer: Option<i32>,
+    #[prost(uint32, optional, tag = "5")]
+    quantizer: Option<u32>,
+}
+
+impl Default for IvfPq {
+    fn default() -> Self {
+        Self::new(Metric::L2)
+    }
 }
 
 impl IvfPq {
     /// An index that serves searches by `metric`.
     pub fn new(metric: Metric) -> Self {
-        Self { metric: metric.into(), ..Self::default() }
+        Self { metric, partition_count: None, chosen_bits: None, chosen_quantizer: None }
+    }
+
+    /// The metric of the searches that it serves.
+    pub fn metric(&self) -> Metric {
+        self.metric
     }
 
     /// Aims for this many partitions. There are fewer where the rows are too few to train them.
@@ -66,34 +82,45 @@ impl IvfPq {
     /// Stores 4, 2, 1, 0.5, 0.25 or 0.125 bits for each dimension. More make the index larger, and
     /// re-ranking shorter.
     pub fn bits(self, bits: impl Into<f64>) -> Self {
-        let bits = bits.into();
-        if f64::from(bits as u32) == bits {
-            return Self { whole_bits: Some(bits as u32), fractional_bits: None, ..self };
-        }
-        Self { whole_bits: None, fractional_bits: Some(bits), ..self }
+        Self { chosen_bits: Some(bits.into()), ..self }
     }
 
     /// Uses this quantiser. By default a build tries both on its sample, and keeps the better.
     pub fn quantizer(self, quantizer: Quantizer) -> Self {
-        Self { forced_quantizer: Some(quantizer.into()), ..self }
+        Self { chosen_quantizer: Some(quantizer), ..self }
     }
 
-    pub(super) fn chosen_bits(&self) -> Option<f64> {
-        self.fractional_bits.or(self.whole_bits.map(f64::from))
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let record = IvfPqRecord {
+            metric: self.metric as u32,
+            partition_count: self.partition_count,
+            whole_bits: self.chosen_bits.filter(|bits| bits.fract() == 0.0).map(|bits| bits as u32),
+            fractional_bits: self.chosen_bits.filter(|bits| bits.fract() != 0.0),
+            quantizer: self.chosen_quantizer.map(|quantizer| quantizer as u32),
+        };
+        record.encode_to_vec()
     }
 
-    pub(super) fn chosen_quantizer(&self) -> Option<Quantizer> {
-        self.forced_quantizer.map(|_| self.forced_quantizer())
+    pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let record: IvfPqRecord = decode(bytes)?;
+        Ok(Self {
+            metric: Metric::from_tag(record.metric)?,
+            partition_count: record.partition_count,
+            chosen_bits: record.fractional_bits.or(record.whole_bits.map(f64::from)),
+            chosen_quantizer: record
+                .quantizer
+                .map(|tag| if tag == Quantizer::Pq as u32 { Quantizer::Pq } else { Quantizer::RaBitQ }),
+        })
     }
 
     /// Refuses settings that are out of range.
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(super) fn check_ranges(&self) -> Result<()> {
         if let Some(count) = self.partition_count.filter(|count| !(1..=MAX_PARTITIONS).contains(count)) {
             return Err(Error::invalid(format!(
                 "partitions must be from 1 to {MAX_PARTITIONS}, not {count}"
             )));
         }
-        match self.chosen_bits() {
+        match self.chosen_bits {
             None | Some(4.0 | 2.0 | 1.0 | 0.5 | 0.25 | 0.125) => Ok(()),
             Some(bits) => {
                 Err(Error::invalid(format!("bits must be 4, 2, 1, 0.5, 0.25 or 0.125, not {bits}")))

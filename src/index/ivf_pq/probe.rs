@@ -2,14 +2,14 @@
 //! of lists. The walks of many queries take their rounds together, and so share those reads.
 
 use super::candidate::{Candidate, Cut, Shortlist, retain, take_best};
-use super::cost;
-use super::ranking::{Ranked, Ranking};
-use super::scan::{Estimator, Seeker, Source, Visit};
-use super::search::{Searcher, Sieve};
+use super::ranking::{RankedPartition, Ranking};
+use super::scan::{Estimator, PartitionVisit, SearchedSegment, Seeker};
+use super::search::{RowFilter, Searcher};
 use super::space::ROUNDING;
 use super::stopping::{Limit, Votes, next_end};
 use crate::base::{Counter, Result};
 use crate::index::vector::Metric;
+use crate::runtime::costs;
 
 /// The fewest in a first round.
 const FIRST_PARTITIONS: usize = 6;
@@ -60,13 +60,13 @@ impl<'a> Probe<'a> {
             positions: Vec::with_capacity(128),
             end: 0.0,
             candidates: Vec::with_capacity(256),
-            nanos: nanos + cost::start_nanos(model.space.width()),
+            nanos: nanos + costs::query_start(model.space.width()),
             reached: None,
         }
     }
 
-    /// Takes walks of one searcher to their end. False if `sieve` gave up.
-    pub fn walk(probes: &mut [Self], until: Until, mut sieve: Option<&mut Sieve>) -> Result<bool> {
+    /// Takes walks of one searcher to their end. False if `row_filter` gave up.
+    pub fn walk(probes: &mut [Self], until: Until, mut row_filter: Option<&mut RowFilter>) -> Result<bool> {
         loop {
             let mut visits = Vec::with_capacity(64 * probes.len());
             let mut rows = 0;
@@ -79,14 +79,14 @@ impl<'a> Probe<'a> {
             if visits.is_empty() {
                 return Ok(true);
             }
-            let found = Self::scan(probes, visits, rows, sieve.is_none())?;
+            let found = Self::scan(probes, visits, rows, row_filter.is_none())?;
             for (probe, found) in probes.iter_mut().zip(&found) {
-                probe.nanos += found.len() as f32 * cost::CANDIDATE_NANOS;
+                probe.nanos += found.len() as f32 * costs::CANDIDATE;
             }
-            match sieve.as_deref_mut() {
+            match row_filter.as_deref_mut() {
                 None => probes.iter_mut().zip(found).for_each(|(probe, found)| probe.admit(&found)),
-                Some(sieve) => {
-                    if !Self::admit_passing(probes, found, sieve)? {
+                Some(row_filter) => {
+                    if !Self::admit_passing(probes, found, row_filter)? {
                         return Ok(false);
                     }
                 }
@@ -95,7 +95,7 @@ impl<'a> Probe<'a> {
     }
 
     /// The partitions that have been scanned or ruled out.
-    pub fn passed(&self) -> &[Ranked] {
+    pub fn passed(&self) -> &[RankedPartition] {
         &self.ranking.ranked[..self.positions.len()]
     }
 
@@ -120,7 +120,7 @@ impl<'a> Probe<'a> {
         match until {
             Until::Partitions(count) if is_first || self.cut.bound() < f32::INFINITY => (count, 0.0),
             Until::Vote(_) if is_first => {
-                (FIRST_PARTITIONS, 2.0 * self.cut.voters() as f32 / self.searcher.goal.share)
+                (FIRST_PARTITIONS, 2.0 * self.cut.voters() as f32 / self.searcher.goal.selectivity)
             }
             Until::Vote(limit) if self.cut.last_voter < f32::INFINITY => {
                 let voters =
@@ -139,7 +139,7 @@ impl<'a> Probe<'a> {
     }
 
     /// Adds the visits of this walk's next round, and returns the rows in them.
-    fn plan_round(&mut self, until: Until, number: usize, visits: &mut Vec<Visit>) -> u64 {
+    fn plan_round(&mut self, until: Until, number: usize, visits: &mut Vec<PartitionVisit>) -> u64 {
         let Searcher { sources, goal, model, group_stride, .. } = self.searcher;
         let (partitions, destination) = self.destination(until);
         let first_rank = self.positions.len();
@@ -155,7 +155,7 @@ impl<'a> Probe<'a> {
             let is_eligible =
                 *group_stride == 1 || model.tree.group_of(next.partition).is_multiple_of(*group_stride);
             if is_eligible && !self.is_out_of_reach(&next) {
-                visits.push(Visit::new(next.partition, number, rank));
+                visits.push(PartitionVisit::new(next.partition, number, rank));
                 rows += count;
             }
             let length = (count as f32).clamp(1.0, self.searcher.longest_step);
@@ -166,11 +166,11 @@ impl<'a> Probe<'a> {
             self.reached = Some(until);
             return 0;
         }
-        let kept = if first_rank == 0 { cost::KEPT_NANOS * goal.share } else { 0.0 };
+        let kept = if first_rank == 0 { costs::KEPT_ROW * goal.selectivity } else { 0.0 };
         let tables = if model.has_local_tables { visits.len() - first_visit } else { 0 };
-        let nanos = tables as f32 * cost::tables_nanos(model.space.width())
-            + rows as f32 * (cost::row_nanos(model.code_len(), goal.share) + kept)
-            + (self.positions.len() - first_rank) as f32 * cost::PARTITION_NANOS;
+        let nanos = tables as f32 * costs::partition_tables(model.space.width())
+            + rows as f32 * (costs::coded_row(model.code_len(), goal.selectivity) + kept)
+            + (self.positions.len() - first_rank) as f32 * costs::PARTITION;
         let later = nanos * (destination.min(self.searcher.rows) - self.end).max(0.0) / (self.end - start);
         if self.nanos + nanos > PATIENCE * goal.budget && self.nanos + nanos + later > goal.budget {
             self.gave_up = true;
@@ -182,7 +182,7 @@ impl<'a> Probe<'a> {
     }
 
     /// Whether the triangle inequality puts every row of a partition beyond the bound.
-    fn is_out_of_reach(&self, ranked: &Ranked) -> bool {
+    fn is_out_of_reach(&self, ranked: &RankedPartition) -> bool {
         /// The standard deviations that are allowed for the error of the centroid's distance.
         const DOUBT: f32 = 3.0;
         // Voters are needed even where there are no neighbours.
@@ -206,7 +206,7 @@ impl<'a> Probe<'a> {
     /// Each walk's candidates from these visits, which hold `rows`.
     fn scan(
         probes: &[Self],
-        mut visits: Vec<Visit>,
+        mut visits: Vec<PartitionVisit>,
         rows: u64,
         may_tighten: bool,
     ) -> Result<Vec<Vec<Candidate>>> {
@@ -232,7 +232,7 @@ impl<'a> Probe<'a> {
                 .try_for_each(|(source, visits)| source.scan(visits, &seekers, &mut found, control))?;
             return Ok(found);
         }
-        let alone = |(source, visits): &(&Source, Vec<Visit>)| {
+        let alone = |(source, visits): &(&SearchedSegment, Vec<PartitionVisit>)| {
             let mut found = vec![Vec::new(); seekers.len()];
             source.scan(visits, &seekers, &mut found, control).map(|()| found)
         };
@@ -246,16 +246,16 @@ impl<'a> Probe<'a> {
     fn admit_passing(
         probes: &mut [Self],
         mut waiting: Vec<Vec<Candidate>>,
-        sieve: &mut Sieve,
+        row_filter: &mut RowFilter,
     ) -> Result<bool> {
-        let mut count = (4.0 * probes[0].cut.voters() as f32 / probes[0].searcher.goal.share) as usize;
+        let mut count = (4.0 * probes[0].cut.voters() as f32 / probes[0].searcher.goal.selectivity) as usize;
         while waiting.iter().any(|waiting| !waiting.is_empty()) {
             let tested: Vec<_> = waiting.iter_mut().map(|waiting| take_best(waiting, count)).collect();
             let ids: Vec<_> = tested.iter().flatten().map(|candidate| candidate.id).collect();
             if ids.is_empty() {
                 break;
             }
-            let Some(passing) = sieve(&ids)? else { return Ok(false) };
+            let Some(passing) = row_filter(&ids)? else { return Ok(false) };
             let mut places = 0..;
             for ((probe, mut tested), waiting) in probes.iter_mut().zip(tested).zip(&mut waiting) {
                 tested.retain(|_| places.next().is_some_and(|at| passing.get(at)));
@@ -282,14 +282,14 @@ impl<'a> Probe<'a> {
 
 /// Cuts the visits to lists that are not empty into jobs that read about `job_rows`.
 fn jobs<'s>(
-    sources: &'s [Source<'s>],
-    visits: &[Visit],
+    sources: &'s [SearchedSegment<'s>],
+    visits: &[PartitionVisit],
     job_rows: usize,
-) -> Vec<(&'s Source<'s>, Vec<Visit>)> {
+) -> Vec<(&'s SearchedSegment<'s>, Vec<PartitionVisit>)> {
     let mut jobs = Vec::new();
     for source in sources {
         let mut held = usize::MAX;
-        for together in Visit::by_partition(visits) {
+        for together in PartitionVisit::by_partition(visits) {
             let rows = source.segment.rows(together[0].partition()) as usize;
             if rows > 0 && held > job_rows {
                 jobs.push((source, Vec::with_capacity(visits.len().min(256))));

@@ -3,14 +3,16 @@
 //!
 //! Axes get bits by reverse water-filling, which leaves each with about the same error. So the error has
 //! one bound along any direction, as RaBitQ's has, whatever the queries are like.
+//!
+//! Jégou, Douze and Schmid, "Product quantization for nearest neighbor search", TPAMI 2011.
 
-use super::codec::Encoded;
-use crate::base::{Control, Result};
-use crate::io::Context;
+use super::codec::EncodedVector;
+use crate::base::{Control, Result, sort};
 use crate::kernel::vector::codebooks::{self, Codebook, Component};
 use crate::kernel::vector::codes::Tables;
 use crate::kernel::vector::{LANES, add_scaled, distance};
 use crate::kernel::vectorized;
+use crate::runtime::Context;
 
 /// The axes are found within blocks of this many values, so turning a vector takes linear time.
 const BLOCK: usize = 128;
@@ -102,7 +104,8 @@ impl ProductCodec {
             codec.codebooks.extend(trained);
         }
         let mut errors = codec.turn(&held_out);
-        let (mut decoded, mut code) = (vec![0.0; width], vec![0; len]);
+        let mut decoded = vec![0.0; width];
+        let mut code = vec![0; len];
         for direction in errors.chunks_exact_mut(width) {
             codec.encode_direction(direction, &mut decoded, &mut code);
         }
@@ -155,7 +158,8 @@ impl ProductCodec {
     /// Each of `vectors` on the principal axes.
     fn turn(&self, vectors: &[f32]) -> Vec<f32> {
         let mut turned = vec![0.0; vectors.len()];
-        let (mut block, mut products) = (Vec::new(), Vec::new());
+        let mut block = Vec::new();
+        let mut products = Vec::new();
         for (start, len) in blocks(self.width) {
             block.clear();
             vectors.chunks_exact(self.width).for_each(|vector| block.extend(&vector[start..][..len]));
@@ -184,16 +188,17 @@ impl ProductCodec {
         along
     }
 
-    pub fn encode(&self, residuals: &[f32], centroids: &[f32], codes: &mut [u8]) -> Vec<Encoded> {
+    pub fn encode(&self, residuals: &[f32], centroids: &[f32], codes: &mut [u8]) -> Vec<EncodedVector> {
         /// An error of over twice the usual may lie in as few directions as this, and a query along them.
         const FEW_DIRECTIONS: f32 = 16.0;
         let width = self.width;
-        let (mut residuals, centroids) = (self.turn(residuals), self.turn(centroids));
+        let mut residuals = self.turn(residuals);
+        let centroids = self.turn(centroids);
         let mut decoded = vec![0.0; width];
         let encode = |((residual, centroid), code): ((&mut [f32], &[f32]), &mut [u8])| {
             let square = normalize(residual);
             let along = self.encode_direction(residual, &mut decoded, code);
-            Encoded {
+            EncodedVector {
                 square,
                 scale: (square * width as f32).sqrt() / along,
                 along_centroid: distance::dot(&decoded, centroid),
@@ -260,14 +265,15 @@ fn share_axes(variances: &[f32], left: usize) -> Vec<Vec<usize>> {
     // Each bit quarters a variance. Find the level that the bits which are left can bring all down to.
     let logs: Vec<_> = variances.iter().map(|variance| variance.max(1e-20).log2() / 2.0).collect();
     let due = |level: f32| logs.iter().map(move |log| (log - level).max(0.0));
-    let (mut low, mut high) = (-64.0f32, 64.0);
+    let mut low = -64.0f32;
+    let mut high = 64.0;
     for _ in 0..24 {
         let level = low.midpoint(high);
         if due(level).sum::<f32>() > CODEBOOK_BITS * left as f32 { low = level } else { high = level }
     }
     let mut bits: Vec<_> = due(low).map(|bits| bits.min(CODEBOOK_BITS)).enumerate().collect();
     bits.retain(|&(_, bits)| bits > 0.0);
-    bits.sort_by(|a, b| b.1.total_cmp(&a.1));
+    sort::sort_by(&mut bits, |a, b| b.1.total_cmp(&a.1));
     let count = (bits.iter().map(|(_, bits)| bits).sum::<f32>() / CODEBOOK_BITS).round() as usize;
     let mut shares = vec![(0.0f32, Vec::new()); count.clamp(1, left)];
     for (axis, bits) in bits {
@@ -281,7 +287,8 @@ fn share_axes(variances: &[f32], left: usize) -> Vec<Vec<usize>> {
 
 /// Lloyd's algorithm on the values of `vectors` at `places`.
 fn kmeans(vectors: &[f32], width: usize, places: &[usize]) -> Codebook {
-    let (count, len) = (vectors.len() / width, places.len());
+    let count = vectors.len() / width;
+    let len = places.len();
     if len == 0 {
         return Vec::new();
     }
@@ -305,7 +312,8 @@ fn kmeans(vectors: &[f32], width: usize, places: &[usize]) -> Codebook {
         seed = &points[drawn.unwrap_or(0) * len..][..len];
     }
     for _ in 0..KMEANS_ROUNDS {
-        let (mut sums, mut members) = (vec![[0.0; LANES]; len], [0; LANES]);
+        let mut sums = vec![[0.0; LANES]; len];
+        let mut members = [0; LANES];
         vectorized(
             #[inline(always)]
             || {

@@ -1,6 +1,6 @@
 //! How far a segment's rows lie from their centroids, and what a query can expect of a partition from that.
 
-use super::tree::Tree;
+use super::tree::CentroidTree;
 use crate::kernel::multiversion;
 
 /// The lengths of the residuals in one partition.
@@ -41,7 +41,7 @@ impl Bands {
     }
 
     /// Those of the partitions, and those of the groups.
-    pub fn of(tree: &Tree, radii: &[Radii], has_rows: impl Fn(usize) -> bool) -> (Self, Self) {
+    pub fn of(tree: &CentroidTree, radii: &[Radii], has_rows: impl Fn(usize) -> bool) -> (Self, Self) {
         let mut partitions = Self::empty(tree.partitions());
         let mut groups = Self::empty(tree.groups.len());
         for (number, group) in tree.groups.iter().enumerate() {

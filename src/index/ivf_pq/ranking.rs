@@ -2,8 +2,8 @@
 
 use super::model::Model;
 use super::radii::{Bands, lower_dot_keys, lower_keys};
-use super::scan::Source;
-use super::segment::Segment;
+use super::scan::SearchedSegment;
+use super::segment::VectorSegment;
 use super::space::{PlacedQuery, ROUNDING};
 use super::stopping::Votes;
 use crate::index::vector::Metric;
@@ -18,7 +18,7 @@ const UNOPENED_SHARE: f32 = 1.0 / 16.0;
 
 /// A partition, as one query sees it.
 #[derive(Clone, Copy)]
-pub(super) struct Ranked {
+pub(super) struct RankedPartition {
     pub partition: u32,
     /// The squared distance to its centroid.
     pub distance: f32,
@@ -30,7 +30,7 @@ pub(super) struct Ranked {
 
 /// [`LANES`] partitions of an open group.
 #[derive(Clone, Copy)]
-struct Block {
+struct CentroidBlock {
     first: u32,
     /// The middle of its group's place in the order of groups.
     position: f32,
@@ -40,7 +40,7 @@ struct Block {
 
 pub(super) struct Ranking<'a> {
     model: &'a Model,
-    sources: &'a [Source<'a>],
+    sources: &'a [SearchedSegment<'a>],
     pub query: PlacedQuery,
     spare: Vec<i8>,
     /// The squared distance to each group's origin.
@@ -51,10 +51,10 @@ pub(super) struct Ranking<'a> {
     /// For each partition of the open groups, its squared distance and its key: infinity once it is ranked.
     distances: Vec<f32>,
     keys: Vec<f32>,
-    blocks: Vec<Block>,
+    blocks: Vec<CentroidBlock>,
     /// For each ranked partition, its place in `keys`.
     places: Vec<u32>,
-    pub ranked: Vec<Ranked>,
+    pub ranked: Vec<RankedPartition>,
 }
 
 /// The places of the `keys` that are within `bound`, and finite.
@@ -77,10 +77,10 @@ fn set_keys(
     keys: &mut [f32],
     distances: &[f32],
     (first, lifts): (usize, &[f32]),
-    (sources, bands_of): (&[Source], fn(&Segment) -> &Bands),
+    (sources, bands_of): (&[SearchedSegment], fn(&VectorSegment) -> &Bands),
     query: &PlacedQuery,
 ) {
-    for Source { segment, .. } in sources {
+    for SearchedSegment { segment, .. } in sources {
         let Bands { low, high } = bands_of(segment);
         match segment.model.metric() {
             Metric::Dot => lower_dot_keys(keys, distances, &lifts[first..], &high[first..], query.length),
@@ -90,7 +90,7 @@ fn set_keys(
 }
 
 impl<'a> Ranking<'a> {
-    pub fn new(model: &'a Model, sources: &'a [Source<'a>], query: PlacedQuery) -> Self {
+    pub fn new(model: &'a Model, sources: &'a [SearchedSegment<'a>], query: PlacedQuery) -> Self {
         let group_distances = model.tree.distances_to_origins(&query.point);
         let mut keys = vec![f32::INFINITY; group_distances.len()];
         let lifts = (0, &model.origin_lifts[..]);
@@ -114,7 +114,7 @@ impl<'a> Ranking<'a> {
 
     /// The partition at `rank`, or `None` past the last.
     #[inline]
-    pub fn get(&mut self, rank: usize) -> Option<Ranked> {
+    pub fn get(&mut self, rank: usize) -> Option<RankedPartition> {
         if rank >= self.ranked.len() {
             self.rank_more();
         }
@@ -141,10 +141,10 @@ impl<'a> Ranking<'a> {
             wanted += wanted / 4;
         };
         for at in sorted(best, &self.keys) {
-            let Block { first, error: (fixed, rising), .. } = self.blocks[at / LANES];
+            let CentroidBlock { first, error: (fixed, rising), .. } = self.blocks[at / LANES];
             let distance = self.distances[at].max(0.0);
             let error = fixed + rising * distance.sqrt();
-            self.ranked.push(Ranked {
+            self.ranked.push(RankedPartition {
                 partition: first + (at % LANES) as u32,
                 distance,
                 error,
@@ -194,7 +194,7 @@ impl<'a> Ranking<'a> {
             &self.query,
         );
         let position = self.open as f32 + 0.5;
-        self.blocks.extend(partitions.step_by(LANES).map(|first| Block {
+        self.blocks.extend(partitions.step_by(LANES).map(|first| CentroidBlock {
             first: first as u32,
             position,
             error,

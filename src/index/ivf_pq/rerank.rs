@@ -4,14 +4,14 @@
 //! that depends on how many of the top k lie close enough to it to have been at risk.
 
 use super::candidate::{retain, standard_score, take_best};
-use super::search::{Goal, Query};
+use super::search::{Goal, VectorQuery};
 use crate::base::{Control, Result};
 use crate::index::vector::Neighbor;
 
 const MOST_READS: usize = 4;
 
 /// The vectors of the rows that an index names.
-pub(crate) trait Stored {
+pub(crate) trait StoredVectors {
     /// The score of each wanted row for the one of `queries` that is named beside it. Ids do not descend.
     fn measure(&self, wanted: &[(u64, usize)], queries: &[&[f32]]) -> Result<Vec<(usize, Neighbor)>>;
 
@@ -22,39 +22,44 @@ pub(crate) trait Stored {
     fn rows_per_read(&self) -> usize;
 }
 
-/// Empties the shortlists of `team`, whose rows are read together.
-pub(crate) fn rerank(team: &mut [Query], goal: &Goal, stored: &dyn Stored, control: &Control) -> Result<()> {
-    if team.iter().all(|query| query.shortlist.is_empty()) {
+/// Empties the shortlists of `batch`, whose rows are read together.
+pub(crate) fn rerank(
+    batch: &mut [VectorQuery],
+    goal: &Goal,
+    stored: &dyn StoredVectors,
+    control: &Control,
+) -> Result<()> {
+    if batch.iter().all(|query| query.shortlist.is_empty()) {
         return Ok(());
     }
     let _timer = control.phase("re-ranking");
     let k = goal.k;
     if let Some(factor) = goal.refine {
-        measure_best(team, goal, stored, |_| k.saturating_mul(factor))?;
-        team.iter_mut().for_each(|query| query.shortlist.candidates.clear());
+        measure_best(batch, goal, stored, |_| k.saturating_mul(factor))?;
+        batch.iter_mut().for_each(|query| query.shortlist.candidates.clear());
         return Ok(());
     }
     let rows_per_read = stored.rows_per_read();
     for read in 1..=MOST_READS {
-        measure_best(team, goal, stored, |waiting| match read {
+        measure_best(batch, goal, stored, |waiting| match read {
             1 => k.saturating_add(k.isqrt().max(k / 4) + rows_per_read.min(2 * k.min(16)) / 2 + 2),
             _ if read == MOST_READS || waiting < 4 * rows_per_read => waiting,
             _ => waiting / (MOST_READS + 1 - read),
         })?;
-        team.iter_mut().filter(|query| !query.shortlist.is_empty()).for_each(|query| rule_out(query, goal));
+        batch.iter_mut().filter(|query| !query.shortlist.is_empty()).for_each(|query| rule_out(query, goal));
     }
     Ok(())
 }
 
 /// Measures each query's best candidates: as many as `count` makes of the number that it has.
 fn measure_best(
-    team: &mut [Query],
+    batch: &mut [VectorQuery],
     goal: &Goal,
-    stored: &dyn Stored,
+    stored: &dyn StoredVectors,
     count: impl Fn(usize) -> usize,
 ) -> Result<()> {
     let mut wanted = Vec::new();
-    for (member, query) in team.iter_mut().enumerate() {
+    for (member, query) in batch.iter_mut().enumerate() {
         let waiting = &mut query.shortlist.candidates;
         let count = count(waiting.len()).min(waiting.len());
         // What has been spent is lost either way. Twice the count allows for the next read.
@@ -64,20 +69,24 @@ fn measure_best(
         }
         wanted.extend(take_best(waiting, count).into_iter().map(|candidate| (candidate.id, member)));
     }
-    measure(team, wanted, stored)
+    measure(batch, wanted, stored)
 }
 
-/// Measures each wanted row for the member of `team` that is named beside it.
-pub(super) fn measure(team: &mut [Query], mut wanted: Vec<(u64, usize)>, stored: &dyn Stored) -> Result<()> {
+/// Measures each wanted row for the member of `batch` that is named beside it.
+pub(super) fn measure(
+    batch: &mut [VectorQuery],
+    mut wanted: Vec<(u64, usize)>,
+    stored: &dyn StoredVectors,
+) -> Result<()> {
     if wanted.is_empty() {
         return Ok(());
     }
     wanted.sort_unstable_by_key(|&(id, _)| id);
-    let vectors: Vec<_> = team.iter().map(|query| query.vector).collect();
+    let vectors: Vec<_> = batch.iter().map(|query| query.vector).collect();
     let nanos = stored.nanos_per_row();
     for (member, neighbor) in stored.measure(&wanted, &vectors)? {
-        team[member].nearest.extend([neighbor]);
-        team[member].nanos += nanos;
+        batch[member].nearest.extend([neighbor]);
+        batch[member].nanos += nanos;
     }
     Ok(())
 }
@@ -86,7 +95,7 @@ pub(super) fn measure(team: &mut [Query], mut wanted: Vec<(u64, usize)>, stored:
 ///
 /// A neighbour that lies `x` deviations within that bound is lost if its estimate errs by `score + x`. The
 /// normal tail falls by at least `exp(-score x - x² / 2)` over that stretch, and the rows found so far show how `x` is spread.
-fn rule_out(Query { nearest, shortlist, .. }: &mut Query, goal: &Goal) {
+fn rule_out(VectorQuery { nearest, shortlist, .. }: &mut VectorQuery, goal: &Goal) {
     const MOST_SAMPLED: usize = 256;
     let (hits, bound) = nearest.tighten();
     let candidates = &mut shortlist.candidates;

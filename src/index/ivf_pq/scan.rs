@@ -4,21 +4,21 @@ use std::cell::Cell;
 
 use super::candidate::{Candidate, Cut, Margins};
 use super::model::Model;
-use super::ranking::Ranked;
-use super::segment::{List, Segment};
+use super::ranking::RankedPartition;
+use super::segment::{InvertedList, VectorSegment};
 use super::space::{PlacedQuery, ROUNDING};
 use crate::base::{Control, Result};
-use crate::filter::Mask;
+use crate::bitset::Mask;
 use crate::index::vector::Metric;
-use crate::kernel::vector::code_scan::{End, Kept, Scan, Unpacked};
+use crate::kernel::vector::code_scan::{CodeScan, End, Kept, Unpacked};
 use crate::kernel::vector::codes::Tables;
-use crate::kernel::vector::{LANES, Line, distance, least};
+use crate::kernel::vector::{LANES, VectorLine, distance, least};
 use crate::kernel::{multiversion, prefetch};
 
 /// A segment, and which of its rows to search.
-pub(crate) struct Source<'a> {
-    pub segment: &'a Segment,
-    /// From [`Segment::mask`]. `None` is every row.
+pub(crate) struct SearchedSegment<'a> {
+    pub segment: &'a VectorSegment,
+    /// From [`VectorSegment::mask`]. `None` is every row.
     pub mask: Option<Mask>,
 }
 
@@ -60,18 +60,18 @@ impl Estimator {
 
     /// Where the model asks for them, tables for one partition alone. They come with its unrounded distance.
     #[inline]
-    fn localized(&self, model: &Model, ranked: &Ranked) -> Option<(Self, Ranked)> {
+    fn localized(&self, model: &Model, ranked: &RankedPartition) -> Option<(Self, RankedPartition)> {
         let PlacedQuery { point, noise, .. } = self.local.as_ref()?;
         let offset = model.tree.offset(point, ranked.partition);
         let distance = distance::square(&offset);
         let error = ROUNDING * distance + noise * (noise + 2.0 * distance.sqrt());
         let tables = model.codec.tables(&offset);
         let estimator = Self { table_variance: table_variance(&tables), tables, local: None, ..*self };
-        Some((estimator, Ranked { distance, error, ..*ranked }))
+        Some((estimator, RankedPartition { distance, error, ..*ranked }))
     }
 
     /// The lower and upper ends of the intervals of a partition's rows.
-    fn ends(&self, segment: &Segment, ranked: &Ranked) -> [End; 2] {
+    fn ends(&self, segment: &VectorSegment, ranked: &RankedPartition) -> [End; 2] {
         let partition = ranked.partition as usize;
         let radii = &segment.radii[partition];
         let mut base = ranked.distance;
@@ -94,7 +94,7 @@ impl Estimator {
 /// One query's part in a scan.
 pub(super) struct Seeker<'a> {
     pub estimator: &'a Estimator,
-    pub ranked: &'a [Ranked],
+    pub ranked: &'a [RankedPartition],
     pub cut: Cut,
     /// Whether every row that is scanned is eligible, and so may rule out others.
     pub may_tighten: bool,
@@ -102,9 +102,9 @@ pub(super) struct Seeker<'a> {
 
 /// A seeker's wish for the partition at one of its ranks. Visits sort by partition.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Visit(u64);
+pub(super) struct PartitionVisit(u64);
 
-impl Visit {
+impl PartitionVisit {
     /// There are under 2^24 partitions and 2^16 seekers.
     pub fn new(partition: u32, seeker: usize, rank: usize) -> Self {
         Self(u64::from(partition) << 40 | (seeker as u64) << 24 | rank as u64)
@@ -142,18 +142,18 @@ thread_local! {
 }
 const MOST_SPARE_ROWS: usize = 1 << 19;
 
-impl Source<'_> {
+impl SearchedSegment<'_> {
     /// Adds to each of `found` its seeker's candidates. `visits` are sorted, and none is to an empty list.
     pub(super) fn scan(
         &self,
-        visits: &[Visit],
+        visits: &[PartitionVisit],
         seekers: &[Seeker],
         found: &mut [Vec<Candidate>],
         control: &Control,
     ) -> Result<()> {
         control.check()?;
         let mut partitions = Vec::with_capacity(visits.len());
-        partitions.extend(Visit::by_partition(visits).map(|visits| visits[0].partition()));
+        partitions.extend(PartitionVisit::by_partition(visits).map(|visits| visits[0].partition()));
         self.segment.with_lists(partitions.into_iter(), control, |lists| {
             let mut hauls = SPARE.take();
             hauls.resize_with(hauls.len().max(seekers.len()), Haul::default);
@@ -168,14 +168,21 @@ impl Source<'_> {
         })
     }
 
-    fn scan_lists(&self, lists: &[List], visits: &[Visit], seekers: &[Seeker], hauls: &mut [Haul]) {
-        Scan::prepare(lists[0].blocks);
+    fn scan_lists(
+        &self,
+        lists: &[InvertedList],
+        visits: &[PartitionVisit],
+        seekers: &[Seeker],
+        hauls: &mut [Haul],
+    ) {
+        CodeScan::prepare(lists[0].blocks);
         let mut spare = Unpacked::default();
         let all_masks = self.mask.as_ref().map(|mask| lane_masks(lists, mask.words())).unwrap_or_default();
-        let (mut later_masks, mut later_visits) = (&all_masks[..], visits.iter().skip(3));
-        for (at, (list, visits)) in lists.iter().zip(Visit::by_partition(visits)).enumerate() {
-            let (blocks, masks) =
-                (list.blocks, later_masks.split_off(..list.slots.len()).unwrap_or_default());
+        let mut later_masks = &all_masks[..];
+        let mut later_visits = visits.iter().skip(3);
+        for (at, (list, visits)) in lists.iter().zip(PartitionVisit::by_partition(visits)).enumerate() {
+            let blocks = list.blocks;
+            let masks = later_masks.split_off(..list.slots.len()).unwrap_or_default();
             // A few lines from further on start the page walks early.
             if let Some(later) = lists.get(at + 3) {
                 later.blocks.iter().step_by(16).take(5).for_each(prefetch);
@@ -203,7 +210,7 @@ impl Source<'_> {
                 let before = haul.kept.rows.len();
                 let next = std::mem::take(&mut next);
                 let tables = &estimator.tables;
-                Scan { tables, blocks, masks, unpacked, next, lower, upper, bound: cut.loosest() }
+                CodeScan { tables, blocks, masks, unpacked, next, lower, upper, bound: cut.loosest() }
                     .run(&mut haul.kept);
                 if haul.kept.rows.len() > before {
                     haul.visits.push([haul.kept.rows.len() as u32, at as u32, visit.rank()]);
@@ -217,8 +224,8 @@ impl Haul {
     /// Moves the rows that the seeker wants to `found`, with their ids.
     fn unload(
         &mut self,
-        segment: &Segment,
-        lists: &[List],
+        segment: &VectorSegment,
+        lists: &[InvertedList],
         seeker: &Seeker,
         found: &mut Vec<Candidate>,
     ) -> Result<()> {
@@ -268,7 +275,7 @@ impl Haul {
 
 multiversion! {
     /// For each block of `lists`, the lanes whose slots are set in `mask`.
-    fn lane_masks(lists: &[List], mask: &[u64]) -> Vec<u16> {
+    fn lane_masks(lists: &[InvertedList], mask: &[u64]) -> Vec<u16> {
         let mut masks = Vec::with_capacity(lists.iter().map(|list| list.slots.len()).sum());
         for (at, list) in lists.iter().enumerate() {
             lists.get(at + 1).iter().flat_map(|next| next.slots.iter().take(32)).for_each(prefetch);
@@ -281,7 +288,7 @@ multiversion! {
 }
 
 #[inline(always)]
-fn lanes_in(slots: &Line, mask: &[u64]) -> u16 {
+fn lanes_in(slots: &VectorLine, mask: &[u64]) -> u16 {
     let mut lanes = 0;
     for (lane, &slot) in slots.as_chunks().0.iter().enumerate() {
         let slot = u32::from_le_bytes(slot);

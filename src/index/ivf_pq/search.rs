@@ -1,21 +1,22 @@
 //! A search of the segments that share a model: a walk, the re-ranking of what it finds, and a second walk
 //! if that shows the first to have ruled out too much.
 
-use super::calibration::{Calibration, Family};
+use super::calibration::{Calibration, QueryFamily};
 use super::candidate::{Margins, Shortlist, retain};
 use super::model::Model;
 use super::probe::{Probe, Until};
-use super::rerank::{Stored, measure, rerank};
-use super::scan::Source;
+use super::rerank::{StoredVectors, measure, rerank};
+use super::scan::SearchedSegment;
 use super::stopping::FEWEST_VOTERS;
 use crate::base::{Control, Result};
-use crate::filter::Mask;
+use crate::bitset::Mask;
 use crate::index::vector::{Metric, Nearest};
+use crate::runtime::costs;
 
 pub(crate) const DEFAULT_RECALL: f32 = 0.95;
 
 /// Says which of some rows are eligible, or gives up.
-pub(crate) type Sieve<'a> = dyn FnMut(&[u64]) -> Result<Option<Mask>> + 'a;
+pub(crate) type RowFilter<'a> = dyn FnMut(&[u64]) -> Result<Option<Mask>> + 'a;
 
 /// What a search is to find, and what it may spend.
 #[derive(Clone, Copy)]
@@ -29,7 +30,7 @@ pub(crate) struct Goal {
     pub probes: Option<usize>,
     pub refine: Option<usize>,
     /// About what share of the rows is eligible.
-    pub share: f32,
+    pub selectivity: f32,
     /// The nanoseconds that a query may take before an exact search would have been quicker.
     pub budget: f32,
     /// Whether long rounds may use other threads.
@@ -49,7 +50,7 @@ impl Goal {
             margins: Margins::losing(code_misses),
             probes: None,
             refine: None,
-            share: 1.0,
+            selectivity: 1.0,
             budget: f32::INFINITY,
             is_parallel: false,
         }
@@ -57,7 +58,7 @@ impl Goal {
 }
 
 /// One query, and what is known of its nearest rows.
-pub(crate) struct Query<'q> {
+pub(crate) struct VectorQuery<'q> {
     pub vector: &'q [f32],
     /// The rows that have been measured exactly.
     pub nearest: Nearest,
@@ -69,7 +70,7 @@ pub(crate) struct Query<'q> {
     pub gave_up: bool,
 }
 
-impl<'q> Query<'q> {
+impl<'q> VectorQuery<'q> {
     pub fn new(vector: &'q [f32], nearest: Nearest) -> Self {
         Self { vector, nearest, shortlist: Shortlist::default(), nanos: 0.0, gave_up: false }
     }
@@ -77,7 +78,7 @@ impl<'q> Query<'q> {
 
 pub(crate) struct Searcher<'a> {
     pub(super) model: &'a Model,
-    pub(super) sources: &'a [Source<'a>],
+    pub(super) sources: &'a [SearchedSegment<'a>],
     pub(super) goal: Goal,
     pub(super) calibration: &'a Calibration,
     /// Only the rows of every this many-th group are eligible.
@@ -93,7 +94,7 @@ pub(crate) struct Searcher<'a> {
 
 impl<'a> Searcher<'a> {
     /// The `sources` share one model.
-    pub fn new(sources: &'a [Source<'a>], goal: Goal, control: &'a Control) -> Self {
+    pub fn new(sources: &'a [SearchedSegment<'a>], goal: Goal, control: &'a Control) -> Self {
         let model = &*sources[0].segment.model;
         let rows: f32 = sources.iter().map(|source| source.segment.len as f32).sum();
         let partitions = model.partitions() as f32;
@@ -114,49 +115,59 @@ impl<'a> Searcher<'a> {
     }
 
     /// For the walks that calibrate.
-    pub(super) fn for_family(sources: &'a [Source<'a>], family: Family, control: &'a Control) -> Self {
+    pub(super) fn for_family(
+        sources: &'a [SearchedSegment<'a>],
+        family: QueryFamily,
+        control: &'a Control,
+    ) -> Self {
         let group_stride = family.group_stride();
         let mut goal = Goal::new(sources[0].segment.model.metric(), FEWEST_VOTERS, DEFAULT_RECALL);
-        goal.share = (group_stride as f32).recip();
+        goal.selectivity = (group_stride as f32).recip();
         Self { group_stride, ..Self::new(sources, goal, control) }
     }
 
-    /// Gives each query of `team` its shortlist. False if `sieve` gave up.
+    /// Gives each query of `batch` its shortlist. False if `row_filter` gave up.
     pub fn shortlist(
         &self,
-        team: &mut [Query],
-        stored: &dyn Stored,
-        mut sieve: Option<&mut Sieve>,
+        batch: &mut [VectorQuery],
+        stored: &dyn StoredVectors,
+        mut row_filter: Option<&mut RowFilter>,
     ) -> Result<bool> {
-        Ok(self.measure_long_rows(team, stored, sieve.as_deref_mut())? && self.walk(team, true, sieve)?)
+        Ok(self.measure_long_rows(batch, stored, row_filter.as_deref_mut())?
+            && self.walk(batch, true, row_filter)?)
     }
 
-    /// Adds the nearest rows to each query of `team`. False if `sieve` gave up.
+    /// Adds the nearest rows to each query of `batch`. False if `row_filter` gave up.
     pub fn search(
         &self,
-        team: &mut [Query],
-        stored: &dyn Stored,
-        mut sieve: Option<&mut Sieve>,
+        batch: &mut [VectorQuery],
+        stored: &dyn StoredVectors,
+        mut row_filter: Option<&mut RowFilter>,
     ) -> Result<bool> {
-        if !self.shortlist(team, stored, sieve.as_deref_mut())? {
+        if !self.shortlist(batch, stored, row_filter.as_deref_mut())? {
             return Ok(false);
         }
-        rerank(team, &self.goal, stored, self.control)?;
+        rerank(batch, &self.goal, stored, self.control)?;
         if self.goal.refine.is_some() {
             return Ok(true);
         }
-        if !self.walk(team, false, sieve)? {
+        if !self.walk(batch, false, row_filter)? {
             return Ok(false);
         }
-        rerank(team, &self.goal, stored, self.control).map(|()| true)
+        rerank(batch, &self.goal, stored, self.control).map(|()| true)
     }
 
     /// A first walk prunes by a guess at the k-th distance. Where exact distances do not bear that out, a
     /// second one prunes only by them.
-    fn walk(&self, team: &mut [Query], is_first: bool, sieve: Option<&mut Sieve>) -> Result<bool> {
+    fn walk(
+        &self,
+        batch: &mut [VectorQuery],
+        is_first: bool,
+        row_filter: Option<&mut RowFilter>,
+    ) -> Result<bool> {
         let mut probes = Vec::new();
         let mut walkers = Vec::new();
-        for query in team.iter_mut().filter(|query| !query.gave_up) {
+        for query in batch.iter_mut().filter(|query| !query.gave_up) {
             let ceiling = query.nearest.tighten().1;
             if is_first || ceiling > query.shortlist.guess {
                 probes.push(Probe::new(self, query.vector, ceiling, is_first, query.nanos));
@@ -171,7 +182,7 @@ impl<'a> Searcher<'a> {
             Some(count) => Until::Partitions(count),
             None => Until::Vote(self.calibration.limit(&self.goal)),
         };
-        if !Probe::walk(&mut probes, until, sieve)? {
+        if !Probe::walk(&mut probes, until, row_filter)? {
             return Ok(false);
         }
         for (query, probe) in walkers.into_iter().zip(probes) {
@@ -189,20 +200,20 @@ impl<'a> Searcher<'a> {
 
     fn measure_long_rows(
         &self,
-        team: &mut [Query],
-        stored: &dyn Stored,
-        sieve: Option<&mut Sieve>,
+        batch: &mut [VectorQuery],
+        stored: &dyn StoredVectors,
+        row_filter: Option<&mut RowFilter>,
     ) -> Result<bool> {
         let long_rows = self.sources.iter().flat_map(|source| source.segment.long_rows(source.mask.as_ref()));
         let mut ids: Vec<_> = long_rows.collect();
         if ids.is_empty() {
             return Ok(true);
         }
-        if let Some(sieve) = sieve {
-            let Some(passing) = sieve(&ids)? else { return Ok(false) };
+        if let Some(row_filter) = row_filter {
+            let Some(passing) = row_filter(&ids)? else { return Ok(false) };
             ids = passing.ones().map(|at| ids[at]).collect();
         }
-        for query in team {
+        for query in batch {
             query.gave_up |= ids.len() as f32 * stored.nanos_per_row() > self.goal.budget;
             if !query.gave_up {
                 measure(std::slice::from_mut(query), ids.iter().map(|&id| (id, 0)).collect(), stored)?;
@@ -210,4 +221,16 @@ impl<'a> Searcher<'a> {
         }
         Ok(true)
     }
+}
+
+/// A guess, before it starts, at a whole search for `k` of `eligible` among `rows`.
+pub(crate) fn likely_nanos(
+    code_len: usize,
+    rows: f32,
+    eligible: f32,
+    k: f32,
+    nanos_per_read_row: f32,
+) -> f32 {
+    let scanned = rows * (k.max(FEWEST_VOTERS as f32 / 4.0) / eligible.max(1.0)).min(1.0).powf(0.4);
+    scanned * costs::coded_row(code_len, eligible / rows) + 1.5 * k * nanos_per_read_row
 }

@@ -4,21 +4,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use prost::Message;
-
-use super::codec::Codec;
+use super::codec::VectorCodec;
 use super::model::Model;
 use super::radii::{Bands, Radii};
-use crate::base::{Control, Error, Result};
-use crate::filter::{Mask, RowSet};
+use crate::base::{Control, Error, Result, decode};
+use crate::bitset::{Mask, RowSet};
 use crate::index::vector::Metric;
 use crate::io::{Block, BlockFile, FileRef, Store};
 use crate::kernel::vector::code_scan::Factors;
-use crate::kernel::vector::{LANES, Line};
+use crate::kernel::vector::{LANES, VectorLine};
 
 /// The slot of a lane without a row.
 pub(super) const UNUSED_SLOT: u32 = u32::MAX;
-pub(super) const LINE_LEN: u64 = size_of::<Line>() as u64;
+pub(super) const LINE_LEN: u64 = size_of::<VectorLine>() as u64;
 
 /// How well a model suits some rows.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
@@ -55,21 +53,21 @@ pub(super) struct SegmentFooter {
 
 impl SegmentFooter {
     pub fn of(file: &BlockFile) -> Result<Self> {
-        Self::decode(file.footer().clone()).map_err(|error| Error::from(error).at(file.name()))
+        decode(file.footer().clone()).map_err(|error| error.at_path(file.name()))
     }
 }
 
 /// The rows of one partition.
 #[derive(Clone, Copy, Default)]
-pub(super) struct List<'a> {
+pub(super) struct InvertedList<'a> {
     /// The codes and factors of each [`LANES`] rows.
-    pub blocks: &'a [Line],
+    pub blocks: &'a [VectorLine],
     /// A line for each block.
-    pub slots: &'a [Line],
+    pub slots: &'a [VectorLine],
 }
 
 /// An open segment file.
-pub(crate) struct Segment {
+pub(crate) struct VectorSegment {
     pub(crate) model: Arc<Model>,
     pub(super) file: BlockFile,
     directory: Vec<[u32; 2]>,
@@ -86,7 +84,7 @@ pub(crate) struct Segment {
     pub(super) mean_log_residual: f64,
 }
 
-impl Segment {
+impl VectorSegment {
     pub(crate) fn open(store: &Store, file: &FileRef, model: Arc<Model>, control: &Control) -> Result<Self> {
         let file = store.open(file)?;
         let footer = SegmentFooter::of(&file)?;
@@ -134,7 +132,7 @@ impl Segment {
         /// A row's radius is within this factor of what its scale suggests.
         const DOUBT: f32 = 1.7;
         const BATCH_BYTES: u64 = 16 << 20;
-        let (Metric::Dot, Codec::RaBitQ { grid, .. }) = (self.model.metric(), &self.model.codec) else {
+        let (Metric::Dot, VectorCodec::RaBitQ { grid, .. }) = (self.model.metric(), &self.model.codec) else {
             let typical = (self.mean_log_residual / 2.0).exp() as f32;
             let unknown = Radii { least: typical, greatest: f32::INFINITY, excess: 0.0 };
             return Ok(vec![unknown; self.directory.len()]);
@@ -180,7 +178,7 @@ impl Segment {
 
     /// The id of the row in a list's lane `row`.
     #[inline]
-    pub(super) fn id(&self, list: &List, row: usize) -> Result<u64> {
+    pub(super) fn id(&self, list: &InvertedList, row: usize) -> Result<u64> {
         let slot = u32::from_le_bytes(list.slots[row / LANES].as_chunks().0[row % LANES]);
         let id = self.ids.start.checked_add(slot.into()).filter(|&id| id < self.ids.end);
         id.ok_or_else(|| Error::corrupt("a vector has no row id").at(self.file.name()))
@@ -191,7 +189,7 @@ impl Segment {
         &self,
         partitions: impl Iterator<Item = u32>,
         control: &Control,
-        read: impl FnOnce(&[List]) -> Result<R>,
+        read: impl FnOnce(&[InvertedList]) -> Result<R>,
     ) -> Result<R> {
         let block = |partition: u32| {
             let [line, rows] = self.directory[partition as usize].map(u64::from);
@@ -213,10 +211,10 @@ impl Segment {
         read(&lists)
     }
 
-    fn list<'a>(&self, bytes: &'a [u8]) -> List<'a> {
+    fn list<'a>(&self, bytes: &'a [u8]) -> InvertedList<'a> {
         let lines = bytes.as_chunks().0;
         let (blocks, slots) =
             lines.split_at(lines.len() - (lines.len() as u32 / (self.block_lines as u32 + 1)) as usize);
-        List { blocks, slots }
+        InvertedList { blocks, slots }
     }
 }

@@ -20,8 +20,8 @@ pub(super) const ROUNDING: f32 = 4e-7;
 /// A [`Space`] as a model file holds it.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct StoredSpace {
-    #[prost(enumeration = "Metric", tag = "1")]
-    metric: i32,
+    #[prost(uint32, tag = "1")]
+    metric: u32,
     #[prost(float, repeated, tag = "2")]
     centre: Vec<f32>,
     /// Brings the typical distance from the centre to one.
@@ -122,14 +122,14 @@ impl Space {
         let length = median(vectors.iter().map(|vector| length(vector)), is_usable).unwrap_or(1.0) as f32;
         let seed_len = Rotation::seed_len(dimension.next_multiple_of(WIDTH_STEP));
         let rotation = (0..seed_len).map(|_| rng.u8(..)).collect();
-        Self::load(StoredSpace { metric: metric.into(), centre, gain, length, rotation })
+        Self::load(StoredSpace { metric: metric as u32, centre, gain, length, rotation })
     }
 
     pub fn load(stored: StoredSpace) -> Result<Self> {
         let width = stored.centre.len().next_multiple_of(WIDTH_STEP);
         let is_whole = check_dimension(stored.centre.len()).is_ok()
             && stored.rotation.len() == Rotation::seed_len(width);
-        match Metric::try_from(stored.metric) {
+        match Metric::from_tag(stored.metric) {
             Ok(metric) if is_whole => Ok(Self {
                 metric,
                 rotation: Rotation::new(width, &stored.rotation),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::codec::Codec;
+use super::codec::VectorCodec;
 use super::kmeans::{self, Points};
 use super::model::{Model, ModelFooter};
 use super::options::MAX_PARTITIONS;
@@ -10,14 +10,15 @@ use super::product::ProductCodec;
 use super::scan::table_variance;
 use super::segment::SegmentFooter;
 use super::space::{Space, WILD, is_searchable};
-use super::tree::Tree;
+use super::tree::CentroidTree;
 use super::trial::try_out;
 use super::{IvfPq, Quantizer};
 use crate::base::{Control, Error, Result};
 use crate::index::Column;
 use crate::index::vector::{Metric, Vectors, first_dimension, fixed_dimension};
-use crate::io::{Context, FileRef, Store};
+use crate::io::{FileRef, Store};
 use crate::kernel::vector::{WIDTH_STEP, distance};
+use crate::runtime::Context;
 
 /// Fewer vectors are searched exactly in no time.
 const FEWEST_VECTORS: usize = 1000;
@@ -58,11 +59,12 @@ pub(crate) fn train(
     store: &Store,
     control: &Control,
 ) -> Result<Option<FileRef>> {
-    options.check()?;
+    options.check_ranges()?;
     if column.rows() < FEWEST_VECTORS as u64 {
         return Ok(None);
     }
-    let (metric, context) = (options.metric(), store.context());
+    let metric = options.metric();
+    let context = store.context();
     let partitions =
         |rows: u64| options.partition_count.map_or(default_partitions(rows), |count| count as usize);
     let sample = column.sample(sample_size(column, partitions(column.rows()), context)?)?;
@@ -81,9 +83,10 @@ pub(crate) fn train(
     let (trial, training) = rest.split_at(TRIAL_ROWS.min(TRIAL_VALUES / dimension).min(rest.len() / 3));
     let space = Space::fit(metric, &training[..255], &mut rng)?;
     let width = space.width();
-    let bits = options.chosen_bits().unwrap_or(default_bits(width));
+    let bits = options.chosen_bits.unwrap_or(default_bits(width));
     let code_len = ((width as f64 * bits / 8.0).ceil() as usize).next_multiple_of(4);
-    let codec = Codec::rabitq(width, code_len).ok_or_else(|| Error::invalid("no code has that many bits"))?;
+    let codec =
+        VectorCodec::rabitq(width, code_len).ok_or_else(|| Error::invalid("no code has that many bits"))?;
     let tree = partition(&space, training, partitions(rows), context, control)?;
     let mut model = Model::new(space, codec, tree);
     let count = CODEBOOK_ROWS.min(CODEBOOK_VALUES / width);
@@ -92,13 +95,13 @@ pub(crate) fn train(
     model.has_local_tables = metric != Metric::Dot
         && held_out.log_variance(&model.codec, true) + LOCAL_ADVANTAGE.ln()
             < held_out.log_variance(&model.codec, false);
-    if options.chosen_quantizer() != Some(Quantizer::RaBitQ) {
+    if options.chosen_quantizer != Some(Quantizer::RaBitQ) {
         let training = Residuals::of(&model, training, count, context)?;
         let product =
             ProductCodec::train(&training.values, &held_out.values, width, code_len, context, control)?;
-        let product = Codec::Product(product);
+        let product = VectorCodec::Product(product);
         let log_variance = |codec| held_out.log_variance(codec, model.has_local_tables);
-        if options.chosen_quantizer().is_some()
+        if options.chosen_quantizer.is_some()
             || log_variance(&product) + PRODUCT_ADVANTAGE.ln() < log_variance(&model.codec)
         {
             model.codec = product;
@@ -148,7 +151,7 @@ fn partition(
     partitions: usize,
     context: &Context,
     control: &Control,
-) -> Result<Tree> {
+) -> Result<CentroidTree> {
     let width = space.width();
     let mut values = context.output::<f32>(vectors.len() * width);
     place(space, vectors, &mut values, context)?;
@@ -177,7 +180,7 @@ impl Residuals {
 
     /// The mean logarithm of the variance that a search would allow for these rows' estimates, from a query
     /// in the next partition. Short residuals count as much as long ones.
-    fn log_variance(&self, codec: &Codec, has_local_tables: bool) -> f32 {
+    fn log_variance(&self, codec: &VectorCodec, has_local_tables: bool) -> f32 {
         let count = self.values.len() / self.width;
         let encoded = codec.encode(&self.values, &self.centroids, &mut vec![0; count * codec.code_len()]);
         // A partition has the excess of the worst of its rows, of which there are over a hundred.
@@ -200,7 +203,9 @@ pub(crate) fn needs_retraining(model: &FileRef, segments: &[&FileRef], store: &S
     const RESIDUAL_GROWTH: f64 = 1.2;
     const CROWDING: f64 = 2.0;
     let trained = ModelFooter::of(&store.open(model)?)?;
-    let (mut rows, mut log_residuals, mut mates) = (0.0, 0.0, 0.0);
+    let mut rows = 0.0;
+    let mut log_residuals = 0.0;
+    let mut mates = 0.0;
     for segment in segments {
         let fit = SegmentFooter::of(&store.open(segment)?)?.fit;
         rows += fit.rows as f64;

@@ -11,12 +11,12 @@ const BEAM: usize = 4;
 const BLURRED: f32 = 1.0 / 256.0;
 
 /// Positions, ordered by a small key.
-pub(super) struct Buckets {
+pub(super) struct GroupBuckets {
     starts: Vec<u32>,
     positions: Vec<u32>,
 }
 
-impl Buckets {
+impl GroupBuckets {
     /// Each of `keys` is under `count`.
     pub fn new(keys: &[u32], count: usize) -> Self {
         let mut starts = vec![0; count + 2];
@@ -92,7 +92,7 @@ impl Centroids {
 }
 
 /// Partitions are numbered group by group.
-pub(super) struct Tree {
+pub(super) struct CentroidTree {
     /// The origins of the groups.
     pub top: Centroids,
     /// The same, not rounded.
@@ -102,7 +102,7 @@ pub(super) struct Tree {
     pub starts: Vec<u32>,
 }
 
-impl Tree {
+impl CentroidTree {
     /// There must be a group, and none may be empty.
     pub fn new(groups: Vec<Centroids>) -> Self {
         let origins: Vec<_> = groups.iter().flat_map(|group| &group.origin).copied().collect();
@@ -163,8 +163,10 @@ impl Tree {
 
     /// The group of each point's partition, and the partition.
     pub fn assign(&self, points: &[f32]) -> Vec<(u32, u32)> {
-        let (width, beam) = (self.width(), BEAM.min(self.groups.len()));
-        let (mut spare, mut distances) = (vec![0; width], Vec::new());
+        let width = self.width();
+        let beam = BEAM.min(self.groups.len());
+        let mut spare = vec![0; width];
+        let mut distances = Vec::new();
         let mut near_groups = Vec::with_capacity(points.len() / width * beam);
         for point in points.chunks_exact(width) {
             distances.clear();
@@ -179,7 +181,7 @@ impl Tree {
             }
         }
         // Group by group, each one's centroids are loaded once.
-        let by_group = Buckets::new(&near_groups, self.groups.len());
+        let by_group = GroupBuckets::new(&near_groups, self.groups.len());
         let mut best = vec![(f32::INFINITY, (0, 0)); points.len() / width];
         for (number, group) in self.groups.iter().enumerate() {
             for row in by_group.get(number).iter().map(|&pair| (pair / beam as u32) as usize) {

@@ -5,26 +5,27 @@
 
 use std::sync::Arc;
 
-use super::build::{Builder, encode};
-use super::calibration::{Calibration, DEPTHS, Family, Misses, QUERIES_PER_JOB, limit_at};
+use super::build::{VectorSegmentBuilder, encode};
+use super::calibration::{Calibration, DEPTHS, Misses, QUERIES_PER_JOB, QueryFamily, limit_at};
 use super::model::Model;
 use super::probe::{Probe, Until};
-use super::scan::Source;
+use super::scan::SearchedSegment;
 use super::search::Searcher;
-use super::segment::{Fit, Segment};
+use super::segment::{Fit, VectorSegment};
 use super::stopping::FEWEST_VOTERS;
 use crate::base::{Control, Result};
 use crate::index::vector::{Nearest, NearestEach, Neighbor};
-use crate::io::{Context, MemoryStorage, Store};
+use crate::io::{MemoryStorage, Store};
+use crate::runtime::Context;
 
 /// The rows that a family's filter passes, for exact search.
-struct Eligible {
+struct TrialRows {
     ids: Vec<u64>,
     values: Vec<f32>,
 }
 
 struct Trial<'a> {
-    segment: Segment,
+    segment: VectorSegment,
     /// The group and partition of each row that is in a list.
     places: Vec<Option<(u32, u32)>>,
     control: &'a Control,
@@ -41,15 +42,15 @@ pub(super) fn try_out(
     control.progress("calibrating", 0, 1);
     let quiet = control.without_progress();
     let (trial, fit) = Trial::new(model, rows, context, &quiet)?;
-    let all = trial.eligible(rows, Family::Rows);
-    let regional = trial.eligible(rows, Family::Regional);
-    let families = Family::all(model.metric());
+    let all = trial.eligible(rows, QueryFamily::Rows);
+    let regional = trial.eligible(rows, QueryFamily::Regional);
+    let families = QueryFamily::all(model.metric());
     let made: Vec<_> = families.iter().map(|family| family.queries(queries)).collect();
     let jobs = families.iter().zip(&made).flat_map(|(&family, queries)| {
         queries.chunks(QUERIES_PER_JOB * model.dimension()).map(move |queries| (family, queries))
     });
     let walk = |(family, queries)| {
-        trial.walk(queries, family, if family == Family::Regional { &regional } else { &all })
+        trial.walk(queries, family, if family == QueryFamily::Regional { &regional } else { &all })
     };
     let walks = context.map(jobs, walk)?.concat();
     let worst = walks.chunks(queries.len()).map(Calibration::of).reduce(|worst, next| worst.worse(&next));
@@ -71,24 +72,27 @@ impl<'a> Trial<'a> {
             control.check().map(|()| encode(model, ids, rows.iter().copied()))
         })?;
         let places = encoded.iter().flat_map(|rows| rows.places()).collect();
-        let mut builder = Builder::new(model, &store, control);
+        let mut builder = VectorSegmentBuilder::new(model, &store, control);
         encoded.into_iter().for_each(|rows| builder.gather(rows));
         let (file, fit) = builder.finish()?;
-        Ok((Self { segment: Segment::open(&store, &file, model.clone(), control)?, places, control }, fit))
+        Ok((
+            Self { segment: VectorSegment::open(&store, &file, model.clone(), control)?, places, control },
+            fit,
+        ))
     }
 
-    fn eligible(&self, rows: &[&[f32]], family: Family) -> Eligible {
+    fn eligible(&self, rows: &[&[f32]], family: QueryFamily) -> TrialRows {
         let passes = |&id: &u64| {
             self.places[id as usize]
                 .is_none_or(|(group, _)| (group as usize).is_multiple_of(family.group_stride()))
         };
         let ids: Vec<_> = (0..rows.len() as u64).filter(passes).collect();
-        Eligible { values: Vec::from_iter(ids.iter().map(|&id| rows[id as usize])).concat(), ids }
+        TrialRows { values: Vec::from_iter(ids.iter().map(|&id| rows[id as usize])).concat(), ids }
     }
 
-    fn walk(&self, queries: &[f32], family: Family, eligible: &Eligible) -> Result<Vec<Misses>> {
+    fn walk(&self, queries: &[f32], family: QueryFamily, eligible: &TrialRows) -> Result<Vec<Misses>> {
         let model = &*self.segment.model;
-        let sources = [Source { segment: &self.segment, mask: None }];
+        let sources = [SearchedSegment { segment: &self.segment, mask: None }];
         let searcher = Searcher::for_family(&sources, family, self.control);
         let none = Nearest::new(FEWEST_VOTERS, f64::MAX);
         let mut truths = NearestEach::new(model.metric(), queries, model.dimension(), &none);

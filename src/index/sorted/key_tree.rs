@@ -18,7 +18,7 @@ const PAGES_PER_FETCH: usize = 1024;
 
 /// Where the tree starts.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
-pub(super) struct Root {
+pub(super) struct KeyRoot {
     #[prost(message, required, tag = "1")]
     page: Block,
     /// The levels above the leaves.
@@ -32,7 +32,7 @@ fn common_len(a: &[u8], b: &[u8]) -> usize {
 
 /// A page being filled.
 #[derive(Default)]
-struct Level {
+struct TreeLevel {
     keys: Vec<u8>,
     ends: Vec<usize>,
     /// In a leaf, each key's rank; above, each child's offset and length.
@@ -41,7 +41,7 @@ struct Level {
     separator: Vec<u8>,
 }
 
-impl Level {
+impl TreeLevel {
     #[inline]
     fn key(&self, at: usize) -> &[u8] {
         &self.keys[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]]
@@ -69,13 +69,16 @@ impl Level {
         write_numbers(&bounds, 0, &mut page);
         write_numbers(&self.values, 0, &mut page);
         page.extend_from_slice(&self.keys[..shared]);
-        let (text, len) = (page.len() - shared, page.len() + self.keys.len() - count * shared);
+        let text = page.len() - shared;
+        let len = page.len() + self.keys.len() - count * shared;
         // Most keys have only a few bytes left, and one fixed move is quicker than a call for each.
         self.keys.extend_from_slice(&[0; SHORT]);
         page.resize(len + SHORT, 0);
         for (at, bounds) in bounds.windows(2).enumerate() {
-            let (start, len) = (bounds[0] as usize, (bounds[1] - bounds[0]) as usize);
-            let (from, to) = (&self.keys[start + at * shared..], &mut page[text + start..]);
+            let start = bounds[0] as usize;
+            let len = (bounds[1] - bounds[0]) as usize;
+            let from = &self.keys[start + at * shared..];
+            let to = &mut page[text + start..];
             if len <= SHORT {
                 to[..SHORT].copy_from_slice(&from[..SHORT])
             } else {
@@ -93,12 +96,12 @@ impl Level {
 /// Writes a tree from ascending keys, holding one page for each level.
 pub(super) struct TreeWriter {
     /// Leaves first.
-    levels: Vec<Level>,
+    levels: Vec<TreeLevel>,
 }
 
 impl TreeWriter {
     pub(super) fn new() -> Self {
-        Self { levels: vec![Level::default()] }
+        Self { levels: vec![TreeLevel::default()] }
     }
 
     #[inline(always)]
@@ -120,7 +123,7 @@ impl TreeWriter {
         let block = self.levels[height].flush(file)?;
         let separator = std::mem::replace(&mut self.levels[height].separator, next_separator);
         if height + 1 == self.levels.len() {
-            self.levels.push(Level::default());
+            self.levels.push(TreeLevel::default());
         } else if self.levels[height + 1].is_full() {
             self.turn_page(height + 1, separator.clone(), file)?;
         }
@@ -130,18 +133,18 @@ impl TreeWriter {
     }
 
     /// `entries` is the rank that follows the last key.
-    pub(super) fn finish(mut self, entries: u64, file: &mut BlockWriter) -> Result<Root> {
+    pub(super) fn finish(mut self, entries: u64, file: &mut BlockWriter) -> Result<KeyRoot> {
         self.levels[0].values.push(entries);
         let mut height = 0;
         while height + 1 < self.levels.len() {
             self.turn_page(height, Vec::new(), file)?;
             height += 1;
         }
-        Ok(Root { page: self.levels[height].flush(file)?, height: height as u32 })
+        Ok(KeyRoot { page: self.levels[height].flush(file)?, height: height as u32 })
     }
 }
 
-struct Page<'a> {
+struct KeyPage<'a> {
     /// Where the common start ends in `text`, then where the rest of each key does.
     bounds: Numbers<'a>,
     values: Numbers<'a>,
@@ -149,9 +152,10 @@ struct Page<'a> {
     keys: usize,
 }
 
-impl<'a> Page<'a> {
+impl<'a> KeyPage<'a> {
     fn read(mut bytes: &'a [u8], height: u32) -> Result<Self> {
-        let (bounds, values) = (Numbers::read(&mut bytes)?, Numbers::read(&mut bytes)?);
+        let bounds = Numbers::read(&mut bytes)?;
+        let values = Numbers::read(&mut bytes)?;
         let keys = bounds.len().checked_sub(1).ok_or_else(damaged)?;
         let is_whole =
             if height == 0 { values.len() == keys + 1 } else { keys > 0 && values.len() == 2 * keys };
@@ -172,7 +176,8 @@ impl<'a> Page<'a> {
         // Bytes are compared in line, as keys that share a page differ early.
         let is_below =
             |at| self.text(self.bounds.get(at)..self.bounds.get(at + 1)).map(|ours| ours.iter().lt(rest));
-        let (mut low, mut high) = (known, self.keys);
+        let mut low = known;
+        let mut high = self.keys;
         // The key after an earlier one is most often in the same place or the next.
         let mut near = if known > 0 { 2 } else { 0 };
         while low < high {
@@ -184,7 +189,7 @@ impl<'a> Page<'a> {
     }
 }
 
-impl Root {
+impl KeyRoot {
     /// Appends the rank of each of `keys`, which ascend. Reads each page once.
     pub(super) fn ranks(
         &self,
@@ -208,8 +213,10 @@ fn descend(
     file: &BlockFile,
     control: &Control,
 ) -> Result<()> {
-    let page = Page::read(page, height)?;
-    let (mut below, mut children, mut starts) = (0, Vec::new(), Vec::new());
+    let page = KeyPage::read(page, height)?;
+    let mut below = 0;
+    let mut children = Vec::new();
+    let mut starts = Vec::new();
     for (at, key) in keys.iter().enumerate() {
         below = page.keys_below(key, below)?;
         if height == 0 {

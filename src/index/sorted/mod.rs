@@ -1,4 +1,4 @@
-//! What the BTree, bitmap and label-list indexes share.
+//! What the BTree, bitmap, label-list and n-gram indexes share.
 //!
 //! Each sorts its *entries*, which are pairs of a key and a row, nulls first. An entry's place in that
 //! order is its *rank*. A tree of the distinct keys turns a term into ranges of ranks, and a list of rows
@@ -15,13 +15,15 @@ mod spill;
 mod writer;
 
 pub(crate) use self::repeats::find_repeat;
-pub(super) use self::segment::Recipe;
-pub(crate) use self::segment::{Estimate, Found, Segment};
+pub(super) use self::segment::{BitmapShape, Recipe, SortedSegment};
 pub(super) use self::sorter::Sorter;
 pub(super) use self::writer::{SegmentWriter, add_values, sort_entries};
 use crate::base::{Error, Result};
 use crate::filter::Lane;
 use crate::io::Block;
+
+/// How many unindexed rows a filter scans in about the time of a look-up.
+pub(super) const TOLERATED_TAIL: u64 = 32 << 10;
 
 /// Takes entries in order. Rows that come before any key are those of nulls.
 pub(super) trait Sink: Send {
@@ -32,9 +34,9 @@ pub(super) trait Sink: Send {
 }
 
 #[derive(prost::Message)]
-struct Footer {
+struct SortedFooter {
     #[prost(message, required, tag = "1")]
-    keys: key_tree::Root,
+    keys: key_tree::KeyRoot,
     #[prost(message, required, tag = "2")]
     list: row_list::RowList,
     #[prost(message, repeated, tag = "3")]

@@ -17,10 +17,12 @@ multiversion! {
         for (before, value) in values.iter().zip(rest) {
             step = step.min(value.saturating_sub(*before));
         }
-        let (mut least, mut greatest) = (first, first);
+        let mut least = first;
+        let mut greatest = first;
         for (at, value) in values.iter().enumerate() {
             let levelled = value - at as u64 * step;
-            (least, greatest) = (least.min(levelled), greatest.max(levelled));
+            least = least.min(levelled);
+            greatest = greatest.max(levelled);
         }
         (step, least, greatest)
     }
@@ -63,7 +65,8 @@ impl<'a> Numbers<'a> {
             let (&width, rest) = rest.split_first()?;
             let (base, rest) = rest.split_first_chunk()?;
             let (step, rest) = rest.split_first_chunk()?;
-            let (len, width) = (u32::from_le_bytes(*len) as usize, usize::from(width));
+            let len = u32::from_le_bytes(*len) as usize;
+            let width = usize::from(width);
             let mask = u64::MAX.checked_shr(64u32.checked_sub(8 * width as u32)?).unwrap_or(0);
             let stored;
             (stored, *bytes) = rest.split_at_checked(len * width + PADDING)?;

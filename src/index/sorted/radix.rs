@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use crate::base::Result;
-use crate::io::{Context, Output};
+use crate::runtime::{Context, Output};
 
 /// From this many entries on, a sort uses the pool.
 const PARALLEL: usize = 1 << 16;
@@ -25,7 +25,7 @@ const MAX_DEPTH: usize = 63;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Entry {
+pub(super) struct SortEntry {
     pub(super) key: u64,
     pub(super) value: u64,
 }
@@ -46,8 +46,8 @@ impl Split {
     }
 
     /// Copies `from` to `to` in bucket order, and returns where each bucket starts and the last ends.
-    fn scatter(self, from: &[Entry], to: &mut [Entry]) -> Vec<u32> {
-        let bucket = |entry: &Entry| ((entry.key - self.least) >> self.shift) as usize;
+    fn scatter(self, from: &[SortEntry], to: &mut [SortEntry]) -> Vec<u32> {
+        let bucket = |entry: &SortEntry| ((entry.key - self.least) >> self.shift) as usize;
         let mut bounds = vec![0u32; self.buckets + 2];
         from.iter().for_each(|entry| bounds[bucket(entry) + 2] += 1);
         (2..bounds.len()).for_each(|at| bounds[at] += bounds[at - 1]);
@@ -61,7 +61,7 @@ impl Split {
     }
 }
 
-fn limits(entries: &[Entry]) -> (u64, u64) {
+fn limits(entries: &[SortEntry]) -> (u64, u64) {
     entries.iter().fold((u64::MAX, 0), |limits, entry| widest(limits, (entry.key, entry.key)))
 }
 
@@ -73,18 +73,18 @@ fn widest(a: (u64, u64), b: (u64, u64)) -> (u64, u64) {
 struct Scattered<'a> {
     split: Split,
     /// Each share, after the bounds of its buckets.
-    shares: Vec<(Vec<u32>, &'a [Entry])>,
+    shares: Vec<(Vec<u32>, &'a [SortEntry])>,
 }
 
 impl<'a> Scattered<'a> {
     /// `None` if the entries are in order already.
-    fn new(entries: &'a mut [Entry], context: &Context) -> Option<Self> {
+    fn new(entries: &'a mut [SortEntry], context: &Context) -> Option<Self> {
         if entries.is_sorted_by_key(|entry| entry.key) {
             return None;
         }
         let limits = entries.par_chunks(SHARE).map(limits).reduce(|| (u64::MAX, 0), widest);
         let split = Split::new(limits, SPLIT_BITS)?;
-        let scatter = |share: &'a mut [Entry]| {
+        let scatter = |share: &'a mut [SortEntry]| {
             let mut copy = context.output(share.len());
             copy.copy_from_slice(share);
             (split.scatter(&copy, share), &*share)
@@ -92,7 +92,7 @@ impl<'a> Scattered<'a> {
         Some(Self { split, shares: entries.par_chunks_mut(SHARE).map(scatter).collect() })
     }
 
-    fn pieces(&self, bucket: usize) -> impl Iterator<Item = &'a [Entry]> {
+    fn pieces(&self, bucket: usize) -> impl Iterator<Item = &'a [SortEntry]> {
         self.shares
             .iter()
             .map(move |(bounds, share)| &share[bounds[bucket] as usize..bounds[bucket + 1] as usize])
@@ -103,7 +103,7 @@ impl<'a> Scattered<'a> {
     }
 
     /// The entries of `buckets`, in order.
-    fn sorted(&self, buckets: Range<usize>, context: &Context) -> Output<Entry> {
+    fn sorted(&self, buckets: Range<usize>, context: &Context) -> Output<SortEntry> {
         let mut sorted = context.output(buckets.clone().map(|bucket| self.len_of(bucket)).sum());
         let mut rest = &mut sorted[..];
         let homes = buckets.filter_map(|bucket| Some((bucket, rest.split_off_mut(..self.len_of(bucket))?)));
@@ -124,9 +124,9 @@ impl<'a> Scattered<'a> {
 /// Gives `emit` the entries by `key`, some at a time, while the next are being sorted. So no second copy
 /// of them all is made. There must be fewer than 2^32, and they are left in no order.
 pub(super) fn sort_words(
-    entries: &mut [Entry],
+    entries: &mut [SortEntry],
     context: &Context,
-    mut emit: impl FnMut(&[Entry]) -> Result<()> + Send,
+    mut emit: impl FnMut(&[SortEntry]) -> Result<()> + Send,
 ) -> Result<()> {
     if entries.len() < PARALLEL {
         sort_here(entries, &mut Vec::new());
@@ -140,7 +140,8 @@ pub(super) fn sort_words(
         }
         let mut ready = context.output(0);
         while !buckets.is_empty() {
-            let (first, mut len) = (buckets.start, 0);
+            let first = buckets.start;
+            let mut len = 0;
             while len < SHARE
                 && let Some(bucket) = buckets.next()
             {
@@ -154,7 +155,7 @@ pub(super) fn sort_words(
     })
 }
 
-fn sort_here(entries: &mut [Entry], scratch: &mut Vec<Entry>) {
+fn sort_here(entries: &mut [SortEntry], scratch: &mut Vec<SortEntry>) {
     if entries.len() > SMALL {
         let bits = if entries.len() > 4 * PARALLEL {
             SPLIT_BITS
@@ -174,7 +175,8 @@ fn sort_here(entries: &mut [Entry], scratch: &mut Vec<Entry>) {
     }
     // Finishes all the small buckets in one pass.
     for at in 1..entries.len() {
-        let (entry, mut place) = (entries[at], at);
+        let entry = entries[at];
+        let mut place = at;
         while place > 0 && entries[place - 1].key > entry.key {
             entries[place] = entries[place - 1];
             place -= 1;
@@ -185,7 +187,7 @@ fn sort_here(entries: &mut [Entry], scratch: &mut Vec<Entry>) {
 
 /// Sorts by the bytes that `key_of` gives for each `value`, seven at a time. Overwrites every `key`.
 pub(super) fn sort_bytes<'a>(
-    entries: &mut [Entry],
+    entries: &mut [SortEntry],
     key_of: &(impl Fn(u64) -> &'a [u8] + Sync),
     context: &Context,
 ) {
@@ -195,21 +197,21 @@ pub(super) fn sort_bytes<'a>(
 /// The keys agree on their first `depth` bytes.
 fn sort_from<'a>(
     depth: usize,
-    entries: &mut [Entry],
+    entries: &mut [SortEntry],
     key_of: &(impl Fn(u64) -> &'a [u8] + Sync),
     context: &Context,
 ) {
-    let rest = |entry: &Entry| &key_of(entry.value)[depth..];
+    let rest = |entry: &SortEntry| &key_of(entry.value)[depth..];
     if entries.len() <= SMALL || depth > MAX_DEPTH {
         return entries.sort_by(|a, b| rest(a).cmp(rest(b)));
     }
     // The last byte holds the length, up to 8, which says that the key goes on.
-    let load = |entry: &mut Entry| {
+    let load = |entry: &mut SortEntry| {
         let rest = rest(entry);
         let leading = rest.iter().take(7).enumerate().map(|(at, &byte)| u64::from(byte) << (56 - 8 * at));
         entry.key = leading.fold(rest.len().min(8) as u64, |word, byte| word | byte);
     };
-    let break_tie = |tied: &mut [Entry]| {
+    let break_tie = |tied: &mut [SortEntry]| {
         if tied.len() > 1 && tied[0].key as u8 == 8 {
             sort_from(depth + 7, tied, key_of, context);
         }
@@ -235,8 +237,8 @@ mod tests {
 
     #[test]
     fn words_of_any_spread_come_out_in_order_with_ties_as_they_went_in() {
-        type Key = fn(u64, u64) -> u64;
-        let spreads: [(&str, Key); 6] = [
+        type RadixKey = fn(u64, u64) -> u64;
+        let spreads: [(&str, RadixKey); 6] = [
             ("even", |_, random| random),
             ("sorted", |row, _| row / 3),
             ("falling", |row, _| !row / 3),
@@ -246,12 +248,12 @@ mod tests {
         ];
         let mut random = fastrand::Rng::with_seed(1);
         for (name, key) in spreads {
-            let entry = |value| Entry { key: key(value, random.u64(..)), value };
+            let entry = |value| SortEntry { key: key(value, random.u64(..)), value };
             let mut entries: Vec<_> = (0..3 * SHARE as u64 + 5).map(entry).collect();
             let mut wanted: Vec<[u64; 2]> = bytemuck::cast_slice(&entries).to_vec();
             wanted.sort_unstable();
             let mut found: Vec<[u64; 2]> = Vec::new();
-            let keep = |sorted: &[Entry]| {
+            let keep = |sorted: &[SortEntry]| {
                 found.extend_from_slice(bytemuck::cast_slice(sorted));
                 Ok(())
             };

@@ -91,7 +91,8 @@ impl RowList {
         }
         let directory = file.block(self.directory, control)?;
         let directory = &mut &directory[..];
-        let (offsets, lengths) = (Numbers::read(directory)?, Numbers::read(directory)?);
+        let offsets = Numbers::read(directory)?;
+        let lengths = Numbers::read(directory)?;
         if (offsets.len().min(lengths.len()) as u64) < self.len.div_ceil(PAGE_ROWS) {
             return Err(damaged());
         }

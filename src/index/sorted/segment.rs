@@ -5,24 +5,20 @@ use std::ops::Range;
 
 use prost::Message;
 
-use super::{Bitmap, Footer, damaged, stored_key};
+use super::{Bitmap, SortedFooter, damaged, stored_key};
 use crate::base::{Control, Result};
-use crate::filter::{KeySet, Lane, Mask, RowSet, Test};
-use crate::index::{Index, bitmap, btree};
+use crate::bitset::{Mask, RowSet};
+use crate::filter::{KeySet, Lane, Term, Test};
+use crate::index::{Estimate, FilterSegment, Found, Named, bitmap, btree};
 use crate::io::{Block, BlockFile, FileRef, Store};
+use crate::runtime::costs;
 
 /// A longer set of keys is estimated from this many of its stretches.
 const SAMPLED_STRETCHES: usize = 32;
 
-// What each step of a look-up takes, in nanoseconds.
-const PAGE_COST: f64 = 400.0;
-const EDGE_COST: f64 = 45.0;
-const LISTED_ROW_COST: f64 = 1.3;
-const WORD_COST: f64 = 0.35;
-
 /// Which bitmaps a segment holds.
 #[derive(Clone, Copy, PartialEq)]
-enum Shape {
+pub(in crate::index) enum BitmapShape {
     /// Each is of all the entries before some rank, and the list has every entry.
     Checkpoints,
     /// Each is of one key, whose entries the list leaves out.
@@ -42,63 +38,39 @@ impl Recipe {
     }
 }
 
-/// What a look-up would find and take.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Estimate {
-    /// The rows that pass, deleted ones included.
-    pub(crate) rows: f64,
-    /// In nanoseconds.
-    pub(crate) cost: f64,
-}
-
-/// The rows of a segment that pass a term, deleted ones included.
-pub(crate) struct Found {
-    pub(crate) ids: RowSet,
-    /// Whether `ids` are the rows that fail instead.
-    pub(crate) inverted: bool,
-}
-
-/// An open segment of a BTree, bitmap or label-list index.
-pub(crate) struct Segment {
+/// An open segment of one of the sorted kinds of index.
+pub(crate) struct SortedSegment {
     file: BlockFile,
-    footer: Footer,
-    shape: Shape,
+    footer: SortedFooter,
+    shape: BitmapShape,
     first_id: u64,
     rows: u64,
 }
 
-impl Segment {
-    /// Whether an index of this kind can answer `test`.
-    pub(crate) fn serves(index: &Index, test: &Test) -> bool {
-        match test {
-            Test::IsNull | Test::IsNotNull => {
-                matches!(index, Index::BTree | Index::Bitmap | Index::LabelList)
-            }
-            Test::In(_) => matches!(index, Index::BTree | Index::Bitmap),
-            Test::HasAny { .. } => matches!(index, Index::LabelList),
-            Test::Like { .. } | Test::Json { .. } | Test::Compare { .. } => false,
-        }
-    }
-
+impl SortedSegment {
     /// Opens a segment that was built on `rows` rows with ids in `ids`.
-    pub(crate) fn open(
-        index: &Index,
+    pub(in crate::index) fn open(
+        shape: BitmapShape,
         store: &Store,
         file: &FileRef,
         ids: Range<u64>,
         rows: u64,
     ) -> Result<Self> {
         let file = store.open(file)?;
-        let footer = Footer::decode(&file.footer()[..]).map_err(|_| damaged().at_path(file.name()))?;
-        let shape = if matches!(index, Index::BTree) { Shape::Checkpoints } else { Shape::Keys };
+        let footer = SortedFooter::decode(&file.footer()[..]).map_err(|_| damaged().at_path(file.name()))?;
         if footer.span != ids.end - ids.start || !footer.is_sound(shape, file.size()) {
             return Err(damaged().at_path(file.name()));
         }
         Ok(Self { file, footer, shape, first_id: ids.start, rows })
     }
 
-    /// What [`find`](Self::find) would give and take. `lane` is that of the keys.
-    pub(crate) fn estimate(&self, test: &Test, lane: Option<Lane>, control: &Control) -> Result<Estimate> {
+    /// What [`find_test`](Self::find_test) would give and take. `lane` is that of the keys.
+    pub(crate) fn estimate_test(
+        &self,
+        test: &Test,
+        lane: Option<Lane>,
+        control: &Control,
+    ) -> Result<Estimate> {
         let edges = test.keys().map_or(0, |keys| keys.outline().1);
         let every = edges.div_ceil(2 * SAMPLED_STRETCHES).max(1);
         let (ranks, inverted) =
@@ -108,28 +80,21 @@ impl Segment {
         let rows = entries.min(self.rows as f64);
         let masks = if self.needs_mask(&recipe) { recipe.bitmaps.len() + 2 } else { 0 };
         let pages = edges.min(1 + self.footer.entries as usize / 256);
-        let cost = PAGE_COST * pages as f64
-            + EDGE_COST * edges as f64
-            + LISTED_ROW_COST * every as f64 * recipe.listed_rows() as f64
-            + WORD_COST * masks as f64 * (self.footer.span / 64) as f64;
+        let cost = costs::INDEX_PAGE * pages as f64
+            + costs::INDEX_EDGE * edges as f64
+            + costs::LISTED_ROW * every as f64 * recipe.listed_rows() as f64
+            + costs::BITMAP_WORD * masks as f64 * (self.footer.span / 64) as f64;
         Ok(Estimate { rows: if inverted { self.rows as f64 - rows } else { rows }, cost })
     }
 
-    /// The rows that pass `test`, which the index [`serves`](Self::serves).
-    pub(crate) fn find(&self, test: &Test, lane: Option<Lane>, control: &Control) -> Result<Found> {
+    /// The rows that pass `test`, which is of keys or of nulls.
+    pub(crate) fn find_test(&self, test: &Test, lane: Option<Lane>, control: &Control) -> Result<Found> {
         let find = || -> Result<Found> {
             let (ranks, inverted) = self.ranks(test, lane, 1, control)?;
-            Ok(Found { ids: self.read(&self.recipe(&ranks), control)?, inverted })
+            let meaning = if inverted { Named::Failing } else { Named::Passing };
+            Ok(Found { ids: self.read(&self.recipe(&ranks), control)?, meaning })
         };
         find().map_err(|error| error.at_path(self.file.name()))
-    }
-
-    /// The rows of a BTree's `count` least keys, or greatest, deleted ones included and nulls left out.
-    pub(crate) fn end(&self, count: u64, is_greatest: bool, control: &Control) -> Result<RowSet> {
-        let Footer { nulls, entries, .. } = self.footer;
-        let count = count.min(entries - nulls);
-        let ranks = if is_greatest { entries - count..entries } else { nulls..nulls + count };
-        self.read(&self.recipe(&[ranks]), control).map_err(|error| error.at_path(self.file.name()))
     }
 
     /// The ranks of the entries that decide `test`, ascending, and whether their rows are those that fail.
@@ -141,7 +106,7 @@ impl Segment {
         every: usize,
         control: &Control,
     ) -> Result<(Vec<Range<u64>>, bool)> {
-        let Footer { nulls, entries, .. } = self.footer;
+        let SortedFooter { nulls, entries, .. } = self.footer;
         let mut bounds = Vec::new();
         // Rows that fail are the nulls and the keys outside the set, and may be far fewer.
         let (starts_in, inverted) = match test {
@@ -202,8 +167,8 @@ impl Segment {
 
     fn recipe(&self, ranks: &[Range<u64>]) -> Recipe {
         match self.shape {
-            Shape::Checkpoints => btree::recipe(&self.footer.bitmaps, ranks),
-            Shape::Keys => bitmap::recipe(&self.footer.bitmaps, ranks),
+            BitmapShape::Checkpoints => btree::recipe(&self.footer.bitmaps, ranks),
+            BitmapShape::Keys => bitmap::recipe(&self.footer.bitmaps, ranks),
         }
     }
 
@@ -221,8 +186,8 @@ impl Segment {
                 ids.dedup();
                 Ok(RowSet::from_sorted(ids))
             }
-            Shape::Checkpoints => self.read_mask(recipe, |ours, theirs| ours ^ theirs, control),
-            Shape::Keys => self.read_mask(recipe, |ours, theirs| ours | theirs, control),
+            BitmapShape::Checkpoints => self.read_mask(recipe, |ours, theirs| ours ^ theirs, control),
+            BitmapShape::Keys => self.read_mask(recipe, |ours, theirs| ours | theirs, control),
         }
     }
 
@@ -250,18 +215,40 @@ impl Segment {
     }
 }
 
-impl Footer {
+impl FilterSegment for SortedSegment {
+    fn estimate(&self, term: &Term, control: &Control) -> Result<Estimate> {
+        self.estimate_test(&term.test, term.lane(), control)
+    }
+
+    fn find(&self, term: &Term, control: &Control) -> Result<Found> {
+        self.find_test(&term.test, term.lane(), control)
+    }
+
+    fn extremes(&self, count: u64, is_greatest: bool, control: &Control) -> Result<RowSet> {
+        if self.shape != BitmapShape::Checkpoints {
+            return Ok(RowSet::default());
+        }
+        let SortedFooter { nulls, entries, .. } = self.footer;
+        let count = count.min(entries - nulls);
+        let ranks = if is_greatest { entries - count..entries } else { nulls..nulls + count };
+        self.read(&self.recipe(&[ranks]), control).map_err(|error| error.at_path(self.file.name()))
+    }
+}
+
+impl SortedFooter {
     /// Whether its counts agree with each other, and are in proportion to a file of `size` bytes.
-    fn is_sound(&self, shape: Shape, size: u64) -> bool {
-        let (mut reached, mut unlisted, mut bytes) = (0, 0, 0u64);
+    fn is_sound(&self, shape: BitmapShape, size: u64) -> bool {
+        let mut reached = 0;
+        let mut unlisted = 0;
+        let mut bytes = 0u64;
         for &Bitmap { start, end, block } in &self.bitmaps {
-            let starts_well = if shape == Shape::Keys { start >= reached } else { start == 0 };
+            let starts_well = if shape == BitmapShape::Keys { start >= reached } else { start == 0 };
             bytes = bytes.saturating_add(block.len);
             if !starts_well || end <= reached.max(start) || block.len != self.span.div_ceil(64) * 8 {
                 return false;
             }
             reached = end;
-            unlisted += if shape == Shape::Keys { end - start } else { 0 };
+            unlisted += if shape == BitmapShape::Keys { end - start } else { 0 };
         }
         self.nulls.max(reached) <= self.entries
             && self.list.len == self.entries - unlisted

@@ -1,12 +1,12 @@
 //! Sorts a segment's entries by key within the memory budget, spilling sorted runs when they outgrow it.
 
-use super::radix::{Entry, sort_bytes, sort_words};
-use super::spill::{Run, merge};
+use super::radix::{SortEntry, sort_bytes, sort_words};
+use super::spill::{SpilledRun, merge};
 use super::{Sink, stored_key};
 use crate::base::{Control, Result};
 use crate::filter::{Keys, Lane, is_same};
-use crate::io::{Context, Output};
 use crate::kernel::prefetch;
+use crate::runtime::{Context, Output};
 
 /// This many runs are merged into one, which bounds the open files and their buffers.
 const MAX_RUNS: usize = 64;
@@ -22,15 +22,16 @@ pub(in crate::index) struct Sorter<'a> {
     control: &'a Control,
     lane: Option<Lane>,
     /// A key that fits a word sits beside its row. For any other, `value` is its place in `records`.
-    entries: Output<Entry>,
+    entries: Output<SortEntry>,
     records: Vec<u8>,
     nulls: Vec<u64>,
-    runs: Vec<Run>,
+    runs: Vec<SpilledRun>,
 }
 
 impl<'a> Sorter<'a> {
     pub(super) fn new(lane: Option<Lane>, expected: u64, context: &'a Context, control: &'a Control) -> Self {
-        let mut entries = context.output((expected as usize).min(context.memory() / 4 / size_of::<Entry>()));
+        let mut entries =
+            context.output((expected as usize).min(context.memory() / 4 / size_of::<SortEntry>()));
         entries.resize(0);
         Self { context, control, lane, entries, records: Vec::new(), nulls: Vec::new(), runs: Vec::new() }
     }
@@ -47,17 +48,18 @@ impl<'a> Sorter<'a> {
         count: usize,
         entries: impl Iterator<Item = (usize, u64)>,
     ) -> Result<()> {
-        let (words, mut len) = (keys.words(), self.entries.len());
+        let words = keys.words();
+        let mut len = self.entries.len();
         self.entries.resize(len + count);
         let slots = &mut self.entries[..];
         if let Some(words) = words {
             entries.for_each(|(at, row)| {
-                slots[len] = Entry { key: words[at], value: row };
+                slots[len] = SortEntry { key: words[at], value: row };
                 len += 1;
             });
         } else {
             entries.for_each(|(at, row)| {
-                slots[len] = Entry { key: 0, value: self.records.len() as u64 };
+                slots[len] = SortEntry { key: 0, value: self.records.len() as u64 };
                 len += 1;
                 let number = self.lane.map(|lane| stored_key(lane, keys.number(at)));
                 let key = number.as_ref().map_or_else(|| keys.bytes(at), |number| &number[..]);
@@ -73,11 +75,11 @@ impl<'a> Sorter<'a> {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let run = Run::write(self.context, |run| self.drain(run))?;
+        let run = SpilledRun::write(self.context, |run| self.drain(run))?;
         self.runs.push(run);
         if self.runs.len() == MAX_RUNS {
             let runs = std::mem::take(&mut self.runs);
-            self.runs.push(Run::write(self.context, |run| merge(runs, run, self.control))?);
+            self.runs.push(SpilledRun::write(self.context, |run| merge(runs, run, self.control))?);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
 
 use super::Sink;
 use crate::base::{Control, Result};
-use crate::io::Context;
+use crate::runtime::Context;
 
 const BUFFER_BYTES: usize = 1 << 16;
 /// A run is a series of words. One with this bit is the length of a key that follows; any other is a row.
@@ -29,9 +29,9 @@ impl Sink for RunWriter {
 }
 
 /// Sorted entries, read once from the start.
-pub(super) struct Run(BufReader<File>);
+pub(super) struct SpilledRun(BufReader<File>);
 
-impl Run {
+impl SpilledRun {
     pub(super) fn write(context: &Context, fill: impl FnOnce(&mut RunWriter) -> Result<()>) -> Result<Self> {
         let mut writer = RunWriter(BufWriter::with_capacity(BUFFER_BYTES, context.spill_file()?));
         fill(&mut writer)?;
@@ -58,7 +58,7 @@ impl Run {
 }
 
 /// Merges `runs`, which hold ascending stretches of rows, into `sink`.
-pub(super) fn merge(mut runs: Vec<Run>, sink: &mut impl Sink, control: &Control) -> Result<()> {
+pub(super) fn merge(mut runs: Vec<SpilledRun>, sink: &mut impl Sink, control: &Control) -> Result<()> {
     let mut heads = BinaryHeap::new();
     for (at, run) in runs.iter_mut().enumerate() {
         let mut key = Vec::new();

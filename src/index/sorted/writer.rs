@@ -8,9 +8,10 @@ use prost::Message;
 
 use super::key_tree::TreeWriter;
 use super::row_list::RowListWriter;
-use super::{Bitmap, Footer, Sink, Sorter};
+use super::{Bitmap, Sink, SortedFooter, Sorter};
 use crate::base::{Control, Result};
-use crate::filter::{Keys, Mask, Order};
+use crate::bitset::Mask;
+use crate::filter::{Keys, Order};
 use crate::index::Column;
 use crate::io::{BlockWriter, FileKind, FileRef, Store};
 
@@ -27,7 +28,8 @@ pub(in crate::index) struct SegmentWriter {
 
 impl SegmentWriter {
     pub(in crate::index) fn new(column: &dyn Column, store: &Store) -> Result<Self> {
-        let (file, span) = (store.create(FileKind::Index)?, column.ids().end - column.ids().start);
+        let file = store.create(FileKind::Index)?;
+        let span = column.ids().end - column.ids().start;
         Ok(Self {
             file,
             tree: TreeWriter::new(),
@@ -62,7 +64,7 @@ impl SegmentWriter {
     }
 
     pub(in crate::index) fn finish(mut self, entries: u64) -> Result<FileRef> {
-        let footer = Footer {
+        let footer = SortedFooter {
             keys: self.tree.finish(entries, &mut self.file)?,
             list: self.list.finish(&mut self.file)?,
             bitmaps: self.bitmaps,
@@ -85,7 +87,8 @@ pub(in crate::index) fn sort_entries(
     control: &Control,
 ) -> Result<()> {
     let mut sorter = Sorter::new(Order::of(key_type)?.lane, column.rows(), store.context(), control);
-    let (first_id, mut done) = (column.ids().start, 0);
+    let first_id = column.ids().start;
+    let mut done = 0;
     for batch in column.scan() {
         control.check()?;
         let (ids, values) = batch?;

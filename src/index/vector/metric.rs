@@ -3,14 +3,12 @@
 //! Rows are ranked by a 64-bit *score*. The distance that users see is the score plus a constant, rounded
 //! to 32 bits, and may tie where scores do not.
 
-use std::fmt;
-use std::str::FromStr;
-
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, named};
 use crate::kernel::vector::distance;
 
 /// How the distance between two vectors is measured. Smaller is nearer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, prost::Enumeration)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Metric {
     /// The squared Euclidean distance.
     L2 = 0,
@@ -20,9 +18,13 @@ pub enum Metric {
     Dot = 2,
 }
 
+named!(Metric as "metric" { L2 = "l2", Cosine = "cosine", Dot = "dot" });
+
 impl Metric {
-    fn name(self) -> &'static str {
-        ["l2", "cosine", "dot"][self as usize]
+    /// The reverse of `as u32`.
+    pub(crate) fn from_tag(tag: u32) -> Result<Self> {
+        let known = [Self::L2, Self::Cosine, Self::Dot].get(tag as usize).copied();
+        known.ok_or_else(|| Error::unsupported(format!("metric number {tag} is of a newer pilum")))
     }
 
     /// Sets `out` to the score of each of `rows`. An undefined one is not finite.
@@ -60,21 +62,5 @@ impl Metric {
         let halfway = f64::from(distance).midpoint(distance.next_up().into());
         let greatest = if halfway as f32 > distance { halfway.next_down() } else { halfway };
         (greatest - self.offset()).min(f64::MAX)
-    }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Metric {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let named = |metric: &Self| metric.name().eq_ignore_ascii_case(name);
-        let unknown = || Error::invalid(format!("unknown metric {name:?}; there are l2, cosine and dot"));
-        [Self::L2, Self::Cosine, Self::Dot].into_iter().find(named).ok_or_else(unknown)
     }
 }

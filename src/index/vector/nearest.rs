@@ -151,7 +151,8 @@ impl<'a> NearestEach<'a> {
     }
 
     fn screen(&mut self, ids: &[u64], rows: &[f32], products: &mut [f32]) {
-        let (metric, dimension) = (self.metric, self.dimension);
+        let metric = self.metric;
+        let dimension = self.dimension;
         let terms = rows.chunks_exact(dimension).map(|row| Screen::of(metric, row));
         let (offsets, slacks, factors): (Vec<_>, Vec<_>, Vec<_>) =
             terms.map(|row| (row.offset, row.slack, row.factor)).collect();

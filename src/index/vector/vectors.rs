@@ -97,7 +97,8 @@ impl<'a> Vectors<'a> {
         if has_no_nulls && fixed_dimension(array.data_type()) == Some(dimension) {
             return Ok(Self { values: floats(items, 0..array.len() * dimension), rows: None });
         }
-        let (mut rows, mut runs) = (Vec::new(), Vec::<Range<usize>>::new());
+        let mut rows = Vec::new();
+        let mut runs = Vec::<Range<usize>>::new();
         for row in (0..array.len()).filter(|&row| array.is_valid(row)) {
             let range = range_of(row);
             let len = range.len();

@@ -12,7 +12,8 @@ use super::TRUNCATED;
 use super::create::Creator;
 use super::settings::Settings;
 use crate::base::{Error, Result, locked};
-use crate::io::{PerProcess, Secrets};
+use crate::io::Secrets;
+use crate::runtime::PerProcess;
 
 /// Rotating session tokens would otherwise add clients without end.
 const MOST_CLIENTS: usize = 64;
@@ -28,7 +29,8 @@ impl Settings {
         if clients.len() >= MOST_CLIENTS {
             clients.clear();
         }
-        let (store, secrets) = (self.connect(HeaderMap::new())?, Arc::new(self.secrets()));
+        let store = self.connect(HeaderMap::new())?;
+        let secrets = Arc::new(self.secrets());
         let client = Arc::new(Client { store, secrets, creator: OnceLock::new() });
         clients.insert(self.clone(), client.clone());
         Ok(client)
@@ -81,6 +83,9 @@ fn translate(error: &object_store::Error, secrets: &Secrets) -> Error {
         Theirs::NotFound { .. } => Error::NotFound(message.into()),
         Theirs::AlreadyExists { .. } => Error::AlreadyExists(message.into()),
         Theirs::NotImplemented { .. } | Theirs::NotSupported { .. } => Error::Unsupported(message.into()),
+        Theirs::PermissionDenied { .. } | Theirs::Unauthenticated { .. } => {
+            std::io::Error::new(std::io::ErrorKind::PermissionDenied, message).into()
+        }
         _ if mentions(&["501 Not Implemented", "<Code>NotImplemented<"]) => {
             Error::Unsupported(message.into())
         }

@@ -96,12 +96,14 @@ impl S3Storage {
             ..PaginatedListOptions::default()
         };
         loop {
-            let (prefix, request) = (prefix.clone(), options.clone());
+            let prefix = prefix.clone();
+            let request = options.clone();
             let list = |store: object_store::aws::AmazonS3, _| async move {
                 store.list_paginated(Some(&prefix), request).await
             };
             let page = self.object(dir)?.request(list)?;
-            (options.page_token, options.max_keys) = (page.page_token, Some(KEYS_IN_A_PAGE));
+            options.page_token = page.page_token;
+            options.max_keys = Some(KEYS_IN_A_PAGE);
             if !visit(page.result) || options.page_token.is_none() {
                 return Ok(());
             }
@@ -168,7 +170,8 @@ impl Storage for S3Storage {
         let mut entries = Vec::new();
         self.pages(dir, limit, |page| {
             entries.extend(page.objects.iter().filter_map(|object| {
-                let (name, modified) = (object.location.filename()?.into(), object.last_modified.into());
+                let name = object.location.filename()?.into();
+                let modified = object.last_modified.into();
                 Some(Entry { name, len: object.size, modified })
             }));
             // Some stores, such as S3's directory buckets, list in no order.
@@ -251,8 +254,8 @@ impl ReadFile for S3File {
         let mut sent = VecDeque::new();
         loop {
             sent.extend(waiting.by_ref().take(IN_FLIGHT - sent.len()).map(|request| {
-                let (key, options) =
-                    (self.object.key.clone(), GetOptions::new().with_range(Some(request.range())));
+                let key = self.object.key.clone();
+                let options = GetOptions::new().with_range(Some(request.range()));
                 // The pieces stay as they arrive, since joining them would be one more copy.
                 let get = |store: object_store::aws::AmazonS3| async move {
                     store.get_opts(&key, options).await?.into_stream().try_collect::<Vec<_>>().await

@@ -65,7 +65,8 @@ pub(crate) fn extract(bytes: &[u8], width: u32, index: usize) -> u64 {
 
 /// Appends the low `width` bits of each value less `base`.
 pub(crate) fn pack(values: &[u64], base: u64, width: u32, out: &mut Vec<u8>) {
-    let (start, len) = (out.len(), packed_len(values.len(), width));
+    let start = out.len();
+    let len = packed_len(values.len(), width);
     out.resize(start + len + 16, 0);
     let done = match level() {
         _ if width == 0 => values.len(),
@@ -95,7 +96,8 @@ multiversion! {
 #[inline(always)]
 fn pack_groups<const N: usize>(values: &[u64], base: u64, width: u32, out: &mut [u8]) {
     let mask = mask(width);
-    let (mut bit, mut carry) = (0, 0u64);
+    let mut bit = 0;
+    let mut carry = 0u64;
     let mut put = |group: &[u64]| {
         let mut word = 0;
         for (lane, value) in group.iter().enumerate() {
@@ -295,8 +297,9 @@ mod tests {
                 let expected: Vec<_> =
                     values.iter().map(|value| value >> 3).filter(|&high| high != 0).collect();
                 for_each_level(|level| {
-                    let (mut flags, mut highs, mut packed) =
-                        (vec![9; len.div_ceil(8)], vec![9; len + 8], Vec::new());
+                    let mut flags = vec![9; len.div_ceil(8)];
+                    let mut highs = vec![9; len + 8];
+                    let mut packed = Vec::new();
                     let count = split(&values, 0, 3, &mut flags, &mut highs);
                     assert_eq!((&highs[..count], count_ones(&flags, len)), (&expected[..], count));
                     pack(&expected, 0, high_width, &mut packed);

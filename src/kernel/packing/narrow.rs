@@ -59,7 +59,8 @@ mod avx512 {
         add_each::<4>(highs, high_width, bytemuck::cast_slice_mut(&mut spare[..count]), |_| {
             _mm512_setzero_si512()
         });
-        let (shift, mut used) = (_mm512_set1_epi32(width as i32), 0);
+        let shift = _mm512_set1_epi32(width as i32);
+        let mut used = 0;
         add_each(bytes, width, out, |group| {
             let flags = word_at(flags, 2 * group) as u16;
             let next: [u32; 16] = *spare[used..].first_chunk().expect("there are 16 lanes to spare");
@@ -119,18 +120,22 @@ mod tests {
     use crate::kernel::{Level, for_each_level};
 
     fn check<const N: usize>(width: u32, high_width: u32, len: usize) {
-        let (mut random, base) = (fastrand::Rng::with_seed(len as u64), u64::MAX - 70_000);
+        let mut random = fastrand::Rng::with_seed(len as u64);
+        let base = u64::MAX - 70_000;
         let distance = |_| random.u64(..) & mask(width + if random.bool() { high_width } else { 0 });
         let values: Vec<_> = (0..len).map(distance).map(|distance| base.wrapping_add(distance)).collect();
-        let (mut flags, mut unpacked) = (vec![0; len.div_ceil(8)], vec![0; len + 8]);
+        let mut flags = vec![0; len.div_ceil(8)];
+        let mut unpacked = vec![0; len + 8];
         let count = split(&values, base, width, &mut flags, &mut unpacked);
-        let (mut lows, mut highs) = (Vec::new(), Vec::new());
+        let mut lows = Vec::new();
+        let mut highs = Vec::new();
         pack(&values, base, width, &mut lows);
         pack(&unpacked[..count], 0, high_width, &mut highs);
         let wanted: Vec<[u8; N]> =
             values.iter().map(|value| *value.to_le_bytes().first_chunk().unwrap()).collect();
         for_each_level(|level| {
-            let (mut out, spare) = (vec![[9; N]; len], &mut vec![9; len + 16]);
+            let mut out = vec![[9; N]; len];
+            let spare = &mut vec![9; len + 16];
             let flagged =
                 (high_width > 0).then_some(Flagged { flags: &flags, highs: &highs, high_width, spare });
             let is_done = unpack_narrow(&lows, width, base, flagged, &mut out);

@@ -11,7 +11,8 @@ pub(super) fn unpack(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) -> us
     let pairs = Pairs::new(width as usize);
     // A negative count shifts to the right.
     let shifts = pairs.shifts.map(|shift| -(shift as i64));
-    let (low_bits, base) = (vdupq_n_u64(mask(width)), vdupq_n_u64(base));
+    let low_bits = vdupq_n_u64(mask(width));
+    let base = vdupq_n_u64(base);
     let mut done = 0;
     for group in out.as_chunks_mut::<8>().0 {
         let at = done / 8 * width as usize;

@@ -43,7 +43,9 @@ mod avx512 {
         let mut shuffles = [[[0; 64]; 2]; 33];
         let mut at = 64;
         while at < 33 * 64 {
-            let (width, word, byte) = (at / 64, at % 64 / 8, at % 8);
+            let width = at / 64;
+            let word = at % 64 / 8;
+            let byte = at % 8;
             let lane = lane_bytes(width);
             let first_bit = word * (8 / lane) * width;
             shuffles[width][0][at % 64] = (first_bit / 8 + byte) as u8;
@@ -64,7 +66,8 @@ mod avx512 {
     ) {
         // SAFETY: the array is as long as a vector.
         let load = |bytes: &[u8; 64]| unsafe { _mm512_loadu_si512(bytes.as_ptr().cast()) };
-        let (spread, shifts) = (load(&SHUFFLES[width][0]), load(&SHUFFLES[width][1]));
+        let spread = load(&SHUFFLES[width][0]);
+        let shifts = load(&SHUFFLES[width][1]);
         let [kept, low, span] = [(1 << width) - 1, low, span].map(|value: u64| match LANE {
             1 => _mm512_set1_epi8(value as i8),
             2 => _mm512_set1_epi16(value as i16),
@@ -101,7 +104,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for (width, len) in (1..=33).flat_map(|width| [1, 63, 64, 200].map(|len| (width, len))) {
             let values: Vec<u64> = (0..len).map(|_| random.u64(..=mask(width))).collect();
-            let (low, mut bytes, mut marks) = (random.u64(..=mask(width)), Vec::new(), [0; 4]);
+            let low = random.u64(..=mask(width));
+            let mut bytes = Vec::new();
+            let mut marks = [0; 4];
             let high = random.u64(low..=mask(width));
             pack(&values, 0, width, &mut bytes);
             if mark_packed(&bytes, width, len, (low, high - low), &mut marks) {

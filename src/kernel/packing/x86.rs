@@ -34,13 +34,15 @@ pub(super) fn load(bytes: &[u8], at: usize) -> __m512i {
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,bmi2")]
 pub(super) fn unpack_avx512(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) -> usize {
     let (spread, shifts) = spreading(first_bits(width));
-    let (low_bits, base) =
-        (_mm512_set1_epi64(_bzhi_u64(u64::MAX, width) as i64), _mm512_set1_epi64(base as i64));
+    let low_bits = _mm512_set1_epi64(_bzhi_u64(u64::MAX, width) as i64);
+    let base = _mm512_set1_epi64(base as i64);
     let finish = |lanes| _mm512_add_epi64(_mm512_and_si512(lanes, low_bits), base);
     let widen = |packed| finish(_mm512_srlv_epi64(_mm512_permutexvar_epi8(spread, packed), shifts));
-    let (len, step) = (out.len(), width as usize);
+    let len = out.len();
+    let step = width as usize;
     let (groups, tail) = out.as_chunks_mut::<8>();
-    let (mut at, mut groups) = (0, groups.iter_mut());
+    let mut at = 0;
+    let mut groups = groups.iter_mut();
     // SAFETY: each load has the bytes that were just sliced, each group has eight lanes, and the mask keeps to the tail's.
     unsafe {
         if width <= 8 {
@@ -78,7 +80,8 @@ pub(super) fn unpack_avx512(bytes: &[u8], width: u32, base: u64, out: &mut [u64]
 /// Packs groups of eight values of under 16 bits into `out`, which has 16 bytes to spare.
 #[target_feature(enable = "avx512f,bmi2")]
 pub(super) fn pack_narrow(values: &[u64], base: u64, width: u32, out: &mut [u8]) -> usize {
-    let (base, groups) = (_mm512_set1_epi64(base as i64), values.as_chunks::<8>().0);
+    let base = _mm512_set1_epi64(base as i64);
+    let groups = values.as_chunks::<8>().0;
     let low_bits = mask(width) * if width <= 8 { u64::MAX / 0xFF } else { u64::MAX / 0xFFFF };
     for (number, group) in groups.iter().enumerate() {
         // SAFETY: `group` has eight lanes.
@@ -106,8 +109,10 @@ pub(super) fn split(
     flags: &mut [u8],
     highs: &mut [u64],
 ) -> (usize, usize) {
-    let (base, width) = (_mm512_set1_epi64(base as i64), _mm512_set1_epi64(width.into()));
-    let (mut done, mut count) = (0, 0);
+    let base = _mm512_set1_epi64(base as i64);
+    let width = _mm512_set1_epi64(width.into());
+    let mut done = 0;
+    let mut count = 0;
     for (group, flags) in values.as_chunks::<8>().0.iter().zip(flags) {
         let room = &mut highs[count..count + 8];
         // SAFETY: `group` and `room` have eight lanes each.
@@ -117,7 +122,8 @@ pub(super) fn split(
             *flags = _mm512_test_epi64_mask(high, high);
             _mm512_storeu_si512(room.as_mut_ptr().cast(), _mm512_mask_compress_epi64(high, *flags, high));
         }
-        (done, count) = (done + 8, count + flags.count_ones() as usize);
+        done += 8;
+        count += flags.count_ones() as usize;
     }
     (done, count)
 }
@@ -127,7 +133,8 @@ pub(super) fn split(
 pub(super) fn unpack_avx2(bytes: &[u8], width: u32, base: u64, out: &mut [u64]) -> usize {
     let pairs = Pairs::new(width as usize);
     let [spread, shifts]: [[__m256i; 2]; 2] = [pairs.bytes, pairs.shifts].map(bytemuck::cast);
-    let (low_bits, base) = (_mm256_set1_epi64x(mask(width) as i64), _mm256_set1_epi64x(base as i64));
+    let low_bits = _mm256_set1_epi64x(mask(width) as i64);
+    let base = _mm256_set1_epi64x(base as i64);
     let mut done = 0;
     for group in out.as_chunks_mut::<8>().0 {
         let at = done / 8 * width as usize;
@@ -155,22 +162,24 @@ pub(super) fn add_flagged(
     shift: u32,
     out: &mut [u64],
 ) -> (usize, usize) {
-    let (first_bits, shift) = (first_bits(width), _mm512_set1_epi64(shift.into()));
+    let first_bits = first_bits(width);
+    let shift = _mm512_set1_epi64(shift.into());
     // SAFETY: `group` has eight lanes.
     let add = |group: &mut [u64; 8], highs| unsafe {
         let values =
             _mm512_add_epi64(_mm512_loadu_si512(group.as_ptr().cast()), _mm512_sllv_epi64(highs, shift));
         _mm512_storeu_si512(group.as_mut_ptr().cast(), values);
     };
-    let (groups, mut used) = (out.as_chunks_mut::<8>().0, 0);
+    let groups = out.as_chunks_mut::<8>().0;
+    let mut used = 0;
     if width <= 8 {
         // As bytes, 64 highs are unpacked and moved to their lanes at once. Each eight take `width` bytes.
         let words = spreading(_mm512_slli_epi64::<3>(first_bits)).0;
         let starts = _mm512_broadcastq_epi64(_mm512_cvtepi64_epi8(first_bits));
         let low_bits = _mm512_set1_epi8(_bzhi_u32(u32::MAX, width) as i8);
         for (number, groups) in groups.chunks_mut(8).enumerate() {
-            let (bit, flags) =
-                (used * width as usize, _bzhi_u64(word_at(flags, 8 * number), 8 * groups.len() as u32));
+            let bit = used * width as usize;
+            let flags = _bzhi_u64(word_at(flags, 8 * number), 8 * groups.len() as u32);
             let starts = _mm512_add_epi8(starts, _mm512_set1_epi8((bit % 8) as i8));
             let unpacked =
                 _mm512_multishift_epi64_epi8(starts, _mm512_permutexvar_epi8(words, load(highs, bit / 8)));
@@ -205,8 +214,10 @@ pub(super) fn add_flagged_avx2(
     shift: u32,
     out: &mut [u64],
 ) -> (usize, usize) {
-    let (shift, low_bits) = (_mm256_set1_epi64x(shift.into()), mask(width));
-    let (groups, mut used) = (out.as_chunks_mut::<8>().0, 0);
+    let shift = _mm256_set1_epi64x(shift.into());
+    let low_bits = mask(width);
+    let groups = out.as_chunks_mut::<8>().0;
+    let mut used = 0;
     for (group, &flags) in groups.iter_mut().zip(flags) {
         // A word holds all that a group needs. Near the end, that is the last word.
         let bit = used * width as usize;
@@ -227,7 +238,8 @@ static STEPS: [u64; 256] = {
     let mut steps = [0; 256];
     let mut at = 0;
     while at < 256 * 8 {
-        let (flags, lane) = (at / 8, at % 8);
+        let flags = at / 8;
+        let lane = at % 8;
         steps[flags] |= ((flags & ((2 << lane) - 2)).count_ones() as u64) << (8 * lane);
         at += 1;
     }
@@ -237,7 +249,8 @@ static STEPS: [u64; 256] = {
 /// Returns the values done and the run that the last of them is in.
 #[target_feature(enable = "avx512f,popcnt")]
 pub(super) fn expand_runs(flags: &[u8], runs: &[u64], out: &mut [u64]) -> (usize, usize) {
-    let (mut done, mut run) = (0, 0);
+    let mut done = 0;
+    let mut run = 0;
     for (group, &flags) in out.as_chunks_mut::<8>().0.iter_mut().zip(flags) {
         let first = run + usize::from(flags & 1);
         let Some(next) = runs.get(first..).and_then(<[u64]>::first_chunk::<8>) else { break };
@@ -247,7 +260,8 @@ pub(super) fn expand_runs(flags: &[u8], runs: &[u64], out: &mut [u64]) -> (usize
             let values = _mm512_permutexvar_epi64(steps, _mm512_loadu_si512(next.as_ptr().cast()));
             _mm512_storeu_si512(group.as_mut_ptr().cast(), values);
         }
-        (done, run) = (done + 8, run + flags.count_ones() as usize);
+        done += 8;
+        run += flags.count_ones() as usize;
     }
     (done, run)
 }

@@ -22,10 +22,13 @@ multiversion! {
     ) -> Option<usize> {
         assert!(symbols.len().is_power_of_two() && symbols.len() <= MAX_CODES);
         assert!(!NOTES || codes.len() < starts.len());
-        let (bits, last_room) = (symbols.len().trailing_zeros() as usize, out.len().checked_sub(SLACK)?);
+        let bits = symbols.len().trailing_zeros() as usize;
+        let last_room = out.len().checked_sub(SLACK)?;
         // Codes are kept multiplied by the size of a symbol, which spares each a shift.
         let scaled_mask = (symbols.len() - 1) * size_of::<Symbol>();
-        let (mut at, mut bit, mut done) = (0, codes.start * bits, 0);
+        let mut at = 0;
+        let mut bit = codes.start * bits;
+        let mut done = 0;
         let mut put = |count: usize| {
             if at > last_room {
                 return None;
@@ -44,7 +47,8 @@ multiversion! {
                 }
                 word >>= bits;
             }
-            (bit, done) = (bit + 4 * bits, done + count);
+bit += 4 * bits;
+done += count;
             Some(())
         };
         for _ in 0..codes.len() / 4 {

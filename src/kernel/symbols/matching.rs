@@ -32,9 +32,9 @@ pub(crate) const BUCKETS: usize = SHORT_BUCKETS + LONG_BUCKETS;
 pub(crate) const LONG_WAYS: usize = 4;
 
 /// Symbols, indexed for matching. One allocation, so that look-ups need one register.
-pub(crate) struct Buckets {
+pub(crate) struct SymbolBuckets {
     /// Symbols of 3 to 8 bytes by their first three, then those of 8 to 15 bytes by their first eight.
-    lines: [Line; BUCKETS],
+    lines: [MatchLine; BUCKETS],
     /// For each eight bytes of a line, the code of the way that starts there, then a zero for no match.
     /// An empty way matches anything, and its zero loses to any other code.
     codes: [[u16; 9]; BUCKETS],
@@ -51,7 +51,7 @@ pub(crate) struct Buckets {
 /// A bucket's symbols, longest first, each padded to 8 or 16 bytes.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Line([u8; 64]);
+struct MatchLine([u8; 64]);
 
 const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
 
@@ -65,7 +65,7 @@ fn long_bucket(head: u64) -> usize {
     SHORT_BUCKETS + (head.wrapping_mul(ODD) >> (64 - LONG_BUCKETS.ilog2())) as usize
 }
 
-impl Buckets {
+impl SymbolBuckets {
     /// Knows the single bytes only, each as the code of its own value.
     pub fn new(gap: u8) -> Box<Self> {
         // SAFETY: the type holds only integers and a flag, for which zero is valid.
@@ -80,7 +80,7 @@ impl Buckets {
     pub fn clear(&mut self) {
         self.has_long = false;
         self.lens.fill(1);
-        self.lines.fill(Line([0; 64]));
+        self.lines.fill(MatchLine([0; 64]));
         self.codes.fill([0; 9]);
         self.pairs
             .as_chunks_mut::<256>()
@@ -96,7 +96,8 @@ impl Buckets {
 
     /// Adds a symbol that has no gap and is no longer than any added before, to a bucket that has room for it.
     pub fn push(&mut self, symbol: &Symbol, long: bool, code: u16) {
-        let (stored, len) = (symbol.0.map(|byte| byte ^ self.gap), symbol.len());
+        let stored = symbol.0.map(|byte| byte ^ self.gap);
+        let len = symbol.len();
         self.lens[usize::from(code)] = len as u8;
         if len == 2 {
             self.pairs[usize::from(word(&stored) as u16)] = code;
@@ -122,7 +123,8 @@ impl Buckets {
         let greater = |a: u32, b: u32| select_unpredictable(a > b, a, b);
         // A bucket's symbols are at least as long as what is hashed, so the hash need not wait for `keep`.
         let head = word(text);
-        let (short, long) = (short_bucket(head), long_bucket(head));
+        let short = short_bucket(head);
+        let long = long_bucket(head);
         let [ways, halves] = compare([&self.lines[short], &self.lines[long]], text, keep);
         let best = greater(self.pairs[usize::from((head & word(keep)) as u16)].into(), first(short, ways));
         (if LONG { greater(best, first(long, halves & halves >> 1 & 0x55)) } else { best }) as u16
@@ -140,18 +142,19 @@ const BYTES: u64 = u64::MAX / 0xFF;
 /// Given a short line, a long one, some text and which of its bytes to keep, gives for each line a bit for
 /// each eight of its bytes that, their zeros aside, equal the text: its first eight bytes for the short
 /// line, and its two halves in turn for the long.
-trait Compare: Fn([&Line; 2], &[u8; WINDOW], &[u8; WINDOW]) -> [u32; 2] {}
-impl<F: Fn([&Line; 2], &[u8; WINDOW], &[u8; WINDOW]) -> [u32; 2]> Compare for F {}
+trait Compare: Fn([&MatchLine; 2], &[u8; WINDOW], &[u8; WINDOW]) -> [u32; 2] {}
+impl<F: Fn([&MatchLine; 2], &[u8; WINDOW], &[u8; WINDOW]) -> [u32; 2]> Compare for F {}
 
 #[inline(always)]
-fn compare([short, long]: [&Line; 2], text: &[u8; WINDOW], keep: &[u8; WINDOW]) -> [u32; 2] {
+fn compare([short, long]: [&MatchLine; 2], text: &[u8; WINDOW], keep: &[u8; WINDOW]) -> [u32; 2] {
     #[inline(always)]
-    fn equal(line: &Line, pattern: [u64; 2]) -> u32 {
+    fn equal(line: &MatchLine, pattern: [u64; 2]) -> u32 {
         let pattern: [u8; WINDOW] = bytemuck::cast(pattern.map(u64::to_le));
         let differ: [u8; 64] = std::array::from_fn(|at| line.0[at].min(line.0[at] ^ pattern[at % WINDOW]));
         (0..8).fold(0, |bits, at| bits | u32::from(word(&differ[8 * at..]) == 0) << at)
     }
-    let (head, rest) = (word(text) & word(keep), word(&text[8..]) & word(&keep[8..]));
+    let head = word(text) & word(keep);
+    let rest = word(&text[8..]) & word(&keep[8..]);
     [equal(short, [head; 2]), equal(long, [head, rest])]
 }
 
@@ -159,7 +162,7 @@ fn compare([short, long]: [&Line; 2], text: &[u8; WINDOW], keep: &[u8; WINDOW]) 
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Block, Buckets, LANES, Line, WINDOW};
+    use super::{LANES, MatchBlock, MatchLine, SymbolBuckets, WINDOW};
     use crate::kernel::registers::cast;
 
     /// Loaded as a register, or the compiler would build it from the words that the hashes load.
@@ -170,9 +173,13 @@ mod x86 {
     }
 
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,bmi1,bmi2")]
-    pub(super) fn avx512(block: &mut Block, buckets: &Buckets, ends: &[usize; LANES]) -> [usize; LANES] {
+    pub(super) fn avx512(
+        block: &mut MatchBlock,
+        buckets: &SymbolBuckets,
+        ends: &[usize; LANES],
+    ) -> [usize; LANES] {
         block.run_lanes(buckets, ends, &|[short, long], text, keep| {
-            let equal = |line: &Line, pattern| {
+            let equal = |line: &MatchLine, pattern| {
                 let differ = _mm512_min_epu8(cast(line.0), _mm512_xor_si512(cast(line.0), pattern));
                 u32::from(_mm512_testn_epi64_mask(differ, differ))
             };
@@ -182,13 +189,17 @@ mod x86 {
     }
 
     #[target_feature(enable = "avx2,bmi1,bmi2")]
-    pub(super) fn avx2(block: &mut Block, buckets: &Buckets, ends: &[usize; LANES]) -> [usize; LANES] {
+    pub(super) fn avx2(
+        block: &mut MatchBlock,
+        buckets: &SymbolBuckets,
+        ends: &[usize; LANES],
+    ) -> [usize; LANES] {
         block.run_lanes(buckets, ends, &|[short, long], text, keep| {
             let equal_half = |half, pattern| {
                 let differ = _mm256_min_epu8(half, _mm256_xor_si256(half, pattern));
                 _mm256_movemask_pd(_mm256_castsi256_pd(_mm256_cmpeq_epi64(differ, _mm256_setzero_si256())))
             };
-            let equal = |line: &Line, pattern| {
+            let equal = |line: &MatchLine, pattern| {
                 let [first, second] = cast(line.0);
                 (equal_half(first, pattern) | equal_half(second, pattern) << 4) as u32
             };
@@ -199,7 +210,7 @@ mod x86 {
 }
 
 /// Working space for one block of text.
-pub(crate) struct Block {
+pub(crate) struct MatchBlock {
     text: [u8; ROOM + WINDOW],
     /// Shifted by [`WINDOW`]: how many bytes of each position's window lie past the next marked end.
     past: [u8; WINDOW + ROOM],
@@ -208,14 +219,14 @@ pub(crate) struct Block {
     codes: [[u16; LANE]; LANES],
 }
 
-impl Block {
+impl MatchBlock {
     pub fn new() -> Box<Self> {
         // SAFETY: the type holds only integers, for which zero is valid.
         unsafe { Box::new_zeroed().assume_init() }
     }
 
     /// Takes up to [`BLOCK`] bytes of text.
-    pub fn load(&mut self, text: &[u8], buckets: &Buckets) {
+    pub fn load(&mut self, text: &[u8], buckets: &SymbolBuckets) {
         let gap = buckets.gap;
         self.text.iter_mut().zip(text).for_each(|(stored, byte)| *stored = byte ^ gap);
         self.past[..WINDOW + text.len()].fill(0);
@@ -229,7 +240,7 @@ impl Block {
     }
 
     /// Encodes each lane, from the end of the last up to its own marked end, and returns the codes of each.
-    pub fn encode(&mut self, buckets: &Buckets, ends: &[usize; LANES]) -> [usize; LANES] {
+    pub fn encode(&mut self, buckets: &SymbolBuckets, ends: &[usize; LANES]) -> [usize; LANES] {
         #[cfg(target_arch = "x86_64")]
         match level() {
             // SAFETY: this level has the features that the function enables.
@@ -255,7 +266,7 @@ impl Block {
     #[inline(always)]
     fn run_lanes(
         &mut self,
-        buckets: &Buckets,
+        buckets: &SymbolBuckets,
         ends: &[usize; LANES],
         compare: &impl Compare,
     ) -> [usize; LANES] {
@@ -268,7 +279,7 @@ impl Block {
     #[inline(always)]
     fn run<const LONG: bool>(
         &mut self,
-        buckets: &Buckets,
+        buckets: &SymbolBuckets,
         ends: &[usize; LANES],
         compare: &impl Compare,
     ) -> [usize; LANES] {
@@ -301,7 +312,7 @@ impl Block {
     #[inline(always)]
     fn step<const LONG: bool>(
         &mut self,
-        buckets: &Buckets,
+        buckets: &SymbolBuckets,
         compare: &impl Compare,
         at: usize,
         lane: usize,

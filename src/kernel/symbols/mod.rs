@@ -4,7 +4,7 @@ mod expand;
 mod matching;
 
 pub(crate) use self::expand::{SLACK, expand};
-pub(crate) use self::matching::{BLOCK, BUCKETS, Block, Buckets, LANES, LONG_WAYS, SHORT_WAYS};
+pub(crate) use self::matching::{BLOCK, BUCKETS, LANES, LONG_WAYS, MatchBlock, SHORT_WAYS, SymbolBuckets};
 
 /// The longest symbol.
 pub(crate) const MAX_LEN: usize = 15;

@@ -5,7 +5,7 @@ use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use super::{LANES, Line, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round};
+use super::{LANES, VectorLine, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::kernel::registers::cast;
 use crate::kernel::{Level, level, prefetch, vectorized};
@@ -23,7 +23,8 @@ impl Scale {
     /// The scale of `bytes`, which must not hold -128.
     #[inline(always)]
     pub fn of(bytes: &[i8], step: f32) -> Self {
-        let (mut sums, mut squares) = ([0; LANES], [0; LANES]);
+        let mut sums = [0; LANES];
+        let mut squares = [0; LANES];
         for chunk in chunks(bytes) {
             keep_loop();
             sums = lanes(|lane| sums[lane] + i32::from(chunk[lane]));
@@ -61,7 +62,7 @@ pub(crate) fn quantize(point: &[f32], origin: &[f32], bytes: &mut [i8]) -> Scale
 /// A line at the start of a cache line.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct Aligned(Line);
+struct Aligned(VectorLine);
 
 /// Vectors of bytes, interleaved in blocks of [`LANES`] for measuring one point against all.
 pub(crate) struct Interleaved {
@@ -80,7 +81,8 @@ impl Interleaved {
         let mut lines = vec![Aligned([128; _]); blocks * width / 4];
         let mut scales = vec![[[0.0; LANES], [f32::INFINITY; LANES]]; blocks];
         for (at, (row, &step)) in bytes.chunks_exact(width).zip(steps).enumerate() {
-            let (block, lane) = (at / LANES, at % LANES);
+            let block = at / LANES;
+            let lane = at % LANES;
             for (line, four) in lines[block * width / 4..].iter_mut().zip(row.as_chunks::<4>().0) {
                 line.0.as_chunks_mut().0[lane] = four.map(|byte| byte as u8 ^ 128);
             }
@@ -113,7 +115,8 @@ impl Interleaved {
     /// Sets `bytes` to those of vector `at`, and returns its step.
     #[inline]
     pub fn get(&self, at: usize, bytes: &mut [i8]) -> f32 {
-        let (block, lane) = (at / LANES, at % LANES);
+        let block = at / LANES;
+        let lane = at % LANES;
         for (line, four) in self.lines[block * self.width / 4..].iter().zip(bytes.as_chunks_mut::<4>().0) {
             let stored = u32::from_le_bytes(line.0.as_chunks().0[lane]);
             *four = (stored ^ 0x8080_8080).to_le_bytes().map(|byte| byte as i8);
@@ -256,12 +259,14 @@ mod tests {
     use crate::kernel::for_each_level;
 
     fn measure(point: &[f32], rows: &[f32]) -> Vec<f32> {
-        let (width, origin) = (point.len(), vec![0.0; point.len()]);
+        let width = point.len();
+        let origin = vec![0.0; point.len()];
         let mut bytes = vec![0; rows.len()];
         let pairs = rows.chunks(width).zip(bytes.chunks_mut(width));
         let steps: Vec<_> = pairs.map(|(row, bytes)| quantize(row, &origin, bytes).step).collect();
         let vectors = Interleaved::new(width, &bytes, &steps);
-        let (mut rounded, mut out) = (vec![0; width], vec![0.0; vectors.padded_len()]);
+        let mut rounded = vec![0; width];
+        let mut out = vec![0.0; vectors.padded_len()];
         assert_eq!(vectors.get(steps.len() - 1, &mut rounded), steps[steps.len() - 1]);
         assert_eq!(rounded, bytes[bytes.len() - width..]);
         let scale = quantize(point, &origin, &mut rounded);
@@ -272,7 +277,9 @@ mod tests {
     #[test]
     fn distances_are_near_the_exact_ones_and_the_same_at_every_level() {
         for (width, count) in [(32, 1), (32, 17), (96, 48), (128, 64), (384, 111)] {
-            let (point, rows, mut exact) = (seeded(1, width), seeded(2, width * count), vec![0.0; count]);
+            let point = seeded(1, width);
+            let rows = seeded(2, width * count);
+            let mut exact = vec![0.0; count];
             distance::l2(&point, &rows, &mut exact);
             let mut first = None;
             for_each_level(|level| {
@@ -292,7 +299,8 @@ mod tests {
         let rows = [[127; 32], [-127; 32]].concat();
         let vectors = Interleaved::new(32, &rows, &[1.0; 2]);
         for seed in 0..200 {
-            let (mut point, mut first) = ([0; 32], None);
+            let mut point = [0; 32];
+            let mut first = None;
             let scale = quantize(&seeded(seed, 32), &[-1.0; 32], &mut point);
             for_each_level(|level| {
                 let mut found = [0.0; LANES];

@@ -1,6 +1,8 @@
 //! Scans blocks of codes with look-ups in registers, and keeps the rows that may be near enough.
 //!
 //! A block holds [`LANES`] rows: a line for each four bytes of their codes, then a line of factors.
+//!
+//! This is PQ Fast Scan (André, Kermarrec and Le Scouarnec, VLDB 2015).
 
 #[cfg(target_arch = "aarch64")]
 use std::arch::aarch64::*;
@@ -8,7 +10,7 @@ use std::arch::aarch64::*;
 use std::arch::x86_64::*;
 
 use super::codes::Tables;
-use super::{LANES, Line, lanes};
+use super::{LANES, VectorLine, lanes};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::kernel::registers::cast;
 use crate::kernel::{Level, level, prefetch};
@@ -74,7 +76,7 @@ pub(crate) struct Unpacked(#[cfg(target_arch = "x86_64")] Vec<[__m256i; 4]>);
 impl Unpacked {
     /// Takes in `blocks`, which have `lines` of codes each, if that speeds their scans up.
     #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-    pub fn of(&mut self, blocks: &[Line], lines: usize) -> Option<&Self> {
+    pub fn of(&mut self, blocks: &[VectorLine], lines: usize) -> Option<&Self> {
         /// Twice this many bytes stay in the processor's second cache.
         const MOST_LINES: usize = 2048;
         if level() != Level::Avx2 || blocks.len() > MOST_LINES {
@@ -83,7 +85,7 @@ impl Unpacked {
         #[cfg(target_arch = "x86_64")]
         {
             #[target_feature(enable = "avx2")]
-            fn unpack(blocks: &[Line], lines: usize, unpacked: &mut Vec<[__m256i; 4]>) {
+            fn unpack(blocks: &[VectorLine], lines: usize, unpacked: &mut Vec<[__m256i; 4]>) {
                 unpacked.clear();
                 for block in blocks.chunks_exact(lines + 1) {
                     unpacked.extend(block[..lines].iter().map(|line| unpack_avx2(line)));
@@ -97,15 +99,15 @@ impl Unpacked {
 }
 
 /// One scan of one partition's blocks.
-pub(crate) struct Scan<'a> {
+pub(crate) struct CodeScan<'a> {
     pub tables: &'a Tables,
-    pub blocks: &'a [Line],
+    pub blocks: &'a [VectorLine],
     /// For each block, the lanes to consider. Empty for all of them.
     pub masks: &'a [u16],
     /// The codes of `blocks`, if several scans share them.
     pub unpacked: Option<&'a Unpacked>,
     /// What will be scanned next, to be loaded meanwhile.
-    pub next: &'a [Line],
+    pub next: &'a [VectorLine],
     pub lower: End,
     pub upper: End,
     /// A row is kept if its lower end is under this.
@@ -115,7 +117,7 @@ pub(crate) struct Scan<'a> {
 /// How far ahead of the scan lines are loaded.
 const LINES_AHEAD: usize = 64;
 
-impl Scan<'_> {
+impl CodeScan<'_> {
     /// Appends to `kept`.
     pub fn run(&self, kept: &mut Kept) {
         match level() {
@@ -133,7 +135,7 @@ impl Scan<'_> {
     }
 
     /// Starts loading what a scan of `blocks` does not load ahead for itself.
-    pub fn prepare(blocks: &[Line]) {
+    pub fn prepare(blocks: &[VectorLine]) {
         blocks.iter().take(LINES_AHEAD).for_each(prefetch);
     }
 
@@ -142,15 +144,18 @@ impl Scan<'_> {
     #[inline(always)]
     fn for_each_block(
         &self,
-        sums: impl Fn(usize, &[Line], &[[Line; 2]], &[Line]) -> [i32; LANES],
+        sums: impl Fn(usize, &[VectorLine], &[[VectorLine; 2]], &[VectorLine]) -> [i32; LANES],
         under: impl Fn([f32; LANES]) -> u16,
         mut keep: impl FnMut(u32, u16, [f32; LANES], [f32; LANES]),
     ) {
         let &Self { blocks, masks, next, lower, upper, .. } = self;
-        let (tables, weight) = (self.tables.lines(), -2.0 * self.tables.step);
-        let (stride, zero) = (tables.len() + 1, tables.len() as i32 * 8 * 128);
+        let tables = self.tables.lines();
+        let weight = -2.0 * self.tables.step;
+        let stride = tables.len() + 1;
+        let zero = tables.len() as i32 * 8 * 128;
         let blocks_ahead = (LINES_AHEAD as u32).div_ceil(stride as u32) as usize;
-        let (mut rest, mut at) = (blocks, 0);
+        let mut rest = blocks;
+        let mut at = 0;
         let mut later = blocks.get(blocks_ahead * stride..).unwrap_or_default();
         let mut next = &next[..next.len().min(blocks_ahead * stride)];
         let mask_of = |block: usize| masks.get(block).copied().unwrap_or(u16::MAX);
@@ -160,7 +165,8 @@ impl Scan<'_> {
                 None => next.split_off(..stride),
                 ahead => ahead,
             };
-            let (first, mask) = ((at * LANES) as u32, mask_of(at));
+            let first = (at * LANES) as u32;
+            let mask = mask_of(at);
             at += 1;
             if mask == 0 {
                 ahead.into_iter().flatten().for_each(prefetch);
@@ -186,7 +192,7 @@ impl Scan<'_> {
     }
 
     #[inline(always)]
-    fn run_with(&self, kept: &mut Kept, sums: impl Fn(&[Line], &[[Line; 2]]) -> [i32; LANES]) {
+    fn run_with(&self, kept: &mut Kept, sums: impl Fn(&[VectorLine], &[[VectorLine; 2]]) -> [i32; LANES]) {
         self.for_each_block(
             #[inline(always)]
             |_, codes, tables, ahead| {
@@ -315,11 +321,12 @@ static SET_BITS: [i64; 256] = {
     table
 };
 
-fn sums_scalar(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
+fn sums_scalar(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES] {
     let mut sums = [0; LANES];
     for (line, [low, high]) in codes.iter().zip(tables) {
         for (at, &code) in line.iter().enumerate() {
-            let (table, code) = (at % 4 * 16, usize::from(code));
+            let table = at % 4 * 16;
+            let code = usize::from(code);
             sums[at / 4] += i32::from(low[table + code % 16]) + i32::from(high[table + code / 16]);
         }
     }
@@ -329,10 +336,11 @@ fn sums_scalar(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni")]
 #[inline]
-fn sums_avx512(codes: &[Line], tables: &[[Line; 2]], ahead: &[Line]) -> [i32; LANES] {
-    let (nibble, table_starts, ones) =
-        (_mm512_set1_epi8(15), _mm512_set1_epi32(0x3020_1000), _mm512_set1_epi8(1));
-    let add = |sums: &mut [__m512i; 2], line: &Line, tables: &[Line; 2], ahead: &Line| {
+fn sums_avx512(codes: &[VectorLine], tables: &[[VectorLine; 2]], ahead: &[VectorLine]) -> [i32; LANES] {
+    let nibble = _mm512_set1_epi8(15);
+    let table_starts = _mm512_set1_epi32(0x3020_1000);
+    let ones = _mm512_set1_epi8(1);
+    let add = |sums: &mut [__m512i; 2], line: &VectorLine, tables: &[VectorLine; 2], ahead: &VectorLine| {
         prefetch(ahead);
         let line: __m512i = cast(*line);
         for (half, codes) in [line, _mm512_srli_epi16::<4>(line)].into_iter().enumerate() {
@@ -342,7 +350,9 @@ fn sums_avx512(codes: &[Line], tables: &[[Line; 2]], ahead: &[Line]) -> [i32; LA
         }
     };
     let mut sums = [[_mm512_setzero_si512(); 2]; 2];
-    let (codes, tables, ahead) = (codes.as_chunks::<4>(), tables.as_chunks::<4>(), ahead.as_chunks::<4>());
+    let codes = codes.as_chunks::<4>();
+    let tables = tables.as_chunks::<4>();
+    let ahead = ahead.as_chunks::<4>();
     for ((codes, tables), ahead) in codes.0.iter().zip(tables.0).zip(ahead.0) {
         for at in 0..4 {
             add(&mut sums[at % 2], &codes[at], &tables[at], &ahead[at]);
@@ -362,14 +372,15 @@ const LINES_PER_SHORT_SUM: usize = 32;
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
-fn unpack_avx2(line: &Line) -> [__m256i; 4] {
+fn unpack_avx2(line: &VectorLine) -> [__m256i; 4] {
     // A look-up serves 16 bytes from one table, so gather each code byte of all the rows.
     let by_byte: __m256i = cast([[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2]);
     let by_table = _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7);
     let [a, b]: [__m256i; 2] = cast(*line);
     let a = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(a, by_byte), by_table);
     let b = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(b, by_byte), by_table);
-    let (first, second) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+    let first = _mm256_unpacklo_epi64(a, b);
+    let second = _mm256_unpackhi_epi64(a, b);
     let low = |bytes| _mm256_and_si256(bytes, _mm256_set1_epi8(15));
     [low(first), low(second), low(_mm256_srli_epi16::<4>(first)), low(_mm256_srli_epi16::<4>(second))]
 }
@@ -377,11 +388,16 @@ fn unpack_avx2(line: &Line) -> [__m256i; 4] {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
-fn sums_avx2<T>(codes: &[T], tables: &[[Line; 2]], unpack: impl Fn(&T) -> [__m256i; 4]) -> [i32; LANES] {
+fn sums_avx2<T>(
+    codes: &[T],
+    tables: &[[VectorLine; 2]],
+    unpack: impl Fn(&T) -> [__m256i; 4],
+) -> [i32; LANES] {
     let mut totals = [0; LANES];
     for (codes, tables) in codes.chunks(LINES_PER_SHORT_SUM).zip(tables.chunks(LINES_PER_SHORT_SUM)) {
         // Sums of pairs of rows as 16-bit words, and of the odd rows alone.
-        let (mut pairs, mut odd) = (_mm256_setzero_si256(), _mm256_setzero_si256());
+        let mut pairs = _mm256_setzero_si256();
+        let mut odd = _mm256_setzero_si256();
         for (line, &tables) in codes.iter().zip(tables) {
             for (codes, table) in unpack(line).into_iter().zip(cast::<_, [__m256i; 4]>(tables)) {
                 let entries = _mm256_shuffle_epi8(table, codes);
@@ -402,10 +418,11 @@ fn sums_avx2<T>(codes: &[T], tables: &[[Line; 2]], unpack: impl Fn(&T) -> [__m25
 #[cfg(target_arch = "aarch64")]
 #[target_feature(enable = "neon")]
 #[inline]
-fn sums_neon(codes: &[Line], tables: &[[Line; 2]]) -> [i32; LANES] {
+fn sums_neon(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES] {
     let mut totals = [0; LANES];
     for (codes, tables) in codes.chunks(LINES_PER_SHORT_SUM).zip(tables.chunks(LINES_PER_SHORT_SUM)) {
-        let (mut first, mut second) = (vdupq_n_u16(0), vdupq_n_u16(0));
+        let mut first = vdupq_n_u16(0);
+        let mut second = vdupq_n_u16(0);
         for (line, &tables) in codes.iter().zip(tables) {
             // SAFETY: a line has the 64 bytes that this reads.
             let uint8x16x4_t(a, b, c, d) = unsafe { vld4q_u8(line.as_ptr()) };
@@ -433,7 +450,7 @@ mod tests {
     const ROWS: usize = 3 * LANES;
 
     /// Blocks whose estimates are of the distance to each of `rows`, less the query's square.
-    fn blocks_of(grid: Grid, width: usize, rows: &[f32]) -> Vec<Line> {
+    fn blocks_of(grid: Grid, width: usize, rows: &[f32]) -> Vec<VectorLine> {
         let mut code = vec![0; grid.code_len(width)];
         let stride = code.len() / 4 + 1;
         let mut blocks = vec![[0; _]; ROWS / LANES * stride];
@@ -448,13 +465,15 @@ mod tests {
         blocks
     }
 
-    fn scan(tables: &Tables, blocks: &[Line], masks: &[u16], bound: f32) -> Kept {
-        let (lower, upper) = (End { base: 0.0, margin: 0.0 }, End { base: 1.0, margin: 1.0 });
+    fn scan(tables: &Tables, blocks: &[VectorLine], masks: &[u16], bound: f32) -> Kept {
+        let lower = End { base: 0.0, margin: 0.0 };
+        let upper = End { base: 1.0, margin: 1.0 };
         let mut kept = Kept::default();
-        let alone = Scan { tables, blocks, masks, unpacked: None, next: blocks, lower, upper, bound };
+        let alone = CodeScan { tables, blocks, masks, unpacked: None, next: blocks, lower, upper, bound };
         alone.run(&mut kept);
-        let (mut unpacked, mut shared) = (Unpacked::default(), Kept::default());
-        Scan { unpacked: unpacked.of(blocks, tables.lines().len()), ..alone }.run(&mut shared);
+        let mut unpacked = Unpacked::default();
+        let mut shared = Kept::default();
+        CodeScan { unpacked: unpacked.of(blocks, tables.lines().len()), ..alone }.run(&mut shared);
         assert_eq!((&shared.lower, &shared.upper, &shared.rows), (&kept.lower, &kept.upper, &kept.rows));
         kept
     }
@@ -463,9 +482,12 @@ mod tests {
     fn estimates_are_near_the_true_distances_and_the_same_at_every_level() {
         for (bits, error) in [(1, 0.76), (2, 0.37), (4, 0.15)] {
             for width in [32, 96, 128, 1536] {
-                let (grid, query, rows) =
-                    (Grid::new(bits).unwrap(), seeded(1, width), seeded(2, ROWS * width));
-                let (mut exact, mut first, square) = ([0.0; ROWS], None, distance::square(&query));
+                let grid = Grid::new(bits).unwrap();
+                let query = seeded(1, width);
+                let rows = seeded(2, ROWS * width);
+                let mut exact = [0.0; ROWS];
+                let mut first = None;
+                let square = distance::square(&query);
                 distance::l2(&query, &rows, &mut exact);
                 for_each_level(|level| {
                     let kept = scan(&grid.tables(&query), &blocks_of(grid, width, &rows), &[], f32::INFINITY);
@@ -486,8 +508,10 @@ mod tests {
 
     #[test]
     fn only_rows_in_the_masks_and_under_the_bound_are_kept() {
-        let (grid, masks) = (Grid::new(2).unwrap(), [0x5a5a, 0, 0xffff]);
-        let (tables, blocks) = (grid.tables(&seeded(1, 64)), blocks_of(grid, 64, &seeded(2, ROWS * 64)));
+        let grid = Grid::new(2).unwrap();
+        let masks = [0x5a5a, 0, 0xffff];
+        let tables = grid.tables(&seeded(1, 64));
+        let blocks = blocks_of(grid, 64, &seeded(2, ROWS * 64));
         for_each_level(|level| {
             let all = scan(&tables, &blocks, &[], f32::INFINITY).lower;
             let bound = all.iter().sum::<f32>() / ROWS as f32;
@@ -499,8 +523,10 @@ mod tests {
 
     #[test]
     fn the_largest_entries_do_not_overflow() {
-        let (grid, width) = (Grid::new(4).unwrap(), 4096);
-        let (tables, blocks) = (grid.tables(&vec![1.0; width]), vec![[0xff; _]; grid.code_len(width) / 4]);
+        let grid = Grid::new(4).unwrap();
+        let width = 4096;
+        let tables = grid.tables(&vec![1.0; width]);
+        let blocks = vec![[0xff; _]; grid.code_len(width) / 4];
         let blocks = [blocks, vec![bytemuck::cast([Factors::pack(1.0, |_| 0.0).to_le(); LANES])]].concat();
         for_each_level(|level| {
             let found = scan(&tables, &blocks, &[], f32::INFINITY).lower;

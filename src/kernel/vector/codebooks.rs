@@ -93,9 +93,12 @@ mod tests {
         };
         let codebooks: Vec<Codebook> =
             (0..8).map(|book| (0..3).map(|part| component(book, part)).collect()).collect();
-        let (vector, query, mut first) = (seeded(100, 20), seeded(101, 20), None);
+        let vector = seeded(100, 20);
+        let query = seeded(101, 20);
+        let mut first = None;
         for_each_level(|level| {
-            let (mut rest, mut code) = (vector.clone(), [0; 4]);
+            let mut rest = vector.clone();
+            let mut code = [0; 4];
             encode(&codebooks, &mut rest, &mut code);
             assert!(distance::square(&rest) < distance::square(&vector) / 2.0, "{level:?}");
             let tables = tables(&codebooks, &query);

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::distance::inline_dot;
-use super::{LANES, Line, chunks, chunks_mut, keep_loop, lanes, round, total};
+use super::{LANES, VectorLine, chunks, chunks_mut, keep_loop, lanes, round, total};
 use crate::kernel::vectorized;
 
 /// The grid that values are rounded to: `2^bits` points, one apart and centred on zero.
@@ -17,7 +17,7 @@ pub(crate) struct Grid {
 }
 
 /// What [`Grid::encode`] measures, with `g` the residual's point on the grid.
-pub(crate) struct Encoded {
+pub(crate) struct GridCode {
     /// The residual's dot product with itself.
     pub square: f32,
     /// The residual's dot product with `g`.
@@ -39,10 +39,10 @@ impl Tables {
     /// The tables for codes of `len` bytes. `entries` gives those of a byte's low or high half, in steps.
     #[inline(always)]
     pub(super) fn new(len: usize, step: f32, entries: impl Fn(usize, usize) -> [f32; LANES]) -> Self {
-        let mut bytes = vec![0; 2 * len * LANES + size_of::<Line>()];
-        let start = bytes.as_ptr().addr().wrapping_neg() % size_of::<Line>();
+        let mut bytes = vec![0; 2 * len * LANES + size_of::<VectorLine>()];
+        let start = bytes.as_ptr().addr().wrapping_neg() % size_of::<VectorLine>();
         let used = start..start + 2 * len * LANES;
-        let lines: &mut [[Line; 2]] = bytes[used.clone()].as_chunks_mut().0.as_chunks_mut().0;
+        let lines: &mut [[VectorLine; 2]] = bytes[used.clone()].as_chunks_mut().0.as_chunks_mut().0;
         for byte in 0..len {
             for (half, line) in lines[byte / 4].iter_mut().enumerate() {
                 keep_loop();
@@ -55,7 +55,7 @@ impl Tables {
 
     /// For each four code bytes, the tables of their low halves and then of their high halves.
     #[inline(always)]
-    pub(super) fn lines(&self) -> &[[Line; 2]] {
+    pub(super) fn lines(&self) -> &[[VectorLine; 2]] {
         self.bytes[self.used.clone()].as_chunks().0.as_chunks().0
     }
 
@@ -102,15 +102,17 @@ impl Grid {
     }
 
     /// Sets `code` to the grid point nearest the direction of `residual`. `spare` has a byte a value.
-    pub fn encode(self, residual: &[f32], centroid: &[f32], spare: &mut [u8], code: &mut [u8]) -> Encoded {
+    pub fn encode(self, residual: &[f32], centroid: &[f32], spare: &mut [u8], code: &mut [u8]) -> GridCode {
         assert!(spare.len() == residual.len() && code.len() == self.code_len(residual.len()));
         vectorized(
             #[inline(always)]
             move || {
                 let square = inline_dot(residual, residual);
                 let inverse = 1.0 / (self.spacing() * (square / residual.len() as f32).sqrt()).max(1e-30);
-                let (last, middle) = (self.last(), self.last() as f32 / 2.0);
-                let (mut along_residual, mut along_centroid) = ([0.0; LANES], [0.0; LANES]);
+                let last = self.last();
+                let middle = self.last() as f32 / 2.0;
+                let mut along_residual = [0.0; LANES];
+                let mut along_centroid = [0.0; LANES];
                 for ((&residual, &centroid), spare) in
                     chunks(residual).zip(chunks(centroid)).zip(chunks_mut(spare))
                 {
@@ -122,14 +124,15 @@ impl Grid {
                     *spare = lanes(|lane| points[lane] as u8);
                 }
                 // No value reaches into the next byte, so four bytes shift as one word.
-                let (points, code) = (spare.as_chunks::<4>().0, code.as_chunks_mut::<4>().0);
+                let points = spare.as_chunks::<4>().0;
+                let code = code.as_chunks_mut::<4>().0;
                 let words = code.len();
                 for (at, word) in code.iter_mut().enumerate() {
                     let part =
                         |part: usize| u32::from_le_bytes(points[part * words + at]) << (part * self.bits);
                     *word = (0..8 / self.bits).fold(0, |word, at| word | part(at)).to_le_bytes();
                 }
-                Encoded {
+                GridCode {
                     square,
                     along_residual: total(along_residual),
                     along_centroid: total(along_centroid),
@@ -153,7 +156,8 @@ impl Grid {
     /// `N` values share each table.
     #[inline(always)]
     fn tables_of<const N: usize>(self, query: &[f32]) -> Tables {
-        let (len, middle) = (self.code_len(query.len()), self.last() as f32 / 2.0);
+        let len = self.code_len(query.len());
+        let middle = self.last() as f32 / 2.0;
         let part = |half: usize, part: usize| &query[(half * N + part) * len..][..len];
         let halves: [[&[f32]; N]; 2] = std::array::from_fn(|half| std::array::from_fn(|at| part(half, at)));
         let mut largest = 0;

@@ -107,10 +107,14 @@ multiversion! {
 
 /// Sets `out` to the dot product of each of `queries` with each of `rows`, query by query.
 pub(crate) fn products(queries: &[f32], rows: &[f32], dimension: usize, out: &mut [f32]) {
-    let (query_count, row_count) = (queries.len() / dimension, rows.len() / dimension);
+    let query_count = queries.len() / dimension;
+    let row_count = rows.len() / dimension;
     assert_eq!(out.len(), query_count * row_count);
-    let (stride, out_stride) = (dimension as isize, row_count as isize);
-    let (queries, rows, out) = (queries.as_ptr(), rows.as_ptr(), out.as_mut_ptr());
+    let stride = dimension as isize;
+    let out_stride = row_count as isize;
+    let queries = queries.as_ptr();
+    let rows = rows.as_ptr();
+    let out = out.as_mut_ptr();
     // SAFETY: the counts and strides describe dense matrices that fit in the three slices.
     unsafe {
         matrixmultiply::sgemm(
@@ -141,11 +145,13 @@ mod tests {
     #[test]
     fn distances_match_wide_arithmetic_and_are_the_same_at_every_level() {
         for len in 1..=100 {
-            let (query, row) = (seeded(1, len), seeded(2, len));
+            let query = seeded(1, len);
+            let row = seeded(2, len);
             let sum = |term: fn(f64, f64) -> f64| -> f64 {
                 query.iter().zip(&row).map(|(&a, &b)| term(a.into(), b.into())).sum()
             };
-            let (product, squares) = (sum(|a, b| a * b), sum(|a, _| a * a) * sum(|_, b| b * b));
+            let product = sum(|a, b| a * b);
+            let squares = sum(|a, _| a * a) * sum(|_, b| b * b);
             let wanted = [sum(|a, b| (a - b).powi(2)), -product, 1.0 - product / squares.sqrt()];
             let mut first = None;
             for_each_level(|level| {

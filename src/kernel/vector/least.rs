@@ -55,7 +55,8 @@ multiversion! {
             } else if count - k <= k / 32 {
                 return limit;
             } else {
-                (found, high) = (limit, middle - 1);
+                found = limit;
+                high = middle - 1;
             }
         }
         found
@@ -102,7 +103,8 @@ mod tests {
             for len in [1, 15, 16, 17, 100, 1000] {
                 let values = seeded(len as u64, len);
                 for k in [1, len.div_ceil(3), len] {
-                    let (limit, mut found) = (bound(&values, k), Vec::new());
+                    let limit = bound(&values, k);
+                    let mut found = Vec::new();
                     within(&values, limit, &mut found);
                     let wanted: Vec<_> = (0..len as u32).filter(|&at| values[at as usize] <= limit).collect();
                     assert_eq!(found, wanted, "{level:?}");

@@ -20,7 +20,7 @@ pub(crate) const LANES: usize = 16;
 pub(crate) const WIDTH_STEP: usize = 2 * LANES;
 
 /// Four bytes from each of [`LANES`] rows.
-pub(crate) type Line = [u8; 4 * LANES];
+pub(crate) type VectorLine = [u8; 4 * LANES];
 
 /// Adding this to a float under 2^22 leaves the nearest integer in the low bits. Unlike `round` and
 /// `as`, it vectorises at every level.

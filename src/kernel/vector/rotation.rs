@@ -1,4 +1,6 @@
 //! A seeded random rotation in `n log n` steps, which spreads a vector evenly over its values.
+//!
+//! It is a random butterfly transformation (Parker, 1995).
 
 use super::{LANES, WIDTH_STEP, chunks, keep_loop, lanes};
 use crate::kernel::vectorized;
@@ -73,7 +75,8 @@ mod tests {
     use crate::kernel::for_each_level;
 
     fn rotated(mut vector: Vec<f32>) -> Vec<f32> {
-        let (width, mut rng) = (vector.len(), fastrand::Rng::with_seed(1));
+        let width = vector.len();
+        let mut rng = fastrand::Rng::with_seed(1);
         let seed: Vec<u8> = (0..Rotation::seed_len(width)).map(|_| rng.u8(..)).collect();
         Rotation::new(width, &seed).apply(&mut vector, &mut vec![0.0; width]);
         vector
@@ -82,7 +85,8 @@ mod tests {
     #[test]
     fn lengths_are_kept_and_every_level_agrees() {
         for width in [32, 96, 128, 384, 800] {
-            let (vector, mut first) = (seeded(2, width), None);
+            let vector = seeded(2, width);
+            let mut first = None;
             for_each_level(|level| {
                 let found = rotated(vector.clone());
                 assert!((square(&found) / square(&vector) - 1.0).abs() < 1e-5, "{level:?}, width {width}");

@@ -36,7 +36,8 @@ pub(crate) fn is_blob(field: &Field) -> bool {
 /// Refuses a column that asks to be stored as blobs and cannot be.
 pub(crate) fn check_marking(field: &Field) -> Result<()> {
     if is_marked(field) && !is_binary(field) {
-        let (name, found) = (field.name(), field.data_type());
+        let name = field.name();
+        let found = field.data_type();
         return Err(Error::invalid(format!("column {name:?} is {found}; only binary columns can be blobs")));
     }
     Ok(())

@@ -10,8 +10,7 @@ use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use super::PIECE;
-use crate::base::FileId;
-use crate::io::CHECKSUM_LEN;
+use crate::base::{CHECKSUM_LEN, FileId};
 
 /// A value's pieces lie back to back from `offset`. An empty value has none, and needs no file.
 #[derive(Clone, Copy, Debug)]

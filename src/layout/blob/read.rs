@@ -10,8 +10,9 @@ use bytes::Bytes;
 
 use super::{PIECE, Pointer, pointers};
 use crate::base::{Control, Error, FileId, Result};
-use crate::io::{BlockFile, Context};
+use crate::io::BlockFile;
 use crate::layout::nesting::{Fanout, Layer, Leaf, Offsets, Values, assemble, overflow};
+use crate::runtime::Context;
 
 /// The most that is fetched at a time.
 const MOST_FETCHED: u64 = 256 * PIECE;
@@ -33,7 +34,8 @@ pub(crate) fn read_blobs<'a>(
     control: &Control,
 ) -> Result<ArrayRef> {
     let mut bounds = vec![0];
-    let (mut total, mut values) = (0_u64, Vec::new());
+    let mut total = 0_u64;
+    let mut values = Vec::new();
     for pointer in pointers(stored) {
         if let Some(pointer) = pointer.filter(|pointer| pointer.len > 0) {
             let file = open(pointer.file)?;
@@ -61,7 +63,8 @@ pub(crate) fn read_blobs<'a>(
         let mut pieces = values.iter().flat_map(|(_, pointer)| pointer.pieces(0..pointer.len)).peekable();
         while pieces.peek().is_some() {
             control.check()?;
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             while let Some(piece) = pieces.next_if(|_| bytes < MOST_FETCHED) {
                 bytes += piece.end - piece.start;
                 batch.push(piece);

@@ -7,8 +7,8 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, Field};
 
 use super::{PIECE, Pointer, pointer_array};
-use crate::base::{Control, Error, Result};
-use crate::io::{BlockWriter, checksum};
+use crate::base::{Control, Error, Result, checksum};
+use crate::io::BlockWriter;
 
 /// The pointers to the values of an array of any binary type, each of which goes to `write`.
 pub(crate) fn write_values(

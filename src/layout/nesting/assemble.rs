@@ -82,7 +82,8 @@ pub(super) fn layer_at(leaves: &[Leaf], depth: usize) -> Built<&Layer> {
 pub(super) fn build(field: &Field, leaves: &[Leaf], depth: usize) -> Built {
     use DataType::*;
     let layer = layer_at(leaves, depth)?;
-    let (len, nulls) = (layer.len, || layer.validity.clone());
+    let len = layer.len;
+    let nulls = || layer.validity.clone();
     let array: ArrayRef = match field.data_type() {
         Struct(children) => {
             let mut rest = leaves;
@@ -137,7 +138,8 @@ fn nulled(leaves: &[Leaf], depth: usize, above: &NullBuffer) -> Built<Vec<Leaf>>
     if own.len != above.len() {
         return Err(MISMATCH);
     }
-    let (validity, mut leaves) = (NullBuffer::union(own.validity.as_ref(), Some(above)), leaves.to_vec());
+    let validity = NullBuffer::union(own.validity.as_ref(), Some(above));
+    let mut leaves = leaves.to_vec();
     for leaf in &mut leaves {
         leaf.layers.get_mut(depth).ok_or(MISMATCH)?.validity = validity.clone();
     }

@@ -15,11 +15,11 @@ use foldhash::fast::RandomState;
 use hashbrown::hash_table::{Entry, HashTable};
 use once_cell::race::OnceBox;
 
-use super::dictionaries::{Dictionary, dictionaries};
+use super::dictionaries::{DictionaryField, dictionaries};
 use super::distinct::bytes_of;
 use super::types::{dictionary_values, value_type};
 use super::{Fanout, Layer, Leaf, Offsets, ValueType, Values, assemble, shred};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, sort};
 use crate::encoding::cursor::{Cursor, Put};
 
 /// The most values in one list.
@@ -164,7 +164,7 @@ impl Categories {
                 Some(new) => (successors.get(new).copied().unwrap_or(known), new),
             };
             let mut order: Vec<_> = (0..self.len()).collect();
-            order.sort_by_key(|&place| rank(place));
+            sort::sort_by_key(&mut order, |&place| rank(place));
             let values: Vec<_> = order.into_iter().map(|place| self.value(place)).collect();
             *self = values.into_iter().collect();
         }
@@ -281,7 +281,7 @@ fn flat_leaf(values: &dyn Array) -> Result<Leaf> {
 
 /// Whether there is an ordered dictionary of flat values anywhere in `field`. A file keeps those whole.
 pub(crate) fn has_categories(field: &Field) -> bool {
-    dictionaries(field).iter().any(Dictionary::is_ordered)
+    dictionaries(field).iter().any(DictionaryField::is_ordered)
 }
 
 /// Merges the ordered dictionaries of a column into `known`, which has an entry for each of its leaves.

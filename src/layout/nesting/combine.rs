@@ -19,8 +19,8 @@ use super::{
     Categories, Leaf, assemble, dictionaries, leaf_types, note_categories, restore_categories, shred,
 };
 use crate::base::Result;
-use crate::io::Context;
 use crate::layout::leaf_sink::LeafSink;
+use crate::runtime::Context;
 
 fn is_plain(field: &Field) -> bool {
     use DataType::*;
@@ -46,7 +46,8 @@ fn by_column(
 
 /// The leaves of several parts of a column, end to end.
 fn join(field: &Field, parts: impl Iterator<Item = Result<Vec<Leaf>>>) -> Result<Vec<Leaf>> {
-    let (parts, context) = (parts.collect::<Result<Vec<_>>>()?, Context::default());
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    let context = Context::default();
     let pieces = |leaf: usize| parts.iter().map(|part| part[leaf].clone()).collect::<Vec<_>>();
     let types = leaf_types(field);
     Ok(types.iter().enumerate().map(|(leaf, kind)| LeafSink::join(&context, kind, &pieces(leaf))).collect())

@@ -9,7 +9,7 @@ use super::{ValueType, leaf_count};
 use crate::base::Result;
 
 /// One dictionary of flat values in a column.
-pub(crate) struct Dictionary {
+pub(crate) struct DictionaryField {
     pub field: Field,
     /// The number of its leaf.
     pub leaf: usize,
@@ -21,11 +21,11 @@ pub(crate) struct Dictionary {
 }
 
 /// The dictionaries of flat values in the column `field`, in the order of their leaves.
-pub(crate) fn dictionaries(field: &Field) -> Vec<Dictionary> {
+pub(crate) fn dictionaries(field: &Field) -> Vec<DictionaryField> {
     if let DataType::Dictionary(_, values) = field.data_type()
         && value_type(values).is_some_and(|values| values != ValueType::Null)
     {
-        return vec![Dictionary { field: field.clone(), leaf: 0, names: Vec::new(), route: Vec::new() }];
+        return vec![DictionaryField { field: field.clone(), leaf: 0, names: Vec::new(), route: Vec::new() }];
     }
     let mut found = Vec::new();
     let mut place = 0;
@@ -55,7 +55,7 @@ fn child_index(array: &dyn Array, place: usize) -> usize {
     place + usize::from(matches!(array.data_type(), DataType::RunEndEncoded(..)))
 }
 
-impl Dictionary {
+impl DictionaryField {
     pub fn is_ordered(&self) -> bool {
         self.field.dict_is_ordered() == Some(true)
     }
@@ -95,7 +95,8 @@ fn replace_below(
     replace: &dyn Fn(ArrayRef) -> Result<ArrayRef>,
 ) -> Result<ArrayRef> {
     let Some((&place, rest)) = route.split_first() else { return replace(array) };
-    let (data, at) = (array.to_data(), child_index(&array, place));
+    let data = array.to_data();
+    let at = child_index(&array, place);
     let mut children = data.child_data().to_vec();
     children[at] = replace_below(make_array(children[at].clone()), rest, replace)?.to_data();
     Ok(make_array(data.into_builder().child_data(children).build()?))

@@ -22,7 +22,8 @@ impl Identities {
         {
             return Identities(leaf.values.clone());
         }
-        let (mut bounds, mut data) = (vec![0], Vec::new());
+        let mut bounds = vec![0];
+        let mut data = Vec::new();
         for item in 0..leaves[0].layers[depth].len {
             leaves.iter().for_each(|leaf| describe(leaf, depth, item..item + 1, &mut data));
             bounds.push(data.len() as i64);
@@ -58,7 +59,8 @@ fn number_by<K: Hash + Eq>(
     live: Option<&NullBuffer>,
     key: impl Fn(usize) -> K,
 ) -> (Vec<usize>, Vec<usize>) {
-    let (mut known, mut firsts) = (HashMap::new(), Vec::new());
+    let mut known = HashMap::new();
+    let mut firsts = Vec::new();
     let numbers = (0..len).map(|item| {
         if live.is_some_and(|live| live.is_null(item)) {
             return 0;

@@ -5,6 +5,7 @@
 //! of no item or one for each of its children.
 
 mod assemble;
+pub(crate) mod batches;
 mod categories;
 pub(crate) mod combine;
 mod dictionaries;
@@ -19,7 +20,7 @@ pub(crate) use assemble::{assemble, is_overflow, overflow};
 pub(crate) use categories::{
     Categories, MAX_CATEGORIES, has_categories, note_categories, restore_categories, too_many_categories,
 };
-pub(crate) use dictionaries::{Dictionary, dictionaries, wider_keys, with_wider_keys};
+pub(crate) use dictionaries::{DictionaryField, dictionaries, wider_keys, with_wider_keys};
 pub(crate) use leaf::{Fanout, Layer, Leaf};
 pub(crate) use shred::shred;
 pub use types::MAX_TYPE_DEPTH;
@@ -28,4 +29,4 @@ pub(crate) use types::{
     map_children, project,
 };
 
-pub(crate) use crate::encoding::values::{Kind, Offsets, ValueType, Values};
+pub(crate) use crate::encoding::values::{Offsets, ValueKind, ValueType, Values};

@@ -11,12 +11,12 @@ use super::{Fanout, Layer, Leaf, Offsets, Values};
 /// One unbroken run is gathered without a copy.
 #[derive(Clone, Default)]
 pub(super) struct Picks {
-    runs: Vec<Run>,
+    runs: Vec<PickRun>,
     len: usize,
 }
 
 #[derive(Clone)]
-enum Run {
+enum PickRun {
     Items(Range<usize>),
     Blanks(usize),
 }
@@ -46,16 +46,16 @@ impl Picks {
         self.len += items.len();
         match self.runs.last_mut() {
             _ if items.is_empty() => {}
-            Some(Run::Items(last)) if last.end == items.start => last.end = items.end,
-            _ => self.runs.push(Run::Items(items)),
+            Some(PickRun::Items(last)) if last.end == items.start => last.end = items.end,
+            _ => self.runs.push(PickRun::Items(items)),
         }
     }
 
     fn push_blanks(&mut self, count: usize) {
         self.len += count;
         match self.runs.last_mut() {
-            Some(Run::Blanks(last)) => *last += count,
-            _ => self.runs.push(Run::Blanks(count)),
+            Some(PickRun::Blanks(last)) => *last += count,
+            _ => self.runs.push(PickRun::Blanks(count)),
         }
     }
 
@@ -63,7 +63,7 @@ impl Picks {
     pub fn as_range(&self) -> Option<Range<usize>> {
         match &self.runs[..] {
             [] => Some(0..0),
-            [Run::Items(items)] => Some(items.clone()),
+            [PickRun::Items(items)] => Some(items.clone()),
             _ => None,
         }
     }
@@ -73,7 +73,7 @@ impl Picks {
         let runs = self
             .runs
             .iter()
-            .filter_map(|run| if let Run::Items(items) = run { Some(items.clone()) } else { None });
+            .filter_map(|run| if let PickRun::Items(items) = run { Some(items.clone()) } else { None });
         // With no items chosen, the first bound still stands for their start.
         (self.runs.len() < items / 64).then(|| std::iter::once(0..0).chain(runs))
     }
@@ -82,8 +82,8 @@ impl Picks {
     pub fn iter<'a>(&'a self, live: Option<&'a NullBuffer>) -> impl Iterator<Item = Option<usize>> + 'a {
         let items = self.runs.iter().flat_map(|run| {
             let (items, real) = match run {
-                Run::Items(items) => (items.clone(), true),
-                Run::Blanks(count) => (0..*count, false),
+                PickRun::Items(items) => (items.clone(), true),
+                PickRun::Blanks(count) => (0..*count, false),
             };
             items.map(move |item| real.then_some(item))
         });
@@ -97,8 +97,8 @@ impl Picks {
         let mut children = Picks::default();
         for run in &self.runs {
             match run {
-                Run::Items(items) => children.push_range(items.start * size..items.end * size),
-                Run::Blanks(count) => children.push_blanks(count * size),
+                PickRun::Items(items) => children.push_range(items.start * size..items.end * size),
+                PickRun::Blanks(count) => children.push_blanks(count * size),
             }
         }
         children
@@ -111,11 +111,11 @@ impl Picks {
         let mut gathered = BooleanBufferBuilder::new(self.len);
         for run in &self.runs {
             match run {
-                Run::Items(items) => gathered.append_packed_range(
+                PickRun::Items(items) => gathered.append_packed_range(
                     bits.offset() + items.start..bits.offset() + items.end,
                     bits.values(),
                 ),
-                Run::Blanks(count) => gathered.append_n(*count, blank),
+                PickRun::Blanks(count) => gathered.append_n(*count, blank),
             }
         }
         gathered.finish()
@@ -143,8 +143,8 @@ impl Picks {
         let mut gathered = MutableBuffer::with_capacity(self.len);
         for run in &self.runs {
             match run {
-                Run::Items(bytes) => gathered.extend_from_slice(&data[bytes.clone()]),
-                Run::Blanks(count) => gathered.extend_zeros(*count),
+                PickRun::Items(bytes) => gathered.extend_from_slice(&data[bytes.clone()]),
+                PickRun::Blanks(count) => gathered.extend_zeros(*count),
             }
         }
         gathered.into()
@@ -165,7 +165,8 @@ impl Picks {
         mut find: impl FnMut(usize) -> (&'a [u8], Range<usize>),
     ) -> Values {
         const SHORT: usize = 32;
-        let (mut data, mut bounds) = (Vec::new(), Vec::with_capacity(self.len + 1));
+        let mut data = Vec::new();
+        let mut bounds = Vec::with_capacity(self.len + 1);
         bounds.push(0);
         self.iter(live).for_each(|item| {
             let (source, bytes) = item.map_or((&[][..], 0..0), &mut find);
@@ -221,7 +222,8 @@ impl Picks {
         let mut picks = self.clone();
         let mut layers = Vec::with_capacity(leaf.layers.len() - depth);
         for layer in &leaf.layers[depth..] {
-            let (len, validity) = (picks.len, picks.validity(layer.validity.as_ref()));
+            let len = picks.len;
+            let validity = picks.validity(layer.validity.as_ref());
             let fanout = match &layer.fanout {
                 Fanout::Single => Fanout::Single,
                 Fanout::Fixed(size) => {

@@ -114,7 +114,8 @@ pub(super) fn union(children: &UnionFields, mode: UnionMode, leaves: &[Leaf], de
     let mut offsets = vec![0; len];
     let mut arrays = Vec::with_capacity(children.len());
     for (owner, ((id, child), part)) in children.iter().zip(parts).enumerate() {
-        let (mut picks, mut valid) = (Picks::default(), Vec::new());
+        let mut picks = Picks::default();
+        let mut valid = Vec::new();
         for item in 0..len {
             let owned = owners[item] == owner;
             if owned {

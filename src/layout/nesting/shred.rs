@@ -40,8 +40,8 @@ pub(super) fn shred_rows(
     // These have no validity of their own, and a record batch lets them hold nulls whatever the field says.
     let nullable = field.is_nullable()
         || matches!(field.data_type(), DataType::Null | DataType::Union(..) | DataType::RunEndEncoded(..));
-    let (mut shredder, items) =
-        (Shredder::default(), Items { keyed: validity, ..Items::new(picks, None, nullable) });
+    let mut shredder = Shredder::default();
+    let items = Items { keyed: validity, ..Items::new(picks, None, nullable) };
     shredder.visit(field, array, &items).map_err(refuse)?;
     Ok(shredder.leaves)
 }
@@ -97,7 +97,8 @@ impl Shredder {
     fn visit(&mut self, field: &Field, array: &dyn Array, items: &Items) -> Checked {
         use DataType::*;
         let (valid, live) = items.valid_and_live(array);
-        let (picks, alive) = (&items.picks, live.as_ref());
+        let picks = &items.picks;
+        let alive = live.as_ref();
         let (item, values, (offsets, children)) = match field.data_type() {
             Dictionary(_, values) => {
                 let picked =
@@ -185,8 +186,10 @@ impl Shredder {
     }
 
     fn runs<R: RunEndIndexType>(&mut self, field: &Field, array: &RunArray<R>, items: &Items) -> Checked {
-        let (ends, skipped) = (array.run_ends().values(), array.run_ends().offset());
-        let (mut run, mut covered) = (0, 0..0);
+        let ends = array.run_ends().values();
+        let skipped = array.run_ends().offset();
+        let mut run = 0;
+        let mut covered = 0..0;
         let (_, live) = items.valid_and_live(array);
         let picks = items.picks.iter(live.as_ref()).map(|item| {
             let Some(at) = item.map(|item| item + skipped) else { return Ok(None) };
@@ -249,8 +252,10 @@ fn pick_keys<K: ArrowDictionaryKeyType>(
     picks: &Picks,
     live: Option<&NullBuffer>,
 ) -> Checked<Picks> {
-    let (keys, values) = (array.keys().values(), array.values().len());
-    let (mut picked, mut sound) = (Picks::default(), true);
+    let keys = array.keys().values();
+    let values = array.values().len();
+    let mut picked = Picks::default();
+    let mut sound = true;
     picks.iter(live).for_each(|item| {
         let key = item.map(|item| keys[item].to_usize().filter(|&key| key < values));
         sound &= key != Some(None);
@@ -283,7 +288,8 @@ fn pick_values(array: &dyn Array, picks: &Picks, live: Option<&NullBuffer>) -> C
         (_, Some(ValueType::Fixed { width, .. })) => picks.fixed(width, &array.to_data().buffers()[0]),
         (data_type, Some(ValueType::Bytes { .. })) => {
             let parts = array.to_data();
-            let (bounds, data) = (parts.buffers()[0].clone(), &parts.buffers()[1]);
+            let bounds = parts.buffers()[0].clone();
+            let data = &parts.buffers()[1];
             let offsets = match data_type {
                 DataType::Utf8 | DataType::Binary => checked::<i32>(&bounds.into(), data.len(), picks)?,
                 _ => checked::<i64>(&bounds.into(), data.len(), picks)?,
@@ -314,7 +320,8 @@ fn pick_views<T: ByteViewType>(
     picks: &Picks,
     live: Option<&NullBuffer>,
 ) -> Checked<Values> {
-    let (views, mut sound) = (array.views(), true);
+    let views = array.views();
+    let mut sound = true;
     let values = picks.strings(live, |item| {
         let view = ByteView::from(views[item]);
         let (buffer, start) = match view.length {

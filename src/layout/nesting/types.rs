@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, IntervalUnit, Schema, TimeUnit};
 
-use super::{Kind, ValueType};
+use super::{ValueKind, ValueType};
 use crate::base::{Error, Result};
 use crate::layout::blob::check_marking;
 
@@ -176,11 +176,11 @@ pub(super) fn value_type(data_type: &DataType) -> Option<ValueType> {
         Boolean => Some(ValueType::Bits),
         Utf8 | LargeUtf8 | Utf8View => Some(ValueType::Bytes { text: true }),
         Binary | LargeBinary | BinaryView => Some(ValueType::Bytes { text: false }),
-        FixedSizeBinary(width) => Some(ValueType::Fixed { width: *width as usize, kind: Kind::Opaque }),
-        UInt8 | UInt16 | UInt32 | UInt64 => fixed(Kind::Unsigned),
-        Float16 | Float32 | Float64 => fixed(Kind::Float),
-        Interval(IntervalUnit::DayTime | IntervalUnit::MonthDayNano) => fixed(Kind::Opaque),
-        _ => fixed(Kind::Signed),
+        FixedSizeBinary(width) => Some(ValueType::Fixed { width: *width as usize, kind: ValueKind::Opaque }),
+        UInt8 | UInt16 | UInt32 | UInt64 => fixed(ValueKind::Unsigned),
+        Float16 | Float32 | Float64 => fixed(ValueKind::Float),
+        Interval(IntervalUnit::DayTime | IntervalUnit::MonthDayNano) => fixed(ValueKind::Opaque),
+        _ => fixed(ValueKind::Signed),
     }
 }
 

@@ -7,14 +7,14 @@ use std::collections::HashMap;
 
 use super::top::Top;
 use crate::base::Result;
-use crate::index::full_text::{Collector, Counts, Query, Ranker, Scope};
+use crate::index::full_text::{Collector, Counts, Ranker, RowScope, TextQuery};
 
 /// With this many times k matches, the threshold soon rises enough to prune.
 const PLENTY: f64 = 16.0;
 
 /// One searched column.
-pub(super) struct Ranked<'a> {
-    pub query: &'a Query<'a>,
+pub(super) struct RankedColumn<'a> {
+    pub query: &'a TextQuery<'a>,
     pub counts: &'a Counts,
     /// More than any row scores in it.
     pub ceiling: f32,
@@ -22,7 +22,7 @@ pub(super) struct Ranked<'a> {
     pub rankers: Vec<Ranker<'a>>,
 }
 
-impl Ranked<'_> {
+impl RankedColumn<'_> {
     fn ranker_of(&self, id: u64) -> Option<&Ranker<'_>> {
         let ranker = self.rankers.get(self.rankers.partition_point(|ranker| ranker.ids().end <= id));
         ranker.filter(|ranker| ranker.ids().contains(&id))
@@ -37,29 +37,30 @@ impl Ranked<'_> {
 type Terms = Vec<usize>;
 
 /// The words that a row must hold. One that is a stop word in any column is not required.
-fn required_words(columns: &[Ranked<'_>]) -> Vec<Terms> {
+fn required_words(columns: &[RankedColumn<'_>]) -> Vec<Terms> {
     let mut by_position: HashMap<u32, Terms> = HashMap::new();
     for word in columns.iter().flat_map(|column| &column.query.words) {
         by_position.entry(word.position).or_default().push(word.term);
     }
     let mut words: Vec<_> = by_position.into_values().filter(|terms| terms.len() == columns.len()).collect();
-    words.sort_by_cached_key(|word| (holders(columns, word), word.clone()));
+    words.sort_by_cached_key(|word| (document_frequency(columns, word), word.clone()));
     words.dedup();
     words
 }
 
-fn holders(columns: &[Ranked<'_>], word: &Terms) -> u64 {
-    let each = columns.iter().zip(word).map(|(column, &term)| column.counts.holders_of(term));
+fn document_frequency(columns: &[RankedColumn<'_>], word: &Terms) -> u64 {
+    let each = columns.iter().zip(word).map(|(column, &term)| column.counts.document_frequency_of(term));
     each.fold(0, u64::saturating_add)
 }
 
 /// How many rows would hold all `words` if they fell at random.
-fn expected_matches(columns: &[Ranked<'_>], words: &[Terms]) -> f64 {
+fn expected_matches(columns: &[RankedColumn<'_>], words: &[Terms]) -> f64 {
     let rows = columns.iter().map(|column| column.counts.rows).fold(1, u64::max) as f64;
-    words.iter().map(|word| (holders(columns, word) as f64 / rows).min(1.0)).product::<f64>() * rows
+    words.iter().map(|word| (document_frequency(columns, word) as f64 / rows).min(1.0)).product::<f64>()
+        * rows
 }
 
-fn holds_all(columns: &[Ranked<'_>], words: &[Terms], id: u64) -> Result<bool> {
+fn holds_all(columns: &[RankedColumn<'_>], words: &[Terms], id: u64) -> Result<bool> {
     for word in words {
         if !holds(columns, word, id)? {
             return Ok(false);
@@ -68,7 +69,7 @@ fn holds_all(columns: &[Ranked<'_>], words: &[Terms], id: u64) -> Result<bool> {
     Ok(true)
 }
 
-fn holds(columns: &[Ranked<'_>], word: &Terms, id: u64) -> Result<bool> {
+fn holds(columns: &[RankedColumn<'_>], word: &Terms, id: u64) -> Result<bool> {
     for (column, &term) in columns.iter().zip(word) {
         if column.ranker_of(id).map_or(Ok(false), |ranker| ranker.holds(id, term))? {
             return Ok(true);
@@ -79,9 +80,9 @@ fn holds(columns: &[Ranked<'_>], word: &Terms, id: u64) -> Result<bool> {
 
 /// Offers `top` the rows in `scope` that match in any column, or with `needs_all` hold each word in one.
 pub(super) fn search(
-    columns: &[Ranked<'_>],
+    columns: &[RankedColumn<'_>],
     needs_all: bool,
-    scope: &Scope<'_>,
+    scope: &RowScope<'_>,
     top: &mut Top,
 ) -> Result<()> {
     let required = if needs_all { required_words(columns) } else { Vec::new() };
@@ -107,14 +108,14 @@ pub(super) fn search(
         column
             .rankers
             .iter()
-            .try_for_each(|ranker| ranker.for_each_holder(rarest[own], scope, &mut visit))?;
+            .try_for_each(|ranker| ranker.for_each_row_with(rarest[own], scope, &mut visit))?;
     }
     Ok(())
 }
 
 /// Adds the other columns' scores to the rows that column `own` offers.
 struct Completer<'a> {
-    columns: &'a [Ranked<'a>],
+    columns: &'a [RankedColumn<'a>],
     required: &'a [Terms],
     own: usize,
     share: f32,

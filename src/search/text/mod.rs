@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow_array::{Float32Array, RecordBatch};
 
-use self::plan::Plan;
+use self::plan::TextPlan;
 pub(super) use self::tasks::run_task;
 use super::hits::Hit;
 use super::request::{Request, request_methods};
@@ -22,6 +22,13 @@ impl Table {
     /// Starts a search for the rows whose text in `column` best matches `words`, by BM25.
     ///
     /// No character of `words` is syntax. Rows that no full-text index covers are read, and score the same.
+    ///
+    /// ```
+    /// # fn example(table: &pilum::Table) -> pilum::Result<()> {
+    /// let best = table.search_text("body", "red fox").k(5).run()?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn search_text(&self, column: impl Into<ColumnPath>, words: impl Into<String>) -> TextSearch {
         let columns = vec![(column.into(), 1.0)];
         TextSearch { request: Request::new(self), columns, words: words.into(), mode: TextMode::Any }
@@ -29,7 +36,7 @@ impl Table {
 }
 
 /// A full-text search, made by [`Table::search_text`].
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 #[must_use = "a search does nothing until it is run"]
 pub struct TextSearch {
     pub(super) request: Request,
@@ -62,7 +69,11 @@ impl TextSearch {
     }
 
     /// The matching rows, best first, with `_score`.
-    pub fn run(self) -> Result<RecordBatch> {
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::Error::InvalidInput) if a column holds no text.
+    pub fn run(&self) -> Result<RecordBatch> {
         self.note_read();
         self.request.control.plan(|| self.explain().unwrap_or_default());
         self.output(self.hits()?)
@@ -89,11 +100,11 @@ impl TextSearch {
 
     /// The hits, best first, before any postfilter.
     pub(super) fn hits(&self) -> Result<Vec<Hit>> {
-        Plan::new(self)?.run()
+        TextPlan::new(self)?.run()
     }
 
     pub(super) fn explain_hits(&self) -> Result<String> {
-        Plan::new(self)?.explain()
+        TextPlan::new(self)?.explain()
     }
 
     fn output(&self, mut hits: Vec<Hit>) -> Result<RecordBatch> {

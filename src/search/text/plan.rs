@@ -4,16 +4,16 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use super::TextSearch;
-use super::columns::{self, Ranked};
+use super::columns::{self, RankedColumn};
 use super::top::Top;
-use crate::base::{ColumnPath, Error, Result};
+use crate::base::{ColumnPath, Error, Result, sort};
 use crate::index::Index;
 use crate::index::full_text::{
-    self, Counts, FullText, Part, Query, Ranker, Scope, Scorer, Segment, TextMode,
+    self, Counts, FullText, Part, Ranker, RowScope, Scorer, TextMode, TextQuery, TextSegment,
 };
 use crate::search::hits::{Best, Hit};
 use crate::search::request::Request;
-use crate::table::{IndexEntry, SegmentEntry};
+use crate::table::{IndexEntry, SegmentEntry, plan_filter, read_footers_ahead, select_rows, table_column};
 
 /// The settings of a column that has no index.
 static DEFAULT_SETTINGS: FullText = FullText::new();
@@ -25,15 +25,15 @@ const BYTES_PER_UNINDEXED_ROW: u64 = 64;
 const PARALLEL_POSTINGS: usize = 1 << 20;
 
 /// One searched column.
-struct Target<'a> {
+struct SearchedColumn<'a> {
     path: &'a ColumnPath,
     weight: f32,
-    query: Query<'a>,
+    query: TextQuery<'a>,
     /// The index, if its segments can answer the query.
     index: Option<&'a IndexEntry>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> SearchedColumn<'a> {
     fn segments(&self) -> &'a [SegmentEntry] {
         self.index.map_or(&[], |index| &index.segments)
     }
@@ -47,13 +47,13 @@ impl<'a> Target<'a> {
 pub(super) type Parts<'a> = Vec<Vec<Part<'a>>>;
 
 /// A search that has been checked against the table.
-pub(super) struct Plan<'a> {
+pub(super) struct TextPlan<'a> {
     request: &'a Request,
     mode: TextMode,
-    targets: Vec<Target<'a>>,
+    targets: Vec<SearchedColumn<'a>>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> TextPlan<'a> {
     pub fn new(search: &'a TextSearch) -> Result<Self> {
         let TextSearch { request, columns, words, mode } = search;
         let snapshot = &request.snapshot;
@@ -74,12 +74,12 @@ impl<'a> Plan<'a> {
             });
             let settings = found.map_or(&DEFAULT_SETTINGS, |(_, settings)| settings);
             let query = if *mode == TextMode::All && columns.len() > 1 {
-                Query::for_one_of_several(settings, words)?
+                TextQuery::for_one_of_several(settings, words)?
             } else {
-                Query::new(settings, words, *mode)?
+                TextQuery::new(settings, words, *mode)?
             };
             let index = found.map(|(entry, _)| entry).filter(|_| query.can_use_segments());
-            Ok(Target { path, weight: *weight, query, index })
+            Ok(SearchedColumn { path, weight: *weight, query, index })
         };
         Ok(Self {
             request,
@@ -92,7 +92,7 @@ impl<'a> Plan<'a> {
         0..self.request.snapshot.next_row_id
     }
 
-    fn unindexed_rows(&self, target: &Target<'_>) -> Result<u64> {
+    fn unindexed_rows(&self, target: &SearchedColumn<'_>) -> Result<u64> {
         let Request { snapshot, control, .. } = self.request;
         target.uncovered(self.all_ids()).into_iter().map(|ids| snapshot.fragments.count(ids, control)).sum()
     }
@@ -148,9 +148,10 @@ impl<'a> Plan<'a> {
         self.targets.iter().map(|target| self.look_up_column(target, ids)).collect()
     }
 
-    fn look_up_column(&self, target: &Target<'a>, ids: &Range<u64>) -> Result<Vec<Part<'a>>> {
+    fn look_up_column(&self, target: &SearchedColumn<'a>, ids: &Range<u64>) -> Result<Vec<Part<'a>>> {
         let Request { snapshot, control, .. } = self.request;
-        let (store, query) = (&snapshot.store, &target.query);
+        let store = &snapshot.store;
+        let query = &target.query;
         if query.words.is_empty() {
             return Ok(Vec::new());
         }
@@ -159,23 +160,24 @@ impl<'a> Plan<'a> {
         let segments = target.segments();
         let segments = &segments[segments.partition_point(|entry| entry.ids.end <= ids.start)..];
         let segments = &segments[..segments.partition_point(|entry| entry.ids.start < ids.end)];
-        snapshot.read_footers_ahead(segments)?;
+        read_footers_ahead(snapshot, segments)?;
         for entry in segments {
-            let segment = entry.reader(|| Segment::open(store, &entry.file))?;
+            let segment = entry.reader(|| TextSegment::open(store, &entry.file))?;
             let has_lost_rows = snapshot.fragments.count(entry.ids.clone(), control)? != entry.rows;
             wanted.extend(segment.parts_within(ids).map(|part| (segment, part, has_lost_rows)));
         }
-        let look_up = |(segment, number, has_lost_rows): (&'a Segment, usize, bool)| {
+        let look_up = |(segment, number, has_lost_rows): (&'a TextSegment, usize, bool)| {
             let mut part = segment.look_up(number, query, control)?;
             if has_lost_rows {
-                let (fragments, ids) = (&snapshot.fragments, part.ids.clone());
+                let fragments = &snapshot.fragments;
+                let ids = part.ids.clone();
                 part.keep_only(fragments.live_key(ids.clone()), control, || {
                     fragments.live_runs(ids, control)
                 })?;
             }
             Ok(part)
         };
-        let mut parts = if store.storage().is_remote() || wanted.len() > 32 {
+        let mut parts = if store.is_remote() || wanted.len() > 32 {
             store.context().map(wanted, look_up)?
         } else {
             wanted.into_iter().map(look_up).collect::<Result<_>>()?
@@ -184,13 +186,13 @@ impl<'a> Plan<'a> {
         for ids in target.uncovered(ids.clone()) {
             let _timer = control.phase("read unindexed");
             parts.extend(Part::read(
-                &snapshot.column(target.path, ids, control)?,
+                &table_column(snapshot, target.path, ids, control)?,
                 query,
                 store.context(),
                 control,
             )?);
         }
-        parts.sort_unstable_by_key(|part| part.ids.start);
+        sort::sort_by_key(&mut parts, |part| part.ids.start);
         Ok(parts)
     }
 
@@ -210,10 +212,10 @@ impl<'a> Plan<'a> {
         let filter = self
             .request
             .prefilter()
-            .map(|filter| snapshot.select(filter, ids.clone(), control))
+            .map(|filter| select_rows(snapshot, filter, ids.clone(), control))
             .transpose()?;
         let _timer = control.phase("rank");
-        let scope = Scope { ids, filter: filter.as_ref() };
+        let scope = RowScope { ids, filter: filter.as_ref() };
         let targets = self.targets.iter().zip(counts);
         let scorers: Vec<_> =
             targets.map(|(target, counts)| Scorer::new(&target.query, counts, target.weight)).collect();
@@ -224,7 +226,7 @@ impl<'a> Plan<'a> {
         let columns = columns.filter(|((target, _), _)| !target.query.words.is_empty());
         let columns = columns.map(|((target, parts), (scorer, counts))| {
             let rankers = parts.iter().map(|part| Ranker::new(part, scorer, control)).collect();
-            Ranked { query: &target.query, counts, ceiling: scorer.ceiling(), rankers }
+            RankedColumn { query: &target.query, counts, ceiling: scorer.ceiling(), rankers }
         });
         let mut top = Top::new(*k);
         columns::search(&columns.collect::<Vec<_>>(), self.mode == TextMode::All, &scope, &mut top)?;
@@ -235,7 +237,7 @@ impl<'a> Plan<'a> {
         &self,
         parts: &[Part<'_>],
         scorer: &Scorer<'_>,
-        scope: &Scope<'_>,
+        scope: &RowScope<'_>,
     ) -> Result<Vec<Hit>> {
         let Request { snapshot, control, k, .. } = self.request;
         // The parts of one group share a threshold, so there are no more groups than threads.
@@ -255,14 +257,16 @@ impl<'a> Plan<'a> {
     pub fn explain(&self) -> Result<String> {
         let Request { snapshot, control, k, .. } = self.request;
         let mut text = format!("text search: top {k} by BM25, mode {}\n", self.mode);
-        for target @ Target { path, weight, query, .. } in &self.targets {
+        for target @ SearchedColumn { path, weight, query, .. } in &self.targets {
             let terms: Vec<_> = query.terms().map(String::from_utf8_lossy).collect();
-            let (segments, unindexed) = (target.segments().len(), self.unindexed_rows(target)?);
+            let segments = target.segments().len();
+            let unindexed = self.unindexed_rows(target)?;
             let coverage = format!("index segments: {segments}, unindexed rows: {unindexed}");
             let _ = writeln!(text, "  column {path}, weight {weight}: terms {terms:?}; {coverage}");
         }
         if let Some(filter) = self.request.prefilter() {
-            let _ = writeln!(text, "  prefilter: {}", snapshot.plan_filter(filter, self.all_ids(), control)?);
+            let _ =
+                writeln!(text, "  prefilter: {}", plan_filter(snapshot, filter, self.all_ids(), control)?);
         }
         Ok(text)
     }

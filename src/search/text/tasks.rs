@@ -3,13 +3,13 @@
 use prost::Message;
 
 use super::TextSearch;
-use super::plan::Plan;
+use super::plan::TextPlan;
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::filter::Filter;
 use crate::index::full_text::Counts;
 use crate::search::hits::{Best, Hit};
 use crate::search::request::Request;
-use crate::search::task::{Round, SearchTask, Step, TaskOutput};
+use crate::search::task::{Round, SearchTask, TaskKind, TaskOutput};
 use crate::table::Table;
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -21,7 +21,7 @@ struct WeightedColumn {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(in crate::search) struct Task {
+pub(in crate::search) struct TextTask {
     #[prost(message, repeated, tag = "1")]
     columns: Vec<WeightedColumn>,
     #[prost(string, tag = "2")]
@@ -42,7 +42,7 @@ pub(in crate::search) struct Task {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-struct Output {
+struct TextOutput {
     /// Of the first round.
     #[prost(message, repeated, tag = "1")]
     counts: Vec<Counts>,
@@ -53,29 +53,29 @@ struct Output {
 
 pub(super) fn first_round(search: &TextSearch) -> Result<Vec<SearchTask>> {
     search.request.explain_output()?;
-    round(search, Step::CountWords, Vec::new())
+    round(search, TaskKind::CountWords, Vec::new())
 }
 
-fn round(search: &TextSearch, step: Step, counts: Vec<Counts>) -> Result<Vec<SearchTask>> {
+fn round(search: &TextSearch, step: TaskKind, counts: Vec<Counts>) -> Result<Vec<SearchTask>> {
     let column =
         |(path, weight): &(ColumnPath, f32)| WeightedColumn { names: path.names().to_vec(), weight: *weight };
-    let shared = Task {
+    let shared = TextTask {
         columns: search.columns.iter().map(column).collect(),
         words: search.words.clone(),
         mode: search.mode.to_string(),
         k: search.request.k as u64,
         prefilter: search.request.prefilter().map(Filter::to_bytes),
         counts,
-        ..Task::default()
+        ..TextTask::default()
     };
-    let ranges = Plan::new(search)?.ranges()?.into_iter();
+    let ranges = TextPlan::new(search)?.ranges()?.into_iter();
     let tasks: Vec<_> =
-        ranges.map(|ids| Task { first_id: ids.start, end_id: ids.end, ..shared.clone() }).collect();
+        ranges.map(|ids| TextTask { first_id: ids.start, end_id: ids.end, ..shared.clone() }).collect();
     Ok(SearchTask::round(&search.request.snapshot, step, &tasks, |task| task.first_id))
 }
 
 /// Runs a task of either round, and returns the body of its output.
-pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) -> Result<Vec<u8>> {
+pub(in crate::search) fn run_task(task: TextTask, table: &Table, control: &Control) -> Result<Vec<u8>> {
     if task.columns.is_empty()
         || ![0, task.columns.len()].contains(&task.counts.len())
         || task.first_id > task.end_id
@@ -89,8 +89,10 @@ pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) 
         words: task.words,
         mode: task.mode.parse()?,
     };
-    let (plan, ids) = (Plan::new(&search)?, task.first_id..task.end_id);
-    let (parts, mut output) = (plan.look_up(&ids)?, Output::default());
+    let plan = TextPlan::new(&search)?;
+    let ids = task.first_id..task.end_id;
+    let parts = plan.look_up(&ids)?;
+    let mut output = TextOutput::default();
     if task.counts.is_empty() {
         plan.count(&parts, &ids, &mut output.counts)?;
     } else {
@@ -102,18 +104,18 @@ pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) 
 impl TextSearch {
     pub(in crate::search) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round<Vec<Hit>>> {
         let step = TaskOutput::step_of(&self.request.snapshot, outputs)?;
-        let bodies = || outputs.iter().map(TaskOutput::body).collect::<Result<Vec<Output>>>();
+        let bodies = || outputs.iter().map(TaskOutput::body).collect::<Result<Vec<TextOutput>>>();
         match step {
-            Step::CountWords => {
+            TaskKind::CountWords => {
                 let mut sums = vec![Counts::default(); self.columns.len()];
                 for output in bodies()? {
                     for (sum, counts) in sums.iter_mut().zip(output.counts) {
-                        sum.add(counts.rows, counts.words, counts.holders.into_iter());
+                        sum.add(counts.rows, counts.words, counts.document_frequency.into_iter());
                     }
                 }
-                round(self, Step::ScoreText, sums).map(Round::Tasks)
+                round(self, TaskKind::ScoreText, sums).map(Round::Tasks)
             }
-            Step::ScoreText => {
+            TaskKind::ScoreText => {
                 let hits = bodies()?.into_iter().flat_map(|output| output.hits).collect();
                 Ok(Round::Hits(Best::Highest.top(hits, self.request.k)))
             }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use crate::base::{ColumnPath, Control, Counter, Error, Result};
 use crate::file::Rows;
-use crate::index::ivf_pq::read_row_nanos;
 use crate::index::vector::Vectors;
-use crate::table::{Fragment, Projection, Snapshot, innermost};
+use crate::runtime::costs;
+use crate::table::{Fragment, Projection, Snapshot, innermost, project};
 
 /// The vectors in one piece. A remote store is quickest with few, large batches.
 const LOCAL_PIECE_BYTES: usize = 256 << 10;
 const REMOTE_PIECE_BYTES: usize = 8 << 20;
 
 /// Takes some row ids and their vectors. Rows without a vector are left out.
-pub(super) trait Visit: FnMut(&[u64], &[f32]) {}
-impl<F: FnMut(&[u64], &[f32])> Visit for F {}
+pub(super) trait VectorVisitor: FnMut(&[u64], &[f32]) {}
+impl<F: FnMut(&[u64], &[f32])> VectorVisitor for F {}
 
 pub(super) struct VectorColumn<'a> {
     snapshot: &'a Snapshot,
@@ -32,24 +32,28 @@ impl<'a> VectorColumn<'a> {
         dimension: usize,
         control: &'a Control,
     ) -> Result<Self> {
-        let projection = snapshot.project(Some(std::slice::from_ref(path)))?;
+        let projection = project(snapshot, Some(std::slice::from_ref(path)))?;
         Ok(Self { snapshot, path, projection, dimension, control })
     }
 
     /// How many rows to read at a time.
     pub fn piece_rows(&self) -> usize {
-        let bytes =
-            if self.snapshot.store.storage().is_remote() { REMOTE_PIECE_BYTES } else { LOCAL_PIECE_BYTES };
+        let bytes = if self.snapshot.store.is_remote() { REMOTE_PIECE_BYTES } else { LOCAL_PIECE_BYTES };
         (bytes / size_of::<f32>() / self.dimension).clamp(16, 1 << 14)
     }
 
     /// About how long reading and measuring one chosen row takes.
     pub fn nanos_per_row(&self) -> f32 {
-        read_row_nanos(self.dimension)
+        costs::chosen_vector(self.dimension)
     }
 
     /// Reads the live rows at `offsets` of `fragment`.
-    pub fn read_range(&self, fragment: &Fragment, offsets: Range<u64>, visit: &mut impl Visit) -> Result<()> {
+    pub fn read_range(
+        &self,
+        fragment: &Fragment,
+        offsets: Range<u64>,
+        visit: &mut impl VectorVisitor,
+    ) -> Result<()> {
         let rows = fragment.row_map(self.control)?;
         if rows.live_count(offsets.clone()) == offsets.end - offsets.start {
             return self.read(fragment, Rows::Range(offsets.clone()), &rows.ids_at(offsets), visit);
@@ -59,14 +63,15 @@ impl<'a> VectorColumn<'a> {
     }
 
     /// Reads live rows by id. Each run of ids in one fragment is one read.
-    pub fn read_ids(&self, mut ids: &[u64], visit: &mut impl Visit) -> Result<()> {
+    pub fn read_ids(&self, mut ids: &[u64], visit: &mut impl VectorVisitor) -> Result<()> {
         let fragments = &self.snapshot.fragments;
         let missing =
             |id| Error::corrupt(format!("an index names row {id}, which is not in the table; rebuild it"));
         let mut offsets = Vec::with_capacity(ids.len());
         while let Some(&first) = ids.first() {
             let fragment = &fragments[fragments.find(first, self.control)?.ok_or_else(|| missing(first))?.0];
-            let (rows, span) = (fragment.row_map(self.control)?, fragment.span());
+            let rows = fragment.row_map(self.control)?;
+            let span = fragment.span();
             offsets.clear();
             for &id in ids.iter().take_while(|id| span.contains(id)) {
                 offsets.push(rows.offset_of(id).ok_or_else(|| missing(id))?);
@@ -78,7 +83,13 @@ impl<'a> VectorColumn<'a> {
         Ok(())
     }
 
-    fn read(&self, fragment: &Fragment, rows: Rows, ids: &[u64], visit: &mut impl Visit) -> Result<()> {
+    fn read(
+        &self,
+        fragment: &Fragment,
+        rows: Rows,
+        ids: &[u64],
+        visit: &mut impl VectorVisitor,
+    ) -> Result<()> {
         self.control.check()?;
         self.control.count(Counter::Reranked, ids.len() as u64);
         let batch = self.projection.read(fragment, rows, self.control)?;

@@ -3,27 +3,23 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::plan::Plan;
+use super::plan::VectorPlan;
 use crate::base::{Result, locked};
-use crate::filter::RowSet;
+use crate::bitset::RowSet;
 use crate::index::vector::{Nearest, NearestEach};
+use crate::runtime::costs;
 use crate::table::Fragment;
 
-/// Below about this much work, waking another thread costs more than it saves.
-pub(super) const PARALLEL_NANOS: f32 = 150_000.0;
-
-/// A remote store delivers about 500 MB a second.
-const REMOTE_NANOS_PER_VALUE: f32 = 8.0;
-
-enum Piece<'a> {
+enum VectorPiece<'a> {
     Offsets(&'a Fragment, Range<u64>),
     Ids(Vec<u64>),
 }
 
-impl Plan<'_> {
+impl VectorPlan<'_> {
     /// The nearest to each of `queries` among the live rows with ids in `ranges`.
     pub fn exact_in(&self, ranges: &[Range<u64>], queries: &[f32]) -> Result<Vec<Nearest>> {
-        let (fragments, step) = (&self.snapshot().fragments, self.column.piece_rows());
+        let fragments = &self.snapshot().fragments;
+        let step = self.column.piece_rows();
         let mut stretches = Vec::new();
         for ids in ranges {
             for fragment in &fragments[fragments.overlapping(ids.clone())] {
@@ -33,32 +29,35 @@ impl Plan<'_> {
         let rows = stretches.iter().map(|(_, offsets)| offsets.end - offsets.start).sum();
         let pieces = stretches.into_iter().flat_map(|(fragment, offsets)| {
             let starts = offsets.clone().step_by(step);
-            starts.map(move |start| Piece::Offsets(fragment, start..offsets.end.min(start + step as u64)))
+            starts
+                .map(move |start| VectorPiece::Offsets(fragment, start..offsets.end.min(start + step as u64)))
         });
         self.exact(pieces, rows, queries)
     }
 
     /// The nearest to each of `queries` among `rows`.
     pub fn exact_among(&self, rows: &RowSet, queries: &[f32]) -> Result<Vec<Nearest>> {
-        let (mut ids, step) = (rows.iter(), self.column.piece_rows());
+        let mut ids = rows.iter();
+        let step = self.column.piece_rows();
         let pieces = std::iter::repeat_with(|| ids.by_ref().take(step).collect::<Vec<_>>());
-        self.exact(pieces.take_while(|ids| !ids.is_empty()).map(Piece::Ids), rows.len(), queries)
+        self.exact(pieces.take_while(|ids| !ids.is_empty()).map(VectorPiece::Ids), rows.len(), queries)
     }
 
     /// About how long the exact search of `rows` takes on one thread. Rows in long runs are quicker to read
     /// than scattered ones.
     pub fn exact_nanos(&self, rows: u64, is_scattered: bool, queries: usize) -> f32 {
-        let dimension = self.search.queries.dimension() as f32;
-        let mut reading = if is_scattered { self.column.nanos_per_row() } else { 3.0 + dimension / 4.0 };
-        if self.snapshot().store.storage().is_remote() {
-            reading += dimension * REMOTE_NANOS_PER_VALUE;
+        let dimension = self.search.queries.dimension();
+        let mut reading =
+            if is_scattered { self.column.nanos_per_row() } else { costs::streamed_vector(dimension) };
+        if self.snapshot().store.is_remote() {
+            reading += (dimension * size_of::<f32>()) as f32 * costs::REMOTE_BYTE as f32;
         }
-        rows as f32 * (reading + queries as f32 * (0.5 + dimension / 40.0))
+        rows as f32 * (reading + queries as f32 * costs::measured_vector(dimension))
     }
 
     fn exact<'p>(
         &self,
-        pieces: impl Iterator<Item = Piece<'p>> + Send,
+        pieces: impl Iterator<Item = VectorPiece<'p>> + Send,
         rows: u64,
         queries: &[f32],
     ) -> Result<Vec<Nearest>> {
@@ -76,16 +75,16 @@ impl Plan<'_> {
             let measure = &mut |ids: &[u64], vectors: &[f32]| nearest.measure(ids, vectors);
             while let Some(piece) = next_piece() {
                 match piece {
-                    Piece::Offsets(fragment, offsets) => {
+                    VectorPiece::Offsets(fragment, offsets) => {
                         self.column.read_range(fragment, offsets, measure)?
                     }
-                    Piece::Ids(ids) => self.column.read_ids(&ids, measure)?,
+                    VectorPiece::Ids(ids) => self.column.read_ids(&ids, measure)?,
                 }
             }
             Ok(nearest.each)
         };
-        let workers =
-            ((self.exact_nanos(rows, true, count) / PARALLEL_NANOS) as usize).clamp(1, context.threads());
+        let workers = ((self.exact_nanos(rows, true, count) / costs::PARALLEL_SEARCH) as usize)
+            .clamp(1, context.threads());
         let merge = |mut all: Vec<Nearest>, more: Vec<Nearest>| {
             all.iter_mut().zip(more).for_each(|(all, more)| all.absorb(more));
             all

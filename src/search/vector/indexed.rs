@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::exact::PARALLEL_NANOS;
-use super::plan::{Outcome, Plan, Reranking};
-use crate::base::{Error, Result};
-use crate::filter::{Mask, RowSet};
-use crate::index::ivf_pq::{FEWEST_VOTERS, Model, Query, Searcher, Segment, Sieve, Source, likely_nanos};
+use super::plan::{Outcome, Reranking, VectorPlan};
+use crate::base::{Error, Result, sort};
+use crate::bitset::{Mask, RowSet};
+use crate::index::ivf_pq::{
+    FEWEST_VOTERS, Model, RowFilter, SearchedSegment, Searcher, VectorQuery, VectorSegment, likely_nanos,
+};
 use crate::index::vector::Nearest;
-use crate::table::FilterPlan;
+use crate::runtime::costs;
+use crate::table::{FilterPlan, read_footers_ahead};
 
 /// A walk tests about this many candidates for each row that it is to find, if all pass.
 const CANDIDATES_PER_HIT: f32 = 6.0;
@@ -20,11 +22,10 @@ const LEAST_BUDGET_NANOS: f32 = 100_000.0;
 const EXACT_ADVANTAGE: f32 = 2.0;
 /// Unless the index is likely to be this many times quicker, a few queries of a batch try it first.
 const CLEAR_WIN: f32 = 30.0;
-const NANOS_PER_TEST: f32 = 60.0;
 /// The most queries that walk together, and the most hits and values that they may have in all.
-const TEAM_QUERIES: usize = 256;
-const TEAM_HITS: usize = 1 << 14;
-const TEAM_VALUES: usize = 1 << 17;
+const BATCH_QUERIES: usize = 256;
+const BATCH_HITS: usize = 1 << 14;
+const BATCH_VALUES: usize = 1 << 17;
 
 /// Which of the indexed rows may be returned.
 #[derive(Clone, Copy)]
@@ -38,18 +39,19 @@ pub(super) enum Eligible<'a> {
 
 /// The open segments of a plan.
 pub(super) struct IndexedRows<'a> {
-    plan: &'a Plan<'a>,
-    segments: Vec<&'a Segment>,
+    plan: &'a VectorPlan<'a>,
+    segments: Vec<&'a VectorSegment>,
     /// The rows that they were built over, and how many of those are still alive.
     rows: u64,
     pub live_rows: u64,
 }
 
 impl<'a> IndexedRows<'a> {
-    pub fn open(plan: &'a Plan<'a>) -> Result<Self> {
-        let (snapshot, control) = (plan.snapshot(), plan.control());
+    pub fn open(plan: &'a VectorPlan<'a>) -> Result<Self> {
+        let snapshot = plan.snapshot();
+        let control = plan.control();
         let mut index = Self { plan, segments: Vec::new(), rows: 0, live_rows: 0 };
-        snapshot.read_footers_ahead(plan.segments())?;
+        read_footers_ahead(snapshot, plan.segments())?;
         let mut last = None;
         for entry in plan.segments() {
             let segment = entry.reader(|| {
@@ -58,7 +60,7 @@ impl<'a> IndexedRows<'a> {
                     (_, Some(file)) => Model::open(&snapshot.store, file, control)?,
                     (_, None) => return Err(Error::corrupt("a vector segment names no model")),
                 };
-                Segment::open(&snapshot.store, &entry.file, model, control)
+                VectorSegment::open(&snapshot.store, &entry.file, model, control)
             })?;
             plan.search.check_dimension(segment.model.dimension())?;
             last = Some((entry.model, &segment.model));
@@ -108,7 +110,8 @@ impl<'a> IndexedRows<'a> {
 
     /// The fewest eligible rows for which it does.
     pub fn fewest_rows(&self) -> u64 {
-        let (mut low, mut high) = (0, self.live_rows);
+        let mut low = 0;
+        let mut high = self.live_rows;
         while low < high {
             let middle = low.midpoint(high);
             if self.beats_exact(middle) { high = middle } else { low = middle + 1 }
@@ -120,12 +123,12 @@ impl<'a> IndexedRows<'a> {
     /// `None` if that is too few for any but the widest filter.
     pub fn affordable_tests(&self, filter: &FilterPlan) -> Option<f32> {
         let search = self.plan.search;
-        let tests = filter.select_nanos() as f32 / NANOS_PER_TEST / search.queries.len() as f32;
+        let tests = filter.select_nanos() as f32 / costs::TESTED_CANDIDATE / search.queries.len() as f32;
         (self.beats_exact(self.live_rows) && tests > self.tests_needed(0.5)).then_some(tests)
     }
 
-    fn tests_needed(&self, passing_share: f32) -> f32 {
-        CANDIDATES_PER_HIT * self.plan.search.request.k.max(FEWEST_VOTERS) as f32 / passing_share
+    fn tests_needed(&self, selectivity: f32) -> f32 {
+        CANDIDATES_PER_HIT * self.plan.search.request.k.max(FEWEST_VOTERS) as f32 / selectivity
     }
 
     /// Each query's outcome, given its `nearest` among the rows that are not indexed; `None` for a query that
@@ -141,16 +144,18 @@ impl<'a> IndexedRows<'a> {
             Eligible::Among(rows, count) => (Some(rows), count),
             _ => (None, self.live_rows),
         };
-        let source =
-            |&segment: &&'a Segment| Source { segment, mask: rows.and_then(|rows| segment.mask(rows)) };
+        let source = |&segment: &&'a VectorSegment| SearchedSegment {
+            segment,
+            mask: rows.and_then(|rows| segment.mask(rows)),
+        };
         let sources: Vec<_> = self.segments.iter().map(source).collect();
-        let is_sifted = match eligible {
+        let is_filtered = match eligible {
             Eligible::Live => self.live_rows < self.rows,
             Eligible::Tested(..) => true,
             Eligible::Among(..) => sources.iter().any(|source| source.mask.is_none()),
         };
         let mut goal = self.plan.goal();
-        goal.share = count as f32 / self.rows as f32;
+        goal.selectivity = count as f32 / self.rows as f32;
         let budget = self.budget(count);
         // The mean cost of a large batch is watched below. A few queries that give up have a whole pass to pay for.
         goal.budget = if search.queries.len() >= 32 { 2.0 * budget } else { budget };
@@ -159,32 +164,32 @@ impl<'a> IndexedRows<'a> {
         let by_model = sources.chunk_by(|a, b| a.segment.model.id == b.segment.model.id);
         let searchers: Vec<_> =
             by_model.map(|sources| Searcher::new(sources, goal, self.plan.control())).collect();
-        let together = |mut team: Vec<Query>| {
-            let mut sieve = self.sieve(eligible, team.len());
+        let together = |mut batch: Vec<VectorQuery>| {
+            let mut row_filter = self.row_filter(eligible, batch.len());
             for (number, searcher) in searchers.iter().enumerate() {
-                let sieve = is_sifted.then_some(&mut sieve as &mut Sieve);
+                let row_filter = is_filtered.then_some(&mut row_filter as &mut RowFilter);
                 let goes_on = if reranking == Reranking::Later && number + 1 == searchers.len() {
-                    searcher.shortlist(&mut team, self.plan, sieve)?
+                    searcher.shortlist(&mut batch, self.plan, row_filter)?
                 } else {
-                    searcher.search(&mut team, self.plan, sieve)?
+                    searcher.search(&mut batch, self.plan, row_filter)?
                 };
                 if !goes_on {
                     return Ok(None);
                 }
             }
-            Ok(Some(Vec::from_iter(team.into_iter().map(|query| (query.nanos, Outcome::of(query))))))
+            Ok(Some(Vec::from_iter(batch.into_iter().map(|query| (query.nanos, Outcome::of(query))))))
         };
 
         let pairs = search.queries.iter().zip(nearest);
         let mut queries: Vec<_> =
-            pairs.map(|(vector, nearest)| Query::new(vector, nearest.clone())).collect();
+            pairs.map(|(vector, nearest)| VectorQuery::new(vector, nearest.clone())).collect();
         let mut outcomes = Vec::with_capacity(queries.len());
         let mut is_in_doubt = queries.len() >= 16 && self.nanos(count) * CLEAR_WIN > budget;
         let mut pilots = (queries.len() / 48).clamp(4, 16);
         let mut spent = 0.0;
         while !queries.is_empty() {
             let rest = queries.split_off(if is_in_doubt { pilots.min(queries.len()) } else { queries.len() });
-            let Some(tried) = self.in_teams(queries, count, together)? else { return Ok(None) };
+            let Some(tried) = self.in_batches(queries, count, together)? else { return Ok(None) };
             for (nanos, outcome) in tried {
                 spent += nanos + if outcome.is_none() { budget } else { 0.0 };
                 outcomes.push(outcome);
@@ -201,50 +206,51 @@ impl<'a> IndexedRows<'a> {
         Ok(Some(outcomes))
     }
 
-    /// Calls `together` for teams of `queries`, in parallel, and returns its result for each query, if it
+    /// Calls `together` for batches of `queries`, in parallel, and returns its result for each query, if it
     /// has one for all.
-    fn in_teams<'q, R: Send>(
+    fn in_batches<'q, R: Send>(
         &self,
-        queries: Vec<Query<'q>>,
+        queries: Vec<VectorQuery<'q>>,
         eligible: u64,
-        together: impl Fn(Vec<Query<'q>>) -> Result<Option<Vec<R>>> + Sync,
+        together: impl Fn(Vec<VectorQuery<'q>>) -> Result<Option<Vec<R>>> + Sync,
     ) -> Result<Option<Vec<R>>> {
         if queries.len() == 1 {
             return together(queries);
         }
         let context = self.plan.snapshot().store.context();
-        let is_short = self.nanos(eligible) * (queries.len() as f32) < PARALLEL_NANOS / 4.0;
+        let is_short = self.nanos(eligible) * (queries.len() as f32) < costs::PARALLEL_SEARCH / 4.0;
         let threads = if is_short { 1 } else { context.threads() };
-        // Alike queries visit the same partitions, so they make the best teams.
+        // Alike queries visit the same partitions, so they make the best batches.
         let model = &self.segments[0].model;
         let groups_of =
-            |some: &[Query]| Ok(Vec::from_iter(some.iter().map(|one| model.group_of(one.vector))));
+            |some: &[VectorQuery]| Ok(Vec::from_iter(some.iter().map(|one| model.group_of(one.vector))));
         let groups = context.map(queries.chunks(64), groups_of)?.concat();
         let mut numbered: Vec<_> = queries.into_iter().enumerate().collect();
         numbered.sort_by_cached_key(|&(number, _)| groups[number]);
         let (numbers, mut queries): (Vec<_>, VecDeque<_>) = numbered.into_iter().unzip();
-        let teams = std::iter::from_fn(|| {
+        let batches = std::iter::from_fn(|| {
             let size =
-                (!queries.is_empty()).then(|| self.team_size(queries.len(), numbers.len(), threads))?;
+                (!queries.is_empty()).then(|| self.batch_size(queries.len(), numbers.len(), threads))?;
             Some(queries.drain(..size).collect())
         });
-        let Some(found) = context.map(teams, together)?.into_iter().collect::<Option<Vec<_>>>() else {
+        let Some(found) = context.map(batches, together)?.into_iter().collect::<Option<Vec<_>>>() else {
             return Ok(None);
         };
         let mut found: Vec<_> = numbers.into_iter().zip(found.into_iter().flatten()).collect();
-        found.sort_unstable_by_key(|(number, _)| *number);
+        sort::sort_by_key(&mut found, |(number, _)| *number);
         Ok(Some(found.into_iter().map(|(_, found)| found).collect()))
     }
 
-    /// Larger teams share more. They shrink as the queries `left` run out, so that the threads end together.
-    fn team_size(&self, left: usize, all: usize, threads: usize) -> usize {
-        let (queries, k) = (&self.plan.search.queries, self.plan.search.request.k);
+    /// Larger batches share more. They shrink as the queries `left` run out, so that the threads end together.
+    fn batch_size(&self, left: usize, all: usize, threads: usize) -> usize {
+        let queries = &self.plan.search.queries;
+        let k = self.plan.search.request.k;
         let even = if threads == 1 { left } else { (left * 2 / 3).max(all / 16) / threads };
-        even.min(TEAM_HITS / k).min(TEAM_VALUES / queries.dimension()).clamp(1, TEAM_QUERIES.min(left))
+        even.min(BATCH_HITS / k).min(BATCH_VALUES / queries.dimension()).clamp(1, BATCH_QUERIES.min(left))
     }
 
-    /// Tests the candidates of a team of `queries`.
-    fn sieve(&self, eligible: Eligible, queries: usize) -> impl FnMut(&[u64]) -> Result<Option<Mask>> {
+    /// Tests the candidates of a batch of `queries`.
+    fn row_filter(&self, eligible: Eligible, queries: usize) -> impl FnMut(&[u64]) -> Result<Option<Mask>> {
         let snapshot = self.plan.snapshot();
         let control = self.plan.control();
         // For each query, on average.

@@ -1,12 +1,12 @@
 //! Measures the recall that searches reach, against exact search.
 
-use super::plan::Plan;
+use super::plan::VectorPlan;
 use super::{Queries, Search};
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::Filter;
 use crate::index::Column;
 use crate::index::vector::{Neighbor, Vectors, check_type, first_dimension};
-use crate::table::Table;
+use crate::table::{Table, table_column};
 
 /// The rows that are drawn as queries. They give the recall of a top 10 to within about 0.005.
 const SAMPLED_QUERIES: usize = 500;
@@ -30,7 +30,7 @@ impl Table {
 }
 
 /// A measurement of recall, made by [`Table::measure_recall`].
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 #[must_use = "a measurement does nothing until it is run"]
 pub struct MeasureRecall {
     search: Search,
@@ -68,17 +68,17 @@ impl MeasureRecall {
     /// # Errors
     ///
     /// Fails as a search would, and if there are no queries or no row is eligible.
-    pub fn run(self) -> Result<f64> {
+    pub fn run(&self) -> Result<f64> {
         let k = self.search.request.k;
         if k == 0 {
             return Err(Error::invalid("k must be at least 1 to measure a recall"));
         }
-        let (queries, own_ids) = match self.queries {
+        let (queries, own_ids) = match self.queries.clone() {
             Some(queries) => (queries, Vec::new()),
             None => sample(&self.search)?,
         };
         let depth = if own_ids.is_empty() { k } else { k.saturating_add(1) };
-        let search = Search { queries, ..self.search }.k(depth);
+        let search = Search { queries, ..self.search.clone() }.k(depth);
         let truths = neighbors(&search.clone().recall(1.0))?;
         let recall = |(number, (query, mut truth)): (usize, (&[f32], Vec<Neighbor>))| {
             // Each goes alone, since a batch may be quicker to search exactly.
@@ -100,14 +100,14 @@ impl MeasureRecall {
 }
 
 fn neighbors(search: &Search) -> Result<Vec<Vec<Neighbor>>> {
-    Plan::whole(search)?.neighbors()
+    VectorPlan::whole(search)?.neighbors()
 }
 
 /// The vectors of random rows that can be queries, and those rows' ids.
 fn sample(search: &Search) -> Result<(Queries, Vec<u64>)> {
     let snapshot = &search.request.snapshot;
     let control = &search.request.control;
-    let column = snapshot.column(&search.column, 0..snapshot.next_row_id, control)?;
+    let column = table_column(snapshot, &search.column, 0..snapshot.next_row_id, control)?;
     check_type(column.data_type()).map_err(|error| error.at(&search.column))?;
     let metric = search.metric_given(search.index()?);
     let wanted = (SAMPLED_NEIGHBORS / search.request.k).clamp(FEWEST_QUERIES, SAMPLED_QUERIES);

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Float32Array, RecordBatch, UInt32Array};
 
 pub use self::measure::MeasureRecall;
-use self::plan::Plan;
+use self::plan::VectorPlan;
 pub use self::queries::Queries;
 pub(super) use self::tasks::run_task;
 use super::hits::Hit;
@@ -29,6 +29,15 @@ impl Table {
     /// Starts a search for the rows whose vectors in `column` are nearest to `query`.
     ///
     /// Without a vector index on the column, the search is exact.
+    ///
+    /// ```
+    /// # fn example(table: &pilum::Table) -> pilum::Result<()> {
+    /// use pilum::col;
+    ///
+    /// let nearest = table.search("embedding", [0.1, 0.7, 0.2]).k(5).filter(col("speed").gt(30)).run()?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn search(&self, column: impl Into<ColumnPath>, query: impl Into<Queries>) -> Search {
         Search {
             request: Request::new(self),
@@ -44,7 +53,7 @@ impl Table {
 }
 
 /// A vector search, made by [`Table::search`].
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 #[must_use = "a search does nothing until it is run"]
 pub struct Search {
     pub(super) request: Request,
@@ -87,7 +96,12 @@ impl Search {
 
     /// The nearest rows, nearest first, with `_distance`. A matrix of queries adds `_query`, and
     /// each query's rows follow those of the one before.
-    pub fn run(self) -> Result<RecordBatch> {
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::Error::InvalidInput) if the column holds no vectors, or a query has another
+    /// dimension or no defined distance.
+    pub fn run(&self) -> Result<RecordBatch> {
         self.note_read();
         self.request.control.plan(|| self.explain().unwrap_or_default());
         self.output(self.hits()?)
@@ -120,13 +134,13 @@ impl Search {
 
     /// Each query's hits, nearest first, before any postfilter.
     pub(super) fn hits(&self) -> Result<Vec<Vec<Hit>>> {
-        let plan = Plan::whole(self)?;
+        let plan = VectorPlan::whole(self)?;
         Ok(plan.hits(plan.neighbors()?))
     }
 
     /// The lines of the plan that lead to the hits.
     pub(super) fn explain_hits(&self) -> Result<String> {
-        Plan::whole(self)?.explain()
+        VectorPlan::whole(self)?.explain()
     }
 
     /// The same search for other queries.

@@ -7,15 +7,15 @@ use super::Search;
 use super::column::VectorColumn;
 use super::indexed::{Eligible, IndexedRows};
 use crate::base::{Control, Error, Result};
-use crate::filter::RowSet;
+use crate::bitset::RowSet;
 use crate::index::Index;
-use crate::index::ivf_pq::{Goal, Query, Shortlist};
+use crate::index::ivf_pq::{Goal, Shortlist, VectorQuery};
 use crate::index::vector::{Metric, Nearest, Neighbor, check_type, fixed_dimension};
 use crate::search::hits::Hit;
-use crate::table::{FilterPlan, IndexEntry, SegmentEntry, Snapshot};
+use crate::table::{FilterPlan, IndexEntry, SegmentEntry, Snapshot, plan_filter};
 
 /// A search of the rows in one range of ids.
-pub(super) struct Plan<'a> {
+pub(super) struct VectorPlan<'a> {
     pub search: &'a Search,
     pub metric: Metric,
     pub column: VectorColumn<'a>,
@@ -42,7 +42,7 @@ pub(super) struct Outcome {
 
 impl Outcome {
     /// `None` if the query gave up.
-    pub fn of(query: Query) -> Option<Self> {
+    pub fn of(query: VectorQuery) -> Option<Self> {
         (!query.gave_up).then(|| Self { neighbors: query.nearest.finish(), shortlist: query.shortlist })
     }
 
@@ -79,7 +79,8 @@ impl Search {
 
     /// Fails unless the queries have `dimension` values, as the column's vectors do.
     pub(super) fn check_dimension(&self, dimension: usize) -> Result<()> {
-        let (column, found) = (&self.column, self.queries.dimension());
+        let column = &self.column;
+        let found = self.queries.dimension();
         if found != dimension {
             return Err(Error::invalid(format!(
                 "the query has {found} values, but vectors in {column} have {dimension}"
@@ -89,14 +90,15 @@ impl Search {
     }
 }
 
-impl<'a> Plan<'a> {
+impl<'a> VectorPlan<'a> {
     /// A search of all the table's rows.
     pub fn whole(search: &'a Search) -> Result<Self> {
         Self::new(search, 0..search.request.snapshot.next_row_id)
     }
 
     pub fn new(search: &'a Search, ids: Range<u64>) -> Result<Self> {
-        let (snapshot, control) = (&*search.request.snapshot, &search.request.control);
+        let snapshot = &*search.request.snapshot;
+        let control = &search.request.control;
         let found = search.column.resolve(&snapshot.schema)?;
         check_type(found.field.data_type()).map_err(|error| error.at(&search.column))?;
         fixed_dimension(found.field.data_type())
@@ -154,7 +156,7 @@ impl<'a> Plan<'a> {
         self.search
             .request
             .prefilter()
-            .map(|filter| self.snapshot().plan_filter(filter, ids, self.control()))
+            .map(|filter| plan_filter(self.snapshot(), filter, ids, self.control()))
             .transpose()
     }
 
@@ -250,18 +252,22 @@ impl<'a> Plan<'a> {
         let (Search { column, queries, recall, .. }, snapshot) = (self.search, self.snapshot());
         let mut text = String::new();
         let mut line = |line: std::fmt::Arguments| writeln!(text, "{line}").expect("a string has room");
-        let (version, k, metric, count) =
-            (snapshot.version, self.search.request.k, self.metric, queries.len());
+        let version = snapshot.version;
+        let k = self.search.request.k;
+        let metric = self.metric;
+        let count = queries.len();
         let noun = if count == 1 { "query" } else { "queries" };
         line(format_args!(
             "search {column} in version {version}: the {k} nearest by {metric}, for {count} {noun}"
         ));
-        let (index, filter) = (IndexedRows::open(self)?, self.plan_filter(self.ids.clone())?);
+        let index = IndexedRows::open(self)?;
+        let filter = self.plan_filter(self.ids.clone())?;
         let rows = snapshot.fragments.count(self.ids.clone(), self.control())?;
         let uses_index = index.beats_exact(index.live_rows);
         if uses_index {
-            let (indexed, segments, partitions) =
-                (index.live_rows, self.segments().len(), index.partitions());
+            let indexed = index.live_rows;
+            let segments = self.segments().len();
+            let partitions = index.partitions();
             line(format_args!(
                 "ivf_pq: {indexed} rows in {segments} segments, {partitions} partitions, recall {recall}"
             ));

@@ -4,24 +4,42 @@ use crate::base::{Error, Result};
 use crate::index::vector::{Metric, check_dimension};
 
 /// One query vector, made with `into` from a slice, array or `Vec` of `f32`, or a matrix of them.
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Queries {
-    #[prost(float, repeated, tag = "1")]
     pub(super) values: Vec<f32>,
+    dimension: usize,
+    pub(super) is_matrix: bool,
+}
+
+/// [`Queries`] as they travel in a task.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct SentQueries {
+    #[prost(float, repeated, tag = "1")]
+    values: Vec<f32>,
     #[prost(uint64, tag = "2")]
     dimension: u64,
     #[prost(bool, tag = "3")]
-    pub(super) is_matrix: bool,
+    is_matrix: bool,
+}
+
+impl SentQueries {
+    pub fn new(Queries { values, dimension, is_matrix }: Queries) -> Self {
+        Self { values, dimension: dimension as u64, is_matrix }
+    }
+
+    pub fn received(self) -> Queries {
+        Queries { values: self.values, dimension: self.dimension as usize, is_matrix: self.is_matrix }
+    }
 }
 
 impl Queries {
     /// Queries of `dimension` values each, one after another. Their results gain a `_query` column.
     pub fn matrix(values: impl Into<Vec<f32>>, dimension: usize) -> Self {
-        Self { values: values.into(), dimension: dimension as u64, is_matrix: true }
+        Self { values: values.into(), dimension, is_matrix: true }
     }
 
     pub(super) fn dimension(&self) -> usize {
-        self.dimension as usize
+        self.dimension
     }
 
     /// How many there are. Only after [`check`](Self::check).
@@ -36,7 +54,8 @@ impl Queries {
 
     /// Refuses queries from which no distance is defined.
     pub(super) fn check(&self, metric: Metric) -> Result<()> {
-        let (len, dimension) = (self.values.len(), self.dimension());
+        let len = self.values.len();
+        let dimension = self.dimension();
         check_dimension(dimension).map_err(|error| error.at("the query"))?;
         if !len.is_multiple_of(dimension) {
             return Err(Error::invalid(format!("{len} values do not divide into queries of {dimension}")));
@@ -58,7 +77,7 @@ impl Queries {
 
 impl From<Vec<f32>> for Queries {
     fn from(values: Vec<f32>) -> Self {
-        Self { dimension: values.len() as u64, values, is_matrix: false }
+        Self { dimension: values.len(), values, is_matrix: false }
     }
 }
 

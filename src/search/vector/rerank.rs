@@ -1,23 +1,21 @@
 //! Measures the rows that an index names, from the table.
 
-use super::exact::PARALLEL_NANOS;
-use super::plan::Plan;
+use super::plan::VectorPlan;
 use crate::base::Result;
-use crate::index::ivf_pq::Stored;
+use crate::index::ivf_pq::StoredVectors;
 use crate::index::vector::Neighbor;
+use crate::runtime::costs;
 
-/// A read costs about this much apart from its rows.
-const NANOS_PER_READ: f32 = 2500.0;
 /// The rows that a remote store fetches side by side.
 const ROWS_PER_ROUND_TRIP: usize = 64;
 
-impl Stored for Plan<'_> {
+impl StoredVectors for VectorPlan<'_> {
     fn measure(&self, wanted: &[(u64, usize)], queries: &[&[f32]]) -> Result<Vec<(usize, Neighbor)>> {
         let snapshot = self.snapshot();
         let step = self.column.piece_rows();
-        let is_remote = snapshot.store.storage().is_remote();
-        let is_short =
-            self.search.queries.len() > 1 || wanted.len() as f32 * self.nanos_per_row() < PARALLEL_NANOS;
+        let is_remote = snapshot.store.is_remote();
+        let is_short = self.search.queries.len() > 1
+            || wanted.len() as f32 * self.nanos_per_row() < costs::PARALLEL_SEARCH;
         let measure = |piece| self.measure_piece(piece, queries);
         if is_short && !is_remote && wanted.len() <= step {
             return measure(wanted);
@@ -38,14 +36,14 @@ impl Stored for Plan<'_> {
     }
 
     fn rows_per_read(&self) -> usize {
-        match self.snapshot().store.storage().is_remote() {
+        match self.snapshot().store.is_remote() {
             true => ROWS_PER_ROUND_TRIP,
-            false => (NANOS_PER_READ / self.nanos_per_row()) as usize,
+            false => (costs::READ_START / self.nanos_per_row()) as usize,
         }
     }
 }
 
-impl Plan<'_> {
+impl VectorPlan<'_> {
     fn measure_piece(&self, wanted: &[(u64, usize)], queries: &[&[f32]]) -> Result<Vec<(usize, Neighbor)>> {
         let ids: Vec<_> = wanted.iter().map(|&(id, _)| id).collect();
         let mut wanted = wanted.iter();

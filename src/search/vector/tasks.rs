@@ -8,29 +8,30 @@ use std::ops::Range;
 
 use prost::Message;
 
-use super::plan::{Outcome, Plan, Reranking};
+use super::plan::{Outcome, Reranking, VectorPlan};
+use super::queries::SentQueries;
 use super::{Queries, Search};
 use crate::base::{Control, Error, Result};
 use crate::filter::Filter;
-use crate::index::ivf_pq::{Query, SentShortlist, Shortlist, rerank};
+use crate::index::ivf_pq::{SentShortlist, Shortlist, VectorQuery, rerank};
 use crate::index::vector::{Metric, Neighbor};
 use crate::search::hits::{Best, Hit};
-use crate::search::task::{Round, SearchTask, Step, TaskOutput};
+use crate::search::task::{Round, SearchTask, TaskKind, TaskOutput};
 use crate::table::Table;
 
 /// The values of the vectors that one task searches exactly.
 const EXACT_TASK_VALUES: u64 = 1 << 28;
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(in crate::search) struct Task {
+pub(in crate::search) struct VectorTask {
     #[prost(string, repeated, tag = "1")]
     column: Vec<String>,
     #[prost(message, required, tag = "2")]
-    queries: Queries,
+    queries: SentQueries,
     #[prost(uint64, tag = "3")]
     k: u64,
-    #[prost(enumeration = "Metric", tag = "4")]
-    metric: i32,
+    #[prost(uint32, tag = "4")]
+    metric: u32,
     #[prost(float, tag = "5")]
     recall: f32,
     #[prost(float, tag = "6")]
@@ -48,13 +49,13 @@ pub(in crate::search) struct Task {
     end_id: u64,
     /// In the second round, what to re-rank.
     #[prost(message, optional, tag = "12")]
-    found: Option<Output>,
+    found: Option<VectorOutput>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-struct Output {
+struct VectorOutput {
     #[prost(message, repeated, tag = "1")]
-    queries: Vec<Found>,
+    queries: Vec<FoundRecord>,
     /// That of the task.
     #[prost(uint64, tag = "2")]
     first_id: u64,
@@ -62,7 +63,7 @@ struct Output {
 
 /// One query's rows whose scores are known, and those whose are only estimated.
 #[derive(Clone, PartialEq, prost::Message)]
-struct Found {
+struct FoundRecord {
     #[prost(fixed64, repeated, tag = "1")]
     ids: Vec<u64>,
     #[prost(double, repeated, tag = "6")]
@@ -71,28 +72,28 @@ struct Found {
     shortlist: SentShortlist,
 }
 
-impl From<Outcome> for Found {
+impl From<Outcome> for FoundRecord {
     fn from(Outcome { neighbors, shortlist }: Outcome) -> Self {
         let (ids, scores) = neighbors.iter().map(|row| (row.id, row.score)).unzip();
         Self { ids, scores, shortlist: shortlist.into() }
     }
 }
 
-impl From<Found> for Outcome {
-    fn from(Found { ids, scores, shortlist }: Found) -> Self {
+impl From<FoundRecord> for Outcome {
+    fn from(FoundRecord { ids, scores, shortlist }: FoundRecord) -> Self {
         let neighbors = ids.into_iter().zip(scores).map(|(id, score)| Neighbor { id, score }).collect();
         Self { neighbors, shortlist: shortlist.into() }
     }
 }
 
-impl Task {
-    fn new(plan: &Plan, ids: Range<u64>, found: Option<Output>) -> Self {
+impl VectorTask {
+    fn new(plan: &VectorPlan, ids: Range<u64>, found: Option<VectorOutput>) -> Self {
         let search = plan.search;
         Self {
             column: search.column.names().to_vec(),
-            queries: search.queries.clone(),
+            queries: SentQueries::new(search.queries.clone()),
             k: search.request.k as u64,
-            metric: plan.metric.into(),
+            metric: plan.metric as u32,
             recall: search.recall,
             max_distance: search.max_distance,
             probes: search.probes.map(|probes| probes as u64),
@@ -105,8 +106,9 @@ impl Task {
     }
 
     fn search(&self, table: &Table, control: &Control) -> Result<Search> {
-        let search = table.search(self.column.clone(), self.queries.clone());
-        let mut search = search.k(self.k as usize).metric(self.metric()).control(control.clone());
+        let search = table.search(self.column.clone(), self.queries.clone().received());
+        let mut search =
+            search.k(self.k as usize).metric(Metric::from_tag(self.metric)?).control(control.clone());
         search.request.filter = self.prefilter.as_deref().map(Filter::from_bytes).transpose()?;
         let [probes, refine] = [self.probes, self.refine].map(|count| count.map(|count| count as usize));
         Ok(Search { recall: self.recall, max_distance: self.max_distance, probes, refine, ..search })
@@ -115,7 +117,7 @@ impl Task {
 
 pub(super) fn first_round(search: &Search) -> Result<Vec<SearchTask>> {
     let snapshot = &search.request.snapshot;
-    let plan = Plan::whole(search)?;
+    let plan = VectorPlan::whole(search)?;
     search.request.prefilter().map_or(Ok(()), |filter| filter.check(&snapshot.schema))?;
     let mut ranges: Vec<_> = plan.segments().iter().map(|segment| segment.ids.clone()).collect();
     for ids in &plan.uncovered {
@@ -129,40 +131,41 @@ pub(super) fn first_round(search: &Search) -> Result<Vec<SearchTask>> {
     if ranges.is_empty() {
         ranges.push(0..0);
     }
-    let tasks: Vec<_> = ranges.into_iter().map(|ids| Task::new(&plan, ids, None)).collect();
-    Ok(SearchTask::round(snapshot, Step::EstimateDistances, &tasks, |task| task.first_id))
+    let tasks: Vec<_> = ranges.into_iter().map(|ids| VectorTask::new(&plan, ids, None)).collect();
+    Ok(SearchTask::round(snapshot, TaskKind::EstimateDistances, &tasks, |task| task.first_id))
 }
 
 /// Does one task of either round, and returns the body of its output.
-pub(in crate::search) fn run_task(task: Task, table: &Table, control: &Control) -> Result<Vec<u8>> {
+pub(in crate::search) fn run_task(task: VectorTask, table: &Table, control: &Control) -> Result<Vec<u8>> {
     let search = task.search(table, control)?;
-    let plan = Plan::new(&search, task.first_id..task.end_id.max(task.first_id))?;
+    let plan = VectorPlan::new(&search, task.first_id..task.end_id.max(task.first_id))?;
     let queries = match task.found {
-        None => plan.run(Reranking::Later)?.into_iter().map(Found::from).collect(),
+        None => plan.run(Reranking::Later)?.into_iter().map(FoundRecord::from).collect(),
         Some(found) => {
-            let measure = |(vector, found): (_, Found)| {
+            let measure = |(vector, found): (_, FoundRecord)| {
                 let Outcome { neighbors, shortlist } = found.into();
-                let mut team = [Query { shortlist, ..Query::new(vector, plan.no_hits()) }];
-                team[0].nearest.extend(neighbors);
-                rerank(&mut team, &plan.goal(), &plan, control)?;
-                let [Query { nearest, shortlist, .. }] = team;
+                let mut batch = [VectorQuery { shortlist, ..VectorQuery::new(vector, plan.no_hits()) }];
+                batch[0].nearest.extend(neighbors);
+                rerank(&mut batch, &plan.goal(), &plan, control)?;
+                let [VectorQuery { nearest, shortlist, .. }] = batch;
                 Ok(Outcome { neighbors: nearest.finish(), shortlist }.into())
             };
             plan.snapshot().store.context().map(search.queries.iter().zip(found.queries), measure)?
         }
     };
-    Ok(Output { queries, first_id: task.first_id }.encode_to_vec())
+    Ok(VectorOutput { queries, first_id: task.first_id }.encode_to_vec())
 }
 
 pub(super) fn merge(search: &Search, outputs: &[TaskOutput]) -> Result<Round<Vec<Vec<Hit>>>> {
-    let (snapshot, k) = (&search.request.snapshot, search.request.k);
-    let plan = Plan::new(search, 0..0)?;
+    let snapshot = &search.request.snapshot;
+    let k = search.request.k;
+    let plan = VectorPlan::new(search, 0..0)?;
     let foreign = || Error::invalid("these outputs are of another search's tasks");
     let step = TaskOutput::step_of(snapshot, outputs)?;
-    if !matches!(step, Step::EstimateDistances | Step::Rerank) {
+    if !matches!(step, TaskKind::EstimateDistances | TaskKind::Rerank) {
         return Err(foreign());
     }
-    let mut outputs = outputs.iter().map(TaskOutput::body).collect::<Result<Vec<Output>>>()?;
+    let mut outputs = outputs.iter().map(TaskOutput::body).collect::<Result<Vec<VectorOutput>>>()?;
     if outputs.iter().any(|output| output.queries.len() != search.queries.len()) {
         return Err(foreign());
     }
@@ -174,7 +177,7 @@ pub(super) fn merge(search: &Search, outputs: &[TaskOutput]) -> Result<Round<Vec
             outcomes.map(|found| (found.neighbors, found.shortlist)).unzip();
         merged.push((Best::Lowest.top(neighbors.concat(), k), lists));
     }
-    if step == Step::Rerank {
+    if step == TaskKind::Rerank {
         return Ok(Round::Hits(plan.hits(confirmed(&plan, merged)?)));
     }
     let mut is_needed = vec![false; outputs.len()];
@@ -188,13 +191,14 @@ pub(super) fn merge(search: &Search, outputs: &[TaskOutput]) -> Result<Round<Vec
         }
     }
     let needed = outputs.into_iter().zip(is_needed).filter(|&(_, is_needed)| is_needed);
-    let tasks: Vec<_> =
-        needed.map(|(output, _)| Task::new(&plan, output.first_id..output.first_id, Some(output))).collect();
-    Ok(Round::Tasks(SearchTask::round(snapshot, Step::Rerank, &tasks, |task| task.first_id)))
+    let tasks: Vec<_> = needed
+        .map(|(output, _)| VectorTask::new(&plan, output.first_id..output.first_id, Some(output)))
+        .collect();
+    Ok(Round::Tasks(SearchTask::round(snapshot, TaskKind::Rerank, &tasks, |task| task.first_id)))
 }
 
 /// Each query's neighbours: those that were `merged`, unless they show its guess to have been too low.
-fn confirmed(plan: &Plan, merged: Vec<(Vec<Neighbor>, Vec<Shortlist>)>) -> Result<Vec<Vec<Neighbor>>> {
+fn confirmed(plan: &VectorPlan, merged: Vec<(Vec<Neighbor>, Vec<Shortlist>)>) -> Result<Vec<Vec<Neighbor>>> {
     let search = plan.search;
     let mut all = Vec::with_capacity(merged.len());
     let mut doubted = Vec::new();
@@ -212,7 +216,7 @@ fn confirmed(plan: &Plan, merged: Vec<(Vec<Neighbor>, Vec<Shortlist>)>) -> Resul
     if !doubted.is_empty() {
         tracing::debug!(queries = doubted.len(), "the merge ruled out too much, so it searches again");
         let again = search.with_queries(Queries::matrix(values, search.queries.dimension()));
-        let found = Plan::whole(&again)?.neighbors()?;
+        let found = VectorPlan::whole(&again)?.neighbors()?;
         doubted.into_iter().zip(found).for_each(|(query, neighbors)| all[query] = neighbors);
     }
     Ok(all)

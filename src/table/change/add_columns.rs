@@ -1,5 +1,6 @@
 //! Adding and replacing columns. Each fragment gains one file; no other column is touched.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,35 +8,37 @@ use std::time::Duration;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
-use super::Value;
 use super::assignments::{Assignment, added, reads_to_add};
 use super::input::Input;
 use super::matches::{KeyMatches, check_keys};
 use super::pieces::{Checkpoints, Compute, Pieces};
 use super::staged::{StagedColumns, renumbered};
+use super::value::Value;
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::Filter;
-use crate::table::columns::{Columns, check_schema};
+use crate::layout::nesting::batches::{BATCH_BYTES, take_or_null};
+use crate::table::Table;
+use crate::table::draft::Draft;
 use crate::table::indexing::Rebuilt;
-use crate::table::writer::{BATCH_BYTES, take_or_null};
-use crate::table::{Draft, Table};
+use crate::table::version::{Columns, check_schema, successors};
+use crate::table::write::IntoBatches;
 
 const DEFAULT_BATCH_ROWS: usize = 8192;
 const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
-type Function = Box<dyn FnMut(&RecordBatch) -> Result<RecordBatch> + Send>;
+type ColumnFunction = Box<dyn FnMut(&RecordBatch) -> Result<RecordBatch> + Send>;
 
-enum Source {
+enum ColumnSource {
     Nulls(Fields),
     Values(Vec<(ColumnPath, Value)>),
-    Computed(Function),
+    Computed(ColumnFunction),
     Joined { data: Box<dyn RecordBatchReader + Send>, on: Vec<ColumnPath> },
 }
 
 /// Columns for [`Table::add_columns`], and where their values come from.
 #[must_use]
 pub struct NewColumns {
-    source: Source,
+    source: ColumnSource,
     reads: Option<Vec<ColumnPath>>,
     schema: Option<SchemaRef>,
     batch_rows: usize,
@@ -47,15 +50,16 @@ pub struct NewColumns {
 }
 
 impl NewColumns {
-    fn new(source: Source) -> Self {
-        let (batch_rows, checkpoint_interval) = (DEFAULT_BATCH_ROWS, DEFAULT_CHECKPOINT_INTERVAL);
+    fn new(source: ColumnSource) -> Self {
+        let batch_rows = DEFAULT_BATCH_ROWS;
+        let checkpoint_interval = DEFAULT_CHECKPOINT_INTERVAL;
         let (reads, schema, replace, filter, job, staged) = Default::default();
         Self { source, reads, schema, batch_rows, replace, filter, job, checkpoint_interval, staged }
     }
 
     /// Columns that are null in every row. No data is written.
     pub fn nulls(fields: impl Into<Fields>) -> Self {
-        Self::new(Source::Nulls(fields.into()))
+        Self::new(ColumnSource::Nulls(fields.into()))
     }
 
     /// Columns that each have one value in every row.
@@ -75,7 +79,7 @@ impl NewColumns {
     /// # }
     /// ```
     pub fn values<N: Into<ColumnPath>, V: Into<Value>>(values: impl IntoIterator<Item = (N, V)>) -> Self {
-        Self::new(Source::Values(
+        Self::new(ColumnSource::Values(
             values.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
         ))
     }
@@ -84,16 +88,19 @@ impl NewColumns {
     ///
     /// It runs on the caller's thread, and also gets the rows that other writers add meanwhile.
     pub fn computed(function: impl FnMut(&RecordBatch) -> Result<RecordBatch> + Send + 'static) -> Self {
-        Self::new(Source::Computed(Box::new(function)))
+        Self::new(ColumnSource::Computed(Box::new(function)))
     }
 
     /// The other columns of `data`, for the rows with the same values in the columns `on`; else null.
     /// A key in `data` must not be null, or come twice.
-    pub fn joined(
-        data: impl RecordBatchReader + Send + 'static,
+    pub fn joined<Form>(
+        data: impl IntoBatches<Form, Reader: Send + 'static>,
         on: impl IntoIterator<Item = impl Into<ColumnPath>>,
     ) -> Self {
-        Self::new(Source::Joined { data: Box::new(data), on: on.into_iter().map(Into::into).collect() })
+        Self::new(ColumnSource::Joined {
+            data: Box::new(data.into_reader(None)),
+            on: on.into_iter().map(Into::into).collect(),
+        })
     }
 
     /// Gives the function only these columns, in place of all.
@@ -144,7 +151,7 @@ impl NewColumns {
     }
 
     /// Consumes the input, and takes up whatever has been computed before.
-    fn start(self, base: &Draft) -> Result<(Values, Pieces)> {
+    fn start(self, base: &Draft) -> Result<(NewValues, Pieces)> {
         if self.batch_rows == 0 {
             return Err(Error::invalid("the batch size must be at least 1"));
         }
@@ -152,8 +159,8 @@ impl NewColumns {
         checkpoints.iter().try_for_each(Checkpoints::check)?;
         let mut replace = self.replace;
         let (values, reads, batch_rows) = match self.source {
-            Source::Nulls(_) => return Err(Error::invalid("null columns have no values to stage")),
-            Source::Values(values) => {
+            ColumnSource::Nulls(_) => return Err(Error::invalid("null columns have no values to stage")),
+            ColumnSource::Values(values) => {
                 let assignments = Assignment::bind_all(base, &values)?;
                 // A struct that gains a field is replaced, though no other column may be.
                 if !replace && values.iter().any(|(path, _)| path.names().len() > 1) {
@@ -164,23 +171,23 @@ impl NewColumns {
                 let batch_rows = BATCH_BYTES
                     .div_ceil(assignments.iter().map(Assignment::row_bytes).sum::<usize>().max(64));
                 (
-                    Values::Assigned { values, may_replace: self.replace },
+                    NewValues::Assigned { values, may_replace: self.replace },
                     reads_to_add(&assignments),
                     batch_rows,
                 )
             }
-            Source::Computed(function) => {
+            ColumnSource::Computed(function) => {
                 let all = || base.schema.fields().iter().map(|field| field.name().into()).collect();
-                (Values::Computed(function), self.reads.unwrap_or_else(all), self.batch_rows)
+                (NewValues::Computed(function), self.reads.unwrap_or_else(all), self.batch_rows)
             }
-            Source::Joined { data, on } => {
-                let join = Join::new(base, data, on.clone())?;
+            ColumnSource::Joined { data, on } => {
+                let join = KeyJoin::new(base, data, on.clone())?;
                 let batch_rows = self.batch_rows.min(join.input.rows_in(BATCH_BYTES));
-                (Values::Joined(join), on, batch_rows)
+                (NewValues::Joined(join), on, batch_rows)
             }
         };
         let mut pieces = Pieces::new(base, (reads, self.filter), batch_rows, replace, checkpoints)?;
-        if let Values::Joined(join) = &values
+        if let NewValues::Joined(join) = &values
             && self.schema.is_none()
             && pieces.filter.is_none()
         {
@@ -193,13 +200,13 @@ impl NewColumns {
     }
 }
 
-enum Values {
+enum NewValues {
     Assigned { values: Vec<(ColumnPath, Value)>, may_replace: bool },
-    Computed(Function),
-    Joined(Join),
+    Computed(ColumnFunction),
+    Joined(KeyJoin),
 }
 
-impl Values {
+impl NewValues {
     /// Computes the rows among `ids` that `pieces` lack, and returns the new columns' schema.
     fn fill(&mut self, draft: &Draft, pieces: &mut Pieces, ids: Range<u64>) -> Result<SchemaRef> {
         let mut compute: Box<Compute<'_>> = match self {
@@ -217,7 +224,7 @@ impl Values {
     }
 }
 
-struct Join {
+struct KeyJoin {
     input: Input,
     on: Vec<ColumnPath>,
     /// The places of the input's columns that are not keys.
@@ -225,7 +232,7 @@ struct Join {
     matches: KeyMatches,
 }
 
-impl Join {
+impl KeyJoin {
     fn new(base: &Draft, data: impl RecordBatchReader, on: Vec<ColumnPath>) -> Result<Self> {
         let fields: Vec<_> =
             data.schema().fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect();
@@ -256,20 +263,37 @@ impl Join {
 impl Table {
     /// Adds columns, or replaces those of the same names. Row order, row ids, the other columns and
     /// their indexes stay as they are. A replaced column's indexes are rebuilt in the same version.
+    ///
+    /// ```
+    /// # fn example(table: &mut pilum::Table) -> pilum::Result<()> {
+    /// use pilum::{NewColumns, col};
+    ///
+    /// table.add_columns(NewColumns::values([("area", col("w") * col("h"))]))?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`AlreadyExists`](crate::Error::AlreadyExists) for a name that is taken, unless it is to be replaced, and
+    /// any error of the function that computes the values. [`Conflict`](crate::Error::Conflict) if the table was
+    /// overwritten or restored meanwhile, and [`CommitUnknown`](crate::Error::CommitUnknown) if the store did not
+    /// say whether the commit landed.
     pub fn add_columns(&mut self, columns: NewColumns) -> Result<()> {
-        let (replace, checkpoints) = (columns.replace, columns.checkpoints());
+        let replace = columns.replace;
+        let checkpoints = columns.checkpoints();
         if checkpoints.is_some() {
             self.refuse_in_transaction("run a job that can resume")?;
         }
         match columns.source {
-            Source::Nulls(_) if columns.filter.is_some() => {
+            ColumnSource::Nulls(_) if columns.filter.is_some() => {
                 return Err(Error::invalid("a filter goes with values, not with columns of nulls"));
             }
-            Source::Nulls(fields) => self.commit("add_columns", |_| {
+            ColumnSource::Nulls(fields) => self.commit("add_columns", |_| {
                 Columns::numbered(Arc::new(Schema::new(fields.clone()))).check_optional()?;
                 let mut rebuilt = Rebuilt::default();
                 Ok(move |draft: &mut Draft| {
-                    let schema = draft.successors(&Arc::new(Schema::new(fields.clone())));
+                    let schema = successors(draft, &Arc::new(Schema::new(fields.clone())));
                     let emptied =
                         draft.put_columns(schema.fields(), &Default::default(), replace, |_, _| {
                             Ok(Vec::new())
@@ -311,7 +335,7 @@ impl Table {
                 // After earlier steps of a transaction, rows may be missing that a replay brings back.
                 valid_ids = if draft.edits_since(&draft.base).is_empty() { draft.committed_ids } else { 0 };
                 // Where nothing is left to fill, a function is not even asked for its columns.
-                if matches!(values, Values::Computed(_)) && pieces.has_nothing_to_fill(draft)? {
+                if matches!(values, NewValues::Computed(_)) && pieces.has_nothing_to_fill(draft)? {
                     return Ok(());
                 }
                 let schema = values.fill(draft, &mut pieces, 0..draft.next_row_id)?;
@@ -344,5 +368,17 @@ impl Table {
             values.fill(base, &mut pieces, ids)?;
             Ok(pieces.staged(base))
         })
+    }
+}
+
+impl fmt::Debug for NewColumns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NewColumns")
+            .field("reads", &self.reads)
+            .field("schema", &self.schema)
+            .field("replace", &self.replace)
+            .field("filter", &self.filter)
+            .field("job", &self.job)
+            .finish_non_exhaustive()
     }
 }

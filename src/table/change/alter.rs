@@ -6,23 +6,15 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata, Schema};
 
-use super::NewColumns;
+use super::add_columns::NewColumns;
+use super::fields::dotted;
 use super::notes::follow_column;
 use crate::base::{ColumnPath, Error, Extension, FieldId, Result};
-use crate::table::categories::NewCategories;
-use crate::table::columns::{check_new_columns, check_schema};
-use crate::table::convert::{GUESSED_KEY, Leeway, convert_rows, places_by_name};
-use crate::table::fragment::DataFile;
-use crate::table::{Draft, Fragment, Snapshot, Table, blobs, unique};
-
-impl Snapshot {
-    pub(super) fn check_name_is_free(&self, name: &str) -> Result<()> {
-        match self.schema.fields().find(name) {
-            Some(_) => Err(Error::already_exists(format!("there is a column {name:?} already"))),
-            None => Ok(()),
-        }
-    }
-}
+use crate::convert::{GUESSED_KEY, Leeway, convert_rows, places_by_name};
+use crate::layout::blob::is_blob;
+use crate::table::Table;
+use crate::table::draft::{Draft, unique};
+use crate::table::version::{DataFile, Fragment, NewCategories, check_new_columns, check_schema};
 
 impl Draft {
     fn set_fields(&mut self, fields: Vec<FieldRef>) -> Result<()> {
@@ -33,7 +25,8 @@ impl Draft {
     }
 
     fn edit_field(&mut self, name: &str, edit: impl FnOnce(Field) -> Result<Field>) -> Result<()> {
-        let (at, mut fields) = (self.place_of(name)?, self.schema.fields().to_vec());
+        let at = self.place_of(name)?;
+        let mut fields = self.schema.fields().to_vec();
         fields[at] = Arc::new(edit(Field::clone(&fields[at]))?);
         self.set_fields(fields)
     }
@@ -77,7 +70,8 @@ impl Draft {
         mut files: impl FnMut(&Arc<Fragment>, &[FieldId]) -> Result<Vec<DataFile>>,
     ) -> Result<Vec<u64>> {
         check_new_columns(&Schema::new(new.clone()))?;
-        let (old, ids) = (self.schema.clone(), self.new_field_ids(new.len()));
+        let old = self.schema.clone();
+        let ids = self.new_field_ids(new.len());
         let places = places_by_name(old.fields())?;
         let mut fields = old.fields().to_vec();
         let subjects = self.indexes.iter().map(|entry| Ok((entry.id, self.indexed(entry)?)));
@@ -125,7 +119,7 @@ fn with_type(old: &Field, new: &Field) -> Field {
 
 /// Refuses new metadata that says something of the stored values that may not be true.
 fn check_marks(old: &Field, new: &Field) -> Result<()> {
-    if blobs::is_blob(old) != blobs::is_blob(new) {
+    if is_blob(old) != is_blob(new) {
         return Err(Error::invalid("metadata cannot change whether a column is stored as blobs"));
     }
     let is_json = |field| Extension::of(field) == Some(Extension::Json);
@@ -142,7 +136,7 @@ impl Table {
     ///
     /// A name that no column has is read as a path with dots, such as `"meta.page"`.
     pub fn drop_columns(&mut self, names: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Result<()> {
-        let paths: Vec<_> = names.into_iter().map(|name| self.snapshot.dotted(&name.into())).collect();
+        let paths: Vec<_> = names.into_iter().map(|name| dotted(&self.snapshot, &name.into())).collect();
         if paths.iter().any(|path| path.names().len() > 1) {
             return self.drop_fields(paths);
         }
@@ -154,11 +148,12 @@ impl Table {
     ///
     /// `old` is read as in [`drop_columns`](Self::drop_columns), and `new` is the last name alone.
     pub fn rename_column(&mut self, old: impl Into<ColumnPath>, new: &str) -> Result<()> {
-        let old = self.snapshot.dotted(&old.into());
+        let old = dotted(&self.snapshot, &old.into());
         if old.names().len() > 1 {
             return self.rename_field(old, new.to_owned());
         }
-        let (old, new) = (old.to_string(), new.to_owned());
+        let old = old.to_string();
+        let new = new.to_owned();
         self.commit("rename_column", |_| {
             Ok(move |draft: &mut Draft| {
                 if old != new {
@@ -195,7 +190,8 @@ impl Table {
             let schema = Arc::new(Schema::new(vec![retype(base.schema.field(base.place_of(name)?))]));
             let mut rows = 0;
             let cast = move |batch: &RecordBatch| {
-                let (from, to) = (batch.schema_ref().field(0), schema.field(0));
+                let from = batch.schema_ref().field(0);
+                let to = schema.field(0);
                 let values = convert_rows(batch.column(0), from, to, Leeway::AnyKind, rows)?;
                 rows += values.len() as u64;
                 Ok(RecordBatch::try_new(schema.clone(), vec![values])?)

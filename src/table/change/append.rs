@@ -11,15 +11,18 @@ use super::staged::{Staged, StagedRows, renumbered};
 use crate::base::{ColumnPath, Error, FileId, Result};
 use crate::filter::{Expr, Program, Scope};
 use crate::index::Index;
-use crate::table::categories::NewCategories;
-use crate::table::columns::{Columns, check_new_columns};
-use crate::table::convert::Intake;
-use crate::table::indexing::{Rebuilt, name_of};
-use crate::table::writer::FragmentWriter;
-use crate::table::{Draft, Fragment, IndexEntry, Snapshot, Table, blobs};
+use crate::layout::blob::marked;
+use crate::table::Table;
+use crate::table::draft::Draft;
+use crate::table::indexing::Rebuilt;
+use crate::table::version::{
+    Columns, Fragment, IndexEntry, NewCategories, Snapshot, check_new_columns, name_of, successors,
+};
+use crate::table::write::{FragmentWriter, Intake, IntoBatches};
 
 /// What a write does if there is a table already. If there is none, every mode creates it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WriteMode {
     /// Fail.
     #[default]
@@ -45,7 +48,7 @@ impl FromStr for WriteMode {
 
 /// The choices that shape a table when a write starts it anew.
 #[derive(Clone, Default)]
-pub(in crate::table) struct NewTable {
+pub(crate) struct NewTable {
     pub mode: WriteMode,
     pub blobs: Vec<String>,
     pub unique: Vec<Expr>,
@@ -73,19 +76,21 @@ impl NewTable {
         Ok(self.mode == WriteMode::Append && draft.version > 0)
     }
 
-    fn stage(&self, base: &Draft, data: impl RecordBatchReader) -> Result<NewRows> {
-        let (has_table_ids, schema) = (self.appends(base)?, data.schema());
+    fn stage(&self, base: &Draft, data: &mut dyn RecordBatchReader) -> Result<NewRows> {
+        let has_table_ids = self.appends(base)?;
+        let schema = data.schema();
         let mut columns = if has_table_ids {
             let columns = Columns::named(base, &schema)?;
             columns.others(base).check_optional()?;
             self.check_in_force(base)?;
             columns
         } else {
-            let schema = self.with_blobs(&base.successors(&schema))?;
+            let schema = self.with_blobs(&successors(base, &schema))?;
             check_new_columns(&schema)?;
             for key in &self.unique {
                 Index::BTree
-                    .check_type(Program::new(key, Scope::of(&schema))?.data_type())
+                    .kind()
+                    .check(Program::new(key, Scope::of(&schema))?.data_type())
                     .map_err(|error| error.at(name_of(key)))?;
             }
             Columns::numbered(schema)
@@ -109,7 +114,7 @@ impl NewTable {
         let mut fields = schema.fields().to_vec();
         for name in &self.blobs {
             let at = ColumnPath::from(name).resolve(schema)?.column;
-            fields[at] = Arc::new(blobs::marked(&fields[at])?);
+            fields[at] = Arc::new(marked(&fields[at])?);
         }
         Ok(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
     }
@@ -133,7 +138,8 @@ impl NewTable {
 
     /// The step, which returns how many rows there are in `batches`.
     fn step(self, batches: Vec<NewRows>) -> impl FnMut(&mut Draft) -> Result<u64> + Send + use<> {
-        let (mut rebuilt, mut last_end) = (Rebuilt::default(), 0);
+        let mut rebuilt = Rebuilt::default();
+        let mut last_end = 0;
         move |draft| {
             let replaced = (!self.appends(draft)?).then(|| Arc::clone(draft));
             let fragments = self.place(draft, &batches)?;
@@ -212,34 +218,38 @@ impl NewTable {
     }
 }
 
-impl Draft {
-    pub(in crate::table) fn check_absent(&self) -> Result<()> {
-        match self.version {
-            0 => Ok(()),
-            _ => {
-                Err(Error::already_exists("a table is there already")
-                    .at_path(self.store.storage().location()))
-            }
-        }
-    }
-}
-
 impl Table {
     /// Adds rows, and returns how many.
     ///
     /// Columns go by name, and nullable ones may be left out. A column may have another type than the
     /// table's if no value changes by conversion; floats in lists may be rounded.
-    pub fn append(&mut self, data: impl RecordBatchReader) -> Result<u64> {
+    ///
+    /// ```
+    /// # fn example(table: &mut pilum::Table, rows: pilum::arrow_array::RecordBatch) -> pilum::Result<()> {
+    /// let added = table.append(rows)?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::Error::InvalidInput), with the column and the row, for a value that would change or
+    /// a unique key that would repeat. [`Conflict`](crate::Error::Conflict) if the table was overwritten or
+    /// restored meanwhile, and [`CommitUnknown`](crate::Error::CommitUnknown) if the store did not say whether the
+    /// commit landed.
+    pub fn append<Form>(&mut self, data: impl IntoBatches<Form>) -> Result<u64> {
+        let data = &mut data.into_reader(Some(self.input_schema()));
         self.write(NewTable { mode: WriteMode::Append, ..NewTable::default() }, data)
     }
 
     /// Replaces all rows and columns by `data`, and returns how many rows it has. A column that keeps its name keeps
     /// its unique key, its indexes, which are built again, and being stored as blobs.
-    pub fn overwrite(&mut self, data: impl RecordBatchReader) -> Result<u64> {
+    pub fn overwrite<Form>(&mut self, data: impl IntoBatches<Form>) -> Result<u64> {
+        let data = &mut data.into_reader(Some(self.input_schema()));
         self.write(NewTable { mode: WriteMode::Overwrite, ..NewTable::default() }, data)
     }
 
-    pub(in crate::table) fn write(&mut self, options: NewTable, data: impl RecordBatchReader) -> Result<u64> {
+    pub(crate) fn write(&mut self, options: NewTable, data: &mut dyn RecordBatchReader) -> Result<u64> {
         self.commit(options.operation(), |base| {
             let rows = options.stage(base, data)?;
             Ok(options.step(vec![rows]))
@@ -247,7 +257,7 @@ impl Table {
     }
 
     /// Adds the rows that `write` puts in fragments of some of the table's columns.
-    pub(in crate::table) fn append_written(
+    pub(crate) fn append_written(
         &mut self,
         write: impl FnOnce(&Draft) -> Result<(Columns, NewCategories, Vec<Arc<Fragment>>)>,
     ) -> Result<u64> {
@@ -258,10 +268,10 @@ impl Table {
         })
     }
 
-    pub(in crate::table) fn stage_rows(
+    pub(crate) fn stage_rows(
         &self,
         options: &NewTable,
-        data: impl RecordBatchReader,
+        data: &mut dyn RecordBatchReader,
     ) -> Result<StagedRows> {
         self.stage(|base| {
             let NewRows { columns, has_table_ids, categories, fragments } = options.stage(base, data)?;
@@ -271,11 +281,7 @@ impl Table {
         })
     }
 
-    pub(in crate::table) fn commit_rows(
-        &mut self,
-        options: NewTable,
-        staged: Vec<StagedRows>,
-    ) -> Result<u64> {
+    pub(crate) fn commit_rows(&mut self, options: NewTable, staged: Vec<StagedRows>) -> Result<u64> {
         let tokens: Vec<_> = staged.iter().filter_map(|rows| rows.0.token()).collect();
         let distinct: HashSet<FileId> = tokens.iter().map(|&token| token.into()).collect();
         if distinct.len() < tokens.len() {

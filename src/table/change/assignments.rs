@@ -3,21 +3,20 @@
 use arrow_array::{RecordBatch, UInt32Array, new_empty_array};
 use arrow_schema::Field;
 
-use super::Value;
 use super::fields::{Member, batch_from, edit_struct, members_of, name_is_taken};
-use super::value::{Given, constant};
+use super::value::{Given, Value, constant};
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::Program;
+use crate::layout::nesting::batches::array_bytes;
 use crate::layout::nesting::combine;
-use crate::table::Snapshot;
-use crate::table::writer::array_bytes;
+use crate::table::version::Snapshot;
 
 pub(super) struct Assignment {
     pub path: ColumnPath,
-    source: Source,
+    source: AssignedValue,
 }
 
-enum Source {
+enum AssignedValue {
     Constant(Member),
     Computed(Box<Program>),
 }
@@ -33,8 +32,10 @@ impl Assignment {
                 return Err(Error::invalid(format!("more than one column is named {:?}", path.to_string())));
             }
             let source = match &value.0 {
-                Given::Constant(array, field) => Source::Constant(constant(name, array, field.as_ref())?),
-                Given::Computed(expr) => Source::Computed(Box::new(table.program(expr)?)),
+                Given::Constant(array, field) => {
+                    AssignedValue::Constant(constant(name, array, field.as_ref())?)
+                }
+                Given::Computed(expr) => AssignedValue::Computed(Box::new(table.program(expr)?)),
             };
             Ok(Self { path: path.clone(), source })
         };
@@ -42,7 +43,7 @@ impl Assignment {
     }
 
     pub fn program(&self) -> Option<&Program> {
-        if let Source::Computed(program) = &self.source { Some(program) } else { None }
+        if let AssignedValue::Computed(program) = &self.source { Some(program) } else { None }
     }
 
     pub fn inputs(&self) -> &[ColumnPath] {
@@ -51,7 +52,7 @@ impl Assignment {
 
     /// The bytes that a constant takes in each row.
     pub fn row_bytes(&self) -> usize {
-        if let Source::Constant((_, value)) = &self.source { array_bytes(value) } else { 0 }
+        if let AssignedValue::Constant((_, value)) = &self.source { array_bytes(value) } else { 0 }
     }
 
     fn field_of(&self, program: &Program) -> Field {
@@ -61,16 +62,18 @@ impl Assignment {
     /// The constant, or none of the computed values.
     pub fn specimen(&self) -> Member {
         match &self.source {
-            Source::Constant(value) => value.clone(),
-            Source::Computed(program) => (self.field_of(program), new_empty_array(program.data_type())),
+            AssignedValue::Constant(value) => value.clone(),
+            AssignedValue::Computed(program) => {
+                (self.field_of(program), new_empty_array(program.data_type()))
+            }
         }
     }
 
     /// The values for the rows of `batch`, which has the inputs.
     pub fn values(&self, batch: &RecordBatch) -> Result<Member> {
         match &self.source {
-            Source::Computed(program) => Ok((self.field_of(program), program.evaluate(batch)?)),
-            Source::Constant(value) => repeated(value, batch.num_rows()),
+            AssignedValue::Computed(program) => Ok((self.field_of(program), program.evaluate(batch)?)),
+            AssignedValue::Constant(value) => repeated(value, batch.num_rows()),
         }
     }
 }

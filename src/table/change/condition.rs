@@ -6,11 +6,12 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{Field, Schema};
 
+use super::chunks::in_bounded_chunks;
 use super::input::Input;
 use crate::base::{ColumnPath, Control, Error, Result};
 use crate::filter::{Filter, Program, Scope, when};
-use crate::table::Draft;
-use crate::table::reread::in_bounded_chunks;
+use crate::table::draft::Draft;
+use crate::table::read::reread_ids;
 
 pub(super) struct UpdateCondition(pub Filter);
 
@@ -35,7 +36,7 @@ impl UpdateCondition {
         let gather = |pairs: &[(u64, u64)], control: &Control| {
             let (rows, ids): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
             let source: ArrayRef = Arc::new(StructArray::from(input.take(&rows, control)?));
-            let target: ArrayRef = Arc::new(StructArray::from(draft.reread_ids(&reads, &ids, control)?));
+            let target: ArrayRef = Arc::new(StructArray::from(reread_ids(draft, &reads, &ids, control)?));
             Ok(RecordBatch::try_from_iter([("source", source), ("target", target)])?)
         };
         let mut unanswered = pairs.iter();

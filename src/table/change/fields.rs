@@ -6,24 +6,24 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{Field, Schema};
 
-use super::NewColumns;
+use super::add_columns::NewColumns;
 use crate::base::{ColumnPath, Error, Result};
-use crate::table::convert::batch_of;
-use crate::table::{Draft, Snapshot, Table};
+use crate::convert::batch_of;
+use crate::table::Table;
+use crate::table::draft::Draft;
+use crate::table::version::Snapshot;
 
 /// A column, or a field of a struct, and its values.
 pub(super) type Member = (Field, ArrayRef);
 
-impl Snapshot {
-    /// `path`, or the path that it spells with dots if no column has that name and one has the first part.
-    pub(super) fn dotted(&self, path: &ColumnPath) -> ColumnPath {
-        let [name] = path.names() else { return path.clone() };
-        let parts: Vec<_> = name.split('.').map(str::to_owned).collect();
-        if self.place_of(name).is_err() && self.place_of(&parts[0]).is_ok() {
-            parts.into()
-        } else {
-            path.clone()
-        }
+/// `path`, or the path that it spells with dots if no column has that name and one has the first part.
+pub(super) fn dotted(snapshot: &Snapshot, path: &ColumnPath) -> ColumnPath {
+    let [name] = path.names() else { return path.clone() };
+    let parts: Vec<_> = name.split('.').map(str::to_owned).collect();
+    if snapshot.place_of(name).is_err() && snapshot.place_of(&parts[0]).is_ok() {
+        parts.into()
+    } else {
+        path.clone()
     }
 }
 

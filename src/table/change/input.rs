@@ -5,15 +5,16 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Field, Schema, SchemaRef};
 
+use super::chunks::spend_on;
 use crate::base::{ColumnPath, Control, Error, Result};
+use crate::convert::batch_of;
+use crate::filter::descend;
+use crate::layout::nesting::batches::batch_bytes;
 use crate::layout::nesting::combine;
-use crate::table::categories::NewCategories;
-use crate::table::columns::Columns;
-use crate::table::convert::{Intake, batch_of, conform};
-use crate::table::read::descend;
-use crate::table::reread::spend_on;
-use crate::table::writer::{FragmentWriter, batch_bytes};
-use crate::table::{Draft, Snapshot};
+use crate::table::draft::Draft;
+use crate::table::read::{reread, reread_ids};
+use crate::table::version::{Columns, NewCategories, Snapshot};
+use crate::table::write::{FragmentWriter, Intake, conform};
 
 /// Collects an [`Input`].
 pub(super) struct InputWriter<'a> {
@@ -80,9 +81,9 @@ impl<'a> InputWriter<'a> {
             Some(*end)
         });
         let place = match self.spilled {
-            None => Place::Memory { ends: ends.collect(), batches: self.batches },
+            None => InputPlace::Memory { ends: ends.collect(), batches: self.batches },
             Some((columns, writer)) => {
-                Place::Files(self.draft.holding(columns.schema, columns.ids, writer.finish()?))
+                InputPlace::Files(self.draft.holding(columns.schema, columns.ids, writer.finish()?))
             }
         };
         Ok(Input { schema: self.schema, categories: NewCategories::default(), bytes: self.bytes, place })
@@ -96,7 +97,7 @@ fn numbered(schema: &Schema) -> Columns {
     )))
 }
 
-enum Place {
+enum InputPlace {
     /// `ends` counts the rows in each batch and all before it.
     Memory {
         batches: Vec<RecordBatch>,
@@ -112,7 +113,7 @@ pub(super) struct Input {
     pub categories: NewCategories,
     /// The memory that all the rows take.
     bytes: usize,
-    place: Place,
+    place: InputPlace,
 }
 
 type Stream<T> = Box<dyn Iterator<Item = Result<T>>>;
@@ -124,7 +125,8 @@ impl Input {
         data: impl Iterator<Item = Result<RecordBatch, E>>,
         schema: &SchemaRef,
     ) -> Result<Self> {
-        let (mut input, mut intake) = (InputWriter::new(draft, schema.clone()), Intake::new(schema.clone()));
+        let mut input = InputWriter::new(draft, schema.clone());
+        let mut intake = Intake::new(schema.clone());
         for batch in data {
             let batch = intake.take(&batch.map_err(Into::into)?)?;
             input.retype(&intake.schema)?;
@@ -135,8 +137,8 @@ impl Input {
 
     pub fn rows(&self) -> u64 {
         match &self.place {
-            Place::Memory { ends, .. } => ends.last().copied().unwrap_or(0),
-            Place::Files(files) => files.fragments.live_rows(),
+            InputPlace::Memory { ends, .. } => ends.last().copied().unwrap_or(0),
+            InputPlace::Files(files) => files.fragments.live_rows(),
         }
     }
 
@@ -149,14 +151,14 @@ impl Input {
     pub fn batches(&self, places: &[usize], control: &Control) -> Result<Stream<RecordBatch>> {
         let schema = Arc::new(self.schema.project(places)?);
         Ok(match &self.place {
-            Place::Memory { batches, .. } => {
+            InputPlace::Memory { batches, .. } => {
                 let projected: Vec<_> = batches.iter().map(|batch| Ok(batch.project(places)?)).collect();
                 Box::new(projected.into_iter())
             }
-            Place::Files(files) => {
+            InputPlace::Files(files) => {
                 let paths: Vec<_> = places.iter().map(|at| at.to_string().into()).collect();
                 Box::new(
-                    files.reread(&paths, 0..u64::MAX, control)?.map(move |read| renamed(read?.0, &schema)),
+                    reread(files, &paths, 0..u64::MAX, control)?.map(move |read| renamed(read?.0, &schema)),
                 )
             }
         })
@@ -176,7 +178,7 @@ impl Input {
     pub fn take(&self, rows: &[u64], control: &Control) -> Result<RecordBatch> {
         match &self.place {
             _ if rows.is_empty() => Ok(RecordBatch::new_empty(self.schema.clone())),
-            Place::Memory { batches, ends } => {
+            InputPlace::Memory { batches, ends } => {
                 let pick = |&row: &u64| {
                     let at = ends.partition_point(|&end| end <= row);
                     (at, batches[at].num_rows() - (ends[at] - row) as usize)
@@ -185,8 +187,8 @@ impl Input {
                 spend_on(picks.iter().map(|&(at, row)| (&batches[at], row)), control)?;
                 combine::interleave(&batches.iter().collect::<Vec<_>>(), &picks)
             }
-            Place::Files(files) => {
-                renamed(files.reread_ids(&Columns::all(files).paths(), rows, control)?, &self.schema)
+            InputPlace::Files(files) => {
+                renamed(reread_ids(files, &Columns::all(files).paths(), rows, control)?, &self.schema)
             }
         }
     }

@@ -10,9 +10,10 @@ use roaring::RoaringTreemap;
 
 use super::input::Input;
 use crate::base::{ColumnPath, Error, Result};
+use crate::convert::{Leeway, convert_column};
 use crate::filter::{Filter, KeyTuples, field_at, plain, value_type};
-use crate::table::Draft;
-use crate::table::convert::{Leeway, convert_column};
+use crate::table::draft::Draft;
+use crate::table::select::{find_keys, select_rows};
 
 /// The rows that pass a filter.
 pub(super) struct FilterMatches {
@@ -32,7 +33,7 @@ impl FilterMatches {
         self.ids.remove_range(unseen.start..);
         match &self.filter {
             Some(filter) => {
-                let passing = draft.select(filter, unseen, &draft.control)?;
+                let passing = select_rows(draft, filter, unseen, &draft.control)?;
                 self.ids.append(passing.iter()).expect("they ascend, from above those that are kept");
             }
             None => {
@@ -54,7 +55,8 @@ pub(super) struct KeyMatches {
 
 impl KeyMatches {
     pub fn update(&mut self, draft: &Draft, input: &Input, on: &[ColumnPath]) -> Result<()> {
-        let (unseen, control) = (draft.settled_ids..draft.next_row_id, &draft.control);
+        let unseen = draft.settled_ids..draft.next_row_id;
+        let control = &draft.control;
         let mut pairs = Vec::with_capacity(self.pairs.len());
         for &(row, id) in self.pairs.iter().filter(|(_, id)| *id < unseen.start) {
             pairs.extend(draft.fragments.find(id, control)?.map(|_| (row, id)));
@@ -69,7 +71,7 @@ impl KeyMatches {
             let convert =
                 |(keys, (given, field)): (_, &(FieldRef, FieldRef))| convert_keys(keys, given, field);
             let keys = keys.iter().zip(&fields).map(convert).collect::<Result<Vec<_>>>()?;
-            let found = draft.find_keys(on, &keys, unseen.clone(), control)?;
+            let found = find_keys(draft, on, &keys, unseen.clone(), control)?;
             pairs.extend(found.into_iter().map(|(row, id)| (first + row as u64, id)));
             first += keys[0].len() as u64;
         }
@@ -92,11 +94,15 @@ fn joined(
     limit: usize,
 ) -> impl Iterator<Item = Result<Vec<ArrayRef>>> {
     let mut next = move || {
-        let (mut gathered, mut bytes) = (Vec::new(), 0);
+        let mut gathered = Vec::new();
+        let mut bytes = 0;
         while bytes < limit.clamp(1, 1 << 30)
             && let Some(columns) = batches.next().transpose()?
         {
-            bytes += columns.iter().map(|column| crate::table::writer::array_bytes(column)).sum::<usize>();
+            bytes += columns
+                .iter()
+                .map(|column| crate::layout::nesting::batches::array_bytes(column))
+                .sum::<usize>();
             // Joining dictionaries could take more codes than their keys have.
             gathered.push(columns.iter().map(|keys| plain(keys)).collect::<Result<Vec<_>>>()?);
         }
@@ -118,10 +124,12 @@ pub(super) fn check_keys(draft: &Draft, input: &Input, on: &[ColumnPath]) -> Res
     // Many keys are checked in several passes, each over the share that has certain hashes.
     let passes =
         (input.rows() * BYTES_PER_KEY).div_ceil(draft.store.context().memory() as u64 / 2 + 1).max(1);
-    let (hasher, mut scratch) = (foldhash::quality::RandomState::default(), Vec::new());
+    let hasher = foldhash::quality::RandomState::default();
+    let mut scratch = Vec::new();
     let names = || on.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     for pass in 0..passes {
-        let (mut seen, mut first) = (hashbrown::HashTable::<(u64, u64)>::new(), 0);
+        let mut seen = hashbrown::HashTable::<(u64, u64)>::new();
+        let mut first = 0;
         for columns in input.values(on, &draft.control)? {
             let keys = KeyTuples::of(&columns?).map_err(|error| error.at(names()))?;
             for (at, row) in (0..keys.len()).zip(first..) {

@@ -11,21 +11,25 @@ use std::time::{Duration, Instant};
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
 
+use super::chunks::at_most;
 use super::staged::{Staged, StagedColumns};
 use crate::base::{ColumnPath, Control, Error, ROW_ID, Result};
-use crate::filter::{Filter, RowSet};
+use crate::bitset::RowSet;
+use crate::convert::{common_field, convert_batch, omits_fields};
+use crate::filter::Filter;
 use crate::io::Store;
+use crate::layout::nesting::batches::BATCH_BYTES;
 use crate::layout::nesting::combine;
-use crate::table::categories::NewCategories;
-use crate::table::columns::{Columns, check_new_columns};
-use crate::table::convert::{Intake, common_field, convert_batch, omits_fields};
-use crate::table::index_entry::gaps;
-use crate::table::reread::at_most;
-use crate::table::writer::{BATCH_BYTES, ColumnWriter};
-use crate::table::{Draft, Fragment, Snapshot};
+use crate::table::draft::Draft;
+use crate::table::read::{reread, reread_ids};
+use crate::table::select::select_rows;
+use crate::table::version::{
+    Columns, Fragment, NewCategories, Snapshot, check_new_columns, gaps, successors,
+};
+use crate::table::write::{ColumnWriter, Intake};
 
 /// The folder of the notes that let a computation resume.
-pub(in crate::table) const JOBS_DIR: &str = "jobs";
+pub(crate) const JOBS_DIR: &str = "jobs";
 
 /// Turns a batch of rows, and their ids, into the new columns. The control bounds what it gathers for them.
 pub(super) type Compute<'a> = dyn FnMut(&RecordBatch, &[u64], &Control) -> Result<RecordBatch> + 'a;
@@ -120,7 +124,7 @@ impl Pieces {
 
     /// Fixes the new columns. A taken name fails here, rather than after the whole table is computed.
     pub fn declare(&mut self, table: &Snapshot, schema: SchemaRef) -> Result<()> {
-        let mut schema = table.successors(&schema);
+        let mut schema = successors(table, &schema);
         if self.filter.is_some() {
             let field = |new: &FieldRef| match table.schema.fields().find(new.name()) {
                 Some((_, old)) if !omits_fields(new, old) => old.clone(),
@@ -139,12 +143,14 @@ impl Pieces {
     /// Takes up the noted pieces that are still good. The rows of the others are computed again.
     pub fn resume(&mut self, base: &Draft) -> Result<()> {
         let Some(checkpoints) = &self.checkpoints else { return Ok(()) };
-        let (storage, doomed) = (base.store.storage(), base.base.doomed_files(&base.control)?);
+        let storage = base.store.storage();
+        let to_delete = base.base.files_to_delete(&base.control)?;
         for note in checkpoints.notes(&base.store)? {
             let Ok(staged) = StagedColumns::from_bytes(&storage.read(&note)?) else { continue };
             let (_, pieces) = staged.0.open(base)?;
             let mut files = pieces.iter().flat_map(|piece| piece.file_refs());
-            if files.all(|file| !doomed.contains(&file.id()) && storage.exists(&file.path()).unwrap_or(false))
+            if files
+                .all(|file| !to_delete.contains(&file.id()) && storage.exists(&file.path()).unwrap_or(false))
             {
                 let _ = self.adopt(base, staged);
             }
@@ -200,7 +206,7 @@ impl Pieces {
     /// With a filter, `draft` with just the rows among `ids` that pass.
     pub fn narrow(&mut self, draft: &Draft, ids: Range<u64>) -> Result<Option<Draft>> {
         let Some(filter) = &self.filter else { return Ok(None) };
-        self.passing = draft.select(filter, ids, &draft.control)?;
+        self.passing = select_rows(draft, filter, ids, &draft.control)?;
         let mut narrowed = draft.clone();
         narrowed.edit().fragments = draft.only(self.passing.iter(), &draft.control)?.fragments.clone();
         Ok(Some(narrowed))
@@ -210,7 +216,7 @@ impl Pieces {
     pub fn has_nothing_to_fill(&self, draft: &Draft) -> Result<bool> {
         match &self.filter {
             Some(filter) if self.replace && self.columns.is_none() => {
-                Ok(draft.select(filter, 0..draft.next_row_id, &draft.control)?.is_empty())
+                Ok(select_rows(draft, filter, 0..draft.next_row_id, &draft.control)?.is_empty())
             }
             _ => Ok(false),
         }
@@ -225,7 +231,7 @@ impl Pieces {
     /// The categories of the values that are kept, then those of the new ones.
     pub fn all_categories(&self, old: &Draft) -> Result<NewCategories> {
         let mut all = NewCategories::default();
-        let kept = old.reread_ids(&self.kept(old), &[], &old.control)?;
+        let kept = reread_ids(old, &self.kept(old), &[], &old.control)?;
         for (field, values) in kept.schema_ref().fields().iter().zip(kept.columns()) {
             all.note(self.columns().schema.index_of(field.name())?, field, values, field)?;
         }
@@ -277,9 +283,9 @@ impl Pieces {
         compute: &mut Compute<'_>,
     ) -> Result<()> {
         let control = &draft.control;
-        let (mut offset, mut began) =
-            (fragment.row_map(control)?.offsets_within(ids.clone()).start, Instant::now());
-        for read in draft.reread(&self.reads, ids, control)? {
+        let mut offset = fragment.row_map(control)?.offsets_within(ids.clone()).start;
+        let mut began = Instant::now();
+        for read in reread(draft, &self.reads, ids, control)? {
             let (batch, ids) = read?;
             let mut start = 0;
             while start < ids.len() {
@@ -302,7 +308,8 @@ impl Pieces {
                 };
                 writer.write(&values, ids)?;
                 if self.checkpoints.as_ref().is_some_and(|checkpoints| began.elapsed() >= checkpoints.every) {
-                    (offset, began) = (writer.end(), Instant::now());
+                    offset = writer.end();
+                    began = Instant::now();
                     self.finish(draft, writer, None)?;
                 } else {
                     *open = Some(writer);
@@ -324,9 +331,11 @@ impl Pieces {
             self.declare(table, values.schema())?;
         }
         let mut intake = Intake::new(self.columns().schema.clone());
-        (intake.categories, intake.rows) = (std::mem::take(&mut self.categories), self.rows);
+        intake.categories = std::mem::take(&mut self.categories);
+        intake.rows = self.rows;
         let values = intake.take(&values);
-        (self.categories, self.rows) = (intake.categories, intake.rows);
+        self.categories = intake.categories;
+        self.rows = intake.rows;
         self.columns = Some(Columns::numbered(intake.schema));
         values
     }
@@ -357,7 +366,7 @@ impl Pieces {
         if self.columns.is_none() {
             self.checked(
                 draft,
-                compute(&draft.reread_ids(&self.reads, &[], &draft.control)?, &[], &draft.control)?,
+                compute(&reread_ids(draft, &self.reads, &[], &draft.control)?, &[], &draft.control)?,
                 0,
             )?;
         }
@@ -386,7 +395,8 @@ impl Pieces {
         {
             return Ok(piece.clone());
         }
-        let (columns, control) = (self.columns(), &draft.control);
+        let columns = self.columns();
+        let control = &draft.control;
         let overlapping = self.list[at..].iter().take_while(|piece| piece.span().start < fragment.span().end);
         let pieces =
             draft.holding(columns.schema.clone(), columns.ids.clone(), overlapping.cloned().collect());
@@ -395,7 +405,7 @@ impl Pieces {
             self.fill_in(draft, &pieces, fragment.span(), &mut writer)?;
             return writer.finish(&draft.store, fragment.rows());
         }
-        for read in pieces.reread(&columns.paths(), fragment.span(), control)? {
+        for read in reread(&pieces, &columns.paths(), fragment.span(), control)? {
             let (batch, ids) = read?;
             writer.write(&batch, &ids)?;
         }
@@ -413,7 +423,7 @@ impl Pieces {
         writer: &mut ColumnWriter,
     ) -> Result<()> {
         let columns = self.columns();
-        for read in old.reread(&self.kept(old), ids, &old.control)? {
+        for read in reread(old, &self.kept(old), ids, &old.control)? {
             let (batch, ids) = read?;
             let mut start = 0;
             while start < ids.len() {
@@ -426,7 +436,7 @@ impl Pieces {
                         if passing.is_empty() {
                             return Ok(kept);
                         }
-                        let new = pieces.reread_ids(&columns.paths(), &passing, bounded)?;
+                        let new = reread_ids(pieces, &columns.paths(), &passing, bounded)?;
                         let mut next = 0..;
                         let pick = |(row, &id)| {
                             if self.passing.contains(id) { (1, next.next().unwrap_or(0)) } else { (0, row) }

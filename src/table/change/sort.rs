@@ -7,17 +7,18 @@ use arrow_array::types::UInt64Type;
 use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::{DataType, Field, Schema};
 
+use super::chunks::{at_most, in_bounded_chunks};
 use super::input::{Input, InputWriter};
 use crate::base::{Control, Error, ROW_ID, Result};
 use crate::filter::{Program, Scope};
 use crate::layout::blob::stored_schema;
+use crate::layout::nesting::batches::batch_bytes;
 use crate::layout::nesting::combine;
-use crate::table::blobs::BlobSources;
-use crate::table::columns::Columns;
-use crate::table::ordering::{Keyed, Merge, Ranked, RowOrder, SortKey, place_of};
-use crate::table::reread::{at_most, in_bounded_chunks};
-use crate::table::writer::{FragmentWriter, batch_bytes};
-use crate::table::{Draft, Fragment, Table};
+use crate::table::Table;
+use crate::table::draft::Draft;
+use crate::table::read::{Keyed, RankedRow, RowOrder, RunMerge, SortKey, place_of, reread};
+use crate::table::version::{Columns, Fragment};
+use crate::table::write::{BlobSources, FragmentWriter};
 
 impl Table {
     /// Rewrites the rows in order, under new ids, so that filters on the first keys skip more.
@@ -60,13 +61,15 @@ struct Sorted {
 
 impl Sorted {
     fn new(draft: &Draft, by: &[SortKey]) -> Result<Self> {
-        let (columns, control) = (Columns::all(draft), &draft.control);
+        let columns = Columns::all(draft);
+        let control = &draft.control;
         let stored = stored_schema(&columns.schema);
         let categories = &|path: &_| draft.categories_at(path);
         let by = &RowOrder::new(by, &|key| Program::new(key, Scope { categories, ..Scope::of(&stored) }))?;
         let id_field = Arc::new(Field::new(ROW_ID, DataType::UInt64, false));
         let fields: Vec<_> = stored.fields().iter().chain([&id_field]).cloned().collect();
-        let (with_ids, id_only) = (Arc::new(Schema::new(fields)), Arc::new(Schema::new([id_field])));
+        let with_ids = Arc::new(Schema::new(fields));
+        let id_only = Arc::new(Schema::new([id_field]));
 
         let mut writer = FragmentWriter::new(&draft.store, &columns, control)
             .copying_blobs(BlobSources::of(&draft.fragments));
@@ -78,13 +81,15 @@ impl Sorted {
             writer.write(&batch)
         };
 
-        let (mut runs, mut held, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut runs = Vec::new();
+        let mut held = Vec::new();
+        let mut bytes = 0;
         let spill = |held: Vec<Keyed>| {
             let mut run = InputWriter::on_disk(draft, with_ids.clone());
             emit_sorted(draft, &held, by, |batch| run.write(batch))?;
             run.finish()
         };
-        for read in draft.with_blob_pointers().reread(&columns.paths(), 0..draft.next_row_id, control)? {
+        for read in reread(&draft.with_blob_pointers(), &columns.paths(), 0..draft.next_row_id, control)? {
             if bytes > draft.store.context().memory() / 5 {
                 runs.push(spill(std::mem::take(&mut held))?);
                 bytes = 0;
@@ -92,7 +97,7 @@ impl Sorted {
             let (batch, ids) = read?;
             let arrays = batch.columns().iter().cloned().chain([Arc::new(UInt64Array::new(ids, None)) as _]);
             let batch = RecordBatch::try_new(with_ids.clone(), arrays.collect())?;
-            bytes += batch_bytes(&batch) + batch.num_rows() * size_of::<Ranked>();
+            bytes += batch_bytes(&batch) + batch.num_rows() * size_of::<RankedRow>();
             held.push(keyed(batch, by)?);
         }
         if runs.is_empty() {
@@ -105,12 +110,13 @@ impl Sorted {
     }
 
     fn apply(&self, draft: &mut Draft) -> Result<()> {
-        let (old, control) = (Arc::clone(draft), draft.control.clone());
+        let old = Arc::clone(draft);
+        let control = draft.control.clone();
         let columns = Columns::all(draft);
         let mut newer = FragmentWriter::new(&draft.store, &columns, &control)
             .copying_blobs(BlobSources::of(&old.fragments));
         for read in
-            old.with_blob_pointers().reread(&columns.paths(), self.end_id..old.next_row_id, &control)?
+            reread(&old.with_blob_pointers(), &columns.paths(), self.end_id..old.next_row_id, &control)?
         {
             newer.write(&read?.0)?;
         }
@@ -181,7 +187,7 @@ fn merge(
         unread[run].start += len as u64;
         keyed(batch, by)
     };
-    let mut merge = Merge::new(by, (0..runs.len()).map(&mut read_more).collect::<Result<_>>()?);
+    let mut merge = RunMerge::new(by, (0..runs.len()).map(&mut read_more).collect::<Result<_>>()?);
     while let Some((picks, spent)) = merge.next(by) {
         emit_picks(draft, &merge.heads, &picks, |&pick| pick, &mut emit)?;
         merge.refill(by, spent, read_more(spent)?);

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::base::{Error, FieldId, FileId, Result};
-use crate::table::categories::{NewCategories, NotedRecord};
-use crate::table::columns::Columns;
-use crate::table::fragment::{DataFile, FragmentRecord};
-use crate::table::manifest::{SchemaRecord, Uuid, frame, unframe};
-use crate::table::{Draft, Fragment, Snapshot, requests};
+use crate::table::draft::Draft;
+use crate::table::manifest::{Uuid, frame, requests, unframe};
+use crate::table::version::{
+    Columns, DataFile, Fragment, FragmentRecord, NewCategories, NotedRecord, SchemaRecord, Snapshot,
+};
 
 const ROWS_MAGIC: [u8; 8] = *b"\x89PILUMR\n";
 const COLUMNS_MAGIC: [u8; 8] = *b"\x89PILUMC\n";
@@ -86,7 +86,8 @@ impl Staged {
 impl Draft {
     /// Fails unless it is sure that no version after `since` has committed the rows of any of these `tokens`.
     pub(super) fn check_uncommitted(&self, tokens: &HashSet<FileId>, since: u64) -> Result<()> {
-        let (receipts, retention) = (self.base.receipts(&self.control)?, self.manifest.retention()?);
+        let receipts = self.base.receipts(&self.control)?;
+        let retention = self.manifest.retention()?;
         let versions: Vec<_> = (since.saturating_add(1)..=self.version).collect();
         let committed = |&version: &u64| match receipts.get(version) {
             Some(receipt) => Ok(Some(receipt.staged.clone())),
@@ -122,7 +123,7 @@ pub struct StagedRows(pub(super) Staged);
 impl StagedRows {
     /// How many rows there are.
     pub fn rows(&self) -> u64 {
-        self.0.fragments.iter().map(|fragment| u64::from(fragment.rows)).sum()
+        self.0.fragments.iter().map(|fragment| fragment.rows).sum()
     }
 
     /// A small description to send to the process that commits.

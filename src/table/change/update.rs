@@ -5,24 +5,40 @@ use std::sync::Arc;
 use arrow_array::{Array, RecordBatch, StructArray};
 use arrow_schema::{Field, Schema};
 
-use super::Value;
 use super::assignments::{Assignment, repeated};
-use super::fields::{Member, batch_from};
+use super::fields::{Member, batch_from, dotted};
 use super::matches::FilterMatches;
+use super::value::Value;
 use crate::base::{ColumnPath, Control, Error, Result};
+use crate::convert::{Leeway, convert_column, with_fields_of, with_types_of};
 use crate::filter::Filter;
 use crate::layout::blob::is_blob;
+use crate::layout::nesting::batches::{BATCH_BYTES, slices};
 use crate::layout::nesting::combine::in_parts;
 use crate::layout::nesting::dictionaries;
-use crate::table::blobs::BlobSources;
-use crate::table::categories::NewCategories;
-use crate::table::columns::Columns;
-use crate::table::convert::{Intake, Leeway, convert_column, with_fields_of, with_types_of};
-use crate::table::writer::{BATCH_BYTES, FragmentWriter, slices};
-use crate::table::{Draft, Fragment, Snapshot, Table};
+use crate::table::Table;
+use crate::table::draft::Draft;
+use crate::table::read::{reread, reread_ids};
+use crate::table::version::{Columns, Fragment, NewCategories, Snapshot};
+use crate::table::write::{BlobSources, FragmentWriter, Intake};
 
 impl Table {
     /// Deletes the rows that pass `filter`, and returns how many.
+    ///
+    /// ```
+    /// # fn example(table: &mut pilum::Table) -> pilum::Result<()> {
+    /// use pilum::col;
+    ///
+    /// let deleted = table.delete(col("speed").is_null())?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::Error::InvalidInput) for a filter that does not fit its columns.
+    /// [`Conflict`](crate::Error::Conflict) if the table was overwritten or restored meanwhile, and
+    /// [`CommitUnknown`](crate::Error::CommitUnknown) if the store did not say whether the commit landed.
     pub fn delete(&mut self, filter: impl Into<Filter>) -> Result<u64> {
         let mut matches = FilterMatches::new(Some(filter.into()));
         self.commit("delete", |_| Ok(move |draft: &mut Draft| draft.delete(matches.update(draft)?)))
@@ -44,6 +60,7 @@ impl Table {
 }
 
 /// Sets columns to new values. Made by [`Table::update`].
+#[derive(Debug)]
 #[must_use]
 pub struct Update<'a> {
     table: &'a mut Table,
@@ -133,7 +150,7 @@ fn converted(table: &Snapshot, assignment: &Assignment, values: Member) -> Resul
 }
 
 fn bind(table: &Snapshot, values: &[(ColumnPath, Value)]) -> Result<Vec<Assignment>> {
-    let values: Vec<_> = values.iter().map(|(path, value)| (table.dotted(path), value.clone())).collect();
+    let values: Vec<_> = values.iter().map(|(path, value)| (dotted(table, path), value.clone())).collect();
     values.iter().try_for_each(|(path, _)| path.resolve(&table.schema).map(drop))?;
     Assignment::bind_all(table, &values)
 }
@@ -174,7 +191,7 @@ fn admit_computed_categories(
         }
         let id = draft.field_ids[draft.place_of(field.name())?];
         let mut intake = Intake::new(Arc::new(Schema::new(vec![field])));
-        for read in old.reread(assignment.inputs(), 0..u64::MAX, &draft.control)? {
+        for read in reread(old, assignment.inputs(), 0..u64::MAX, &draft.control)? {
             let (batch, ids) = read?;
             intake.take(&batch_from(
                 vec![wrapped(&assignment.path, assignment.values(&batch)?)?],
@@ -205,12 +222,12 @@ fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &[(ColumnPath, Value)]) -
     let constant_bytes: usize = assignments.iter().map(Assignment::row_bytes).sum();
     let mut writer =
         FragmentWriter::new(&draft.store, &all, control).copying_blobs(BlobSources::of(&old.fragments));
-    for read in old.with_blob_pointers().reread(&columns, 0..u64::MAX, control)? {
+    for read in reread(&old.with_blob_pointers(), &columns, 0..u64::MAX, control)? {
         let (batch, ids) = read?;
         let new_rows = |rows: std::ops::Range<usize>| {
             let part = batch.slice(rows.start, rows.len());
             let given = match reads_blobs {
-                true => old.reread_ids(&inputs, &ids[rows.clone()], &bounded(control, rows.len()))?,
+                true => reread_ids(old, &inputs, &ids[rows.clone()], &bounded(control, rows.len()))?,
                 false => part.clone(),
             };
             let column = |(assignment, specimen): (&Assignment, &Member)| match assignment.program() {

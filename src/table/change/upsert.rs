@@ -1,5 +1,6 @@
 //! Inserting rows, or updating those that have their keys.
 
+use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -7,23 +8,26 @@ use arrow_array::{RecordBatch, RecordBatchReader, UInt32Array};
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use roaring::RoaringTreemap;
 
+use super::chunks::{in_bounded_chunks, spend_on};
 use super::condition::UpdateCondition;
 use super::input::Input;
 use super::matches::{FilterMatches, KeyMatches, check_keys};
 use crate::base::{ColumnPath, Error, Result};
-use crate::filter::Filter;
-use crate::layout::nesting::combine;
-use crate::table::blobs::BlobSources;
-use crate::table::columns::Columns;
-use crate::table::convert::{
-    common_field, conform, has_untyped, omits_fields, places_by_name, with_fields_of, with_types_of,
+use crate::convert::{
+    common_field, has_untyped, omits_fields, places_by_name, with_fields_of, with_types_of,
 };
-use crate::table::reread::{in_bounded_chunks, spend_on};
-use crate::table::writer::{FragmentWriter, take_or_null};
-use crate::table::{Draft, Fragment, Snapshot, Table};
+use crate::filter::Filter;
+use crate::layout::nesting::batches::take_or_null;
+use crate::layout::nesting::combine;
+use crate::table::Table;
+use crate::table::draft::Draft;
+use crate::table::read::reread_ids;
+use crate::table::version::{Columns, Fragment, Snapshot};
+use crate::table::write::{BlobSources, FragmentWriter, IntoBatches, conform};
 
 /// What an upsert does with an input row whose key is in the table.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WhenMatched {
     /// Give its values to each row with that key.
     #[default]
@@ -82,9 +86,9 @@ pub struct Upserted {
 
 /// Inserts or updates rows by key. Made by [`Table::upsert`].
 #[must_use]
-pub struct Upsert<'a, R> {
+pub struct Upsert<'a> {
     table: &'a mut Table,
-    data: R,
+    data: Box<dyn RecordBatchReader + 'a>,
     on: Vec<ColumnPath>,
     when_matched: WhenMatched,
     when_not_matched: WhenNotMatched,
@@ -117,11 +121,20 @@ impl Table {
     ///
     /// Columns and struct fields that `data` leaves out keep their values in updated rows, and are null in new ones.
     /// A key in `data` must not be null, or come twice.
-    pub fn upsert<R: RecordBatchReader>(
-        &mut self,
-        data: R,
+    ///
+    /// ```
+    /// # fn example(table: &mut pilum::Table, rows: pilum::arrow_array::RecordBatch) -> pilum::Result<()> {
+    /// let counts = table.upsert(rows, ["id"]).run()?;
+    /// println!("{} new, {} updated", counts.inserted, counts.updated);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn upsert<'a, Form>(
+        &'a mut self,
+        data: impl IntoBatches<Form, Reader: 'a>,
         on: impl IntoIterator<Item = impl Into<ColumnPath>>,
-    ) -> Upsert<'_, R> {
+    ) -> Upsert<'a> {
+        let data = Box::new(data.into_reader(Some(self.input_schema())));
         let on = on.into_iter().map(Into::into).collect();
         Upsert {
             table: self,
@@ -135,7 +148,7 @@ impl Table {
     }
 }
 
-impl<R: RecordBatchReader> Upsert<'_, R> {
+impl Upsert<'_> {
     /// Chooses what happens to rows whose keys are in the input.
     pub fn when_matched(self, when_matched: WhenMatched) -> Self {
         Self { when_matched, ..self }
@@ -160,6 +173,13 @@ impl<R: RecordBatchReader> Upsert<'_, R> {
     }
 
     /// Makes the change.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::Error::InvalidInput) for a key that is null or comes twice, and for what
+    /// [`Table::append`] refuses. [`Conflict`](crate::Error::Conflict) if the table was overwritten or restored
+    /// meanwhile, and [`CommitUnknown`](crate::Error::CommitUnknown) if the store did not say whether the commit
+    /// landed.
     pub fn run(self) -> Result<Upserted> {
         let Self { table, data, on, when_matched, when_not_matched, only_if, delete_missing } = self;
         if only_if.is_some() && when_matched == WhenMatched::Ignore {
@@ -177,7 +197,7 @@ impl<R: RecordBatchReader> Upsert<'_, R> {
             let input = Input::read(base, data.map(|batch| with_all_fields(batch?, &schema)), &schema)?;
             check_keys(base, &input, &on)?;
             let missing = delete_missing.map(|filter| FilterMatches::new(Some(filter)));
-            let mut step = Step {
+            let mut step = UpsertStep {
                 input,
                 on,
                 when_matched,
@@ -217,7 +237,7 @@ fn with_all_fields(batch: RecordBatch, schema: &Schema) -> Result<RecordBatch> {
     Ok(batch)
 }
 
-struct Step {
+struct UpsertStep {
     input: Input,
     on: Vec<ColumnPath>,
     when_matched: WhenMatched,
@@ -235,7 +255,7 @@ struct Written {
     fragments: Vec<Arc<Fragment>>,
 }
 
-impl Step {
+impl UpsertStep {
     /// Gives `draft` the types and categories that the input brings.
     fn admit(&mut self, draft: &mut Draft) -> Result<()> {
         let mut ids = Vec::new();
@@ -261,7 +281,8 @@ impl Step {
         self.admit(draft)?;
         self.matches.update(draft, &self.input, &self.on)?;
         let pairs = &self.matches.pairs;
-        let (given, all) = (Columns::named(draft, &self.input.schema)?, Columns::all(draft));
+        let given = Columns::named(draft, &self.input.schema)?;
+        let all = Columns::all(draft);
         let matched_rows = pairs.chunk_by(|a, b| a.0 == b.0).count();
         let unmatched = self.input.rows() - matched_rows as u64;
         let inserted = if self.when_not_matched == WhenNotMatched::Insert { unmatched } else { 0 };
@@ -307,12 +328,12 @@ impl Step {
             ids.sort_unstable();
             ids.into_iter().collect()
         };
-        let mut doomed = ids_of(updates);
-        let updated = doomed.len();
+        let mut to_delete = ids_of(updates);
+        let updated = to_delete.len();
         if let Some(missing) = &mut self.missing {
-            doomed |= missing.update(draft)? - ids_of(pairs);
+            to_delete |= missing.update(draft)? - ids_of(pairs);
         }
-        let deleted = draft.delete(doomed)? - updated;
+        let deleted = draft.delete(to_delete)? - updated;
         draft.append(&self.written.insert(written).fragments)?;
         Ok(Upserted { inserted, updated, deleted })
     }
@@ -369,11 +390,23 @@ impl Step {
                     return Ok(new);
                 }
                 let ids: Vec<_> = sources.iter().map(|source| source.1).collect();
-                let old = take_or_null(&ids, |ids| table.reread_ids(&kept, ids, control))?;
+                let old = take_or_null(&ids, |ids| reread_ids(&table, &kept, ids, control))?;
                 columns.gather(&[old, new])
             })
             .try_for_each(|rows| writer.write(&rows?))?;
         }
         writer.finish()
+    }
+}
+
+impl fmt::Debug for Upsert<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upsert")
+            .field("table", &self.table)
+            .field("on", &self.on)
+            .field("when_matched", &self.when_matched)
+            .field("when_not_matched", &self.when_not_matched)
+            .field("only_if", &self.only_if)
+            .finish_non_exhaustive()
     }
 }

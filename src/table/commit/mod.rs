@@ -4,33 +4,37 @@
 //! The second, its *step*, edits a [`Draft`] of the next version. After a lost race the step runs
 //! again on the winner's version, reusing what it can, so the outcome is always that of a serial order.
 
-mod draft;
 mod publish;
-mod reads;
+mod tidy;
 mod transaction;
 mod turn;
+mod validation;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-pub(crate) use self::draft::Draft;
-pub(super) use self::publish::{Published, publish};
-pub(super) use self::reads::{Fact, ReadLog};
-pub(crate) use self::reads::{Reach, one_batch};
-pub(super) use self::transaction::Pending;
+use self::publish::hold_if_newest;
+pub(crate) use self::publish::{Published, publish, seal_draft};
+use self::tidy::Tidying;
+pub(crate) use self::tidy::report_failure;
+pub(crate) use self::transaction::Pending;
 pub use self::transaction::Transaction;
-pub(super) use self::turn::TURN;
+pub(crate) use self::turn::TURN;
 use self::turn::Turn;
-use super::manifest::{Newest, versions};
-use super::upkeep::Tidying;
-use super::{Snapshot, Table, requests};
 use crate::base::{Control, Error, Reason, Result};
 use crate::io::Store;
+use crate::table::Table;
+use crate::table::draft::Draft;
+use crate::table::manifest::{Newest, requests, versions};
+use crate::table::version::Snapshot;
 
 /// Writers take turns after a few lost races, so only a broken store gets near this.
 const MAX_ATTEMPTS: u32 = 200;
 /// On a remote store, one version in this many first looks for a writer that is asking for a turn.
 const REMOTE_TURN_INTERVAL: u64 = 4;
+
+/// The first half of a change, which returns its step.
+type Prepare<'a, T> = &'a mut dyn FnMut(&Draft) -> Result<Box<dyn FnMut(&mut Draft) -> Result<T> + Send>>;
 
 impl Table {
     /// Makes one change: `prepare` runs once on the latest version, and returns the step.
@@ -45,6 +49,15 @@ impl Table {
     where
         T: Clone + PartialEq + Send + 'static,
         Step: FnMut(&mut Draft) -> Result<T> + Send + 'static,
+    {
+        let mut prepare = Some(prepare);
+        self.commit_boxed(operation, &mut |base| Ok(Box::new(prepare.take().expect("it runs once")(base)?)))
+    }
+
+    /// The same, compiled once for each type of result.
+    fn commit_boxed<T>(&mut self, operation: &str, prepare: Prepare<'_, T>) -> Result<T>
+    where
+        T: Clone + PartialEq + Send + 'static,
     {
         if let Some(pending) = &self.pending {
             // A refusal, say of a repeated key, tells the caller something about the rows too.
@@ -78,12 +91,12 @@ impl Table {
     }
 
     /// Makes a change to the history, which means the same from any version. A pinned handle stays at its own.
-    pub(super) fn on_history<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(crate) fn on_history<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.is_pinned { change(&mut self.clone().unpinned()) } else { change(self) }
     }
 
     /// Runs `write` on the latest version, and keeps the files that it creates for a later commit.
-    pub(super) fn stage<T>(&self, write: impl FnOnce(&Draft) -> Result<T>) -> Result<T> {
+    pub(crate) fn stage<T>(&self, write: impl FnOnce(&Draft) -> Result<T>) -> Result<T> {
         self.refuse_in_transaction("stage files")?;
         let commit = Commit::begin(self)?;
         let staged = write(&commit.draft)?;
@@ -169,14 +182,14 @@ impl Commit {
         draft.root.operation = if draft.base.version == 0 { "create" } else { operation }.to_owned();
         draft.root.message.clone_from(message);
         self.check_files_remain(&draft)?;
-        let Some(next) = draft.seal()? else { return Ok(Some(draft.base)) };
+        let Some(next) = seal_draft(&draft)? else { return Ok(Some(draft.base)) };
         // A remote store is spared most of the round trips that only make for fewer lost races.
-        let is_remote = self.store.storage().is_remote();
+        let is_remote = self.store.is_remote();
         if !is_remote || next.version % REMOTE_TURN_INTERVAL == 0 {
             turn.wait(&draft.control)?;
         }
         draft.control.check()?;
-        let hold = draft.base.hold_if_newest()?;
+        let hold = hold_if_newest(&draft.base)?;
         if hold.is_none() && if is_remote { !stands(&draft.base)? } else { is_superseded(&draft.base)? } {
             return Ok(None);
         }
@@ -196,7 +209,8 @@ impl Commit {
 
     /// Starts a fresh draft on the latest version. `settled` says that the last attempt ran to its end.
     fn rebase(&mut self, settled: bool, control: &Control) -> Result<()> {
-        let (previous, origin) = (self.draft.base.clone(), self.origin.version);
+        let previous = self.draft.base.clone();
+        let origin = self.origin.version;
         let latest = previous.latest_of_table()?;
         let replaced_at = latest.root().replaced_at;
         if origin > 0 && replaced_at > origin {
@@ -222,11 +236,11 @@ impl Commit {
         if !cleaned && draft.adopted_from.is_none() {
             return Ok(());
         }
-        let doomed = if cleaned { draft.base.doomed_files(&draft.control)? } else { HashSet::new() };
+        let to_delete = if cleaned { draft.base.files_to_delete(&draft.control)? } else { HashSet::new() };
         let old: HashSet<_> = draft.base.file_refs().collect();
         let new: Vec<_> = draft.file_refs().filter(|file| !old.contains(file)).collect();
         requests::each(&self.store, &new, |file| {
-            if doomed.contains(&file.id()) || !self.store.storage().exists(&file.path())? {
+            if to_delete.contains(&file.id()) || !self.store.storage().exists(&file.path())? {
                 let name = file.name();
                 return Err(
                     draft.conflict(format!("the staged file {name} is gone: a cleanup ran meanwhile"))

@@ -3,48 +3,50 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{Draft, stands};
-use crate::base::{Control, Error, Result};
+use super::stands;
+use crate::base::{Control, Error, Result, sort};
 use crate::io::{Bookmark, Hold, Store};
-use crate::table::Snapshot;
-use crate::table::manifest::versions::{self, VERSIONS_DIR};
-use crate::table::manifest::{Newest, Uuid};
+use crate::table::draft::Draft;
+use crate::table::manifest::versions::VERSIONS_DIR;
+use crate::table::manifest::{Uuid, versions};
+use crate::table::version::{Snapshot, erases_categories};
 
-impl Draft {
-    /// The version that this draft describes, with its manifest; `None` if it changes nothing.
-    pub(in crate::table) fn seal(&self) -> Result<Option<Snapshot>> {
-        let (base, mut root) = (&self.base, self.root.clone());
-        let mut edits = self.edits_since(base);
-        edits.extend(self.edits.clone());
-        let replaced = root.replaced_at == root.version;
-        if edits.is_empty() && !replaced && root.cleanup == base.root().cleanup {
-            return Ok(None);
-        }
-        root.commit = Uuid::random()?;
-        root.parent =
-            Some(base.root().commit).filter(|_| base.version > 0 && base.version + 1 == root.version);
-        root.stamp_after(base.root());
-        (root.rows, root.next_row_id) = (self.fragments.live_rows(), self.next_row_id);
-        let same_rows = (root.rows, root.next_row_id) == (base.fragments.live_rows(), base.next_row_id);
-        if replaced || !same_rows || self.field_ids != base.field_ids || self.schema != base.schema {
-            root.changed_at = root.version;
-        }
-        let manifest =
-            Arc::new(base.manifest.successor((!self.is_frugal).then_some(&self.store), root, edits)?);
-        let mut next = Snapshot {
-            store: base.store.clone(),
-            version: manifest.root.version,
-            manifest,
-            ..Snapshot::clone(self)
-        };
-        // The order that they have when read back.
-        next.indexes.sort_by_key(|entry| entry.id);
-        Ok(Some(next))
+/// The version that `draft` describes, with its manifest; `None` if it changes nothing.
+pub(crate) fn seal_draft(draft: &Draft) -> Result<Option<Snapshot>> {
+    let base = &draft.base;
+    let mut root = draft.root.clone();
+    let mut edits = draft.edits_since(base);
+    edits.extend(draft.edits.clone());
+    let replaced = root.replaced_at == root.version;
+    if edits.is_empty() && !replaced && root.cleanup == base.root().cleanup {
+        return Ok(None);
     }
+    root.commit = Uuid::random()?;
+    root.parent = Some(base.root().commit).filter(|_| base.version > 0 && base.version + 1 == root.version);
+    root.stamp_after(base.root());
+    root.rows = draft.fragments.live_rows();
+    root.next_row_id = draft.next_row_id;
+    let same_rows = (root.rows, root.next_row_id) == (base.fragments.live_rows(), base.next_row_id);
+    if replaced || !same_rows || draft.field_ids != base.field_ids || draft.schema != base.schema {
+        root.changed_at = root.version;
+    }
+    // An older part would go on holding what a purge is meant to erase.
+    let merges_all = erases_categories(&base.manifest, &edits);
+    let store = (!draft.is_frugal).then_some(&draft.store);
+    let manifest = Arc::new(base.manifest.successor(store, root, edits, merges_all)?);
+    let mut next = Snapshot {
+        store: base.store.clone(),
+        version: manifest.root.version,
+        manifest,
+        ..Snapshot::clone(draft)
+    };
+    // The order that they have when read back.
+    sort::sort_by_key(&mut next.indexes, |entry| entry.id);
+    Ok(Some(next))
 }
 
 /// Whose root has a version's name.
-pub(in crate::table) enum Published {
+pub(crate) enum Published {
     Ours,
     Theirs,
 }
@@ -53,7 +55,7 @@ pub(in crate::table) enum Published {
 /// The files that `staged` has created are synced first, and any others must be durable.
 ///
 /// An error other than [`Error::CommitUnknown`] means that it is no version and never will be.
-pub(in crate::table) fn publish(
+pub(crate) fn publish(
     base: &Snapshot,
     next: &Snapshot,
     staged: &Store,
@@ -158,24 +160,11 @@ fn judge(next: &Snapshot) -> Result<Published> {
     Ok(if is_ours { Published::Ours } else { Published::Theirs })
 }
 
-impl Snapshot {
-    /// A hold on the bookmark, if that alone shows this version to be the newest.
-    pub(super) fn hold_if_newest(&self) -> Result<Option<Hold>> {
-        let Some(bookmark) = self.store.bookmark() else { return Ok(None) };
-        match bookmark.hold_if_at(self.version, self.root().commit.into()) {
-            Some(hold) if !bookmark.has(&versions::name(self.version + 1))? => Ok(Some(hold)),
-            _ => Ok(None),
-        }
-    }
-
-    /// Whether this version, whose root is durable, is the newest. The bookmark is then moved to it.
-    pub(in crate::table) fn bookmark_if_newest(&self) -> Result<bool> {
-        let bookmark = self.store.bookmark();
-        let stamp = bookmark.as_ref().and_then(|bookmark| bookmark.stamp());
-        let is_newest = Newest::find(&self.store)?.version == self.version;
-        if is_newest && let Some((bookmark, stamp)) = bookmark.zip(stamp) {
-            bookmark.set(stamp, self.version, self.root().commit.into());
-        }
-        Ok(is_newest)
+/// A hold on the bookmark, if that alone shows this version to be the newest.
+pub(super) fn hold_if_newest(snapshot: &Snapshot) -> Result<Option<Hold>> {
+    let Some(bookmark) = snapshot.store.bookmark() else { return Ok(None) };
+    match bookmark.hold_if_at(snapshot.version, snapshot.root().commit.into()) {
+        Some(hold) if !bookmark.has(&versions::name(snapshot.version + 1))? => Ok(Some(hold)),
+        _ => Ok(None),
     }
 }

@@ -1,19 +1,22 @@
 //! Several changes that become one version.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use super::{Commit, Draft, ReadLog};
+use super::{Commit, Prepare};
 use crate::base::{Control, Error, Result, locked};
-use crate::table::{Snapshot, Table};
+use crate::table::Table;
+use crate::table::draft::Draft;
+use crate::table::version::{ReadLog, Snapshot};
 
 type Replay = Box<dyn FnMut(&mut Draft) -> Result<()> + Send>;
 
 /// An open transaction, shared by the handles that belong to it.
-pub(in crate::table) struct Pending {
+pub(crate) struct Pending {
     /// `None` once it has ended.
     open: Mutex<Option<Open>>,
     /// The thread that holds `open` while a step runs the caller's code.
@@ -64,14 +67,9 @@ impl Pending {
     }
 
     /// Makes one change to the draft, or fails and leaves the draft as it was.
-    pub(super) fn apply<T, Step>(
-        &self,
-        control: &Control,
-        prepare: impl FnOnce(&Draft) -> Result<Step>,
-    ) -> Result<(T, Arc<Snapshot>)>
+    pub(super) fn apply<T>(&self, control: &Control, prepare: Prepare<'_, T>) -> Result<(T, Arc<Snapshot>)>
     where
         T: Clone + PartialEq + Send + 'static,
-        Step: FnMut(&mut Draft) -> Result<T> + Send + 'static,
     {
         let draft_of = |open: &Open| {
             let mut draft = open.commit.draft.clone();
@@ -138,6 +136,23 @@ impl Table {
     }
 
     /// Runs `changes` in a [`Transaction`], commits it if they succeed, and moves to its version.
+    ///
+    /// ```
+    /// # fn example(table: &mut pilum::Table, rows: pilum::arrow_array::RecordBatch) -> pilum::Result<()> {
+    /// use pilum::col;
+    ///
+    /// table.transaction(|changes| {
+    ///     changes.delete(col("day").eq(3))?;
+    ///     changes.append(rows)
+    /// })?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Any error of `changes`, and [`Conflict`](crate::Error::Conflict) if another writer changed what they read.
+    /// Nothing is then committed.
     pub fn transaction<T>(&mut self, changes: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
         let mut transaction = self.begin()?;
         let output = changes(&mut transaction)?;
@@ -147,11 +162,11 @@ impl Table {
     }
 
     /// A handle on rows that are not a version, which refuses changes as an ended transaction does.
-    pub(in crate::table) fn read_only(snapshot: Arc<Snapshot>) -> Self {
+    pub(crate) fn read_only(snapshot: Arc<Snapshot>) -> Self {
         Self { pending: Some(Pending::new(None)), ..Self::on(snapshot, &Control::default()) }
     }
 
-    pub(in crate::table) fn refuse_in_transaction(&self, action: &str) -> Result<()> {
+    pub(crate) fn refuse_in_transaction(&self, action: &str) -> Result<()> {
         match self.pending {
             Some(_) => Err(Error::invalid(format!("cannot {action} in a transaction or a view"))),
             None => Ok(()),
@@ -237,5 +252,14 @@ impl Drop for Transaction {
         if let Ok(mut open) = self.pending.open.try_lock() {
             *open = None;
         }
+    }
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction")
+            .field("table", &self.table)
+            .field("message", &self.message)
+            .finish_non_exhaustive()
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crate::base::{Control, FileId, Result};
 use crate::io::Store;
 
-pub(in crate::table) const TURN: &str = ".pilum-turn";
+pub(crate) const TURN: &str = ".pilum-turn";
 const LOSSES_BEFORE_ASKING: u32 = 3;
 const SHORTEST_TURN: Duration = Duration::from_millis(100);
 const LONGEST_TURN: Duration = Duration::from_secs(60);
@@ -22,7 +22,7 @@ pub(super) struct Turn {
     store: Store,
     losses: u32,
     attempt_began: Instant,
-    lease: Option<Lease>,
+    lease: Option<TurnLease>,
 }
 
 impl Turn {
@@ -62,7 +62,7 @@ impl Turn {
         {
             self.lease = None;
             self.wait(control)?;
-            self.lease = Lease::take(&self.store, length);
+            self.lease = TurnLease::take(&self.store, length);
         }
         if self.losses > 1 && self.lease.is_none() {
             // Drawn from the OS, as forked writers would share a generator's state.
@@ -75,23 +75,24 @@ impl Turn {
 
     /// About how long publishing a root takes.
     fn tick(&self) -> Duration {
-        Duration::from_micros(if self.store.storage().is_remote() { 25_000 } else { 500 })
+        Duration::from_micros(if self.store.is_remote() { 25_000 } else { 500 })
     }
 }
 
 fn heartbeat(store: &Store) -> Duration {
-    Duration::from_millis(if store.storage().is_remote() { 1250 } else { 250 })
+    Duration::from_millis(if store.is_remote() { 1250 } else { 250 })
 }
 
 /// A thread that keeps the note fresh, and removes it when its time is up or the lease is dropped.
-struct Lease(Option<(Sender<Instant>, JoinHandle<()>)>);
+struct TurnLease(Option<(Sender<Instant>, JoinHandle<()>)>);
 
-impl Lease {
+impl TurnLease {
     fn take(store: &Store, length: Duration) -> Option<Self> {
         let note = || FileId::random().unwrap_or_default().0.to_le_bytes();
         store.storage().put_if_absent(TURN, &note()).ok()?;
         let (deadlines, next_deadline) = mpsc::channel();
-        let (storage, heartbeat) = (store.storage().clone(), heartbeat(store));
+        let storage = store.storage().clone();
+        let heartbeat = heartbeat(store);
         let mut deadline = Instant::now() + length;
         let beat = move || {
             loop {
@@ -116,7 +117,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for TurnLease {
     fn drop(&mut self) {
         if let Some((deadlines, thread)) = self.0.take() {
             drop(deadlines);

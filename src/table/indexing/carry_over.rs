@@ -1,17 +1,18 @@
 //! Gives a column's indexes to the column that takes its place, and builds them in the same commit.
 
-use super::name_of;
+use super::segments::build_anew;
 use crate::base::Result;
 use crate::filter::Expr;
 use crate::index::Index;
-use crate::table::{Draft, IndexEntry, SegmentEntry, Snapshot};
+use crate::table::draft::Draft;
+use crate::table::version::{IndexEntry, SegmentEntry, Snapshot, name_of};
 
 /// A change that keeps losing races then commits without the segments, and later writes catch up.
 const MOST_BUILDS: u32 = 3;
 
 impl IndexEntry {
     /// The same index, empty, on the `subject` of `table`; `None` if that cannot have it. A unique key must.
-    pub(in crate::table) fn carried_over(&self, subject: &Expr, table: &Snapshot) -> Result<Option<Self>> {
+    pub(crate) fn carried_over(&self, subject: &Expr, table: &Snapshot) -> Result<Option<Self>> {
         let path = name_of(subject);
         match table.new_index(subject, self.index.clone()) {
             Ok(empty) => Ok(Some(Self { unique: self.unique, segment_rows: self.segment_rows, ..empty })),
@@ -28,7 +29,7 @@ impl IndexEntry {
 
 /// The segments that a change has built for its own values, kept from one attempt to the next.
 #[derive(Default)]
-pub(in crate::table) struct Rebuilt {
+pub(crate) struct Rebuilt {
     indexes: Vec<(Expr, Index, Vec<SegmentEntry>)>,
     /// They hold the rows with lower ids.
     end_id: u64,
@@ -55,7 +56,7 @@ impl Rebuilt {
                 Some(at) => at,
                 None if self.builds > MOST_BUILDS => continue,
                 None => {
-                    let segments = draft.build_anew(entry, 0..self.end_id, &draft.control)?;
+                    let segments = build_anew(draft, entry, 0..self.end_id, &draft.control)?;
                     self.indexes.push((column, entry.index.clone(), segments));
                     self.indexes.len() - 1
                 }

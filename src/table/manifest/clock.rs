@@ -4,7 +4,7 @@
 
 use std::time::SystemTime;
 
-use super::{Root, micros_since_epoch};
+use super::root::{Root, micros_since_epoch};
 
 /// Clocks that agree to within this many microseconds count as one.
 const SKEW: u64 = 100_000;
@@ -33,7 +33,7 @@ impl Root {
 ///
 /// The most times that are past and agree with the versions' order are believed: a longest increasing
 /// subsequence, by patience sorting. Each other version counts as made along with the one before it.
-pub(in crate::table) fn existing_at(times: &[u64], moment: u64) -> usize {
+pub(crate) fn existing_at(times: &[u64], moment: u64) -> usize {
     let limit = now() + SKEW;
     // Going backwards: for each length, the run of that length which starts latest.
     let mut heads: Vec<usize> = Vec::new();
@@ -51,7 +51,7 @@ pub(in crate::table) fn existing_at(times: &[u64], moment: u64) -> usize {
 }
 
 /// How many of the versions with these `times` surely existed at `moment`. No clock that is behind adds to them.
-pub(in crate::table) fn surely_existing_at(times: &[u64], moment: u64) -> usize {
+pub(crate) fn surely_existing_at(times: &[u64], moment: u64) -> usize {
     let limit = now() + SKEW;
     let past = times.iter().zip(1..).filter(|&(&time, _)| time <= limit);
     past.take_while(|&(&time, _)| time <= moment).last().map_or(0, |(_, count)| count)

@@ -4,12 +4,14 @@
 //! root; older ones are immutable parts that many versions share, merged in size tiers. So a commit
 //! writes O(log n) bytes, amortised, and opening a version reads no other version.
 
-pub(super) mod clock;
+mod attachment;
+pub(crate) mod clock;
+mod keys;
 mod newest;
 mod receipts;
-mod records;
+pub(crate) mod requests;
 mod root;
-pub(super) mod versions;
+pub(crate) mod versions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,11 +19,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 
-pub(super) use self::newest::Newest;
-pub(super) use self::receipts::Receipt;
-pub(super) use self::records::{Kind, Retention, SchemaRecord};
-pub(super) use self::root::{Cleanup, Root, Uuid, frame, micros_since_epoch, unframe};
-use crate::base::{Error, Result};
+pub(crate) use self::attachment::Attachment;
+pub(crate) use self::keys::{EntryKind, Retention};
+pub(crate) use self::newest::{Newest, went_back};
+pub(crate) use self::receipts::{Receipt, Receipts};
+pub(crate) use self::root::{Cleanup, Root, Uuid, frame, micros_since_epoch, unframe};
+use crate::base::{Error, Result, decode};
 use crate::io::{FileKind, FileRef, Store};
 
 /// The root's own layer moves to a part once it is larger than this.
@@ -32,10 +35,10 @@ const TIER_RATIO: usize = 2;
 const MAX_PARTS: usize = 64;
 
 /// Keys and their values. `None` hides the key in older layers.
-pub(super) type Layer = BTreeMap<Bytes, Option<Bytes>>;
+pub(crate) type ManifestLayer = BTreeMap<Bytes, Option<Bytes>>;
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Entry {
+pub(crate) struct ManifestEntry {
     #[prost(bytes = "bytes", tag = "1")]
     key: Bytes,
     #[prost(bytes = "bytes", optional, tag = "2")]
@@ -44,27 +47,27 @@ pub(super) struct Entry {
 
 /// The footer of a part's file.
 #[derive(Message)]
-struct Part {
+struct ManifestPart {
     #[prost(message, repeated, tag = "1")]
-    entries: Vec<Entry>,
+    entries: Vec<ManifestEntry>,
 }
 
 /// One version's root, with its layers loaded.
 #[derive(Default)]
-pub(super) struct Manifest {
-    pub(super) root: Root,
+pub(crate) struct Manifest {
+    pub(crate) root: Root,
     /// One for each of `root.parts`, then the root's own.
-    layers: Vec<Arc<Layer>>,
+    layers: Vec<Arc<ManifestLayer>>,
 }
 
 impl Manifest {
     /// A manifest with no entries.
-    pub(super) fn empty(root: Root) -> Self {
+    pub(crate) fn empty(root: Root) -> Self {
         Self { root, layers: Vec::new() }
     }
 
     /// Reads the parts that `root` names, but for those that `known` has already.
-    pub(super) fn load(store: &Store, mut root: Root, known: &Self) -> Result<Self> {
+    pub(crate) fn load(store: &Store, mut root: Root, known: &Self) -> Result<Self> {
         if root.parts.len() > MAX_PARTS {
             return Err(Error::corrupt("the manifest has too many parts"));
         }
@@ -73,21 +76,22 @@ impl Manifest {
             None => {
                 // A copy, as a slice would keep the file mapped.
                 let footer = Bytes::copy_from_slice(store.open(part)?.footer());
-                Ok(Arc::new(to_layer(Part::decode(footer)?.entries)))
+                Ok(Arc::new(to_layer(decode::<ManifestPart>(footer)?.entries)))
             }
         };
-        let mut layers = super::requests::each(store, &root.parts, load)?;
+        let mut layers = requests::each(store, &root.parts, load)?;
         layers.push(Arc::new(to_layer(std::mem::take(&mut root.entries))));
         Ok(Self { root, layers })
     }
 
-    pub(super) fn get(&self, key: &[u8]) -> Option<&Bytes> {
+    pub(crate) fn get(&self, key: &[u8]) -> Option<&Bytes> {
         self.layers.iter().rev().find_map(|layer| layer.get(key))?.as_ref()
     }
 
     /// The entries of one kind, in key order. Keys come without the kind's byte.
-    pub(super) fn entries(&self, kind: Kind) -> impl Iterator<Item = (&[u8], &Bytes)> {
-        let (from, to) = ([kind as u8], [kind as u8 + 1]);
+    pub(crate) fn entries(&self, kind: EntryKind) -> impl Iterator<Item = (&[u8], &Bytes)> {
+        let from = [kind as u8];
+        let to = [kind as u8 + 1];
         let keys = (std::ops::Bound::Included(&from[..]), std::ops::Bound::Excluded(&to[..]));
         let mut merged = BTreeMap::new();
         for layer in &self.layers {
@@ -97,11 +101,16 @@ impl Manifest {
     }
 
     /// This manifest with `edits` made, under a new `root`. May write a part to `store`, if there is one.
-    pub(super) fn successor(&self, store: Option<&Store>, mut root: Root, edits: Layer) -> Result<Self> {
+    /// With `merges_all`, no older part stays.
+    pub(crate) fn successor(
+        &self,
+        store: Option<&Store>,
+        mut root: Root,
+        edits: ManifestLayer,
+        merges_all: bool,
+    ) -> Result<Self> {
         let mut layers = self.layers.clone();
         let mut newest = layers.pop().map(Arc::unwrap_or_clone).unwrap_or_default();
-        // An older part would go on holding what a purge is meant to erase.
-        let merges_all = super::categories::erases_categories(self, &edits);
         newest.extend(edits);
         drop_needless_removals(&mut newest, &layers);
         root.parts = self.root.parts.clone();
@@ -116,7 +125,7 @@ impl Manifest {
                 root.parts.pop();
             }
             drop_needless_removals(&mut newest, &layers);
-            let part = Part { entries: to_entries(&newest) };
+            let part = ManifestPart { entries: to_entries(&newest) };
             root.parts.push(store.create(FileKind::Manifest)?.finish(&part.encode_to_vec())?);
             layers.push(Arc::new(std::mem::take(&mut newest)));
         }
@@ -125,24 +134,24 @@ impl Manifest {
     }
 
     /// The contents of the version's root file.
-    pub(super) fn root_bytes(&self) -> Vec<u8> {
+    pub(crate) fn root_bytes(&self) -> Vec<u8> {
         let entries = self.layers.last().map(|layer| to_entries(layer)).unwrap_or_default();
         Root { entries, ..self.root.clone() }.to_bytes()
     }
 }
 
-fn to_layer(entries: Vec<Entry>) -> Layer {
+fn to_layer(entries: Vec<ManifestEntry>) -> ManifestLayer {
     entries.into_iter().map(|entry| (entry.key, entry.value)).collect()
 }
 
-fn to_entries(layer: &Layer) -> Vec<Entry> {
-    layer.iter().map(|(key, value)| Entry { key: key.clone(), value: value.clone() }).collect()
+fn to_entries(layer: &ManifestLayer) -> Vec<ManifestEntry> {
+    layer.iter().map(|(key, value)| ManifestEntry { key: key.clone(), value: value.clone() }).collect()
 }
 
-fn size(layer: &Layer) -> usize {
+fn size(layer: &ManifestLayer) -> usize {
     layer.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len)).sum()
 }
 
-fn drop_needless_removals(layer: &mut Layer, older: &[Arc<Layer>]) {
+fn drop_needless_removals(layer: &mut ManifestLayer, older: &[Arc<ManifestLayer>]) {
     layer.retain(|key, value| value.is_some() || older.iter().any(|older| older.contains_key(key)));
 }

@@ -2,16 +2,16 @@
 //!
 //! That takes a listing, unless a [`Bookmark`] vouches that the versions after its own have no gap.
 
-use super::root::MAX_COUNTER;
-use super::versions::{self, VERSIONS_DIR, parse_name, path, read_root};
-use super::{Root, Uuid};
+use super::root::{MAX_COUNTER, Root, Uuid};
+use super::versions;
+use super::versions::{VERSIONS_DIR, parse_name, path, read_root};
 use crate::base::{Error, Reason, Result};
 use crate::io::{Bookmark, Mark, Store};
 
 /// How many names to list for the newest root; the spare ones pass over foreign files.
 const LISTED_NAMES: usize = 16;
 
-pub(in crate::table) struct Newest {
+pub(crate) struct Newest {
     /// 0 if there is no table.
     pub version: u64,
     /// Its root, if finding it took reading that.
@@ -21,7 +21,7 @@ pub(in crate::table) struct Newest {
 }
 
 impl Store {
-    pub(in crate::table) fn bookmark(&self) -> Option<Bookmark> {
+    pub(crate) fn bookmark(&self) -> Option<Bookmark> {
         Some(Bookmark::new(self.storage().local_folder()?, VERSIONS_DIR))
     }
 }
@@ -53,7 +53,7 @@ impl Newest {
     }
 }
 
-pub(super) fn went_back(store: &Store, from: u64, to: u64) -> Error {
+pub(crate) fn went_back(store: &Store, from: u64, to: u64) -> Error {
     let cause = format!("the table had version {from}, and now ends at {to}");
     let remedy = "restore `versions/` from a backup, or `repair` the table to go on from there";
     Error::corrupt(cause).advising(remedy).because(Reason::MissingFile).at_path(store.storage().location())

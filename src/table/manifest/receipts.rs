@@ -5,15 +5,14 @@
 
 use prost::Message;
 
-use super::{Root, Uuid};
-use crate::base::{Control, FileId, Result};
-use crate::table::Snapshot;
+use super::root::{Root, Uuid};
+use crate::base::{FileId, sort};
 
 /// How many versions are remembered. Whoever asks about an older one is told that the answer is not known.
 const REMEMBERED: usize = 1024;
 
 #[derive(Clone, PartialEq, Message)]
-pub(in crate::table) struct Receipt {
+pub(crate) struct Receipt {
     #[prost(uint64, tag = "1")]
     pub version: u64,
     /// The low half of its commit's id.
@@ -36,7 +35,7 @@ impl Receipt {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(in crate::table) struct Receipts {
+pub(crate) struct Receipts {
     /// By ascending version.
     #[prost(message, repeated, tag = "1")]
     list: Vec<Receipt>,
@@ -49,16 +48,7 @@ impl Receipts {
 
     pub fn add(&mut self, receipts: impl IntoIterator<Item = Receipt>) {
         self.list.extend(receipts);
-        self.list.sort_by_key(|receipt| receipt.version);
+        sort::sort_by_key(&mut self.list, |receipt| receipt.version);
         self.list.drain(..self.list.len().saturating_sub(REMEMBERED));
-    }
-}
-
-impl Snapshot {
-    pub(in crate::table) fn receipts(&self, control: &Control) -> Result<Receipts> {
-        match self.root().cleanup.as_ref().and_then(|cleanup| cleanup.receipts.as_ref()) {
-            Some(receipts) => Ok(Receipts::decode(receipts.read(&self.store, control)?)?),
-            None => Ok(Receipts::default()),
-        }
     }
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use prost::Message;
 
-use super::Entry;
-use crate::base::{Error, FileId, Result};
+use super::ManifestEntry;
+use super::attachment::Attachment;
+use crate::base::{Error, FileId, Result, decode};
 use crate::io::FileRef;
-use crate::table::attachment::Attachment;
 
 const MAGIC: [u8; 8] = *b"\x89PILUMV\n";
 /// The one that is written. All from 1 up to it are read.
@@ -23,7 +23,7 @@ const MAX_FIELD_ID: u32 = 1 << 31;
 
 /// Names a table or a commit.
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
-pub(in crate::table) struct Uuid {
+pub(crate) struct Uuid {
     #[prost(fixed64, tag = "1")]
     high: u64,
     #[prost(fixed64, tag = "2")]
@@ -50,19 +50,19 @@ impl From<Uuid> for FileId {
 
 /// The newest cleanup, which tells writers whether their staged files still exist.
 #[derive(Clone, PartialEq, Message)]
-pub(in crate::table) struct Cleanup {
+pub(crate) struct Cleanup {
     #[prost(uint64, tag = "1")]
     pub version: u64,
     /// The ids of the files that it deletes: 16 little-endian bytes each, ascending.
     #[prost(message, required, tag = "2")]
-    pub doomed: Attachment,
+    pub to_delete: Attachment,
     /// What is remembered of the versions that expired last.
     #[prost(message, optional, tag = "3")]
     pub receipts: Option<Attachment>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(in crate::table) struct Root {
+pub(crate) struct Root {
     #[prost(message, required, tag = "1")]
     pub table: Uuid,
     #[prost(message, required, tag = "2")]
@@ -100,7 +100,7 @@ pub(in crate::table) struct Root {
     #[prost(message, repeated, tag = "15")]
     pub parts: Vec<FileRef>,
     #[prost(message, repeated, tag = "16")]
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<ManifestEntry>,
     /// The commit of the version before it.
     #[prost(message, optional, tag = "17")]
     pub parent: Option<Uuid>,
@@ -155,33 +155,35 @@ impl Root {
 }
 
 /// `time` as roots hold it. Times before 1970 become 0.
-pub(in crate::table) fn micros_since_epoch(time: SystemTime) -> u64 {
+pub(crate) fn micros_since_epoch(time: SystemTime) -> u64 {
     let micros = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros();
     micros.try_into().unwrap_or(u64::MAX)
 }
 
 /// `message` behind a magic number, the format version and feature bits, and ahead of a checksum.
-pub(in crate::table) fn frame(magic: [u8; 8], message: &impl Message) -> Vec<u8> {
-    let (version, features) = (FORMAT_VERSION.to_le_bytes(), KNOWN_FEATURES.to_le_bytes());
+pub(crate) fn frame(magic: [u8; 8], message: &impl Message) -> Vec<u8> {
+    let version = FORMAT_VERSION.to_le_bytes();
+    let features = KNOWN_FEATURES.to_le_bytes();
     let mut bytes = [&magic[..], &version, &features, &message.encode_to_vec()].concat();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes
 }
 
 /// Checks and decodes what [`frame`] made.
-pub(in crate::table) fn unframe<M: Message + Default>(magic: [u8; 8], bytes: Bytes) -> Result<M> {
+pub(crate) fn unframe<M: Message + Default>(magic: [u8; 8], bytes: Bytes) -> Result<M> {
     let checked = bytes.split_last_chunk().filter(|(body, crc)| crc32fast::hash(body).to_le_bytes() == **crc);
     let header = checked.and_then(|(body, _)| body.first_chunk::<HEADER_LEN>());
     let Some(&[.., v0, v1, f0, f1, f2, f3]) = header.filter(|header| header.starts_with(&magic)) else {
         return Err(Error::corrupt(format!("its {} bytes fail their checksum", bytes.len())));
     };
-    let (version, features) = (u16::from_le_bytes([v0, v1]), u32::from_le_bytes([f0, f1, f2, f3]));
+    let version = u16::from_le_bytes([v0, v1]);
+    let features = u32::from_le_bytes([f0, f1, f2, f3]);
     if !(1..=FORMAT_VERSION).contains(&version) || features & !KNOWN_FEATURES != 0 {
         return Err(Error::unsupported(format!(
             "table format {version} with features {features:#x} needs a newer pilum"
         )));
     }
-    Ok(M::decode(bytes.slice(HEADER_LEN..bytes.len() - 4))?)
+    decode::<M>(bytes.slice(HEADER_LEN..bytes.len() - 4))
 }
 
 #[cfg(test)]

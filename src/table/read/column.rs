@@ -8,13 +8,14 @@ use arrow_array::types::UInt64Type;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::DataType;
 
-use super::Projection;
+use super::stream::stream_rows;
+use super::take::take_by_ids;
 use crate::base::{ColumnPath, Control, ROW_ID, Result, flattened};
-use crate::filter::{Expr, Program, descend};
+use crate::filter::{Expr, Program};
 use crate::index::{Column, ColumnBatches};
+use crate::layout::nesting::batches::batch_bytes;
 use crate::layout::nesting::combine::in_parts;
-use crate::table::Snapshot;
-use crate::table::writer::batch_bytes;
+use crate::table::version::{Projection, Snapshot, innermost, project};
 
 struct TableColumn {
     snapshot: Arc<Snapshot>,
@@ -30,63 +31,56 @@ struct TableColumn {
     control: Control,
 }
 
-impl Snapshot {
-    /// The live rows of the column at `path` whose ids lie in `ids`.
-    pub(crate) fn column(
-        self: &Arc<Self>,
-        path: &ColumnPath,
-        ids: Range<u64>,
-        control: &Control,
-    ) -> Result<impl Column + use<>> {
-        self.stored_column(path, ids, control)
-    }
-
-    /// The same for a column or an expression.
-    pub(crate) fn values(
-        self: &Arc<Self>,
-        subject: &Expr,
-        ids: Range<u64>,
-        control: &Control,
-    ) -> Result<impl Column + use<>> {
-        if let Some(path) = subject.as_column() {
-            return self.stored_column(path, ids, control);
-        }
-        let program = self.program(subject)?;
-        Ok(TableColumn {
-            snapshot: self.clone(),
-            projection: self.project(Some(&[program.inputs(), &[ROW_ID.into()]].concat()))?,
-            depth: 0,
-            data_type: program.data_type().clone(),
-            program: Some(Arc::new(program)),
-            rows: self.fragments.count(ids.clone(), control)?,
-            ids,
-            control: control.clone(),
-        })
-    }
-
-    fn stored_column(
-        self: &Arc<Self>,
-        path: &ColumnPath,
-        ids: Range<u64>,
-        control: &Control,
-    ) -> Result<TableColumn> {
-        let found = path.resolve(&self.schema)?;
-        Ok(TableColumn {
-            snapshot: self.clone(),
-            projection: self.project(Some(&[path.clone(), ROW_ID.into()]))?,
-            depth: found.children.len(),
-            program: None,
-            data_type: found.field.data_type().clone(),
-            rows: self.fragments.count(ids.clone(), control)?,
-            ids,
-            control: control.clone(),
-        })
-    }
+/// The live rows of the column at `path` whose ids lie in `ids`.
+pub(crate) fn table_column(
+    snapshot: &Arc<Snapshot>,
+    path: &ColumnPath,
+    ids: Range<u64>,
+    control: &Control,
+) -> Result<impl Column + use<>> {
+    stored_column(snapshot, path, ids, control)
 }
 
-/// The values below `depth` structs of one field each.
-pub(crate) fn innermost(column: &ArrayRef, depth: usize) -> Result<ArrayRef> {
-    descend(column, std::iter::repeat_n(0, depth))
+/// The same for a column or an expression.
+pub(crate) fn table_values(
+    snapshot: &Arc<Snapshot>,
+    subject: &Expr,
+    ids: Range<u64>,
+    control: &Control,
+) -> Result<impl Column + use<>> {
+    if let Some(path) = subject.as_column() {
+        return stored_column(snapshot, path, ids, control);
+    }
+    let program = snapshot.program(subject)?;
+    Ok(TableColumn {
+        snapshot: snapshot.clone(),
+        projection: project(snapshot, Some(&[program.inputs(), &[ROW_ID.into()]].concat()))?,
+        depth: 0,
+        data_type: program.data_type().clone(),
+        program: Some(Arc::new(program)),
+        rows: snapshot.fragments.count(ids.clone(), control)?,
+        ids,
+        control: control.clone(),
+    })
+}
+
+fn stored_column(
+    snapshot: &Arc<Snapshot>,
+    path: &ColumnPath,
+    ids: Range<u64>,
+    control: &Control,
+) -> Result<TableColumn> {
+    let found = path.resolve(&snapshot.schema)?;
+    Ok(TableColumn {
+        snapshot: snapshot.clone(),
+        projection: project(snapshot, Some(&[path.clone(), ROW_ID.into()]))?,
+        depth: found.children.len(),
+        program: None,
+        data_type: found.field.data_type().clone(),
+        rows: snapshot.fragments.count(ids.clone(), control)?,
+        ids,
+        control: control.clone(),
+    })
 }
 
 impl Column for TableColumn {
@@ -103,7 +97,7 @@ impl Column for TableColumn {
     }
 
     fn scan_ids(&self, ids: Range<u64>) -> ColumnBatches {
-        let mut batches = self.snapshot.stream(self.projection.clone(), ids, None, &self.control);
+        let mut batches = stream_rows(&self.snapshot, self.projection.clone(), ids, None, &self.control);
         if let Some(program) = self.program.clone() {
             let weight = |batch: &Result<RecordBatch>| batch.as_ref().map_or(0, batch_bytes);
             let computed = self.snapshot.store.context().ordered(batches, weight, move |batch| {
@@ -144,7 +138,7 @@ impl Column for TableColumn {
     }
 
     fn take(&self, ids: &[u64]) -> Result<ArrayRef> {
-        let batch = self.snapshot.take_ids(&self.projection, ids, &self.control)?;
+        let batch = take_by_ids(&self.snapshot, &self.projection, ids, &self.control)?;
         self.program
             .as_ref()
             .map_or_else(|| innermost(batch.column(0), self.depth), |program| program.evaluate(&batch))

@@ -1,9 +1,14 @@
-//! Reading one version: scans, takes, and the column that an index is built from.
+//! Reading one version: scans, takes, rows by key, blobs, and the column that an index is built from.
 
+mod blob;
 mod column;
+mod describe;
+mod file;
+mod get;
+mod ordering;
 mod outputs;
-mod projection;
 mod rebatch;
+mod reread;
 mod sample;
 mod scan;
 mod sorted;
@@ -12,12 +17,16 @@ mod take;
 mod task;
 mod top;
 
-pub(crate) use self::column::innermost;
+pub(crate) use self::column::{table_column, table_values};
+pub use self::describe::StoredPages;
+pub use self::file::FileReader;
+pub use self::get::Get;
+pub use self::ordering::SortKey;
+pub(crate) use self::ordering::{Keyed, RankedRow, RowOrder, RunMerge, place_of};
 pub use self::outputs::OutputColumn;
-pub(crate) use self::outputs::{Outputs, Selection};
-pub(crate) use self::projection::Projection;
+pub(crate) use self::outputs::{Outputs, Selection, bind_outputs, computed_outputs};
+pub(crate) use self::reread::{reread, reread_ids};
 pub use self::scan::{Batches, Scan};
-pub(crate) use self::stream::BatchStream;
 pub use self::take::Take;
+pub(crate) use self::take::take_by_ids;
 pub use self::task::ScanTask;
-pub(super) use crate::filter::descend;

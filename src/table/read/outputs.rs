@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
 
-use super::{BatchStream, Projection};
+use super::stream::BatchStream;
 use crate::base::{ColumnPath, Result, flattened};
-use crate::filter::{Expr, Program, Scope, col};
-use crate::io::Context;
+use crate::convert::{batch_of, places_by_name};
+use crate::filter::{Expr, Program, col};
+use crate::layout::nesting::batches::batch_bytes;
 use crate::layout::nesting::combine::in_parts;
-use crate::table::Snapshot;
-use crate::table::convert::{batch_of, places_by_name};
-use crate::table::writer::batch_bytes;
+use crate::runtime::Context;
+use crate::table::version::{Projection, Snapshot, project};
 
 /// One column of a read's result. A name or a [`ColumnPath`] converts into one, and so does an [`Expr`], which
 /// is named by its text unless it has an [`alias`](Expr::alias).
@@ -28,17 +28,17 @@ use crate::table::writer::batch_bytes;
 /// # }
 /// ```
 #[derive(Clone, Debug, PartialEq)]
-pub struct OutputColumn(Output);
+pub struct OutputColumn(OutputSource);
 
 #[derive(Clone, Debug, PartialEq)]
-enum Output {
+enum OutputSource {
     Stored(ColumnPath),
     Computed(String, Expr),
 }
 
 impl<C: Into<ColumnPath>> From<C> for OutputColumn {
     fn from(column: C) -> Self {
-        Self(Output::Stored(column.into()))
+        Self(OutputSource::Stored(column.into()))
     }
 }
 
@@ -51,7 +51,7 @@ impl From<Expr> for OutputColumn {
 impl Expr {
     /// The expression as a column of a result, with this name.
     pub fn alias(&self, name: impl Into<String>) -> OutputColumn {
-        OutputColumn(Output::Computed(name.into(), self.clone()))
+        OutputColumn(OutputSource::Computed(name.into(), self.clone()))
     }
 }
 
@@ -73,14 +73,14 @@ impl OutputColumn {
     /// Its name in a result, and what it holds.
     pub fn into_parts(self) -> (String, Expr) {
         match self.0 {
-            Output::Stored(path) => (path.to_string(), col(path)),
-            Output::Computed(name, expr) => (name, expr),
+            OutputSource::Stored(path) => (path.to_string(), col(path)),
+            OutputSource::Computed(name, expr) => (name, expr),
         }
     }
 }
 
 /// The columns that a caller asks for.
-#[derive(Clone, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) enum Selection {
     #[default]
     All,
@@ -93,7 +93,7 @@ impl FromIterator<OutputColumn> for Selection {
         let mut columns = columns.into_iter();
         let mut paths = Vec::with_capacity(columns.size_hint().0);
         while let Some(column) = columns.next() {
-            let Output::Stored(path) = column.0 else {
+            let OutputSource::Stored(path) = column.0 else {
                 let all = paths.into_iter().map(OutputColumn::from).chain([column]).chain(columns);
                 return Self::Computed(all.map(OutputColumn::into_parts).collect());
             };
@@ -117,42 +117,35 @@ struct Computing {
     reads: Vec<ColumnPath>,
 }
 
-impl Snapshot {
-    /// Binds an expression to the table's columns.
-    pub(crate) fn program(&self, expr: &Expr) -> Result<Program> {
-        self.program_on(expr, &self.schema)
-    }
-
-    fn program_on(&self, expr: &Expr, schema: &Schema) -> Result<Program> {
-        Program::new(expr, Scope { categories: &|path| self.categories_at(path), ..Scope::of(schema) })
-    }
-
-    pub(crate) fn outputs(&self, selection: &Selection) -> Result<Outputs> {
-        match selection {
-            Selection::All => Ok(Outputs { projection: self.project(None)?, computing: None }),
-            Selection::Stored(paths) => {
-                Ok(Outputs { projection: self.project(Some(paths))?, computing: None })
-            }
-            Selection::Computed(columns) => self.computed_outputs(columns, &[]),
+pub(crate) fn bind_outputs(snapshot: &Snapshot, selection: &Selection) -> Result<Outputs> {
+    match selection {
+        Selection::All => Ok(Outputs { projection: project(snapshot, None)?, computing: None }),
+        Selection::Stored(paths) => {
+            Ok(Outputs { projection: project(snapshot, Some(paths))?, computing: None })
         }
+        Selection::Computed(columns) => computed_outputs(snapshot, columns, &[]),
     }
+}
 
-    /// `columns` may also name the `added` ones, which the caller puts after those that it reads.
-    pub(crate) fn computed_outputs(&self, columns: &[(String, Expr)], added: &[FieldRef]) -> Result<Outputs> {
-        let is_added = |name: &String| added.iter().any(|field| field.name() == name);
-        let stored = self.schema.fields().iter().filter(|field| !is_added(field.name()));
-        let known = Schema::new(stored.chain(added).cloned().collect::<Vec<_>>());
-        let programs =
-            columns.iter().map(|(_, expr)| self.program_on(expr, &known)).collect::<Result<Vec<_>>>()?;
-        let fields: Vec<Field> =
-            programs.iter().zip(columns).map(|(program, (name, _))| program.field(name)).collect();
-        let schema = Arc::new(Schema::new(fields));
-        places_by_name(schema.fields())?;
-        let inputs = programs.iter().flat_map(Program::inputs);
-        let reads: Vec<_> = inputs.filter(|path| !is_added(&path.names()[0])).cloned().collect();
-        let projection = self.project(Some(&reads))?;
-        Ok(Outputs { projection, computing: Some(Arc::new(Computing { schema, programs, reads })) })
-    }
+/// `columns` may also name the `added` ones, which the caller puts after those that it reads.
+pub(crate) fn computed_outputs(
+    snapshot: &Snapshot,
+    columns: &[(String, Expr)],
+    added: &[FieldRef],
+) -> Result<Outputs> {
+    let is_added = |name: &String| added.iter().any(|field| field.name() == name);
+    let stored = snapshot.schema.fields().iter().filter(|field| !is_added(field.name()));
+    let known = Schema::new(stored.chain(added).cloned().collect::<Vec<_>>());
+    let programs =
+        columns.iter().map(|(_, expr)| snapshot.program_on(expr, &known)).collect::<Result<Vec<_>>>()?;
+    let fields: Vec<Field> =
+        programs.iter().zip(columns).map(|(program, (name, _))| program.field(name)).collect();
+    let schema = Arc::new(Schema::new(fields));
+    places_by_name(schema.fields())?;
+    let inputs = programs.iter().flat_map(Program::inputs);
+    let reads: Vec<_> = inputs.filter(|path| !is_added(&path.names()[0])).cloned().collect();
+    let projection = project(snapshot, Some(&reads))?;
+    Ok(Outputs { projection, computing: Some(Arc::new(Computing { schema, programs, reads })) })
 }
 
 impl Outputs {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
-use super::{BatchStream, Projection};
+use super::stream::BatchStream;
 use crate::base::Result;
 use crate::layout::nesting::is_overflow;
+use crate::table::version::Projection;
 
 /// Drops the first `skip` rows, and stops reading after `limit` more.
 pub(super) fn window(mut batches: BatchStream, mut skip: u64, mut limit: u64) -> BatchStream {
@@ -19,7 +20,8 @@ pub(super) fn window(mut batches: BatchStream, mut skip: u64, mut limit: u64) ->
             let rows = batch.num_rows() as u64;
             let start = skip.min(rows);
             let len = limit.min(rows - start);
-            (skip, limit) = (skip - start, limit - len);
+            skip -= start;
+            limit -= len;
             if len > 0 {
                 return Some(Ok(batch.slice(start as usize, len as usize)));
             }
@@ -39,7 +41,8 @@ pub(super) struct Rebatched {
 
 impl Rebatched {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let (mut parts, mut missing) = (Vec::new(), self.size);
+        let mut parts = Vec::new();
+        let mut missing = self.size;
         while missing > 0 {
             let Some(batch) = self.held.pop().map(Ok).or_else(|| self.batches.next()).transpose()? else {
                 break;

@@ -1,8 +1,8 @@
 //! A uniform sample of a scan's rows, without replacement.
 
-use super::Scan;
+use super::scan::Scan;
 use crate::base::Result;
-use crate::table::FilterPlan;
+use crate::table::select::FilterPlan;
 
 /// The first `count` of a shuffle of `0..len`: Fisher and Yates's, keeping only the places that it has swapped.
 fn shuffled(len: u64, count: u64, seed: u64) -> Vec<u64> {

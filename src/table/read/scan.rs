@@ -1,5 +1,6 @@
 //! The scan builder, its stream of batches, and counting.
 
+use std::fmt;
 use std::fmt::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,19 +8,23 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchReader, UInt64Array};
 use arrow_schema::{ArrowError, SchemaRef};
 
+use super::ordering::{RowOrder, SortKey};
+use super::outputs::{OutputColumn, Outputs, Selection, bind_outputs};
 use super::rebatch::{Rebatched, window};
-use super::{BatchStream, OutputColumn, Outputs, Selection};
+use super::stream::{BatchStream, stream_rows};
+use super::take::stream_ids;
 use crate::base::{Control, Error, ROW_ID, Result};
 use crate::filter::{Filter, col};
 use crate::layout::nesting::combine;
-use crate::table::ordering::RowOrder;
-use crate::table::{FilterPlan, Reach, Snapshot, SortKey, Table, one_batch};
+use crate::table::Table;
+use crate::table::select::{FilterPlan, plan_filter};
+use crate::table::version::{Reach, Snapshot, one_batch};
 
 /// The first rows in some order are found without sorting the rest if the budget has this much for each.
 const BYTES_PER_TOP_ROW: u64 = 512;
 
-/// A read of a table's rows in order. Made by [`Table::scan`].
-#[derive(Clone)]
+/// A read of rows in order. Made by [`Table::scan`] and [`FileReader::scan`](crate::FileReader::scan).
+#[derive(Debug, Clone)]
 #[must_use = "nothing is read until it is run"]
 pub struct Scan {
     pub(super) snapshot: Arc<Snapshot>,
@@ -37,6 +42,17 @@ pub struct Scan {
 
 impl Table {
     /// Reads every row, in the order in which they were written, unless the builder narrows that.
+    ///
+    /// ```
+    /// # fn example(table: &pilum::Table) -> pilum::Result<()> {
+    /// use pilum::col;
+    ///
+    /// for batch in table.scan().columns(["id", "speed"]).filter(col("speed").gt(30)).run()? {
+    ///     println!("{} rows", batch?.num_rows());
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn scan(&self) -> Scan {
         Scan::of(self.snapshot_for_noted_read().clone()).control(self.control().clone())
     }
@@ -48,7 +64,7 @@ impl Table {
 }
 
 impl Scan {
-    pub(in crate::table) fn of(snapshot: Arc<Snapshot>) -> Self {
+    pub(crate) fn of(snapshot: Arc<Snapshot>) -> Self {
         Self {
             ids: 0..snapshot.next_row_id,
             snapshot,
@@ -125,9 +141,21 @@ impl Scan {
     }
 
     /// Starts the scan. Batches are decoded in parallel, a little ahead of the caller.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::Error::InvalidInput) for a column that is not there, or a filter that does not fit
+    /// its columns. Damage to a file is an error of the stream.
     pub fn run(&self) -> Result<Batches> {
         if self.batch_size == Some(0) {
             return Err(Error::invalid("the batch size must be at least 1"));
+        }
+        if (self.sample.is_some() || !self.order.is_empty())
+            && self.snapshot.schema.fields().find(ROW_ID).is_some()
+        {
+            return Err(Error::invalid(format!(
+                "a file that stores a column {ROW_ID:?} cannot be ordered or sampled"
+            )));
         }
         let outputs = self.outputs()?;
         let filter = self.plan_filter()?;
@@ -154,10 +182,11 @@ impl Scan {
     /// The stored columns of the rows to return.
     fn rows(&self, outputs: &Outputs, plan: Option<FilterPlan>) -> Result<BatchStream> {
         let limit = self.limit.unwrap_or(u64::MAX);
-        let stream = |ids, plan| self.snapshot.stream(outputs.projection.clone(), ids, plan, &self.control);
+        let stream =
+            |ids, plan| stream_rows(&self.snapshot, outputs.projection.clone(), ids, plan, &self.control);
         let fetch = |ids: Vec<u64>| {
             let ids = ids.into_iter().skip(self.offset as usize).take(limit as usize).collect();
-            Ok(self.snapshot.stream_ids(outputs.projection.clone(), ids, &self.control))
+            Ok(stream_ids(&self.snapshot, outputs.projection.clone(), ids, &self.control))
         };
         let sampled = self.sample.map(|(rows, seed)| self.sampled(plan.as_ref(), rows, seed)).transpose()?;
         let Some(order) = self.row_order()? else {
@@ -242,13 +271,13 @@ impl Scan {
     }
 
     fn outputs(&self) -> Result<Outputs> {
-        self.snapshot.outputs(&self.columns)
+        bind_outputs(&self.snapshot, &self.columns)
     }
 
     fn plan_filter(&self) -> Result<Option<FilterPlan>> {
         self.filter
             .as_ref()
-            .map(|filter| self.snapshot.plan_filter(filter, self.ids.clone(), &self.control))
+            .map(|filter| plan_filter(&self.snapshot, filter, self.ids.clone(), &self.control))
             .transpose()
     }
 
@@ -267,7 +296,8 @@ impl Scan {
     fn describe(&self, outputs: &Outputs, filter: Option<&FilterPlan>) -> String {
         let Snapshot { version, fragments, .. } = &*self.snapshot;
         let names: Vec<_> = outputs.schema().fields().iter().map(|field| field.name().as_str()).collect();
-        let (rows, count) = (fragments.live_rows(), fragments.len());
+        let rows = fragments.live_rows();
+        let count = fragments.len();
         let mut plan = format!(
             "scan version {version}: {rows} rows in {count} fragments\ncolumns: {}",
             names.join(", ")
@@ -291,15 +321,6 @@ impl Scan {
             line(format_args!("limit: {limit}"));
         }
         plan
-    }
-}
-
-impl Snapshot {
-    /// The id of the live row at `position`; past the last row, an id above them all.
-    pub(crate) fn id_at(&self, position: u64, control: &Control) -> Result<u64> {
-        let Some((at, within)) = self.fragments.at_position(position) else { return Ok(self.next_row_id) };
-        let row_map = self.fragments[at].row_map(control)?;
-        Ok(row_map.id_at(row_map.offset_at_position(within)))
     }
 }
 
@@ -327,5 +348,11 @@ impl Iterator for Batches {
 impl RecordBatchReader for Batches {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
+    }
+}
+
+impl fmt::Debug for Batches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batches").field("schema", &self.schema).finish_non_exhaustive()
     }
 }

@@ -11,25 +11,30 @@ use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Field, Schema, SchemaRef};
 
-use super::{BatchStream, Outputs, Scan, Selection};
+use super::ordering::{Keyed, RankedRow, RowOrder, RunMerge, place_of};
+use super::outputs::{Outputs, Selection};
+use super::scan::Scan;
+use super::stream::{BatchStream, stream_rows};
+use super::take::take_by_ids;
 use crate::base::{ColumnPath, Control, ROW_ID, Result, flattened};
+use crate::convert::batch_of;
 use crate::filter::Filter;
-use crate::io::Context;
+use crate::layout::nesting::batches::{batch_bytes, slices};
 use crate::layout::nesting::combine::{self, in_parts};
-use crate::table::convert::batch_of;
-use crate::table::ordering::{Keyed, Merge, Ranked, RowOrder, place_of};
-use crate::table::writer::{batch_bytes, slices};
+use crate::runtime::Context;
+use crate::table::select::plan_filter;
+use crate::table::version::project;
 
 const MOST_BATCH_ROWS: usize = 64 << 10;
 /// The most runs that are merged at once. They share an eighth of the budget.
 const MOST_RUNS: usize = 64;
 const LEAST_BATCH_BYTES: usize = 64 << 10;
 
-type Run = StreamReader<BufReader<File>>;
+type SortedRun = StreamReader<BufReader<File>>;
 
 /// Sorts batches whose last columns are the keys.
 #[derive(Clone)]
-struct Sorter {
+struct RowSorter {
     order: Arc<RowOrder>,
     context: Context,
     control: Control,
@@ -51,29 +56,31 @@ impl Scan {
         };
         paths.push(ROW_ID.into());
         let wanted = outputs.projection.schema().clone();
-        let projection = snapshot.project(Some(&paths))?;
+        let projection = project(snapshot, Some(&paths))?;
         let id_at = projection.schema().index_of(ROW_ID)?;
         let inputs = order.inputs();
         let is_read = |input: &ColumnPath| paths.iter().any(|path| input.names().starts_with(path.names()));
         let key_columns =
-            (!inputs.iter().all(is_read)).then(|| snapshot.project(Some(&inputs))).transpose()?;
+            (!inputs.iter().all(is_read)).then(|| project(snapshot, Some(&inputs))).transpose()?;
         let plan =
-            filter.map(|filter| snapshot.plan_filter(filter, self.ids.clone(), control)).transpose()?;
-        let batches = snapshot.stream(projection, self.ids.clone(), plan, control);
+            filter.map(|filter| plan_filter(snapshot, filter, self.ids.clone(), control)).transpose()?;
+        let batches = stream_rows(snapshot, projection, self.ids.clone(), plan, control);
 
-        let sorter = Sorter {
+        let sorter = RowSorter {
             order: Arc::new(order),
             context: snapshot.store.context().clone(),
             control: control.clone(),
         };
         let keyed = {
-            let (snapshot, sorter, columns) = (snapshot.clone(), sorter.clone(), wanted.fields().len());
+            let snapshot = snapshot.clone();
+            let sorter = sorter.clone();
+            let columns = wanted.fields().len();
             move |batch: Result<RecordBatch>| {
                 let batch = batch?;
                 let ids = batch.column(id_at).as_primitive::<UInt64Type>().values();
                 let keys = match &key_columns {
                     Some(inputs) => {
-                        sorter.order.values(&snapshot.take_ids(inputs, ids, &sorter.control)?)?
+                        sorter.order.values(&take_by_ids(&snapshot, inputs, ids, &sorter.control)?)?
                     }
                     None => sorter.order.values(&batch)?,
                 };
@@ -103,14 +110,14 @@ fn without_keys(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> 
     batch_of(schema, batch.columns()[..schema.fields().len()].to_vec(), batch.num_rows())
 }
 
-impl Sorter {
+impl RowSorter {
     fn batch_bytes(&self) -> usize {
         (self.context.memory() / 8 / MOST_RUNS).max(LEAST_BATCH_BYTES)
     }
 
     fn sort(self, keyed: impl Iterator<Item = Result<Keyed>>) -> Result<BatchStream> {
         let fan_in = (self.context.memory() / 8 / self.batch_bytes()).clamp(4, MOST_RUNS);
-        let mut runs: Vec<(usize, Run)> = Vec::new();
+        let mut runs: Vec<(usize, SortedRun)> = Vec::new();
         let mut held = Vec::new();
         let mut bytes = 0;
         for next in keyed {
@@ -127,7 +134,7 @@ impl Sorter {
                 runs.push((level, self.spill(merged)?));
             }
             let next = next?;
-            bytes += batch_bytes(&next.batch) + next.batch.num_rows() * size_of::<Ranked>();
+            bytes += batch_bytes(&next.batch) + next.batch.num_rows() * size_of::<RankedRow>();
             held.push(next);
         }
         if runs.is_empty() {
@@ -144,7 +151,8 @@ impl Sorter {
         };
         let bytes: usize = held.iter().map(|keyed| batch_bytes(&keyed.batch)).sum();
         let batch_rows = (self.batch_bytes() / (bytes / rows.len().max(1)).max(1)).clamp(1, MOST_BATCH_ROWS);
-        let (starts, control) = ((0..rows.len()).step_by(batch_rows), self.control.clone());
+        let starts = (0..rows.len()).step_by(batch_rows);
+        let control = self.control.clone();
         let weight = self.batch_bytes();
         let batches = self.context.ordered(
             starts,
@@ -161,7 +169,7 @@ impl Sorter {
     }
 
     /// Writes `batches`, of which there is one at least, to a temporary file.
-    fn spill(&self, batches: BatchStream) -> Result<Run> {
+    fn spill(&self, batches: BatchStream) -> Result<SortedRun> {
         let _timer = self.control.phase("spill");
         let file = self.context.spill_file()?;
         let mut writer = None;
@@ -183,13 +191,13 @@ impl Sorter {
         Ok(StreamReader::try_new_buffered(file, None)?)
     }
 
-    fn merge(self, mut runs: Vec<Run>) -> Result<BatchStream> {
+    fn merge(self, mut runs: Vec<SortedRun>) -> Result<BatchStream> {
         let keys = self.order.programs.len();
-        let read = move |run: &mut Run| {
+        let read = move |run: &mut SortedRun| {
             let batch = run.next().transpose()?.unwrap_or_else(|| RecordBatch::new_empty(run.schema()));
             Keyed::new(batch.clone(), &batch.columns()[batch.num_columns() - keys..])
         };
-        let mut merge = Merge::new(&self.order, runs.iter_mut().map(read).collect::<Result<_>>()?);
+        let mut merge = RunMerge::new(&self.order, runs.iter_mut().map(read).collect::<Result<_>>()?);
         let batches = std::iter::from_fn(move || {
             let (picks, spent) = merge.next(&self.order)?;
             let mut step = || {

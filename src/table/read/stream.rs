@@ -1,15 +1,18 @@
 //! Streams a range of row ids: cuts it into morsels, and decodes them in parallel and in order.
+//!
+//! Leis, Boncz, Kemper and Neumann, "Morsel-driven parallelism", SIGMOD 2014.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
-use super::Projection;
+use super::take::take_id_batches;
 use crate::base::{Control, Result, flattened};
 use crate::file::Rows;
 use crate::layout::nesting::combine::in_parts;
-use crate::table::{FilterPlan, Fragment, Snapshot};
+use crate::table::select::FilterPlan;
+use crate::table::version::{Fragment, Projection, Snapshot};
 
 /// Batches in id order. None is empty.
 pub(crate) type BatchStream = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -37,47 +40,41 @@ struct Reading {
     morsel_bytes: u64,
 }
 
-impl Snapshot {
-    /// The live rows with ids in `ids` that pass `filter`, which was planned for those ids.
-    pub(crate) fn stream(
-        self: &Arc<Self>,
-        projection: Arc<Projection>,
-        ids: Range<u64>,
-        filter: Option<FilterPlan>,
-        control: &Control,
-    ) -> BatchStream {
-        if let Some(few) = filter.as_ref().and_then(|filter| filter.few(control).transpose()) {
-            let batches = few.and_then(|ids| self.take_id_batches(&projection, &ids, control));
-            return Box::new(flattened(batches));
-        }
-        let context = self.store.context().clone();
-        context.mind_limits();
-        let threads = context.threads() as u64;
-        let fragments = self.fragments[self.fragments.overlapping(ids.clone())].to_vec();
-        let rows = fragments
-            .iter()
-            .map(|fragment| fragment.rows())
-            .sum::<u64>()
-            .min(ids.end.saturating_sub(ids.start));
-        let certain_rows = if filter.is_some() { 0 } else { rows };
-        // On a remote store, each morsel costs a request for each column.
-        let fewest_rows = if self.store.storage().is_remote() { MOST_ROWS } else { FEWEST_ROWS };
-        let reading = Arc::new(Reading {
-            control: control.for_scan(certain_rows, projection.stored_columns(), self.field_ids.len()),
-            projection,
-            filter,
-            ids,
-            morsel_rows: rows.div_ceil(threads * 4).clamp(fewest_rows, MOST_ROWS),
-            morsel_bytes: (context.memory() as u64 / 8 / threads).min(32 << 20),
-        });
-        let cutting = reading.clone();
-        // Cutting opens files and loads their metadata, so it runs ahead too.
-        let morsels = context.ordered(fragments.into_iter(), |_| 0, move |fragment| cutting.cut(&fragment));
-        let weight = |morsel: &Result<Morsel>| morsel.as_ref().map_or(0, |morsel| morsel.bytes as usize);
-        let batches =
-            context.ordered(morsels.flat_map(flattened), weight, move |morsel| reading.read(&morsel?));
-        Box::new(batches.flat_map(flattened))
+/// The live rows with ids in `ids` that pass `filter`, which was planned for those ids.
+pub(crate) fn stream_rows(
+    snapshot: &Arc<Snapshot>,
+    projection: Arc<Projection>,
+    ids: Range<u64>,
+    filter: Option<FilterPlan>,
+    control: &Control,
+) -> BatchStream {
+    if let Some(few) = filter.as_ref().and_then(|filter| filter.few(control).transpose()) {
+        let batches = few.and_then(|ids| take_id_batches(snapshot, &projection, &ids, control));
+        return Box::new(flattened(batches));
     }
+    let context = snapshot.store.context().clone();
+    context.mind_limits();
+    let threads = context.threads() as u64;
+    let fragments = snapshot.fragments[snapshot.fragments.overlapping(ids.clone())].to_vec();
+    let rows =
+        fragments.iter().map(|fragment| fragment.rows()).sum::<u64>().min(ids.end.saturating_sub(ids.start));
+    let certain_rows = if filter.is_some() { 0 } else { rows };
+    // On a remote store, each morsel costs a request for each column.
+    let fewest_rows = if snapshot.store.is_remote() { MOST_ROWS } else { FEWEST_ROWS };
+    let reading = Arc::new(Reading {
+        control: control.for_scan(certain_rows, projection.stored_columns(), snapshot.field_ids.len()),
+        projection,
+        filter,
+        ids,
+        morsel_rows: rows.div_ceil(threads * 4).clamp(fewest_rows, MOST_ROWS),
+        morsel_bytes: (context.memory() as u64 / 8 / threads).min(32 << 20),
+    });
+    let cutting = reading.clone();
+    // Cutting opens files and loads their metadata, so it runs ahead too.
+    let morsels = context.ordered(fragments.into_iter(), |_| 0, move |fragment| cutting.cut(&fragment));
+    let weight = |morsel: &Result<Morsel>| morsel.as_ref().map_or(0, |morsel| morsel.bytes as usize);
+    let batches = context.ordered(morsels.flat_map(flattened), weight, move |morsel| reading.read(&morsel?));
+    Box::new(batches.flat_map(flattened))
 }
 
 impl Reading {
@@ -110,7 +107,8 @@ impl Reading {
     fn read(&self, Morsel { fragment, offsets, .. }: &Morsel) -> Result<Vec<RecordBatch>> {
         let control = &self.control;
         control.check()?;
-        let (row_map, all) = (fragment.row_map(control)?, offsets.end - offsets.start);
+        let row_map = fragment.row_map(control)?;
+        let all = offsets.end - offsets.start;
         let wanted = match &self.filter {
             Some(filter) => Some(filter.matching(fragment, offsets.clone(), control)?),
             None => {

@@ -10,17 +10,20 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{RecordBatch, UInt32Array};
 
+use super::ordering::{Keyed, RowOrder, place_of};
+use super::scan::Scan;
 use super::sorted::with_keys;
-use super::{Projection, Scan};
+use super::stream::stream_rows;
+use super::take::take_id_batches;
 use crate::base::{ColumnPath, ROW_ID, Result, locked};
 use crate::file::Rows;
 use crate::filter::{Comparison, Filter, Literal};
 use crate::index::Index;
-use crate::io::Context;
+use crate::layout::nesting::batches::batch_bytes;
 use crate::layout::nesting::combine;
-use crate::table::ordering::{Keyed, RowOrder, place_of};
-use crate::table::writer::batch_bytes;
-use crate::table::{FilterPlan, Fragment, IndexEntry};
+use crate::runtime::Context;
+use crate::table::select::{FilterPlan, plan_filter};
+use crate::table::version::{Fragment, IndexEntry, Projection, project};
 
 /// Among fewer rows than this for each that is wanted, looking for a bound does not pay.
 const ROWS_PER_WANTED: u64 = 64;
@@ -28,7 +31,7 @@ const ROWS_PER_WANTED: u64 = 64;
 const MOST_TRIED: u64 = 8;
 
 /// The best `k` rows so far, as their ids and their keys.
-struct Best<'a> {
+struct TopRows<'a> {
     order: &'a RowOrder,
     context: &'a Context,
     k: usize,
@@ -54,7 +57,7 @@ fn keyed_by_last_columns(batch: RecordBatch) -> Result<Keyed> {
     Keyed::new(batch.clone(), &batch.columns()[1..])
 }
 
-impl<'a> Best<'a> {
+impl<'a> TopRows<'a> {
     fn new(order: &'a RowOrder, context: &'a Context, k: usize) -> Self {
         Self { order, context, k, held: Vec::new(), rows: 0, last: Arc::default() }
     }
@@ -102,18 +105,19 @@ impl Scan {
             return Ok(Vec::new());
         }
         let context = snapshot.store.context();
-        let projection = snapshot.project(Some(&[order.inputs(), vec![ROW_ID.into()]].concat()))?;
+        let projection = project(snapshot, Some(&[order.inputs(), vec![ROW_ID.into()]].concat()))?;
         let mut filter = filter.cloned();
         if let Some(bound) = self.bound(filter.as_ref(), &order, &projection, k)? {
             let comparison = if order.descending[0] { Comparison::Ge } else { Comparison::Le };
             order.programs[0].source().compare(comparison, bound).add_to(&mut filter);
         }
         let plan =
-            filter.map(|filter| snapshot.plan_filter(&filter, self.ids.clone(), control)).transpose()?;
-        let batches = snapshot.stream(projection, self.ids.clone(), plan, control);
+            filter.map(|filter| plan_filter(snapshot, &filter, self.ids.clone(), control)).transpose()?;
+        let batches = stream_rows(snapshot, projection, self.ids.clone(), plan, control);
         let order = Arc::new(order);
-        let mut best = Best::new(&order, context, k);
-        let (shared, last) = (order.clone(), best.last.clone());
+        let mut best = TopRows::new(&order, context, k);
+        let shared = order.clone();
+        let last = best.last.clone();
         let weight = |batch: &Result<RecordBatch>| batch.as_ref().map_or(0, batch_bytes);
         for keyed in context.ordered(batches, weight, move |batch| contenders(&shared, &batch?, &last)) {
             best.add(keyed?)?;
@@ -144,12 +148,12 @@ impl Scan {
             return Ok(None);
         }
         let _timer = control.phase("bound");
-        let plan = snapshot.plan_filter(filter.unwrap_or(&true.into()), self.ids.clone(), control)?;
+        let plan = plan_filter(snapshot, filter.unwrap_or(&true.into()), self.ids.clone(), control)?;
         if plan.is_few() {
             return Ok(None);
         }
         let seek = Seek { scan: self, plan, projection, rows };
-        let start = || Best::new(order, snapshot.store.context(), k);
+        let start = || TopRows::new(order, snapshot.store.context(), k);
         let btree = snapshot.indexes_of(key.source()).find(|entry| entry.index == Index::BTree);
         if let Some(btree) = btree
             && let Some(bound) = seek.by_index(btree, &start)?
@@ -170,20 +174,19 @@ struct Seek<'a> {
 
 impl Seek<'_> {
     /// Walks in from one end of each segment, further each time, until enough rows are alive and pass.
-    fn by_index<'a>(&self, btree: &IndexEntry, start: &dyn Fn() -> Best<'a>) -> Result<Option<Literal>> {
+    fn by_index<'a>(&self, btree: &IndexEntry, start: &dyn Fn() -> TopRows<'a>) -> Result<Option<Literal>> {
         let Scan { snapshot, control, .. } = self.scan;
         let mut count = start().k as u64;
         while count * btree.segments.len().max(1) as u64 <= self.rows / ROWS_PER_WANTED {
             let mut best = start();
             let mut ids = Vec::new();
             for segment in &btree.segments {
-                let segment = segment.sorted(&btree.index, &snapshot.store)?;
-                ids.extend(segment.end(count, best.order.descending[0], control)?.iter());
+                let segment = segment.for_filters(&btree.index, &snapshot.store)?;
+                ids.extend(segment.extremes(count, best.order.descending[0], control)?.iter());
             }
             let passing: Vec<_> = self.plan.passing(&ids, control)?.ones().map(|at| ids[at]).collect();
             if passing.len() >= best.k {
-                snapshot
-                    .take_id_batches(self.projection, &passing, control)?
+                take_id_batches(snapshot, self.projection, &passing, control)?
                     .iter()
                     .try_for_each(|batch| best.offer(batch))?;
                 return best.bound();
@@ -194,9 +197,9 @@ impl Seek<'_> {
     }
 
     /// Reads the zones that reach furthest.
-    fn by_zones(&self, path: &ColumnPath, mut best: Best) -> Result<Option<Literal>> {
+    fn by_zones(&self, path: &ColumnPath, mut best: TopRows) -> Result<Option<Literal>> {
         let Scan { snapshot, control, ids, .. } = self.scan;
-        let column = snapshot.project(Some(from_ref(path)))?;
+        let column = project(snapshot, Some(from_ref(path)))?;
         let is_descending = best.order.descending[0];
         let zones_of = |(at, fragment): (usize, &Arc<Fragment>)| {
             let Some((reader, request)) = column.source(fragment)?.filter(|_| !column.is_retyped(fragment))

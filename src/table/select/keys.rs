@@ -7,90 +7,85 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 
+use super::planner::plan_filter;
 use super::{Piece, chosen};
 use crate::base::{ColumnPath, Control, Error, Extension, Result};
+use crate::bitset::Mask;
 use crate::file::Rows;
-use crate::filter::{Filter, KeyTable, KeyTuples, Literal, Mask, Reached, col, field_at};
-use crate::table::{Indexed, Projection, Snapshot};
+use crate::filter::{Filter, KeyTable, KeyTuples, Literal, Reached, col, field_at};
+use crate::table::version::{Indexed, Projection, Snapshot, project};
 
-impl Snapshot {
-    /// Every pair of a position in `keys` and a live row in `ids` whose `columns` equal that key, in id
-    /// order. There is an array for each column, of any type that compares with it. Nulls equal nothing.
-    pub(crate) fn find_keys(
-        &self,
-        columns: &[ColumnPath],
-        keys: &[ArrayRef],
-        ids: Range<u64>,
-        control: &Control,
-    ) -> Result<Vec<(usize, u64)>> {
-        if keys.is_empty()
-            || keys.len() != columns.len()
-            || keys.iter().any(|part| part.len() != keys[0].len())
-        {
-            return Err(Error::invalid("keys need one array for each key column, all of one length"));
-        }
-        // An index on a key of these columns has them in its own order.
-        let is_same = |key: &Vec<ColumnPath>| {
-            key.len() == columns.len() && columns.iter().all(|column| key.contains(column))
-        };
-        let indexed =
-            (columns.len() > 1).then(|| self.indexed_keys().map(|(key, _)| key).find(is_same)).flatten();
-        let place = |part: &ColumnPath| columns.iter().position(|column| column == part);
-        let reordered: Option<Vec<_>> = indexed
-            .as_ref()
-            .and_then(|key| key.iter().map(|part| Some(keys[place(part)?].clone())).collect());
-        let indexed = indexed.filter(|_| reordered.is_some());
-        let columns = indexed.as_deref().unwrap_or(columns);
-        let keys = reordered.as_deref().unwrap_or(keys);
-        let literals = |(path, keys): (_, &ArrayRef)| {
-            let field = field_at(path, &self.schema)?;
-            if Extension::of(&field) == Some(Extension::Json) {
-                return Err(Error::invalid(format!(
-                    "column {path} is JSON, where a document has many spellings, so it cannot be a key; \
-                     use a filter, or cast it to text"
-                )));
-            }
-            let read = |mut keys: Vec<Literal>| {
-                for key in &mut keys {
-                    if let Cow::Owned(read) = key.read_as(&field)? {
-                        *key = read;
-                    }
-                }
-                Ok(keys)
-            };
-            Literal::from_array(keys).and_then(read).map_err(|error| error.at(path))
-        };
-        let literals: Vec<_> = zip(columns, keys).map(literals).collect::<Result<_>>()?;
-        let table = KeyTable::new(&self.schema, columns, &literals)?;
-        let filter = match indexed {
-            Some(_) => Indexed::key(columns).0.is_in(table.spellings()),
-            // With several columns this also passes mixes of the keys' parts, which the table then rejects.
-            None => Filter::all(zip(columns, literals).map(|(path, values)| col(path).is_in(values))),
-        };
-        let projections = columns.iter().map(|path| self.project(Some(std::slice::from_ref(path))));
-        let projections: Vec<_> = projections.collect::<Result<_>>()?;
-
-        let pair_up = |piece: &Piece, passing: Mask| {
-            let (row_map, mut pairs, mut scratch) =
-                (piece.fragment.row_map(control)?, Vec::new(), Vec::new());
-            for offsets in chosen(&piece.rows(), &passing).chunks(4096) {
-                let read = |(path, projection): (_, &Arc<Projection>)| {
-                    Ok(Reached::new(
-                        projection.decode(piece.fragment, Rows::At(offsets), control)?.column(0),
-                        path,
-                    ))
-                };
-                let found = KeyTuples::of_reached(
-                    &zip(columns, &projections).map(read).collect::<Result<Vec<_>>>()?,
-                )?;
-                for (row, &offset) in offsets.iter().enumerate() {
-                    let positions =
-                        found.get(row, &mut scratch).into_iter().flat_map(|key| table.positions(key));
-                    pairs.extend(positions.map(|position| (position, row_map.id_at(offset))));
-                }
-            }
-            Ok(pairs)
-        };
-        Ok(self.plan_filter(&filter, ids, control)?.map_pieces(control, pair_up)?.concat())
+/// Every pair of a position in `keys` and a live row in `ids` whose `columns` equal that key, in id
+/// order. There is an array for each column, of any type that compares with it. Nulls equal nothing.
+pub(crate) fn find_keys(
+    snapshot: &Snapshot,
+    columns: &[ColumnPath],
+    keys: &[ArrayRef],
+    ids: Range<u64>,
+    control: &Control,
+) -> Result<Vec<(usize, u64)>> {
+    if keys.is_empty() || keys.len() != columns.len() || keys.iter().any(|part| part.len() != keys[0].len()) {
+        return Err(Error::invalid("keys need one array for each key column, all of one length"));
     }
+    // An index on a key of these columns has them in its own order.
+    let is_same = |key: &Vec<ColumnPath>| {
+        key.len() == columns.len() && columns.iter().all(|column| key.contains(column))
+    };
+    let indexed =
+        (columns.len() > 1).then(|| snapshot.indexed_keys().map(|(key, _)| key).find(is_same)).flatten();
+    let place = |part: &ColumnPath| columns.iter().position(|column| column == part);
+    let reordered: Option<Vec<_>> =
+        indexed.as_ref().and_then(|key| key.iter().map(|part| Some(keys[place(part)?].clone())).collect());
+    let indexed = indexed.filter(|_| reordered.is_some());
+    let columns = indexed.as_deref().unwrap_or(columns);
+    let keys = reordered.as_deref().unwrap_or(keys);
+    let literals = |(path, keys): (_, &ArrayRef)| {
+        let field = field_at(path, &snapshot.schema)?;
+        if Extension::of(&field) == Some(Extension::Json) {
+            return Err(Error::invalid(format!(
+                "column {path} is JSON, where a document has many spellings, so it cannot be a key; \
+                 use a filter, or cast it to text"
+            )));
+        }
+        let read = |mut keys: Vec<Literal>| {
+            for key in &mut keys {
+                if let Cow::Owned(read) = key.read_as(&field)? {
+                    *key = read;
+                }
+            }
+            Ok(keys)
+        };
+        Literal::from_array(keys).and_then(read).map_err(|error| error.at(path))
+    };
+    let literals: Vec<_> = zip(columns, keys).map(literals).collect::<Result<_>>()?;
+    let table = KeyTable::new(&snapshot.schema, columns, &literals)?;
+    let filter = match indexed {
+        Some(_) => Indexed::key(columns).0.is_in(table.spellings()),
+        // With several columns this also passes mixes of the keys' parts, which the table then rejects.
+        None => Filter::all(zip(columns, literals).map(|(path, values)| col(path).is_in(values))),
+    };
+    let projections = columns.iter().map(|path| project(snapshot, Some(std::slice::from_ref(path))));
+    let projections: Vec<_> = projections.collect::<Result<_>>()?;
+
+    let pair_up = |piece: &Piece, passing: Mask| {
+        let row_map = piece.fragment.row_map(control)?;
+        let mut pairs = Vec::new();
+        let mut scratch = Vec::new();
+        for offsets in chosen(&piece.rows(), &passing).chunks(4096) {
+            let read = |(path, projection): (_, &Arc<Projection>)| {
+                Ok(Reached::new(
+                    projection.decode(piece.fragment, Rows::At(offsets), control)?.column(0),
+                    path,
+                ))
+            };
+            let found =
+                KeyTuples::of_reached(&zip(columns, &projections).map(read).collect::<Result<Vec<_>>>()?)?;
+            for (row, &offset) in offsets.iter().enumerate() {
+                let positions = found.get(row, &mut scratch).into_iter().flat_map(|key| table.positions(key));
+                pairs.extend(positions.map(|position| (position, row_map.id_at(offset))));
+            }
+        }
+        Ok(pairs)
+    };
+    Ok(plan_filter(snapshot, &filter, ids, control)?.map_pieces(control, pair_up)?.concat())
 }

@@ -7,18 +7,18 @@ use once_cell::race::OnceBox;
 use super::IdLayout;
 use super::step::Step;
 use crate::base::{Control, Counter, Result};
+use crate::bitset::Mask;
 use crate::file::Rows;
-use crate::filter::{Mask, Term};
-use crate::index::Index;
-use crate::index::sorted::{Estimate, Found, Segment};
+use crate::filter::Term;
+use crate::index::{Estimate, FilterSegment, Found, Index, Named};
 use crate::io::Store;
-use crate::table::{Fragment, IndexEntry, SegmentEntry, Snapshot};
+use crate::table::version::{Fragment, IndexEntry, SegmentEntry, Snapshot};
 
 /// The use of an index for one term. Segments are searched when first needed.
 pub(super) struct Lookup {
     pub(super) index: Index,
     /// In id order.
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<SegmentLookup>,
     /// Of all the parts together.
     pub(super) estimate: Estimate,
     /// How many live rows of the plan are in the parts, and how many are in none.
@@ -28,7 +28,7 @@ pub(super) struct Lookup {
 }
 
 /// One segment's share of a look-up.
-pub(super) struct Part {
+pub(super) struct SegmentLookup {
     /// The ids of the plan that it covers.
     pub(super) ids: Range<u64>,
     segment: SegmentEntry,
@@ -45,18 +45,19 @@ impl Lookup {
         (ids, rows): (&Range<u64>, u64),
         control: &Control,
     ) -> Result<Option<Self>> {
-        let (index, store) = (entry.index.clone(), snapshot.store.clone());
+        let index = entry.index.clone();
+        let store = snapshot.store.clone();
         let mut lookup =
             Self { index, parts: Vec::new(), estimate: Estimate::default(), covered: 0, uncovered: 0, store };
         for segment in &entry.segments {
             let ids = ids.start.max(segment.ids.start)..ids.end.min(segment.ids.end);
             let covered = if ids.is_empty() { 0 } else { snapshot.fragments.count(ids.clone(), control)? };
             if covered > 0 {
-                let estimate = lookup.open(segment)?.estimate(&term.test, term.lane(), control)?;
+                let estimate = lookup.open(segment)?.estimate(term, control)?;
                 lookup.estimate.rows += estimate.rows * (covered as f64 / segment.rows.max(covered) as f64);
                 lookup.estimate.cost += estimate.cost;
                 lookup.covered += covered;
-                lookup.parts.push(Part { ids, segment: segment.clone(), found: OnceBox::new() });
+                lookup.parts.push(SegmentLookup { ids, segment: segment.clone(), found: OnceBox::new() });
             }
         }
         lookup.uncovered = rows.saturating_sub(lookup.covered);
@@ -64,18 +65,23 @@ impl Lookup {
     }
 
     /// The share of the covered rows that pass.
-    pub(super) fn share(&self) -> f64 {
+    pub(super) fn selectivity(&self) -> f64 {
         self.estimate.rows / self.covered as f64
     }
 
-    fn open<'a>(&self, segment: &'a SegmentEntry) -> Result<&'a Segment> {
-        segment.sorted(&self.index, &self.store)
+    fn open<'a>(&self, segment: &'a SegmentEntry) -> Result<&'a dyn FilterSegment> {
+        segment.for_filters(&self.index, &self.store)
     }
 
-    pub(super) fn found<'a>(&self, part: &'a Part, term: &Term, control: &Control) -> Result<&'a Found> {
+    pub(super) fn found<'a>(
+        &self,
+        part: &'a SegmentLookup,
+        term: &Term,
+        control: &Control,
+    ) -> Result<&'a Found> {
         part.found.get_or_try_init(|| {
             let _timer = control.phase("index");
-            self.open(&part.segment)?.find(&term.test, term.lane(), control).map(Box::new)
+            self.open(&part.segment)?.find(term, control).map(Box::new)
         })
     }
 
@@ -88,7 +94,7 @@ impl Lookup {
         waiting.map(move |part| move |control: &Control| self.found(part, &step.term, control).map(drop))
     }
 
-    /// Takes the covered rows out of `open`, and returns those of them that pass.
+    /// Takes the rows that the index decides out of `open`, and returns those of them that pass.
     pub(super) fn decide(
         &self,
         term: &Term,
@@ -99,6 +105,7 @@ impl Lookup {
     ) -> Result<Mask> {
         let row_map = fragment.row_map(control)?;
         let mut passing = Mask::none(open.len());
+        let mut in_doubt = None;
         let mut decided = Vec::new();
         let first = self.parts.partition_point(|part| part.ids.end <= fragment.span().start);
         for part in self.parts[first..].iter().take_while(|part| part.ids.start < fragment.span().end) {
@@ -110,7 +117,7 @@ impl Lookup {
             if start == end {
                 continue;
             }
-            let Found { ids, inverted } = self.found(part, term, control)?;
+            let Found { ids, meaning } = self.found(part, term, control)?;
             let holds = |offset| ids.contains(row_map.id_at(offset));
             let found = match rows {
                 Rows::At(offsets) => Mask::from_fn(end - start, |at| holds(offsets[start + at])),
@@ -125,11 +132,21 @@ impl Lookup {
                     }
                 }
             };
-            passing.insert(start, if *inverted { found.inverted() } else { found }.words());
+            match meaning {
+                Named::Passing => passing.insert(start, found.words()),
+                Named::Failing => passing.insert(start, found.inverted().words()),
+                Named::Superset => {
+                    in_doubt.get_or_insert_with(|| Mask::none(open.len())).insert(start, found.words())
+                }
+            }
             decided.push(start..end);
         }
         passing.keep(open);
+        let in_doubt = in_doubt.map(|rows| rows.kept(open));
         decided.into_iter().for_each(|bits| open.fill(bits, false));
+        if let Some(rows) = in_doubt {
+            open.add(&rows);
+        }
         if control.is_profiled() {
             control.count(Counter::RowsFromIndex, passing.count() as u64);
         }

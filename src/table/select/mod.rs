@@ -9,13 +9,17 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use self::keys::find_keys;
 use self::lookup::Lookup;
+pub(crate) use self::planner::plan_filter;
 use self::step::{Failures, Step};
-use super::{Fragment, RowMap, Snapshot};
 use crate::base::{Control, Result};
+use crate::bitset::{Mask, RowSet};
 use crate::file::Rows;
-use crate::filter::{Filter, Junction, Mask, RowSet, Tree};
-use crate::io::Context;
+use crate::filter::{Filter, Junction, Tree};
+use crate::index::Named;
+use crate::runtime::Context;
+use crate::table::version::{Fragment, RowMap, Snapshot};
 
 /// The bounds on the rows that one thread tests at a time. Both are whole encoded blocks.
 const PIECE_ROWS: Range<u64> = 16 << 10..256 << 10;
@@ -82,7 +86,8 @@ impl IdLayout {
     /// `offsets` must not be empty.
     fn of(row_map: RowMap<'_>, offsets: &Range<u64>) -> Self {
         let ids = row_map.id_at(offsets.start)..row_map.id_at(offsets.end - 1) + 1;
-        let (span, rows) = (ids.end - ids.start, offsets.end - offsets.start);
+        let span = ids.end - ids.start;
+        let rows = offsets.end - offsets.start;
         if span == rows {
             Self::Contiguous(ids)
         } else if span / 64 <= rows {
@@ -94,11 +99,14 @@ impl IdLayout {
     }
 }
 
-impl Snapshot {
-    /// The live rows with ids in `ids` that pass `filter`.
-    pub(crate) fn select(&self, filter: &Filter, ids: Range<u64>, control: &Control) -> Result<RowSet> {
-        self.plan_filter(filter, ids, control)?.select(control)
-    }
+/// The live rows with ids in `ids` that pass `filter`.
+pub(crate) fn select_rows(
+    snapshot: &Snapshot,
+    filter: &Filter,
+    ids: Range<u64>,
+    control: &Control,
+) -> Result<RowSet> {
+    plan_filter(snapshot, filter, ids, control)?.select(control)
 }
 
 impl FilterPlan {
@@ -153,7 +161,8 @@ impl FilterPlan {
         let mut ascending: Vec<u64> = ids.iter().copied().filter(|id| self.ids.contains(id)).collect();
         ascending.sort_unstable();
         ascending.dedup();
-        let (mut pieces, mut passing) = (Vec::new(), Vec::new());
+        let mut pieces = Vec::new();
+        let mut passing = Vec::new();
         self.name(ascending.into_iter(), &mut pieces, control)?;
         for piece in pieces {
             passing.extend(piece.ids(&self.test(piece.fragment, &piece.rows(), control)?, control)?);
@@ -232,14 +241,15 @@ impl FilterPlan {
     }
 
     fn pieces(&self, control: &Control) -> Result<Vec<Piece<'_>>> {
-        let (mut pieces, mut reached) = (Vec::new(), self.ids.start);
+        let mut pieces = Vec::new();
+        let mut reached = self.ids.start;
         if self.tree.as_constant() == Some(false) {
             return Ok(pieces);
         }
         if let Some((step, lookup)) = self.driving_step().zip(self.driver()) {
             for part in &lookup.parts {
                 let found = lookup.found(part, &step.term, control)?;
-                if !found.inverted {
+                if found.meaning != Named::Failing {
                     self.cut(reached..part.ids.start, &mut pieces, control)?;
                     self.name(found.ids.iter().filter(|id| part.ids.contains(id)), &mut pieces, control)?;
                     reached = part.ids.end;

@@ -7,62 +7,44 @@ use std::sync::Arc;
 use super::FilterPlan;
 use super::lookup::Lookup;
 use super::step::Step;
-use crate::base::{Control, Result};
+use crate::base::{Control, Result, sort};
 use crate::file::Survey;
 use crate::filter::{Access, Filter, Junction, KeySet, Outlook, Scope, Term, Test, Tree};
-use crate::index::sorted::Segment;
-use crate::table::{Fragment, Snapshot};
-
-// Costs are in nanoseconds.
-/// A look-up this quick is taken without weighing the scan.
-const NEGLIGIBLE_COST: f64 = 10_000.0;
-/// Carrying an index's answer over to a fragment's rows, for each row.
-const MASK_COST: f64 = 0.01;
-/// Reading one row's value by itself.
-const LONE_ROW_COST: f64 = 25.0;
-/// Testing one encoded value, and decoding one.
-const SIFT_COST: f64 = 0.04;
-const DECODE_COST: f64 = 0.5;
-/// Getting a long list of keys ready for a scan, for each edge.
-const TABLE_EDGE_COST: f64 = 15.0;
-/// Reading a stored byte from memory, and from an object store.
-const BYTE_COST: f64 = 0.1;
-const REMOTE_BYTE_COST: f64 = 2.0;
+use crate::runtime::costs;
+use crate::table::version::{Fragment, Snapshot, project};
 
 /// The most fragments whose metadata is read to make a choice.
 const SURVEYED_FRAGMENTS: usize = 8;
 
-impl Snapshot {
-    /// Plans `filter` for the rows with ids in `ids`.
-    pub(crate) fn plan_filter(
-        &self,
-        filter: &Filter,
-        ids: Range<u64>,
-        control: &Control,
-    ) -> Result<FilterPlan> {
-        let _timer = control.phase("plan");
-        let rows = self.fragments.count(ids.clone(), control)?;
-        let planner = Planner { snapshot: self, ids: ids.clone(), rows, control };
-        let scope = Scope {
-            schema: &self.schema,
-            categories: &|path| self.categories_at(path),
-            is_indexed: &|expression| self.indexes_of(expression).next().is_some(),
-        };
-        let mut tree = filter.bind(scope)?.try_map(&|term| planner.step(term))?;
-        let fragments = self.fragments[self.fragments.overlapping(ids.clone())].to_vec();
-        let mut is_in_doubt = false;
-        tree.for_each(&mut |step| is_in_doubt |= is_worth_weighing(step));
-        if is_in_doubt {
-            tree.try_for_each_mut(&|step| planner.survey(step, &fragments))?;
-        }
-        planner.choose(&mut tree, 1.0);
-        Ok(FilterPlan { tree, ids, fragments, rows, context: self.store.context().clone() })
+/// Plans `filter` for the rows with ids in `ids`.
+pub(crate) fn plan_filter(
+    snapshot: &Snapshot,
+    filter: &Filter,
+    ids: Range<u64>,
+    control: &Control,
+) -> Result<FilterPlan> {
+    let _timer = control.phase("plan");
+    let rows = snapshot.fragments.count(ids.clone(), control)?;
+    let planner = Planner { snapshot, ids: ids.clone(), rows, control };
+    let scope = Scope {
+        schema: &snapshot.schema,
+        categories: &|path| snapshot.categories_at(path),
+        is_indexed: &|expression| snapshot.indexes_of(expression).next().is_some(),
+    };
+    let mut tree = filter.bind(scope)?.try_map(&|term| planner.step(term))?;
+    let fragments = snapshot.fragments[snapshot.fragments.overlapping(ids.clone())].to_vec();
+    let mut is_in_doubt = false;
+    tree.for_each(&mut |step| is_in_doubt |= is_worth_weighing(step));
+    if is_in_doubt {
+        tree.try_for_each_mut(&|step| planner.survey(step, &fragments))?;
     }
+    planner.choose(&mut tree, 1.0);
+    Ok(FilterPlan { tree, ids, fragments, rows, context: snapshot.store.context().clone() })
 }
 
 /// Whether the step has a look-up that a scan might beat.
 fn is_worth_weighing(step: &Step) -> bool {
-    let is_costly = |lookup: &Lookup| lookup.estimate.cost > NEGLIGIBLE_COST;
+    let is_costly = |lookup: &Lookup| lookup.estimate.cost > costs::NEGLIGIBLE_LOOKUP;
     step.term.access == Access::Cheapest && step.lookup.as_ref().is_some_and(is_costly)
 }
 
@@ -77,8 +59,9 @@ impl Planner<'_> {
     /// The step for `term`, with the cheapest index that could answer it.
     fn step(&self, term: Term) -> Result<Step> {
         let Self { snapshot, control, .. } = *self;
-        let projections = term.columns().map(|path| snapshot.project(Some(from_ref(path))));
-        let (projections, guess) = (projections.collect::<Result<_>>()?, guess(&term));
+        let projections = term.columns().map(|path| project(snapshot, Some(from_ref(path))));
+        let projections = projections.collect::<Result<_>>()?;
+        let guess = guess(&term);
         let mut step = Step::new(term, projections, guess);
         let entries: Vec<_> = match &step.term.computed {
             Some(computed) => snapshot.indexes_of(&computed.expression).collect(),
@@ -87,13 +70,13 @@ impl Planner<'_> {
         };
         for entry in entries {
             if step.term.access != Access::Scan
-                && Segment::serves(&entry.index, &step.term.test)
+                && entry.index.kind().for_filters().is_some_and(|kind| kind.serves(&step.term.test))
                 && let Some(lookup) =
                     Lookup::new(snapshot, entry, &step.term, (&self.ids, self.rows), control)?
             {
                 let total = |lookup: &Lookup| lookup.estimate.cost + lookup.uncovered as f64 * guess.cost;
                 if step.lookup.as_ref().is_none_or(|best| total(&lookup) < total(best)) {
-                    step.guess.share = lookup.share();
+                    step.guess.selectivity = lookup.selectivity();
                     step.lookup = Some(lookup);
                 }
             }
@@ -103,8 +86,10 @@ impl Planner<'_> {
 
     /// Sharpens the step's guess with the statistics and encodings of a few of `fragments`.
     fn survey(&self, step: &mut Step, fragments: &[Arc<Fragment>]) -> Result<()> {
-        let byte_cost = if self.snapshot.store.storage().is_remote() { REMOTE_BYTE_COST } else { BYTE_COST };
-        let (mut rows, mut cost, mut passing) = (0.0, 0.0, 0.0);
+        let byte_cost = if self.snapshot.store.is_remote() { costs::REMOTE_BYTE } else { costs::LOCAL_BYTE };
+        let mut rows = 0.0;
+        let mut cost = 0.0;
+        let mut passing = 0.0;
         for fragment in fragments.iter().step_by(fragments.len().div_ceil(SURVEYED_FRAGMENTS)) {
             if step.reads_stored_column()
                 && !step.projections[0].is_retyped(fragment)
@@ -113,12 +98,12 @@ impl Planner<'_> {
             {
                 rows += fragment.rows() as f64;
                 cost += survey.open as f64 * (test_cost(&step.term, &survey) + survey.row_bytes * byte_cost);
-                passing += survey.passing as f64 + survey.open as f64 * step.guess.share;
+                passing += survey.passing as f64 + survey.open as f64 * step.guess.selectivity;
             }
         }
         if rows > 0.0 {
-            step.guess.cost = MASK_COST + cost / rows;
-            step.guess.share = step.lookup.as_ref().map_or(passing / rows, Lookup::share);
+            step.guess.cost = costs::MASKED_ROW + cost / rows;
+            step.guess.selectivity = step.lookup.as_ref().map_or(passing / rows, Lookup::selectivity);
         }
         Ok(())
     }
@@ -129,11 +114,11 @@ impl Planner<'_> {
             Tree::Leaf(step) => return self.choose_for(step, open),
             Tree::Join(junction, parts) => (*junction, parts),
         };
-        parts.sort_by(|a, b| a.outlook().share.total_cmp(&b.outlook().share));
+        sort::sort_by(parts, |a, b| a.outlook().selectivity.total_cmp(&b.outlook().selectivity));
         for part in parts {
             self.choose(part, open);
             if junction == Junction::And {
-                open *= part.outlook().share;
+                open *= part.outlook().selectivity;
             }
         }
     }
@@ -142,14 +127,15 @@ impl Planner<'_> {
         let Some(lookup) = &step.lookup else { return };
         let threads = self.snapshot.store.context().threads();
         let by_index = lookup.estimate.cost / threads.min(lookup.parts.len()) as f64;
-        let by_scan = lookup.covered as f64 * step.guess.cost.min(open * LONE_ROW_COST) / threads as f64;
+        let by_scan = lookup.covered as f64 * step.guess.cost.min(open * costs::LONE_ROW) / threads as f64;
         let by_scan =
-            by_scan + step.term.test.keys().map_or(0, |keys| keys.outline().1) as f64 * TABLE_EDGE_COST;
+            by_scan + step.term.test.keys().map_or(0, |keys| keys.outline().1) as f64 * costs::SCANNED_EDGE;
         if is_worth_weighing(step) && by_scan < by_index {
             tracing::debug!("scanning {}, as that costs less than asking its index", step.term.column);
             step.lookup = None;
         } else {
-            step.guess.cost = MASK_COST + step.guess.cost * lookup.uncovered as f64 / self.rows as f64;
+            step.guess.cost =
+                costs::MASKED_ROW + step.guess.cost * lookup.uncovered as f64 / self.rows as f64;
         }
     }
 }
@@ -159,28 +145,31 @@ fn test_cost(term: &Term, survey: &Survey) -> f64 {
     let looks_up_each = matches!(&term.test, Test::In(KeySet::Numbers(numbers)) if !numbers.is_simple());
     match survey.is_sifted {
         true if looks_up_each => guess(term).cost,
-        true => SIFT_COST,
-        false => guess(term).cost + DECODE_COST,
+        true => costs::kernels().sift,
+        false => guess(term).cost + costs::kernels().decode,
     }
 }
 
 /// What a scan for `term` is likely to take for each row, and to pass.
 fn guess(term: &Term) -> Outlook {
-    let (cost, share) = match &term.test {
-        Test::IsNull => (0.1, 0.1),
-        Test::IsNotNull => (0.1, 0.9),
+    let (cost, selectivity) = match &term.test {
+        Test::IsNull => (costs::NULL_TEST, 0.1),
+        Test::IsNotNull => (costs::NULL_TEST, 0.9),
         Test::In(keys) => {
             let cost = match keys {
-                KeySet::Numbers(numbers) if numbers.is_simple() => 0.2,
-                KeySet::Numbers(_) => 1.2,
-                KeySet::Bytes(_) => 12.0,
+                KeySet::Numbers(numbers) if numbers.is_simple() => costs::RANGE_TEST,
+                KeySet::Numbers(_) => costs::NUMBER_SET_TEST,
+                KeySet::Bytes(_) => costs::BYTE_SET_TEST,
             };
-            (cost, keys.guess_share())
+            (cost, keys.guess_selectivity())
         }
-        Test::Like { negated, .. } => (20.0, if *negated { 0.9 } else { 0.1 }),
-        Test::Json { negated, .. } => (500.0, if *negated { 0.9 } else { 0.1 }),
-        Test::HasAny { negated, .. } => (15.0, if *negated { 0.8 } else { 0.2 }),
-        Test::Compare { .. } => (5.0, 0.5),
+        Test::Like { negated, .. } => (costs::PATTERN_TEST, if *negated { 0.9 } else { 0.1 }),
+        Test::Json { negated, .. } => (costs::JSON_TEST, if *negated { 0.9 } else { 0.1 }),
+        Test::HasAny { negated, .. } => (costs::LABEL_TEST, if *negated { 0.8 } else { 0.2 }),
+        Test::Compare { .. } => (costs::COLUMN_TEST, 0.5),
     };
-    Outlook { cost: cost + term.computed.as_ref().map_or(0.0, |computed| computed.program.cost()), share }
+    Outlook {
+        cost: cost + term.computed.as_ref().map_or(0.0, |computed| computed.program.cost()),
+        selectivity,
+    }
 }

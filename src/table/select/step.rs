@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::chosen;
 use super::lookup::Lookup;
 use crate::base::{Control, Counter, Error, ROW_ID, Result};
+use crate::bitset::Mask;
 use crate::encoding::BLOCK;
 use crate::file::Rows;
-use crate::filter::{Failure, Mask, Outlook, Reached, Term, Test, Weighed};
+use crate::filter::{Failure, Outlook, Reached, Term, Test, Weighed};
 use crate::layout::nesting::is_overflow;
-use crate::table::{Fragment, Projection, innermost};
+use crate::table::version::{Fragment, Projection, innermost};
 
 /// A guess counts for as much as testing this many rows.
 const GUESS_WEIGHT: f64 = 256.0;
@@ -49,8 +50,8 @@ impl Weighed for Step {
     /// Learns from the rows tested so far, so that later pieces try the most selective term first.
     fn outlook(&self) -> Outlook {
         let [tested, passed] = [&self.tested, &self.passed].map(|count| count.load(Ordering::Relaxed) as f64);
-        let share = (passed + self.guess.share * GUESS_WEIGHT) / (tested + GUESS_WEIGHT);
-        Outlook { share: share.min(1.0), ..self.guess }
+        let selectivity = (passed + self.guess.selectivity * GUESS_WEIGHT) / (tested + GUESS_WEIGHT);
+        Outlook { selectivity: selectivity.min(1.0), ..self.guess }
     }
 }
 
@@ -146,7 +147,7 @@ impl Step {
             .iter()
             .map(|projection| projection.decoded_bytes(fragment, span.clone(), control));
         let bytes = bytes.sum::<Result<u64>>()? / ((span.end - span.start) / (SPARSE * count) as u64).max(1);
-        let is_cached = self.term.computed.is_some() && !fragment.store().storage().is_remote();
+        let is_cached = self.term.computed.is_some() && !fragment.store().is_remote();
         if count == 1 || bytes <= if is_cached { COMPUTED_BYTES } else { DECODED_BYTES } {
             let outcome = if is_sparse {
                 let offsets = chosen(&part, &wanted);

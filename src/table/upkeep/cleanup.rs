@@ -1,7 +1,7 @@
 //! Expires old versions and deletes the files that no kept version needs.
 //!
 //! A cleanup first commits a version that names what expires and which files go. Any writer that
-//! commits later sees it, so none can publish a doomed file or revive an expired version. Only then are
+//! commits later sees it, so none can publish a file that is to go or revive an expired version. Only then are
 //! files and roots deleted. If it is interrupted, the next one finishes the job.
 
 use std::cmp::Reverse;
@@ -13,13 +13,16 @@ use std::time::{Duration, SystemTime};
 use prost::Message;
 
 use super::ownership::{is_job_note, own_file};
-use crate::base::{Control, Error, FileId, Result, locked};
+use crate::base::{Control, Error, FileId, Result, locked, sort};
 use crate::io::{Entry, FILES_DIR, FileKind, FileRef, Store, is_temporary};
-use crate::table::attachment::Attachment;
+use crate::table::Table;
 use crate::table::change::JOBS_DIR;
-use crate::table::manifest::versions::{self, VERSIONS_DIR};
-use crate::table::manifest::{Cleanup, Kind, Receipt, Retention, Root, clock, micros_since_epoch};
-use crate::table::{Draft, Snapshot, Table, requests};
+use crate::table::draft::Draft;
+use crate::table::manifest::versions::VERSIONS_DIR;
+use crate::table::manifest::{
+    Attachment, Cleanup, EntryKind, Receipt, Retention, Root, clock, micros_since_epoch, requests, versions,
+};
+use crate::table::version::Snapshot;
 
 /// No write of a temporary file pauses for this long.
 const TEMPORARY_FILE_AGE: Duration = Duration::from_secs(3600);
@@ -47,6 +50,17 @@ impl Table {
     ///
     /// Readers of an expired version, and writes that began longer ago than `older_than`, may fail.
     /// Files that pilum did not write are left alone.
+    ///
+    /// ```
+    /// # fn example(table: &mut pilum::Table) -> pilum::Result<()> {
+    /// let cleaned = table.cleanup(std::time::Duration::from_secs(7 * 24 * 3600))?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Io`](crate::Error::Io) if a file cannot be deleted. The next cleanup then finishes the job.
     pub fn cleanup(&mut self, older_than: Duration) -> Result<Cleaned> {
         self.refuse_in_transaction("clean up")?;
         self.on_history(|table| table.sweep_in_rounds(older_than))
@@ -86,7 +100,8 @@ impl Table {
     /// The last resort where not even a root can be written: deletes the oldest one that is due, before its expiry is
     /// committed. Nobody has the room to tag it meanwhile. Returns how many versions that expires.
     fn free_a_root(&self, older_than: Duration) -> Result<Option<u64>> {
-        let (mut sweep, latest) = (Sweep::new(older_than), self.snapshot.latest_of_table()?);
+        let mut sweep = Sweep::new(older_than);
+        let latest = self.snapshot.latest_of_table()?;
         sweep.plan(&latest, &self.control)?;
         let Some(&oldest) = sweep.freed.first() else { return Ok(None) };
         latest.store.storage().delete(&versions::path(oldest))?;
@@ -110,36 +125,20 @@ impl Table {
     }
 }
 
-impl Snapshot {
-    /// The files that the newest cleanup deletes.
-    pub(in crate::table) fn doomed_files(&self, control: &Control) -> Result<HashSet<FileId>> {
-        let Some(cleanup) = &self.root().cleanup else { return Ok(HashSet::new()) };
-        let ids = cleanup.doomed.read(&self.store, control)?;
-        Ok(ids.as_chunks().0.iter().map(|&id| FileId(u128::from_le_bytes(id))).collect())
-    }
-
-    /// The files of the newest cleanup's own lists. Only the latest version needs them.
-    pub(in crate::table) fn cleanup_files(&self) -> impl Iterator<Item = &FileRef> {
-        let lists =
-            self.root().cleanup.iter().flat_map(|cleanup| cleanup.receipts.iter().chain([&cleanup.doomed]));
-        lists.filter_map(|list| list.file.as_ref())
-    }
-
-    /// Replaces the root of an earlier version by a tombstone, which keeps its name taken.
-    pub(super) fn bury(self: &Arc<Self>, version: u64) -> Result<()> {
-        let root = match versions::read_root(&self.store, version) {
-            Ok(root) if root.table == self.root().table => root,
-            Ok(_) | Err(Error::Corrupt(_) | Error::NotFound(_)) => {
-                // Fails if another table has taken this one's place.
-                self.latest_of_table()?;
-                // It was made no earlier than the version before it, and may have been the latest from then on.
-                let time = versions::read_root(&self.store, version - 1).map_or(0, |before| before.time);
-                Root::bare(self.root().table, self.root().table, version, time + 1)
-            }
-            Err(error) => return Err(error),
-        };
-        self.store.storage().replace(&versions::path(version), &root.tombstone().to_bytes())
-    }
+/// Replaces the root of an earlier version by a tombstone, which keeps its name taken.
+pub(super) fn write_tombstone(snapshot: &Arc<Snapshot>, version: u64) -> Result<()> {
+    let root = match versions::read_root(&snapshot.store, version) {
+        Ok(root) if root.table == snapshot.root().table => root,
+        Ok(_) | Err(Error::Corrupt(_) | Error::NotFound(_)) => {
+            // Fails if another table has taken this one's place.
+            snapshot.latest_of_table()?;
+            // It was made no earlier than the version before it, and may have been the latest from then on.
+            let time = versions::read_root(&snapshot.store, version - 1).map_or(0, |before| before.time);
+            Root::bare(snapshot.root().table, snapshot.root().table, version, time + 1)
+        }
+        Err(error) => return Err(error),
+    };
+    snapshot.store.storage().replace(&versions::path(version), &root.tombstone().to_bytes())
 }
 
 fn is_full(error: &Error) -> bool {
@@ -157,9 +156,9 @@ struct Sweep {
     expiring: Vec<Receipt>,
     /// The expired names to free, ascending, and those to keep taken by tombstones.
     freed: Vec<u64>,
-    buried: Vec<u64>,
+    tombstoned: Vec<u64>,
     /// The files to delete.
-    doomed: Vec<(FileId, Entry)>,
+    to_delete: Vec<(FileId, Entry)>,
     /// The newest version that the plan has seen, and the newest cleanup as of then.
     planned_at: Option<(u64, u64)>,
 }
@@ -175,8 +174,8 @@ impl Sweep {
     }
 
     fn summary(&self) -> Cleaned {
-        let bytes = self.doomed.iter().map(|(_, entry)| entry.len).sum();
-        Cleaned { versions: self.expiring.len() as u64, files: self.doomed.len() as u64, bytes }
+        let bytes = self.to_delete.iter().map(|(_, entry)| entry.len).sum();
+        Cleaned { versions: self.expiring.len() as u64, files: self.to_delete.len() as u64, bytes }
     }
 
     /// The step: plans on the draft's base, and records the plan in the draft.
@@ -186,9 +185,9 @@ impl Sweep {
             return Ok(());
         }
         let attach = |bytes, inline| Attachment::write(&draft.store, FileKind::Manifest, bytes, inline);
-        let ids: BTreeSet<_> = self.doomed.iter().map(|(id, _)| id).collect();
+        let ids: BTreeSet<_> = self.to_delete.iter().map(|(id, _)| id).collect();
         let ids = ids.iter().flat_map(|id| id.0.to_le_bytes()).collect();
-        let doomed = attach(ids, if self.is_frugal { usize::MAX } else { INLINE_BYTES })?;
+        let to_delete = attach(ids, if self.is_frugal { usize::MAX } else { INLINE_BYTES })?;
         let mut receipts = draft.root.cleanup.as_ref().and_then(|cleanup| cleanup.receipts.clone());
         if !self.is_frugal && !self.expiring.is_empty() {
             let mut known = draft.base.receipts(&draft.control)?;
@@ -196,8 +195,8 @@ impl Sweep {
             receipts = Some(attach(known.encode_to_vec(), INLINE_BYTES)?);
         }
         draft.is_frugal = self.is_frugal;
-        draft.root.cleanup = Some(Cleanup { version: draft.root.version, doomed, receipts });
-        draft.edits.insert(Kind::Retention.key(&[]), Some(self.retention.encode_to_vec().into()));
+        draft.root.cleanup = Some(Cleanup { version: draft.root.version, to_delete, receipts });
+        draft.edits.insert(EntryKind::Retention.key(&[]), Some(self.retention.encode_to_vec().into()));
         Ok(())
     }
 
@@ -227,16 +226,16 @@ impl Sweep {
             }
             control.progress("reading versions", done, kept.len() as u64);
         }
-        self.doomed.retain(|(id, _)| !needed.contains(id));
+        self.to_delete.retain(|(id, _)| !needed.contains(id));
         if seen == 0 {
             let owners =
-                requests::each(&latest.store, &self.doomed, |(_, entry)| own_file(&latest.store, entry))?;
+                requests::each(&latest.store, &self.to_delete, |(_, entry)| own_file(&latest.store, entry))?;
             let mut owners = owners.into_iter();
-            self.doomed.retain(|_| owners.next().flatten().is_some());
+            self.to_delete.retain(|_| owners.next().flatten().is_some());
         }
         if self.is_frugal {
-            self.doomed.sort_by_key(|(_, entry)| Reverse(entry.len));
-            self.doomed.truncate(FRUGAL_FILES);
+            sort::sort_by_key(&mut self.to_delete, |(_, entry)| Reverse(entry.len));
+            self.to_delete.truncate(FRUGAL_FILES);
         }
         self.planned_at = Some((latest.version, cleaned_at));
         Ok(())
@@ -280,31 +279,32 @@ impl Sweep {
         for (version, _) in listed.iter().filter(|(_, len)| *len == Root::TOMBSTONE_LEN) {
             guards.remove(version);
         }
-        self.buried = guards.into_iter().collect();
+        self.tombstoned = guards.into_iter().collect();
         Ok(())
     }
 
     /// Lists the files that may go.
     fn list_files(&mut self, latest: &Snapshot, control: &Control) -> Result<()> {
-        // Files that an earlier cleanup has yet to delete stay doomed, so that writers need ask only this one.
-        let still_doomed = latest.doomed_files(control)?;
-        self.doomed.clear();
+        // Files that an earlier cleanup has yet to delete stay listed, so that writers need ask only this one.
+        let left_to_delete = latest.files_to_delete(control)?;
+        self.to_delete.clear();
         for entry in latest.store.storage().list(FILES_DIR, usize::MAX)? {
             let Some((id, _)) = Store::id_in_name(&entry.name) else { continue };
-            if self.is_frugal && still_doomed.contains(&id) {
+            if self.is_frugal && left_to_delete.contains(&id) {
                 latest.store.storage().delete(&format!("{FILES_DIR}/{}", entry.name))?;
-            } else if self.is_old(entry.modified) || still_doomed.contains(&id) {
-                self.doomed.push((id, entry));
+            } else if self.is_old(entry.modified) || left_to_delete.contains(&id) {
+                self.to_delete.push((id, entry));
             }
         }
         Ok(())
     }
 
     fn carry_out(&self, latest: &Arc<Snapshot>, control: &Control) -> Result<()> {
-        let (store, storage) = (&latest.store, latest.store.storage());
+        let store = &latest.store;
+        let storage = latest.store.storage();
         let delete = |path: &str| control.check().and_then(|()| storage.delete(path));
         let mut paths: Vec<_> =
-            self.doomed.iter().map(|(_, entry)| format!("{FILES_DIR}/{}", entry.name)).collect();
+            self.to_delete.iter().map(|(_, entry)| format!("{FILES_DIR}/{}", entry.name)).collect();
         let is_abandoned = |entry: &Entry| {
             is_temporary(&entry.name) && entry.modified.elapsed().is_ok_and(|age| age > TEMPORARY_FILE_AGE)
         };
@@ -316,17 +316,21 @@ impl Sweep {
         store.context().for_waiting().map(&paths, |path| delete(path))?;
         store.sync_files()?;
 
-        let bury = || requests::each(store, &self.buried, |&version| latest.bury(version)).map(drop);
+        let write_tombstones =
+            || requests::each(store, &self.tombstoned, |&version| write_tombstone(latest, version)).map(drop);
         // With no room for its tombstone, the expired root itself keeps the name taken.
-        let is_buried =
-            || bury().map(|()| true).or_else(|error| if is_full(&error) { Ok(false) } else { Err(error) });
+        let is_buried = || {
+            write_tombstones()
+                .map(|()| true)
+                .or_else(|error| if is_full(&error) { Ok(false) } else { Err(error) })
+        };
         let were_buried = is_buried()?;
         // On a file system these go in order, which a bookmark relies on.
         requests::each(store, &self.freed, |&version| delete(&versions::path(version)))?;
         if !were_buried {
             is_buried()?;
         }
-        if !self.freed.is_empty() || !self.buried.is_empty() {
+        if !self.freed.is_empty() || !self.tombstoned.is_empty() {
             storage.sync_dir(VERSIONS_DIR)?;
             if store.bookmark().is_some() {
                 latest.bookmark_if_newest()?;

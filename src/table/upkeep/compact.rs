@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::merge::{Merge, fit_together};
 use crate::base::{Error, Result};
 use crate::io::FileRef;
+use crate::table::Table;
+use crate::table::draft::{Draft, FragmentMerge, fit_together};
 use crate::table::manifest::versions;
-use crate::table::writer::FRAGMENT_BYTES;
-use crate::table::{Draft, Fragment, Table};
+use crate::table::version::Fragment;
+use crate::table::write::FRAGMENT_BYTES;
 
 /// A fragment is rewritten on its own once one in this many of its rows is deleted.
 const DELETED_SHARE: u64 = 10;
@@ -55,10 +56,11 @@ impl Table {
     }
 
     fn compact_with(&mut self, purge: bool) -> Result<Compacted> {
-        let mut done: Option<Vec<Merge>> = None;
+        let mut done: Option<Vec<FragmentMerge>> = None;
         let (compacted, emptied_indexes) = self.commit(if purge { "purge" } else { "compact" }, |_| {
             Ok(move |draft: &mut Draft| {
-                let (mut merges, mut all_apply) = (Vec::new(), done.is_some());
+                let mut merges = Vec::new();
+                let mut all_apply = done.is_some();
                 for merge in done.take().into_iter().flatten() {
                     if merge.apply(draft)? {
                         merges.push(merge);
@@ -80,10 +82,17 @@ impl Table {
         self.reindex_if(emptied_indexes);
         Ok(compacted)
     }
+
+    /// Compacts the table, then brings every index up to date: new rows are indexed, small segments are
+    /// merged, and a vector index is retrained if its data has drifted or grown much.
+    pub fn optimize(&mut self) -> Result<()> {
+        self.compact()?;
+        self.optimize_indexes()
+    }
 }
 
-fn summary(merges: &[Merge]) -> Compacted {
-    let sum = |count: fn(&Merge) -> u64| merges.iter().map(count).sum();
+fn summary(merges: &[FragmentMerge]) -> Compacted {
+    let sum = |count: fn(&FragmentMerge) -> u64| merges.iter().map(count).sum();
     Compacted {
         fragments_removed: sum(|merge| merge.inputs.len() as u64),
         fragments_added: sum(|merge| merge.outputs.len() as u64),
@@ -92,7 +101,7 @@ fn summary(merges: &[Merge]) -> Compacted {
 }
 
 /// Rewrites, in `draft`, all that is worth it.
-fn rewrite(draft: &mut Draft, purge: bool) -> Result<Vec<Merge>> {
+fn rewrite(draft: &mut Draft, purge: bool) -> Result<Vec<FragmentMerge>> {
     let old = draft.clone();
     let fields: HashSet<_> = old.field_ids.iter().map(|id| id.0).collect();
     let wasteful_blobs = old.wasteful_blob_files(purge)?;
@@ -108,9 +117,10 @@ fn rewrite(draft: &mut Draft, purge: bool) -> Result<Vec<Merge>> {
     while let Some(neighbours) = rest.split_off(..fitting(rest)).filter(|neighbours| !neighbours.is_empty()) {
         choose(neighbours, &is_wasteful, &mut groups);
     }
-    let (total, mut done) = (groups.iter().copied().flatten().map(|fragment| fragment.live_rows()).sum(), 0);
+    let total = groups.iter().copied().flatten().map(|fragment| fragment.live_rows()).sum();
+    let mut done = 0;
     let merge = |group| {
-        let merge = Merge::write(&old, group, &wasteful_blobs, |rows| {
+        let merge = FragmentMerge::write(&old, group, &wasteful_blobs, |rows| {
             done += rows;
             old.control.progress("compacting", done, total);
         })?;
@@ -127,9 +137,11 @@ fn live_bytes(fragment: &Fragment) -> u64 {
 
 /// How many of the first `fragments` make up one full fragment; at least one, if there are any.
 fn fitting(fragments: &[Arc<Fragment>]) -> usize {
-    let (mut rows, mut bytes) = (0, 0_u64);
+    let mut rows = 0;
+    let mut bytes = 0_u64;
     let fit = fragments.iter().enumerate().take_while(|&(at, fragment)| {
-        (rows, bytes) = (rows + fragment.live_rows(), bytes.saturating_add(live_bytes(fragment)));
+        rows += fragment.live_rows();
+        bytes = bytes.saturating_add(live_bytes(fragment));
         at == 0 || bytes <= FRAGMENT_BYTES && fit_together(&fragments[..=at], rows)
     });
     fit.count()

@@ -2,14 +2,11 @@
 
 mod cleanup;
 mod compact;
-mod merge;
 mod ownership;
 mod repair;
-mod tidy;
 mod verify;
 
-pub use cleanup::Cleaned;
-pub use compact::Compacted;
-pub use repair::{Repair, Repaired};
-pub(super) use tidy::Tidying;
-pub use verify::Verified;
+pub use self::cleanup::Cleaned;
+pub use self::compact::Compacted;
+pub use self::repair::{Repair, Repaired};
+pub use self::verify::Verified;

@@ -4,8 +4,9 @@ use crate::base::{Error, FileId, Result};
 use crate::io::{BOOKMARK, Entry, FILES_DIR, FileKind, Store, is_temporary, starts_as_ours};
 use crate::table::change::JOBS_DIR;
 use crate::table::commit::TURN;
-use crate::table::manifest::versions::{self, VERSIONS_DIR};
-use crate::table::{TableOptions, requests};
+use crate::table::manifest::versions::VERSIONS_DIR;
+use crate::table::manifest::{requests, versions};
+use crate::table::open::TableOptions;
 
 /// The id of a file in [`FILES_DIR`], if pilum wrote it. Other programs name files by a digest too, so any
 /// extension but pilum's own is not enough.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use crate::base::{Control, Error, Result};
 use crate::io::{FileRef, REMEDY, Store};
+use crate::table::Table;
 use crate::table::manifest::versions;
-use crate::table::{Snapshot, Table};
+use crate::table::version::Snapshot;
 
 /// How many problems one error spells out.
 const LISTED_PROBLEMS: usize = 10;
@@ -119,7 +120,9 @@ impl<'a> Checker<'a> {
             Ok(snapshot) => self.loaded = snapshot,
             Err(problem) => return Ok(vec![problem]),
         }
-        let (snapshot, control, mut problems) = (&self.loaded, self.control, Vec::new());
+        let snapshot = &self.loaded;
+        let control = self.control;
+        let mut problems = Vec::new();
         let total = snapshot.file_refs().count() as u64;
         for (done, file) in (1..).zip(snapshot.file_refs()) {
             if !self.files.contains_key(file) {

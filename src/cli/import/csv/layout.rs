@@ -6,14 +6,14 @@ use super::records::{Cell, Quotes, Records, Syntax};
 use crate::cli::error::{Error, Result};
 use crate::cli::format::{Format, is_formula};
 use crate::cli::import::ReadOptions;
-use crate::cli::import::cells::{Reading, is_missing};
+use crate::cli::import::cells::{CellReading, is_missing};
 use crate::cli::import::survey::excerpt;
-use crate::cli::import::text_file::{Chunk, line_breaks};
+use crate::cli::import::text_file::{TextChunk, line_breaks};
 
 /// How many records show the separator and the header.
 const HEAD_RECORDS: usize = 200;
 
-pub(super) struct Layout {
+pub(super) struct CsvLayout {
     pub syntax: Syntax,
     /// How many bytes come before the first row.
     pub start: usize,
@@ -27,7 +27,7 @@ pub(super) struct Layout {
 }
 
 /// One of the first records that hold anything.
-struct Record<'a> {
+struct CsvRecord<'a> {
     cells: Vec<Cell<'a>>,
     line: u64,
     /// Where it starts and ends in the chunk.
@@ -35,7 +35,7 @@ struct Record<'a> {
     follows_empty_line: bool,
 }
 
-impl Record<'_> {
+impl CsvRecord<'_> {
     /// The number of cells up to the last that holds anything.
     fn reach(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.trimmed().is_empty()).map_or(0, |last| last + 1)
@@ -53,12 +53,12 @@ impl Record<'_> {
 /// Whether a cell is a number, a date or a boolean, as a name seldom is.
 fn is_value(text: &str) -> bool {
     let is_word = !text.contains(|c: char| c.is_ascii_digit());
-    let readings = if is_word { &Reading::ALL[..1] } else { &Reading::ALL[1..] };
+    let readings = if is_word { &CellReading::ALL[..1] } else { &CellReading::ALL[1..] };
     readings.iter().any(|reading| reading.read(text).is_some())
 }
 
 /// The first records, and the error that stopped them short.
-fn head(chunk: Chunk, syntax: Syntax) -> (Vec<Record>, Option<Error>) {
+fn head(chunk: TextChunk, syntax: Syntax) -> (Vec<CsvRecord>, Option<Error>) {
     let mut reader = Records::new(chunk, syntax);
     let mut records = Vec::new();
     let mut follows_empty_line = false;
@@ -69,7 +69,7 @@ fn head(chunk: Chunk, syntax: Syntax) -> (Vec<Record>, Option<Error>) {
             Ok(Some(line)) => line,
             end => return (records, end.err()),
         };
-        let record = Record { cells, line, bytes: start..reader.offset, follows_empty_line };
+        let record = CsvRecord { cells, line, bytes: start..reader.offset, follows_empty_line };
         follows_empty_line = record.reach() == 0;
         if !follows_empty_line {
             records.push(record);
@@ -85,10 +85,10 @@ fn commonest(sizes: impl Iterator<Item = usize>) -> (usize, usize) {
     counts.into_iter().max_by_key(|&(size, count)| (count, size)).unwrap_or_default()
 }
 
-impl Layout {
+impl CsvLayout {
     /// `None` if the header does not lie within `chunk`, which starts the file.
     pub fn find(
-        chunk: Chunk,
+        chunk: TextChunk,
         options: &ReadOptions,
         format: Format,
         notes: &mut Vec<String>,
@@ -105,7 +105,7 @@ impl Layout {
             return Ok(None);
         };
         let rest =
-            Chunk { text: &chunk.text[skipped..], first_line: chunk.first_line + skip as u64, ..chunk };
+            TextChunk { text: &chunk.text[skipped..], first_line: chunk.first_line + skip as u64, ..chunk };
         let is_pointed_at = options.skip.is_some() || options.no_header;
         let delimiter = match options.delimiter.or(declared) {
             Some(given) if given.is_ascii() && !"\"\r\n".contains(given) => given as u8,
@@ -146,7 +146,7 @@ impl Layout {
     }
 
     /// `is_guess` says that the user has not pointed to this line.
-    fn read_header(&mut self, header: &Record, is_guess: bool, notes: &mut Vec<String>) -> Result<()> {
+    fn read_header(&mut self, header: &CsvRecord, is_guess: bool, notes: &mut Vec<String>) -> Result<()> {
         let line = header.line;
         if let Some(value) = header.first_value().filter(|_| is_guess) {
             let above = line - 1;
@@ -186,7 +186,12 @@ impl Layout {
 }
 
 /// The one that cuts the most records into the same number of fields.
-fn likeliest_delimiter(chunk: Chunk, quotes: Quotes, format: Format, starts_at_header: bool) -> Result<u8> {
+fn likeliest_delimiter(
+    chunk: TextChunk,
+    quotes: Quotes,
+    format: Format,
+    starts_at_header: bool,
+) -> Result<u8> {
     let usual = format.usual_delimiter();
     let fit = |delimiter: u8| {
         let (records, _) = head(chunk, Syntax { delimiter, quotes });
@@ -218,12 +223,12 @@ fn likeliest_delimiter(chunk: Chunk, quotes: Quotes, format: Format, starts_at_h
 
 /// The place of the header: the first record, unless that is narrower than the rows and something shows that
 /// the first wide one is no row.
-fn header_among(records: &[Record]) -> Result<usize> {
-    let (reach, _) = commonest(records.iter().map(Record::reach));
+fn header_among(records: &[CsvRecord]) -> Result<usize> {
+    let (reach, _) = commonest(records.iter().map(CsvRecord::reach));
     let (width, _) = commonest(records.iter().map(|record| record.cells.len()));
     let mut at = records.iter().position(|record| record.reach() >= reach).unwrap_or(0);
     // Rows may leave their last cells empty, and then be no wider than a title.
-    let is_title = |record: &Record| record.reach() == 1 && width > 1;
+    let is_title = |record: &CsvRecord| record.reach() == 1 && width > 1;
     if at == 0 && is_title(&records[0]) {
         let wider = records.iter().position(|record| !is_title(record));
         at = wider.filter(|&wider| records[wider].follows_empty_line).unwrap_or(0);
@@ -233,14 +238,14 @@ fn header_among(records: &[Record]) -> Result<usize> {
     }
     let above = &records[..at];
     let wide = &records[at];
-    let is_note = |record: &Record| is_title(record) && record.first_value().is_none();
-    let is_comment = |record: &Record| record.text(0).starts_with('#');
+    let is_note = |record: &CsvRecord| is_title(record) && record.first_value().is_none();
+    let is_comment = |record: &CsvRecord| record.text(0).starts_with('#');
     if wide.first_value().is_none() {
         let is_set_apart =
             wide.follows_empty_line && above.iter().all(|record| is_note(record) || is_comment(record));
         let are_comments = above.iter().all(|record| is_comment(record) && is_title(record));
         // A header may lack its last names, and the first row have words in place of numbers.
-        let is_nearly_as_wide = |record: &Record| !is_title(record) && record.reach() + 1 >= wide.reach();
+        let is_nearly_as_wide = |record: &CsvRecord| !is_title(record) && record.reach() + 1 >= wide.reach();
         let has_rival = if wide.follows_empty_line {
             !is_title(&above[0]) && names_values(&above[0], &above[1..])
         } else {
@@ -268,7 +273,7 @@ fn header_among(records: &[Record]) -> Result<usize> {
 }
 
 /// Whether `rows` have columns that are mostly values, and `record` has words above those, as no row would.
-fn names_values(record: &Record, rows: &[Record]) -> bool {
+fn names_values(record: &CsvRecord, rows: &[CsvRecord]) -> bool {
     let holds_values = |&column: &usize| {
         let texts = || rows.iter().map(|row| row.text(column)).filter(|text| !is_missing(text));
         2 * texts().filter(|text| is_value(text)).count() > texts().count()

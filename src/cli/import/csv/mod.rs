@@ -10,15 +10,15 @@ use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
 use rayon::prelude::*;
 
-use self::layout::Layout;
+use self::layout::CsvLayout;
 pub(super) use self::records::Quotes;
 use self::records::{Cell, Records};
 use super::cells::is_missing;
 use super::parser::{Chooser, Parser, Refusal};
-use super::sources::Source;
-use super::survey::{Origin, Place, Survey};
-use super::text_file::{Chunk, TextFile};
-use super::{Batches, Job, Reader, same_name};
+use super::sources::InputFile;
+use super::survey::{CellPlace, ColumnSurvey, Origin};
+use super::text_file::{TextChunk, TextFile};
+use super::{FormatReader, ImportJob, ImportedBatches, same_name};
 use crate::cli::error::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -30,7 +30,7 @@ pub(super) enum EmptyRows {
 
 pub(super) struct Csv {
     files: Vec<File>,
-    columns: Vec<Column>,
+    columns: Vec<CsvColumn>,
     /// `None` for a column that has neither a name nor values, as a separator at the end of each line makes.
     parsers: Vec<Option<Parser>>,
     /// Whether the files quote every field, numbers too, so that `""` is their way to write null.
@@ -39,24 +39,24 @@ pub(super) struct Csv {
 }
 
 struct File {
-    source: Source,
-    layout: Layout,
+    source: InputFile,
+    layout: CsvLayout,
     empty_rows: Option<EmptyRows>,
     /// The number of each of its columns among those of all files.
     columns: Vec<usize>,
 }
 
-struct Column {
+struct CsvColumn {
     name: String,
     is_named: bool,
-    survey: Survey,
+    survey: ColumnSurvey,
     /// Whether some value is in quotes only because it is text, and whether any is in none.
     has_quoted_text: bool,
     has_bare_values: bool,
 }
 
 /// The rows of one chunk.
-struct Rows<'a> {
+struct CsvRows<'a> {
     /// Column by column; `None` is a field with nothing in it.
     cells: Vec<Vec<Option<Cell<'a>>>>,
     lines: Vec<u64>,
@@ -68,7 +68,7 @@ struct Rows<'a> {
 }
 
 impl Csv {
-    pub fn inspect(job: &mut Job) -> Result<Self> {
+    pub fn inspect(job: &mut ImportJob) -> Result<Self> {
         let threads = crate::Context::default().threads();
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::invalid)?;
         let mut csv =
@@ -89,10 +89,10 @@ impl Csv {
         Ok(csv)
     }
 
-    fn survey(&mut self, source: &Source, job: &mut Job, notes: &mut Vec<String>) -> Result<()> {
+    fn survey(&mut self, source: &InputFile, job: &mut ImportJob, notes: &mut Vec<String>) -> Result<()> {
         let mut text = TextFile::open(&source.path)?;
         let layout = loop {
-            let found = text.next(|chunk| match Layout::find(chunk, job.options, job.format, notes)? {
+            let found = text.next(|chunk| match CsvLayout::find(chunk, job.options, job.format, notes)? {
                 Some(layout) => Ok((layout.start, Some(layout))),
                 None => Ok((if chunk.is_last { chunk.text.len() } else { 0 }, None)),
             });
@@ -121,7 +121,7 @@ impl Csv {
             }
             self.quotes_nulls &=
                 rows.cells.iter().flatten().all(|cell| cell.as_ref().is_some_and(|cell| cell.is_quoted));
-            let observe = |(column, place): (&mut Column, &Option<usize>)| {
+            let observe = |(column, place): (&mut CsvColumn, &Option<usize>)| {
                 if let Some(place) = *place {
                     column.observe(&file, &rows, place, origin);
                 }
@@ -146,7 +146,7 @@ impl Csv {
         Ok(())
     }
 
-    fn convert(&self, file: &File, rows: &Rows) -> Result<RecordBatch> {
+    fn convert(&self, file: &File, rows: &CsvRows) -> Result<RecordBatch> {
         let parse = |(cells, &column): (&Vec<Option<Cell>>, &usize)| {
             let parser = self.parsers[column].as_ref()?;
             // R writes "NA" for the text, and NA for null.
@@ -167,12 +167,12 @@ impl Csv {
     }
 }
 
-impl Reader for Csv {
+impl FormatReader for Csv {
     fn schema(&self) -> Schema {
         Schema::new(self.parsers.iter().flatten().map(|parser| parser.field.clone()).collect::<Vec<_>>())
     }
 
-    fn batches(&self, number: usize) -> Result<Batches<'_>> {
+    fn batches(&self, number: usize) -> Result<ImportedBatches<'_>> {
         let file = &self.files[number];
         let mut text = TextFile::open(&file.source.path)?;
         let mut to_skip = file.layout.start;
@@ -183,7 +183,7 @@ impl Reader for Csv {
         }
         let mut count = 0;
         Ok(Box::new(std::iter::from_fn(move || {
-            let read = |chunk: Chunk| {
+            let read = |chunk: TextChunk| {
                 let (used, rows) = file.rows(chunk, count)?;
                 count += rows.lines.len() as u64;
                 Ok((used, self.convert(file, &rows)?))
@@ -194,7 +194,7 @@ impl Reader for Csv {
 }
 
 /// Finds each of a file's `names` among `columns`, or adds it.
-fn number_columns(names: &[String], columns: &mut Vec<Column>, job: &Job) -> Result<Vec<usize>> {
+fn number_columns(names: &[String], columns: &mut Vec<CsvColumn>, job: &ImportJob) -> Result<Vec<usize>> {
     let known: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
     let mut numbers = Vec::new();
     for (place, given) in names.iter().enumerate() {
@@ -207,8 +207,8 @@ fn number_columns(names: &[String], columns: &mut Vec<Column>, job: &Job) -> Res
         }
         let at_same_place = Some(place).filter(|&place| known.get(place) == Some(&name));
         numbers.push(at_same_place.or_else(|| same_name(&name, known.iter(), names)).unwrap_or_else(|| {
-            let survey = Survey::new(job.options);
-            columns.push(Column {
+            let survey = ColumnSurvey::new(job.options);
+            columns.push(CsvColumn {
                 name,
                 is_named: !given.is_empty(),
                 survey,
@@ -222,8 +222,8 @@ fn number_columns(names: &[String], columns: &mut Vec<Column>, job: &Job) -> Res
 }
 
 impl File {
-    fn place(&self, rows: &Rows, at: usize) -> Place {
-        Place { file: self.source.name.clone(), line: rows.lines[at], row: rows.before + at as u64 + 1 }
+    fn place(&self, rows: &CsvRows, at: usize) -> CellPlace {
+        CellPlace { file: self.source.name.clone(), line: rows.lines[at], row: rows.before + at as u64 + 1 }
     }
 
     /// In a file of one column, an empty line is how most programs write a null.
@@ -237,14 +237,14 @@ impl File {
     }
 
     /// The whole rows of `chunk`, and how many bytes they take.
-    fn rows<'a>(&self, chunk: Chunk<'a>, before: u64) -> Result<(usize, Rows<'a>)> {
-        let Layout { names, padded, quotes_text, .. } = &self.layout;
+    fn rows<'a>(&self, chunk: TextChunk<'a>, before: u64) -> Result<(usize, CsvRows<'a>)> {
+        let CsvLayout { names, padded, quotes_text, .. } = &self.layout;
         let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         // A spreadsheet writes an empty row as a program that quotes text writes a row of nulls.
         let keeps_empty =
             self.empty_rows.map_or(*quotes_text && names.len() > 1, |choice| choice == EmptyRows::Keep);
         let cells = vec![Vec::new(); names.len()];
-        let mut rows = Rows { cells, lines: Vec::new(), before, dropped: Vec::new(), unescaped: 0 };
+        let mut rows = CsvRows { cells, lines: Vec::new(), before, dropped: Vec::new(), unescaped: 0 };
         let mut records = Records::new(chunk, self.layout.syntax);
         let mut record = Vec::new();
         while let Some(line) = records.next(&mut record)? {
@@ -284,13 +284,13 @@ impl File {
     }
 }
 
-impl Column {
+impl CsvColumn {
     /// Whether quotes mark each of its values as text.
     fn is_all_quoted(&self) -> bool {
         self.has_quoted_text && !self.has_bare_values
     }
 
-    fn observe(&mut self, file: &File, rows: &Rows, place: usize, origin: Origin) {
+    fn observe(&mut self, file: &File, rows: &CsvRows, place: usize, origin: Origin) {
         for (at, cell) in rows.cells[place].iter().enumerate() {
             let Some(Cell { text, is_quoted }) = cell else { continue };
             self.has_quoted_text |= *is_quoted && file.layout.quotes_text;
@@ -300,7 +300,7 @@ impl Column {
     }
 
     /// `is_text` says that its quotes mark it as such. `names` are those of all the files' columns.
-    fn parser(&self, is_text: bool, names: &[String], job: &mut Job) -> Result<Parser> {
+    fn parser(&self, is_text: bool, names: &[String], job: &mut ImportJob) -> Result<Parser> {
         let Self { name, survey, .. } = self;
         let origin = Origin::Cell { expects_points: true };
         let (stored_name, wanted) = job.wanted(name, names);

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use crate::cli::error::{Error, Result};
-use crate::cli::import::text_file::{Chunk, line_ends};
+use crate::cli::import::text_file::{TextChunk, line_ends};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(in crate::cli::import) enum Quotes {
@@ -37,7 +37,7 @@ impl Cell<'_> {
 }
 
 pub(super) struct Records<'a> {
-    chunk: Chunk<'a>,
+    chunk: TextChunk<'a>,
     syntax: Syntax,
     /// The offset and the line of the next record.
     pub offset: usize,
@@ -45,7 +45,7 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(chunk: Chunk<'a>, syntax: Syntax) -> Self {
+    pub fn new(chunk: TextChunk<'a>, syntax: Syntax) -> Self {
         Self { chunk, syntax, offset: 0, line: chunk.first_line }
     }
 

@@ -10,25 +10,25 @@ use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
 use self::decoder::StructDecoder;
-use self::shape::{MOST_KEYS, Members, Shape};
-use self::syntax::{Value, records};
-use super::sources::Source;
-use super::survey::{Origin, Place};
-use super::text_file::{Chunk, TextFile};
-use super::{Batches, Job, Reader};
+use self::shape::{JsonShape, MOST_KEYS, Members};
+use self::syntax::{JsonValue, records};
+use super::sources::InputFile;
+use super::survey::{CellPlace, Origin};
+use super::text_file::{TextChunk, TextFile};
+use super::{FormatReader, ImportJob, ImportedBatches};
 use crate::cli::error::{Error, Result};
 
 /// About how many values one batch holds, counting a null for each key that a record lacks.
 const BATCH_VALUES: u64 = 4 << 20;
 
 pub(super) struct JsonLines {
-    sources: Vec<Source>,
+    sources: Vec<InputFile>,
     decoder: StructDecoder,
     batch_rows: usize,
 }
 
 impl JsonLines {
-    pub fn inspect(job: &mut Job) -> Result<Self> {
+    pub fn inspect(job: &mut ImportJob) -> Result<Self> {
         let sources = job.sources.clone();
         let mut columns = Members::default();
         for source in &sources {
@@ -46,19 +46,19 @@ impl JsonLines {
     }
 }
 
-fn survey(source: &Source, columns: &mut Members, job: &mut Job) -> Result<()> {
+fn survey(source: &InputFile, columns: &mut Members, job: &mut ImportJob) -> Result<()> {
     let mut text = TextFile::open(&source.path)?;
-    let mut place = Place { file: source.name.clone(), line: 0, row: 0 };
+    let mut place = CellPlace { file: source.name.clone(), line: 0, row: 0 };
     while let Some(rows) = text.next(|chunk| {
         let (used, records) = records(chunk, usize::MAX)?;
         for (line, record) in &records {
-            let Value::Object(members) = &record.value else { continue };
+            let JsonValue::Object(members) = &record.value else { continue };
             place.line = *line;
             place.row += 1;
             let known = columns.shapes.len();
             let keys = LazyCell::new(|| members.iter().map(|(key, _)| key.to_string()).collect::<Vec<_>>());
             columns.observe(members, &place, job.options, |key| {
-                Shape::new(key, key.into(), job.wanted(key, &keys).1, Origin::Exact, job.options)
+                JsonShape::new(key, key.into(), job.wanted(key, &keys).1, Origin::Exact, job.options)
             })?;
             if columns.shapes.len() > MOST_KEYS.max(100 * members.len()) && columns.shapes.len() > known {
                 return Err(Error::invalid(format!(
@@ -74,20 +74,20 @@ fn survey(source: &Source, columns: &mut Members, job: &mut Job) -> Result<()> {
     Ok(())
 }
 
-impl Reader for JsonLines {
+impl FormatReader for JsonLines {
     fn schema(&self) -> Schema {
         Schema::new(self.decoder.fields())
     }
 
-    fn batches(&self, number: usize) -> Result<Batches<'_>> {
+    fn batches(&self, number: usize) -> Result<ImportedBatches<'_>> {
         let source = &self.sources[number];
         let mut text = TextFile::open(&source.path)?;
         let mut before = 0;
         Ok(Box::new(std::iter::from_fn(move || {
-            let read = |chunk: Chunk| {
+            let read = |chunk: TextChunk| {
                 let (used, records) = records(chunk, self.batch_rows)?;
                 let slots: Vec<_> = records.iter().map(|(_, record)| Some(record)).zip(0..).collect();
-                let place = |at: usize| Place {
+                let place = |at: usize| CellPlace {
                     file: source.name.clone(),
                     line: records[at].0,
                     row: before + at as u64 + 1,

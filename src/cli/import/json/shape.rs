@@ -2,20 +2,20 @@
 
 use arrow_schema::{DataType, Field};
 
-use super::syntax::{Json, Value};
+use super::syntax::{Json, JsonValue};
 use crate::cli::error::Result;
 use crate::cli::fields::{JSON, as_text_holds, children};
 use crate::cli::import::ReadOptions;
-use crate::cli::import::cells::Reading;
+use crate::cli::import::cells::CellReading;
 use crate::cli::import::numerals::DecimalMark;
 use crate::cli::import::parser::Chooser;
-use crate::cli::import::survey::{Origin, Place, Survey, excerpt, type_option};
+use crate::cli::import::survey::{CellPlace, ColumnSurvey, Origin, excerpt, type_option};
 
 /// Objects with more keys than this between them are maps, and as structs would be nearly all null.
 pub(super) const MOST_KEYS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum JsonKind {
     Boolean,
     Number,
     String,
@@ -23,15 +23,15 @@ pub(super) enum Kind {
     Object,
 }
 
-impl Kind {
+impl JsonKind {
     fn of(json: &Json) -> Option<Self> {
         Some(match json.value {
-            Value::Null => return None,
-            Value::Boolean => Self::Boolean,
-            Value::Number => Self::Number,
-            Value::String(_) => Self::String,
-            Value::Array(_) => Self::List,
-            Value::Object(_) => Self::Object,
+            JsonValue::Null => return None,
+            JsonValue::Boolean => Self::Boolean,
+            JsonValue::Number => Self::Number,
+            JsonValue::String(_) => Self::String,
+            JsonValue::Array(_) => Self::List,
+            JsonValue::Object(_) => Self::Object,
         })
     }
 
@@ -41,7 +41,7 @@ impl Kind {
 }
 
 /// The values at one path.
-pub(super) struct Shape {
+pub(super) struct JsonShape {
     /// The column, and the path from it, as in `a.b[]`.
     pub column: String,
     pub path: String,
@@ -49,21 +49,21 @@ pub(super) struct Shape {
     pub wanted: Option<(Field, Chooser)>,
     pub origin: Origin,
     /// That of the first that is not null, and where it is.
-    pub first: Option<(Kind, Place)>,
+    pub first: Option<(JsonKind, CellPlace)>,
     pub has_other_than_strings: bool,
     /// For a column of JSON: whether a string is not itself JSON, and whether one holds an object or a list.
     pub has_plain_strings: bool,
     pub has_quoted_documents: bool,
-    pub survey: Survey,
+    pub survey: ColumnSurvey,
     /// Of the items of lists, or the values of maps.
-    pub items: Option<Box<Shape>>,
+    pub items: Option<Box<JsonShape>>,
     pub members: Members,
 }
 
 /// The shapes under the keys of objects, in the order in which those first came.
 #[derive(Default)]
 pub(super) struct Members {
-    pub shapes: Vec<(String, Shape)>,
+    pub shapes: Vec<(String, JsonShape)>,
     /// Each key's place in `shapes`, and the last of the objects that had it.
     pub places: foldhash::HashMap<String, (usize, u64)>,
     objects: u64,
@@ -80,9 +80,9 @@ impl Members {
     pub fn observe(
         &mut self,
         members: &[(std::borrow::Cow<str>, Json)],
-        place: &Place,
+        place: &CellPlace,
         options: &ReadOptions,
-        mut new: impl FnMut(&str) -> Shape,
+        mut new: impl FnMut(&str) -> JsonShape,
     ) -> Result<()> {
         self.objects += 1;
         for (key, json) in members {
@@ -103,7 +103,7 @@ impl Members {
     }
 }
 
-impl Shape {
+impl JsonShape {
     pub fn new(
         column: &str,
         path: String,
@@ -111,10 +111,10 @@ impl Shape {
         origin: Origin,
         options: &ReadOptions,
     ) -> Self {
-        let is_allowed = |reading: &Reading| match *reading {
-            Reading::Boolean => false,
-            Reading::Number(mark) => mark == DecimalMark::Point,
-            Reading::Moment(order) => options.date_order.is_none_or(|given| given == order),
+        let is_allowed = |reading: &CellReading| match *reading {
+            CellReading::Boolean => false,
+            CellReading::Number(mark) => mark == DecimalMark::Point,
+            CellReading::Moment(order) => options.date_order.is_none_or(|given| given == order),
         };
         let has_type = |(field, _): &(Field, Chooser)| !field.data_type().is_null();
         Self {
@@ -126,7 +126,7 @@ impl Shape {
             has_other_than_strings: false,
             has_plain_strings: false,
             has_quoted_documents: false,
-            survey: Survey::of(Reading::ALL.into_iter().filter(is_allowed)),
+            survey: ColumnSurvey::of(CellReading::ALL.into_iter().filter(is_allowed)),
             items: None,
             members: Members::default(),
         }
@@ -163,11 +163,11 @@ impl Shape {
         Self::new(&self.column, format!("{}[]", self.path), wanted, origin, options)
     }
 
-    fn observe(&mut self, json: &Json, place: &Place, options: &ReadOptions) -> Result<()> {
-        let Some(kind) = Kind::of(json) else { return Ok(()) };
-        self.has_other_than_strings |= kind != Kind::String;
+    fn observe(&mut self, json: &Json, place: &CellPlace, options: &ReadOptions) -> Result<()> {
+        let Some(kind) = JsonKind::of(json) else { return Ok(()) };
+        self.has_other_than_strings |= kind != JsonKind::String;
         if self.takes_any() {
-            if let (Value::String(text), Some((field, Chooser::User))) = (&json.value, &self.wanted)
+            if let (JsonValue::String(text), Some((field, Chooser::User))) = (&json.value, &self.wanted)
                 && field.extension_type_name() == Some(JSON)
                 && !self.has_plain_strings
             {
@@ -178,11 +178,11 @@ impl Shape {
         }
         self.check(kind, json, place)?;
         match &json.value {
-            Value::Array(items) => self.observe_items(items.iter(), place, options),
-            Value::Object(members) if matches!(self.wanted_type(), Some(DataType::Map(..))) => {
+            JsonValue::Array(items) => self.observe_items(items.iter(), place, options),
+            JsonValue::Object(members) if matches!(self.wanted_type(), Some(DataType::Map(..))) => {
                 self.observe_items(members.iter().map(|(_, json)| json), place, options)
             }
-            Value::Object(members) => {
+            JsonValue::Object(members) => {
                 let Self { column, path, wanted, .. } = self;
                 self.members.observe(members, place, options, |key| {
                     let wanted = wanted.as_ref().and_then(|(field, chooser)| {
@@ -212,7 +212,7 @@ impl Shape {
     fn observe_items<'a>(
         &mut self,
         mut values: impl Iterator<Item = &'a Json<'a>>,
-        place: &Place,
+        place: &CellPlace,
         options: &ReadOptions,
     ) -> Result<()> {
         let mut items = self.items.take().unwrap_or_else(|| Box::new(self.new_items(options)));
@@ -222,7 +222,7 @@ impl Shape {
     }
 
     /// Refuses a value that does not go with the wanted type, or with the values before it.
-    fn check(&mut self, kind: Kind, json: &Json, place: &Place) -> Result<()> {
+    fn check(&mut self, kind: JsonKind, json: &Json, place: &CellPlace) -> Result<()> {
         let (first, first_place) = &*self.first.get_or_insert_with(|| (kind, place.clone()));
         let refuse = |cause: String| {
             place.refusal(&self.path, format_args!("{} is {}, {cause}", excerpt(json.text), kind.noun()))
@@ -244,11 +244,13 @@ impl Shape {
             )));
         };
         let fits = match wanted.data_type() {
-            DataType::Struct(_) | DataType::Map(..) => kind == Kind::Object,
-            list if !children(list).is_empty() => kind == Kind::List,
-            DataType::Boolean => matches!(kind, Kind::Boolean | Kind::String),
-            other if other.is_numeric() || other.is_temporal() => matches!(kind, Kind::Number | Kind::String),
-            _ => kind == Kind::String,
+            DataType::Struct(_) | DataType::Map(..) => kind == JsonKind::Object,
+            list if !children(list).is_empty() => kind == JsonKind::List,
+            DataType::Boolean => matches!(kind, JsonKind::Boolean | JsonKind::String),
+            other if other.is_numeric() || other.is_temporal() => {
+                matches!(kind, JsonKind::Number | JsonKind::String)
+            }
+            _ => kind == JsonKind::String,
         };
         if fits {
             Ok(())

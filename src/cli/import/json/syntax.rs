@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use jiter::{Jiter, JiterError, JiterErrorType, JiterResult, JsonErrorType, Peek};
 
 use crate::cli::error::{Error, Result};
-use crate::cli::import::text_file::{Chunk, line_ends};
+use crate::cli::import::text_file::{TextChunk, line_ends};
 
 /// Bounds the stack. Values that are kept as JSON text may be deeper than a type.
 const DEEPEST: usize = 256;
@@ -14,10 +14,10 @@ const DEEPEST: usize = 256;
 pub(super) struct Json<'a> {
     /// As it was written.
     pub text: &'a str,
-    pub value: Value<'a>,
+    pub value: JsonValue<'a>,
 }
 
-pub(super) enum Value<'a> {
+pub(super) enum JsonValue<'a> {
     Null,
     Boolean,
     Number,
@@ -28,17 +28,17 @@ pub(super) enum Value<'a> {
 
 impl Json<'_> {
     pub fn is_null(&self) -> bool {
-        matches!(self.value, Value::Null)
+        matches!(self.value, JsonValue::Null)
     }
 
     /// The content of a string, and the text of anything else.
     pub fn content(&self) -> &str {
-        if let Value::String(content) = &self.value { content } else { self.text }
+        if let JsonValue::String(content) = &self.value { content } else { self.text }
     }
 }
 
 /// Up to `most` whole records of `chunk`, each with its line, and how many bytes they take.
-pub(super) fn records(chunk: Chunk<'_>, most: usize) -> Result<(usize, Vec<(u64, Json<'_>)>)> {
+pub(super) fn records(chunk: TextChunk<'_>, most: usize) -> Result<(usize, Vec<(u64, Json<'_>)>)> {
     let bytes = chunk.text.as_bytes();
     let mut jiter = Jiter::new(bytes).with_allow_inf_nan();
     let mut records = Vec::new();
@@ -102,7 +102,7 @@ fn value<'a>(jiter: &mut Jiter<'a>, text: &'a str, depth: usize) -> JiterResult<
                 members.push((key, value(jiter, text, depth + 1)?));
                 next = jiter.next_key()?.map(|key| borrowed_from(text, key));
             }
-            Value::Object(members)
+            JsonValue::Object(members)
         }
         Peek::Array => {
             let mut items = Vec::new();
@@ -111,12 +111,12 @@ fn value<'a>(jiter: &mut Jiter<'a>, text: &'a str, depth: usize) -> JiterResult<
                 items.push(value(jiter, text, depth + 1)?);
                 next = jiter.array_step()?;
             }
-            Value::Array(items)
+            JsonValue::Array(items)
         }
-        Peek::String => Value::String(borrowed_from(text, jiter.known_str()?)),
-        Peek::Null => jiter.known_null().map(|()| Value::Null)?,
-        Peek::True | Peek::False => jiter.known_bool(first).map(|_| Value::Boolean)?,
-        _ => jiter.known_number_bytes(first).map(|_| Value::Number)?,
+        Peek::String => JsonValue::String(borrowed_from(text, jiter.known_str()?)),
+        Peek::Null => jiter.known_null().map(|()| JsonValue::Null)?,
+        Peek::True | Peek::False => jiter.known_bool(first).map(|_| JsonValue::Boolean)?,
+        _ => jiter.known_number_bytes(first).map(|_| JsonValue::Number)?,
     };
     Ok(Json { text: &text[start..jiter.current_index()], value })
 }

@@ -11,11 +11,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use self::salvage::Salvage;
-use self::survey::Survey;
+use self::survey::DamageSurvey;
+use super::cleanup::write_tombstone;
 use crate::base::{Control, Error, Result};
-use crate::table::commit::{Published, publish};
+use crate::table::Table;
+use crate::table::commit::{Published, publish, seal_draft};
+use crate::table::draft::Draft;
+use crate::table::indexing::cover;
 use crate::table::manifest::Cleanup;
-use crate::table::{Draft, SegmentEntry, Snapshot, Table, TableOptions, indexing};
+use crate::table::open::TableOptions;
+use crate::table::version::{SegmentEntry, Snapshot, name_of};
 
 /// A root that cannot be read may have taken any number of ids, so a repair skips this many for each.
 const SKIPPED_ROW_IDS: u64 = 1 << 32;
@@ -26,7 +31,7 @@ const SKIPPED_FIELD_IDS: u32 = 1 << 17;
 /// It reads every file of every kept version, and never drops a row that can still be read, from the latest
 /// version or from an older one's files. Where rows or the newest versions must go, it fails with
 /// [`Error::Corrupt`] and says how many, unless [`lose_rows`](Self::lose_rows) allows that.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 #[must_use = "nothing is repaired until it is run"]
 pub struct Repair {
     table: TableOptions,
@@ -56,7 +61,7 @@ struct Work {
 }
 
 impl Repair {
-    pub(in crate::table) fn new(table: TableOptions) -> Self {
+    pub(crate) fn new(table: TableOptions) -> Self {
         Self { table, lose_rows: false, dry_run: false }
     }
 
@@ -74,7 +79,7 @@ impl Repair {
     pub fn run(self) -> Result<Repaired> {
         let blank = self.table.blank()?;
         let control = &blank.control;
-        let survey = Arc::new(Survey::new(&blank.snapshot.store, self.dry_run, control)?);
+        let survey = Arc::new(DamageSurvey::new(&blank.snapshot.store, self.dry_run, control)?);
         let base = survey.loaded.clone();
         let lost_versions = survey.newest - base.version;
         let mut work = Work { steps: survey.steps.clone(), lost_rows: 0 };
@@ -97,14 +102,15 @@ impl Repair {
         }
         let mut table = blank.clone();
         table.refresh()?;
-        let (shared, lose_rows) = (survey.clone(), self.lose_rows);
+        let shared = survey.clone();
+        let lose_rows = self.lose_rows;
         work.add(table.commit("repair", |_| {
             Ok(move |draft: &mut Draft| match replace_damaged(draft, &shared, true)? {
                 work if work.lost_rows > 0 && !lose_rows => Err(work.refusal(0, draft)),
                 work => Ok(work),
             })
         })?);
-        survey.unloadable.iter().try_for_each(|&version| table.snapshot.bury(version))?;
+        survey.unloadable.iter().try_for_each(|&version| write_tombstone(&table.snapshot, version))?;
         for step in &work.steps {
             tracing::warn!(table = table.location(), "repair: {step}");
         }
@@ -135,7 +141,7 @@ impl Work {
 }
 
 /// Takes the damaged files out of `draft`. Unless it `writes`, it only finds out what that would take.
-fn replace_damaged(draft: &mut Draft, survey: &Survey, writes: bool) -> Result<Work> {
+fn replace_damaged(draft: &mut Draft, survey: &DamageSurvey, writes: bool) -> Result<Work> {
     let mut done = Salvage::new(survey, writes).run(draft)?;
 
     let is_damaged = |segment: &SegmentEntry| {
@@ -147,7 +153,7 @@ fn replace_damaged(draft: &mut Draft, survey: &Survey, writes: bool) -> Result<W
         done.steps.push(format!(
             "rebuild the {} index of {}",
             entry.index.name(),
-            crate::table::indexing::name_of(&draft.indexed(entry)?)
+            name_of(&draft.indexed(entry)?)
         ));
     }
     if writes && !emptied.is_empty() {
@@ -156,7 +162,7 @@ fn replace_damaged(draft: &mut Draft, survey: &Survey, writes: bool) -> Result<W
             .indexes
             .iter_mut()
             .for_each(|entry| entry.segments.retain(|segment| !is_damaged(segment)));
-        let segments = indexing::cover(draft, |entry| emptied.contains(&entry.id))?;
+        let segments = cover(draft, |entry| emptied.contains(&entry.id))?;
         draft.add_segments(&segments);
     }
 
@@ -178,10 +184,22 @@ fn commit_again(base: &Arc<Snapshot>, newest: u64, control: &Control) -> Result<
     draft.root.next_field_id += skipped * SKIPPED_FIELD_IDS;
     draft.replace_all(base);
     draft.edit().next_row_id += u64::from(skipped) * SKIPPED_ROW_IDS;
-    let next = draft.seal()?.expect("replacing everything is a change");
+    let next = seal_draft(&draft)?.expect("replacing everything is a change");
     base.store.sync_files()?;
     match publish(base, &next, &base.store, None, control)? {
         Published::Ours => Ok(()),
         Published::Theirs => Err(base.conflict("another writer committed during the repair")),
+    }
+}
+
+impl TableOptions {
+    /// Starts to put a damaged table right, with options.
+    pub fn repairing(self) -> Repair {
+        Repair::new(self)
+    }
+
+    /// Puts a damaged table right, if that loses no row, and opens it. See [`Repair`].
+    pub fn repair(self) -> Result<Table> {
+        Ok(self.repairing().run()?.table)
     }
 }

@@ -11,29 +11,29 @@ use arrow_array::RecordBatch;
 use roaring::RoaringTreemap;
 
 use super::Work;
-use super::survey::Survey;
+use super::survey::DamageSurvey;
 use crate::base::{Control, Error, FieldId, Reason, Result};
 use crate::io::FileRef;
 use crate::layout::blob::{BlobReader, is_pointers, pointers};
-use crate::table::blobs::BlobSources;
-use crate::table::columns::Columns;
-use crate::table::fragment::DataFile;
+use crate::layout::nesting::batches::BATCH_BYTES;
+use crate::table::draft::Draft;
+use crate::table::read::reread_ids;
 use crate::table::upkeep::verify::damage;
-use crate::table::writer::{BATCH_BYTES, ColumnWriter};
-use crate::table::{Draft, Fragment, Snapshot};
+use crate::table::version::{Columns, DataFile, Fragment, Snapshot};
+use crate::table::write::{BlobSources, ColumnWriter};
 
 /// How many rows are tried at once.
 const TRIED_ROWS: usize = 8 << 10;
 
 pub(super) struct Salvage<'a> {
-    survey: &'a Survey,
+    survey: &'a DamageSurvey,
     writes: bool,
     done: Work,
     lost: RoaringTreemap,
 }
 
 impl<'a> Salvage<'a> {
-    pub fn new(survey: &'a Survey, writes: bool) -> Self {
+    pub fn new(survey: &'a DamageSurvey, writes: bool) -> Self {
         Self { survey, writes, done: Work::default(), lost: RoaringTreemap::new() }
     }
 
@@ -71,7 +71,7 @@ impl<'a> Salvage<'a> {
         };
         let places = (0..draft.field_ids.len()).filter(|&at| file.fields.contains(&draft.field_ids[at].0));
         let columns = Columns::of(draft, places);
-        let reader = Reader::new(draft, self.survey, fragment, &columns)?;
+        let reader = SalvageReader::new(draft, self.survey, fragment, &columns)?;
         let mut writer = None;
         let mut write = |rows: RecordBatch, ids: &[u64]| {
             if !self.writes {
@@ -113,7 +113,7 @@ impl<'a> Salvage<'a> {
 }
 
 /// Reads some columns of one fragment's rows from wherever they are whole.
-struct Reader<'a> {
+struct SalvageReader<'a> {
     /// The fragment itself, and then older ones that hold its rows in other files.
     sources: Vec<Arc<Snapshot>>,
     columns: &'a Columns,
@@ -122,10 +122,10 @@ struct Reader<'a> {
     control: &'a Control,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SalvageReader<'a> {
     fn new(
         draft: &'a Draft,
-        survey: &Survey,
+        survey: &DamageSurvey,
         fragment: &Arc<Fragment>,
         columns: &'a Columns,
     ) -> Result<Self> {
@@ -200,7 +200,7 @@ impl<'a> Reader<'a> {
 
     fn read_from(&self, source: &Arc<Snapshot>, ids: &[u64]) -> Result<RecordBatch> {
         let control = if ids.len() > 1 { self.control.within(BATCH_BYTES) } else { self.control.clone() };
-        let rows = source.reread_ids(&self.columns.paths(), ids, &control)?;
+        let rows = reread_ids(source, &self.columns.paths(), ids, &control)?;
         let blob_columns = rows.columns().iter().filter(|column| is_pointers(column));
         for pointer in blob_columns.flat_map(|column| pointers(column)).flatten() {
             if let Some(file) = self.damaged_blobs.iter().find(|file| file.id() == pointer.file) {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use crate::base::{Control, Error, Result};
 use crate::io::{FileRef, MemoryStorage, ReadRequest, Storage, Store, mend_footer, mend_one_bit};
-use crate::table::Snapshot;
 use crate::table::manifest::{Newest, Retention, Root, versions};
 use crate::table::upkeep::verify::damage;
+use crate::table::version::Snapshot;
 
 /// Bounds the tombstones that one repair writes for roots that are gone.
 const MAX_MISSING_ROOTS: usize = 1 << 20;
 
-pub(super) struct Survey {
+pub(super) struct DamageSurvey {
     /// The newest version that is known to have existed.
     pub newest: u64,
     /// The newest version that loads.
@@ -36,7 +36,7 @@ struct Mender<'a> {
     control: &'a Control,
 }
 
-impl Survey {
+impl DamageSurvey {
     pub fn new(store: &Store, is_dry_run: bool, control: &Control) -> Result<Self> {
         let memory = MemoryStorage::new();
         let (store, target): (_, Arc<dyn Storage>) = match is_dry_run {

@@ -1,0 +1,154 @@
+//! A version's list of fragments: finds rows by position and by id, and counts the live ones.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use prost::Message;
+use roaring::{RoaringBitmap, RoaringTreemap};
+
+use super::fragment::Fragment;
+use crate::base::{Control, Result};
+
+/// A version's fragments, in id order. Derefs to a slice of them.
+#[derive(Clone, Default)]
+pub(crate) struct Fragments {
+    list: Vec<Arc<Fragment>>,
+    /// The live rows in each fragment and all before it.
+    ends: Vec<u64>,
+}
+
+impl Fragments {
+    /// How many live rows they hold.
+    pub(crate) fn live_rows(&self) -> u64 {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    /// The fragment that holds the live row at `position`, and the row's position within it.
+    #[inline]
+    pub(crate) fn at_position(&self, position: u64) -> Option<(usize, u64)> {
+        let at = self.ends.partition_point(|&end| end <= position);
+        let start = at.checked_sub(1).map_or(0, |before| self.ends[before]);
+        (at < self.list.len()).then(|| (at, position - start))
+    }
+
+    /// The fragment that holds the live row `id`, and the row's offset within it.
+    #[inline]
+    pub(crate) fn find(&self, id: u64, control: &Control) -> Result<Option<(usize, u64)>> {
+        let at = self.list.partition_point(|fragment| fragment.span().end <= id);
+        let Some(fragment) = self.list.get(at) else { return Ok(None) };
+        Ok(fragment.row_map(control)?.offset_of(id).map(|offset| (at, offset)))
+    }
+
+    /// The places of the fragments whose spans overlap `ids`.
+    pub(crate) fn overlapping(&self, ids: Range<u64>) -> Range<usize> {
+        let from = self.list.partition_point(|fragment| fragment.span().end <= ids.start);
+        let len = self.list[from..].partition_point(|fragment| fragment.span().start < ids.end);
+        from..if ids.is_empty() { from } else { from + len }
+    }
+
+    /// The fragment whose span starts at `first_id`.
+    pub(crate) fn starting_at(&self, first_id: u64) -> Option<&Arc<Fragment>> {
+        let at = self.list.binary_search_by_key(&first_id, |fragment| fragment.span().start).ok()?;
+        Some(&self.list[at])
+    }
+
+    /// The live rows among the ascending `ids`: the place of each fragment that has any, and their offsets.
+    pub(crate) fn offsets_of(
+        &self,
+        ids: impl IntoIterator<Item = u64>,
+        control: &Control,
+    ) -> Result<Vec<(usize, RoaringBitmap)>> {
+        let mut ids = ids.into_iter().peekable();
+        let mut found = Vec::new();
+        while let Some(&id) = ids.peek() {
+            let at = self.list.partition_point(|fragment| fragment.span().end <= id);
+            let Some(fragment) = self.list.get(at) else { break };
+            let map = fragment.row_map(control)?;
+            let end = fragment.span().end;
+            let offsets =
+                std::iter::from_fn(|| ids.next_if(|&id| id < end)).filter_map(|id| map.offset_of(id));
+            let offsets: RoaringBitmap = offsets.map(|offset| offset as u32).collect();
+            found.extend((!offsets.is_empty()).then_some((at, offsets)));
+        }
+        Ok(found)
+    }
+
+    /// The ids of the rows that are alive here and not in `other`.
+    pub(crate) fn minus(&self, other: &Self, control: &Control) -> Result<RoaringTreemap> {
+        let mut ids = RoaringTreemap::new();
+        for fragment in &self.list {
+            match other.starting_at(fragment.span().start).filter(|twin| twin.record() == fragment.record()) {
+                Some(twin) if twin.deletions == fragment.deletions => {}
+                Some(twin) => {
+                    let map = fragment.row_map(control)?;
+                    let offsets = twin.deleted(control)? - fragment.deleted(control)?;
+                    ids.extend(offsets.iter().map(|offset| map.id_at(offset.into())));
+                }
+                None => {
+                    let mut live = fragment.live_ids(control)?;
+                    for theirs in &other.list[other.overlapping(fragment.span())] {
+                        let map = theirs.row_map(control)?;
+                        map.for_each_live_run(map.offsets_within(fragment.span()), |run| {
+                            _ = live.remove_range(run)
+                        });
+                    }
+                    ids |= live;
+                }
+            }
+        }
+        Ok(ids)
+    }
+
+    /// How many live rows have ids in `ids`.
+    pub(crate) fn count(&self, ids: Range<u64>, control: &Control) -> Result<u64> {
+        let count = |fragment: &Arc<Fragment>| {
+            if ids.start <= fragment.span().start && fragment.span().end <= ids.end {
+                return Ok(fragment.live_rows());
+            }
+            let rows = fragment.row_map(control)?;
+            Ok(rows.live_count(rows.offsets_within(ids.clone())))
+        };
+        self.list[self.overlapping(ids.clone())].iter().map(count).sum()
+    }
+
+    /// The live ids in `ids`, as ascending runs.
+    pub(crate) fn live_runs(&self, ids: Range<u64>, control: &Control) -> Result<Vec<Range<u64>>> {
+        let mut runs = Vec::new();
+        for fragment in &self[self.overlapping(ids.clone())] {
+            let rows = fragment.row_map(control)?;
+            rows.for_each_live_run(rows.offsets_within(ids.clone()), |run| runs.push(run));
+        }
+        Ok(runs)
+    }
+
+    /// A hash that changes whenever the live ids in `ids` do, and reads nothing.
+    pub(crate) fn live_key(&self, ids: Range<u64>) -> u64 {
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        for fragment in &self[self.overlapping(ids)] {
+            fragment.span().hash(&mut hasher);
+            fragment.record().ids.as_ref().map(Message::encode_to_vec).hash(&mut hasher);
+            fragment.deletions.as_ref().map(Message::encode_to_vec).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+}
+
+impl FromIterator<Arc<Fragment>> for Fragments {
+    fn from_iter<I: IntoIterator<Item = Arc<Fragment>>>(fragments: I) -> Self {
+        let list: Vec<_> = fragments.into_iter().collect();
+        let ends = list.iter().scan(0, |end, fragment| {
+            *end += fragment.live_rows();
+            Some(*end)
+        });
+        Self { ends: ends.collect(), list }
+    }
+}
+
+impl std::ops::Deref for Fragments {
+    type Target = [Arc<Fragment>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.list
+    }
+}

@@ -1,0 +1,235 @@
+//! Turns a manifest's entries into a snapshot, checking them, and a snapshot's changes into entries.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow_schema::{Schema, SchemaRef};
+use bytes::Bytes;
+use prost::Message;
+
+use super::fragment::{Deletions, Fragment, FragmentRecord};
+use super::index_entry::{IndexEntry, SegmentEntry};
+use super::snapshot::Snapshot;
+use crate::base::{Error, FieldId, Result, decode};
+use crate::filter::Expr;
+use crate::index::Index;
+use crate::io::FileRef;
+use crate::table::manifest::{EntryKind, Manifest, ManifestLayer};
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct SchemaRecord {
+    #[prost(bytes = "bytes", tag = "1")]
+    schema: Bytes,
+    #[prost(uint32, repeated, tag = "2")]
+    field_ids: Vec<u32>,
+}
+
+impl SchemaRecord {
+    pub fn new(schema: &Schema, field_ids: &[FieldId]) -> Self {
+        Self {
+            schema: crate::file::encode_schema(schema).into(),
+            field_ids: field_ids.iter().map(|id| id.0).collect(),
+        }
+    }
+
+    pub fn parse(&self) -> Result<(SchemaRef, Vec<FieldId>)> {
+        let schema = crate::file::decode_schema(&self.schema)?;
+        let distinct = self.field_ids.is_sorted_by(|a, b| a < b)
+            || self.field_ids.iter().collect::<HashSet<_>>().len() == self.field_ids.len();
+        ensure(distinct && schema.fields().len() == self.field_ids.len(), "field ids")?;
+        Ok((schema, self.field_ids.iter().copied().map(FieldId).collect()))
+    }
+}
+
+#[derive(PartialEq, Message)]
+struct IndexRecord {
+    #[prost(fixed64, tag = "1")]
+    id: u64,
+    #[prost(uint32, tag = "2")]
+    field: u32,
+    #[prost(string, repeated, tag = "3")]
+    children: Vec<String>,
+    #[prost(bytes = "bytes", tag = "4")]
+    index: Bytes,
+    #[prost(bool, tag = "5")]
+    unique: bool,
+    #[prost(uint64, optional, tag = "6")]
+    segment_rows: Option<u64>,
+    #[prost(bytes = "vec", optional, tag = "7")]
+    expression: Option<Vec<u8>>,
+}
+
+#[derive(PartialEq, Message)]
+struct SegmentRecord {
+    #[prost(fixed64, tag = "1")]
+    index: u64,
+    #[prost(uint64, tag = "2")]
+    start: u64,
+    #[prost(uint64, tag = "3")]
+    end: u64,
+    #[prost(uint64, tag = "4")]
+    rows: u64,
+    #[prost(message, required, tag = "5")]
+    file: FileRef,
+    #[prost(message, optional, tag = "6")]
+    model: Option<FileRef>,
+}
+
+fn ensure(holds: bool, what: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::corrupt(format!("the manifest has impossible {what}"))) }
+}
+
+impl Snapshot {
+    /// The version that `manifest` describes. Files that this snapshot has open stay open in it.
+    pub(super) fn decode(&self, manifest: Manifest) -> Result<Self> {
+        let key = EntryKind::Schema.key(&[]);
+        let (schema, field_ids) = match manifest.get(&key) {
+            None => return Err(Error::corrupt("the manifest has no schema")),
+            same if same == self.manifest.get(&key) => (self.schema.clone(), self.field_ids.clone()),
+            Some(record) => decode::<SchemaRecord>(record.clone())?.parse()?,
+        };
+        ensure(field_ids.iter().all(|id| id.0 < manifest.root.next_field_id), "field ids")?;
+        Ok(Self {
+            store: self.store.clone(),
+            version: manifest.root.version,
+            fragments: self.decode_fragments(&manifest)?.into_iter().collect(),
+            indexes: self.decode_indexes(&manifest, &field_ids)?,
+            categories: self.categories.decode(&manifest, &schema, &field_ids),
+            schema,
+            field_ids,
+            next_row_id: manifest.root.next_row_id,
+            manifest: Arc::new(manifest),
+            view_id: None,
+            reads: Default::default(),
+        })
+    }
+
+    fn decode_fragments(&self, manifest: &Manifest) -> Result<Vec<Arc<Fragment>>> {
+        let mut deletions = manifest.entries(EntryKind::Deletions).peekable();
+        let mut end = 0;
+        let decode = |(key, value): (&[u8], &Bytes)| {
+            let record = decode::<FragmentRecord>(value.clone())?;
+            let deleted = deletions.next_if(|(of, _)| *of == key);
+            let deleted = deleted.map(|(_, value)| decode::<Deletions>(value.clone())).transpose()?;
+            record.check()?;
+            ensure(key == record.first_id.to_be_bytes() && end <= record.first_id, "fragments")?;
+            ensure(
+                deleted.as_ref().is_none_or(|deleted| u64::from(deleted.count) < record.rows),
+                "deletions",
+            )?;
+            end = record.first_id + record.span;
+            Ok(match self.fragments.starting_at(record.first_id).filter(|known| *known.record() == record) {
+                Some(known) if known.deletions == deleted => known.clone(),
+                Some(known) => known.with_deletions(deleted),
+                None => Fragment::new(&self.store, record, deleted),
+            })
+        };
+        let fragments = manifest.entries(EntryKind::Fragment).map(decode).collect::<Result<_>>()?;
+        ensure(end <= manifest.root.next_row_id && deletions.next().is_none(), "fragments")?;
+        Ok(fragments)
+    }
+
+    fn decode_indexes(&self, manifest: &Manifest, field_ids: &[FieldId]) -> Result<Vec<IndexEntry>> {
+        let mut indexes = Vec::new();
+        for (key, value) in manifest.entries(EntryKind::Index) {
+            let IndexRecord { id, field, children, index, unique, segment_rows, expression } =
+                decode::<IndexRecord>(value.clone())?;
+            let field = FieldId(field);
+            let index = Index::from_bytes(&index)?;
+            ensure(
+                key == id.to_be_bytes() && field_ids.contains(&field) && segment_rows != Some(0),
+                "indexes",
+            )?;
+            indexes.push(IndexEntry {
+                id,
+                field,
+                children,
+                expression: expression
+                    .map(|bytes| Expr::from_bytes(&bytes).map_err(Error::corrupt))
+                    .transpose()?,
+                index,
+                unique,
+                segment_rows,
+                segments: Vec::new(),
+            });
+        }
+        let known: HashMap<_, _> = self.segments().map(|(_, segment)| (segment.file, segment)).collect();
+        for (key, value) in manifest.entries(EntryKind::Segment) {
+            let SegmentRecord { index, start, end, rows, file, model } =
+                decode::<SegmentRecord>(value.clone())?;
+            let Ok(at) = indexes.binary_search_by_key(&index, |entry| entry.id) else {
+                return Err(Error::corrupt("the manifest has a segment of no index"));
+            };
+            let segments = &mut indexes[at].segments;
+            let in_order = segments.last().is_none_or(|last| last.ids.end <= start);
+            let in_range = start < end && end <= manifest.root.next_row_id && rows <= end - start;
+            ensure(key == segment_key(index, start) && in_order && in_range, "index segments")?;
+            let segment = SegmentEntry::new(start..end, rows, file, model);
+            segments.push(
+                known.get(&file).copied().filter(|known| **known == segment).cloned().unwrap_or(segment),
+            );
+        }
+        Ok(indexes)
+    }
+
+    /// The entries that turn `base` into this snapshot.
+    pub(crate) fn edits_since(&self, base: &Self) -> ManifestLayer {
+        let mut edits = self.categories.edits_since(&base.categories);
+        if self.field_ids != base.field_ids || self.schema != base.schema {
+            edits
+                .insert(EntryKind::Schema.key(&[]), value(&SchemaRecord::new(&self.schema, &self.field_ids)));
+        }
+        let key = |kind: EntryKind, fragment: &Fragment| kind.key(&fragment.span().start.to_be_bytes());
+        for gone in base.fragments.iter().filter(|old| self.fragments.starting_at(old.span().start).is_none())
+        {
+            edits.extend([(key(EntryKind::Fragment, gone), None), (key(EntryKind::Deletions, gone), None)]);
+        }
+        for new in self.fragments.iter() {
+            let old = base.fragments.starting_at(new.span().start);
+            if old.is_none_or(|old| !Arc::ptr_eq(&old.stored, &new.stored) && old.record() != new.record()) {
+                edits.insert(key(EntryKind::Fragment, new), value(new.record()));
+            }
+            if old.and_then(|old| old.deletions.as_ref()) != new.deletions.as_ref() {
+                edits.insert(key(EntryKind::Deletions, new), new.deletions.as_ref().and_then(value));
+            }
+        }
+        if self.indexes != base.indexes {
+            let old = base.index_entries();
+            let new = self.index_entries();
+            edits.extend(old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), None)));
+            edits.extend(new.into_iter().filter(|(key, value)| old.get(key) != Some(value)));
+        }
+        edits
+    }
+
+    fn index_entries(&self) -> ManifestLayer {
+        let indexes = self.indexes.iter().map(|entry| {
+            let IndexEntry { id, unique, segment_rows, .. } = *entry;
+            let expression = entry.expression.as_ref().map(Expr::to_bytes);
+            let field = entry.field.0;
+            let children = entry.children.clone();
+            let index = entry.index.to_bytes().into();
+            (
+                EntryKind::Index.key(&id.to_be_bytes()),
+                value(&IndexRecord { id, field, children, index, unique, segment_rows, expression }),
+            )
+        });
+        let segments = self.segments().map(|(index, segment)| {
+            let (&SegmentEntry { rows, file, model, .. }, start, end) =
+                (segment, segment.ids.start, segment.ids.end);
+            (
+                EntryKind::Segment.key(&segment_key(index, start)),
+                value(&SegmentRecord { index, start, end, rows, file, model }),
+            )
+        });
+        indexes.chain(segments).collect()
+    }
+}
+
+fn segment_key(index: u64, start: u64) -> [u8; 16] {
+    (u128::from(index) << 64 | u128::from(start)).to_be_bytes()
+}
+
+fn value(record: &impl Message) -> Option<Bytes> {
+    Some(record.encode_to_vec().into())
+}

@@ -1,0 +1,65 @@
+//! The n-gram index names a superset of the rows, which are tested again.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, StringArray};
+use fastrand::Rng;
+use pilum::{Access, Control, Counter, Filter, Index, Profile, Table, col};
+
+use crate::common::{batch, ints, ints_of, table_of};
+
+/// Few letters, so that most rows with a pattern's trigrams do not match it. `İ` and `K` fold to fewer bytes.
+const LETTERS: [&str; 9] = ["a", "b", "A", "k", "\u{212A}", "é", "É", "İ", "i"];
+
+fn text(random: &mut Rng, most: usize) -> String {
+    (0..random.usize(..=most)).map(|_| LETTERS[random.usize(..LETTERS.len())]).collect()
+}
+
+fn texts(random: &mut Rng, rows: usize) -> ArrayRef {
+    Arc::new(StringArray::from_iter((0..rows).map(|row| (row % 11 != 0).then(|| text(random, 24)))))
+}
+
+fn ids(table: &Table, filter: Filter) -> Vec<i64> {
+    ints_of(&table.scan().columns(["id"]).filter(filter).to_batch().unwrap(), "id")
+}
+
+#[test]
+fn patterns_find_the_same_rows_by_index_and_by_scan() {
+    let random = &mut Rng::with_seed(3);
+    let mut table = table_of(&batch([("id", ints(0..6000)), ("text", texts(random, 6000))]));
+    table.create_index("text", Index::Ngram).unwrap();
+    table.append(batch([("id", ints(6000..6500)), ("text", texts(random, 500))])).unwrap();
+    table.delete((col("id") % 5).eq(0)).unwrap();
+    let mut found = 0;
+    for round in 0..300 {
+        let wildcard = ["%", "_", ""][round % 3];
+        let pattern = format!("%{}{wildcard}{}%", text(random, 4), text(random, 3));
+        let like = if round % 2 == 0 { col("text").like(&pattern) } else { col("text").ilike(&pattern) };
+        for filter in [like.clone(), !like.clone(), like.clone() | col("id").lt(9), like & col("id").gt(5000)]
+        {
+            let expected = ids(&table, filter.clone().using(Access::Scan));
+            assert_eq!(ids(&table, filter.clone().using(Access::Index)), expected, "{filter}");
+            found += expected.len();
+        }
+    }
+    assert!(found > 10_000);
+}
+
+#[test]
+fn only_the_rows_with_a_rare_substring_are_tested() {
+    let lines =
+        (0..50_000).map(|id| format!("GET /scenes/{id} {}", if id == 777 { "timeout" } else { "ok" }));
+    let mut table = table_of(&batch([("line", Arc::new(StringArray::from_iter_values(lines)) as _)]));
+    table.create_index("line", Index::Ngram).unwrap();
+    let profile = Profile::default();
+    let scan = table.scan().filter(col("line").ilike("%TimeOut%"));
+    assert!(scan.explain().unwrap().contains("ngram index"));
+    assert_eq!(scan.control(Control::default().profile(&profile)).count().unwrap(), 1);
+    assert_eq!(profile.count(Counter::RowsFiltered), 1);
+}
+
+#[test]
+fn only_text_can_have_the_index() {
+    let error = table_of(&batch([("id", ints(0..3))])).create_index("id", Index::Ngram).unwrap_err();
+    assert!(error.to_string().contains("needs text"), "{error}");
+}
