@@ -60,7 +60,9 @@ pub mod capi;
 
 pub use {arrow_array, arrow_buffer, arrow_schema, bytes, chrono};
 
-pub use base::{CancelToken, ColumnPath, Control, Counter, Detail, Error, Profile, Progress, Result};
+pub use base::{
+    CancelToken, ColumnPath, Control, Counter, Detail, Error, Profile, Progress, Result, show_value,
+};
 pub use catalog::{Catalog, TableNames, TablePlace};
 pub use convert::{convert_array, convert_batch, convert_batch_at};
 pub use encoding::compression::Compression;

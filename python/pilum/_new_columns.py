@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pilum._data import to_batch, to_cells, to_schema, to_stream
 from pilum._errors import InvalidInput
-from pilum._pilum import Column, Expr, Filter, NewColumns
+from pilum._pilum import Column, Expr, Filter, NewColumns, call
 from pilum._view import Columns, Where
 
 
@@ -58,9 +58,21 @@ def new_columns(
 def to_values(values: Mapping[Any, Any], like: pa.Schema | None) -> list[tuple[Any, Any]]:
     """Each column or field, and its expression or its constant."""
     return [
-        (name, value) if isinstance(value, Expr | Filter) else to_cells({name: value}, like)[0]
+        (name, _computed(value)) if _is_computed(value) else to_cells({name: value}, like)[0]
         for name, value in values.items()
     ]
+
+
+def _is_computed(value: Any) -> bool:
+    """Whether `value` is an expression, or a dict or list that holds one."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, Expr | Filter) or any(map(_is_computed, parts))
+
+
+def _computed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return call("named_struct", *(part for name in value for part in (name, _computed(value[name]))))
+    return call("list_value", *map(_computed, value)) if isinstance(value, list) else value
 
 
 _NEEDS_A_KEY = "values for each row need a key to join them by: include a key column or _rowid, and pass `on`"

@@ -13,10 +13,10 @@ from pilum import _pilum
 from pilum._blob import opened
 from pilum._commits import commits
 from pilum._errors import Conflict, InvalidInput
-from pilum._pilum import Context, Expr, Filter
+from pilum._pilum import Column, Context, Expr, Filter
 from pilum._results import Changes, Cleaned, Compacted, IndexInfo, Repaired, Upserted, Verified, VersionInfo
 from pilum._secrets import Entrusted, Settings
-from pilum._view import Columns, Key, Name, SortKey, View, Where, sort_keys
+from pilum._view import Columns, Key, Name, SortKey, View, Where
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -268,7 +268,8 @@ class Table(View):
                 rows to join.
             reads: The columns that the function gets; all by default.
             replace: Whether a new column may take the place of one with its name.
-            on: The key by which to join, which may be `"_rowid"`. Rows with no match get nulls.
+            on: The key by which to join. Rows with no match get nulls. It may be `"_rowid"`, and then each
+                id must name a row that is still there.
             schema: The types of the function's columns; by default those of its first result.
             batch_size: The most rows that the function gets at a time.
             resume: A name under which the function's work is saved as it goes, so that after a failure
@@ -292,10 +293,17 @@ class Table(View):
         _pilum.rename_column(self._handle, old, new)
 
     @commits
-    def cast_column(self, name: str, type: pa.DataType | str) -> None:
+    def cast_column(self, name: Name, type: pa.DataType | str) -> None:
         """Converts a column to another type, rewriting it alone. Fails if a value would change."""
         from pilum._data import to_schema
 
+        if isinstance(name, Column):
+            if len(name._path) > 1:
+                raise InvalidInput(
+                    f"{name!r} is a struct's field; cast the whole column, "
+                    "or pass {field: field.cast(type)} and replace=True to add_columns"
+                )
+            name = name._path[0]
         _pilum.cast_column(self._handle, to_schema({name: type}))
 
     @commits
@@ -371,7 +379,7 @@ class Table(View):
 
         A key is a column or an expression, or one and "descending". Nulls come last.
         """
-        _pilum.sort(self._handle, sort_keys(by))
+        _pilum.sort(self._handle, self._sort_keys(by))
 
     @commits
     def optimize(self) -> None:

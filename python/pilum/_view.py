@@ -23,13 +23,15 @@ Columns: TypeAlias = Name | Iterable[Name] | None
 Key: TypeAlias = str | Expr | Filter
 """A column's name, or an expression."""
 Outputs: TypeAlias = Key | Iterable[Key] | dict[str, Any] | None
-SortKey: TypeAlias = Key | tuple[Key, Literal["ascending", "descending"]]
+SortKey: TypeAlias = Key | tuple[Key, Literal["ascending", "descending", "asc", "desc"]]
 Order: TypeAlias = SortKey | Iterable[SortKey] | None
 Where: TypeAlias = "str | Filter | Expr | pa.compute.Expression | None"
 Metric: TypeAlias = Literal["l2", "cosine", "dot"]
 TextMode: TypeAlias = Literal["any", "all", "phrase"]
 TextColumns: TypeAlias = Name | Iterable[Name] | Mapping[str, float]
 Planned: TypeAlias = Literal["scan", "search", "search_text", "search_hybrid"]
+
+_DIRECTIONS = {"ascending": False, "asc": False, "descending": True, "desc": True}
 
 
 class View:
@@ -72,10 +74,10 @@ class View:
         """Reads the rows that pass `filter`. `offset` and `limit` count rows that pass.
 
         Args:
-            order_by: Keys, each a column or an expression, or one and "descending". Nulls come last, and
-                equal rows stay in the table's order, which is also the default.
+            order_by: Keys, each a column, a name in `columns` or an expression, or one and "descending".
+                Nulls come last, and equal rows stay in the table's order, which is also the default.
         """
-        return _ordered(_pilum.scan(self._handle, columns, filter, limit, offset, None), order_by).run()
+        return self._ordered(_pilum.scan(self._handle, columns, filter, limit, offset, None), order_by).run()
 
     def to_pandas(
         self,
@@ -117,7 +119,7 @@ class View:
     ) -> pa.RecordBatchReader:
         """`to_arrow`, as a stream. Batches vary in size unless `batch_size` gives their rows."""
         scan = _pilum.scan(self._handle, columns, filter, limit, offset, batch_size)
-        return self._finish_scan(_ordered(scan, order_by))
+        return self._finish_scan(self._ordered(scan, order_by))
 
     def sample(
         self, n: int, seed: int | None = None, filter: Where = None, columns: Outputs = None
@@ -140,17 +142,21 @@ class View:
         """Reads the rows with these values of `"_rowid"`. An id lasts until its row is updated or deleted."""
         return _pilum.take_ids(self._handle, row_ids, columns)
 
-    def get(self, keys: Any, on: Name | Iterable[Name] = "key", columns: Outputs = None) -> pa.Table:
+    def get(self, keys: Any, on: Columns = None, columns: Outputs = None) -> pa.Table:
         """Reads a row for each of `keys`, in their order: the one with that key, or a row of nulls.
 
         An index on the key makes this quick. A key that several rows hold is an error.
 
         Args:
             keys: A list or an array. For a key of several columns: tuples, or a table of those columns.
-            on: The key: one column, or several.
+            on: The key: one column, or several. By default the one that `Table.upsert` goes by.
         """
         from pilum._data import to_keys
 
+        if on is None:
+            paths = _pilum.default_key(self._handle)
+            key = [path[0] if len(path) == 1 else _pilum.col(*path) for path in paths]
+            on = key[0] if len(key) == 1 else key
         return _pilum.get(self._handle, to_keys(keys, on), columns)
 
     def open_blob(self, column: str, row_id: int) -> Blob | None:
@@ -299,6 +305,21 @@ class View:
         # Through Python's iterator, unlike the C stream, errors keep their class.
         return pa.RecordBatchReader.from_batches(scan.schema, scan)
 
+    def _sort_keys(self, by: Any) -> list[tuple[Key, bool]]:
+        """Each of one or several keys, and whether it descends."""
+
+        def direction(key: Any) -> str | None:
+            is_pair = isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str)
+            return key[1].lower() if is_pair and key[1].lower() in _DIRECTIONS else None
+
+        # `("id", "desc")` is two columns if there is one of that name.
+        is_one = direction(by) and (by[1] in ("ascending", "descending") or by[1] not in self.schema.names)
+        keys = [by] if is_one or isinstance(by, str) or not isinstance(by, Iterable) else by
+        return [(key[0], _DIRECTIONS[way]) if (way := direction(key)) else (key, False) for key in keys]
+
+    def _ordered(self, scan: _pilum.Scan, by: Order) -> _pilum.Scan:
+        return scan if by is None else scan.ordered(self._sort_keys(by))
+
     def _plan(self, verb: Planned, /, *args: Any, **kwargs: Any) -> Any:
         """The native scan or search that the method `verb` would run."""
         if verb not in ("scan", "search", "search_text", "search_hybrid"):
@@ -318,18 +339,3 @@ def _weighted(column: TextColumns) -> list[tuple[Name, float]]:
     if isinstance(column, str | Column):
         return [(column, 1.0)]
     return list(column.items()) if isinstance(column, Mapping) else [(name, 1.0) for name in column]
-
-
-def sort_keys(by: Any) -> list[tuple[Key, bool]]:
-    """Each of one or several keys, and whether it descends."""
-
-    def is_directed(key: Any) -> bool:
-        is_pair = isinstance(key, tuple) and len(key) == 2
-        return is_pair and isinstance(key[1], str) and key[1] in ("ascending", "descending")
-
-    keys = by if isinstance(by, Iterable) and not isinstance(by, str) and not is_directed(by) else [by]
-    return [(key[0], key[1] == "descending") if is_directed(key) else (key, False) for key in keys]
-
-
-def _ordered(scan: _pilum.Scan, by: Order) -> _pilum.Scan:
-    return scan if by is None else scan.ordered(sort_keys(by))

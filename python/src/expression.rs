@@ -6,7 +6,7 @@ use pilum::{ColumnPath, Comparison, OutputColumn};
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyType};
+use pyo3::types::{PyDict, PyList, PySlice, PyString, PyTuple, PyType};
 
 use crate::arguments::{Path, Paths, argument};
 use crate::error::{OrRaise, expected, invalid};
@@ -43,19 +43,26 @@ pub(crate) fn call(function: &str, arguments: Vec<Argument>) -> Expr {
 
 /// Starts a CASE, which is `value` in the rows that pass `condition`.
 #[pyfunction]
-pub(crate) fn when(condition: Where, value: Argument) -> Case {
-    Case(pilum::when(condition.0, value.0))
+pub(crate) fn when(py: Python<'_>, condition: Where, value: Argument) -> PyResult<Py<Case>> {
+    Case::wrap(py, pilum::when(condition.0, value.0))
 }
 
-/// A CASE that waits for more branches, or for `otherwise`.
-#[pyclass(frozen, module = "pilum")]
+/// A CASE that may take more branches. Without `otherwise`, it is null in the rows that pass none.
+#[pyclass(frozen, extends = Expr, module = "pilum")]
 pub(crate) struct Case(pilum::Case);
+
+impl Case {
+    fn wrap(py: Python<'_>, case: pilum::Case) -> PyResult<Py<Self>> {
+        let ended = Expr(case.clone().otherwise(pilum::Literal::Null));
+        Py::new(py, PyClassInitializer::from(ended).add_subclass(Self(case)))
+    }
+}
 
 #[pymethods]
 impl Case {
     /// Adds a branch, for the rows that pass no earlier one.
-    fn when(&self, condition: Where, value: Argument) -> Self {
-        Self(self.0.clone().when(condition.0, value.0))
+    fn when(&self, py: Python<'_>, condition: Where, value: Argument) -> PyResult<Py<Self>> {
+        Self::wrap(py, self.0.clone().when(condition.0, value.0))
     }
 
     /// Ends it, with the value of the rows that pass no branch.
@@ -65,7 +72,8 @@ impl Case {
 }
 
 /// A value that is computed from one row. Every function of SQL is also a method, as in `col("name").lower()`.
-#[pyclass(frozen, subclass, module = "pilum")]
+// As a mapping, it does not become an endless sequence by having `__getitem__`.
+#[pyclass(frozen, subclass, mapping, module = "pilum")]
 pub(crate) struct Expr(pub pilum::Expr);
 
 impl Expr {
@@ -93,6 +101,9 @@ impl Expr {
             CompareOp::Gt => Comparison::Gt,
             CompareOp::Ge => Comparison::Ge,
         };
+        if other.is_none() && matches!(comparison, Comparison::Eq | Comparison::Ne) {
+            return Err(invalid("no value equals None or differs from it; use .is_null() or .is_not_null()"));
+        }
         // Read here, as pyo3 would answer a wrong operand with `NotImplemented`, and `==` then with False.
         Ok(Filter(self.0.compare(comparison, other.extract::<Side>()?.0)))
     }
@@ -103,8 +114,15 @@ impl Expr {
     }
 
     /// The value equals one of `values`.
-    fn isin(&self, values: Literals) -> Filter {
-        Filter(self.0.is_in(values.0))
+    fn isin(&self, values: &Bound<'_, PyAny>) -> PyResult<Filter> {
+        if (values.is_instance_of::<PyList>() || values.is_instance_of::<PyTuple>())
+            && values.try_iter()?.flatten().any(|value| value.is_instance_of::<Self>())
+        {
+            return Ok(Filter(
+                self.0.equals_any(values.extract::<Vec<Side>>()?.into_iter().map(|side| side.0)),
+            ));
+        }
+        Ok(Filter(self.0.is_in(values.extract::<Literals>()?.0)))
     }
 
     /// The value is null, or lies in a struct that is.
@@ -178,13 +196,23 @@ impl Expr {
     }
 
     fn __getattr__<'py>(this: &Bound<'py, Self>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-        if !pilum::Expr::is_function(name) {
-            return Err(PyAttributeError::new_err(format!(
-                "an expression has no method or function {name:?}"
-            )));
-        }
+        pilum::Expr::check_function(name).map_err(|error| {
+            PyAttributeError::new_err(format!("an expression has no method {name:?}: {error}"))
+        })?;
         let call = wrap_pyfunction!(call, this.py())?;
         this.py().import("functools")?.call_method1("partial", (call, name, this))
+    }
+
+    /// An item of a list or text, counted from 1 as in SQL, or the value for a key of a map, a struct or JSON.
+    fn __getitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if key.is_instance_of::<PySlice>() {
+            return Err(invalid("use .array_slice(first, last), which counts from 1 and includes both"));
+        } else if key.extract::<i64>().is_ok_and(|at| at == 0) {
+            return Err(invalid(
+                "items count from 1, as in SQL; for the key 0 of a map or JSON, write [lit(0)]",
+            ));
+        }
+        self.binary("array_extract", key)
     }
 
     fn __add__(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
@@ -375,6 +403,11 @@ argument!(Outputs, |value| {
     };
     let named = |(name, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
         let name = name.cast::<PyString>().map_err(|_| expected("a name for a column", &name))?;
+        if value.is_none() {
+            return Err(invalid(format_args!(
+                "the column {name:?} is None; list the names to read, or pass lit(None) for a column of nulls"
+            )));
+        }
         Ok(value.extract::<Argument>()?.0.alias(name.to_str()?))
     };
     if let Ok(list) = value.cast::<PyList>() {

@@ -36,6 +36,11 @@ impl Filter {
         Self(!self.0.clone())
     }
 
+    /// As a value it is true, false or null, and has the methods of an expression.
+    fn __getattr__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+        Bound::new(py, Expr(self.0.clone().into()))?.into_any().getattr(name)
+    }
+
     fn __bool__(&self) -> PyResult<bool> {
         Err(invalid(NO_TRUTH))
     }

@@ -83,7 +83,7 @@ mod _pilum {
         vector_search,
     };
     #[pymodule_export]
-    use crate::take::{get, take, take_ids};
+    use crate::take::{default_key, get, take, take_ids};
     #[pymodule_export]
     use crate::values::{build_column, build_rows};
 

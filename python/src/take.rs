@@ -4,7 +4,7 @@ use pilum::{Table, Take};
 use pyo3::prelude::*;
 
 use crate::arguments::{Given, Path, RowNumbers};
-use crate::error::invalid;
+use crate::error::{OrRaise, invalid};
 use crate::expression::Outputs;
 use crate::handle::Handle;
 use crate::import::Values;
@@ -31,6 +31,12 @@ pub(crate) fn take_ids<'py>(
     columns: Option<Outputs>,
 ) -> PyResult<Bound<'py, PyAny>> {
     read(py, table, Table::take_ids, &ids.0, columns)
+}
+
+/// The path of each column of the key that `get` and upserts go by.
+#[pyfunction]
+pub(crate) fn default_key(table: &Handle) -> PyResult<Vec<Vec<String>>> {
+    Ok(table.parts().0.default_key().or_raise()?.iter().map(|path| path.names().to_vec()).collect())
 }
 
 /// `keys` has each column of the key, with its values.

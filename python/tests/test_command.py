@@ -175,3 +175,21 @@ def test_expressions_select_order_change_and_index(command, ask):
     assert top == [{"name": "b1", "area": 400}, {"name": "a1", "area": 121}]
     drawn = pilum.open("t").sample(2, seed=5).to_pylist()
     assert ask("head", "t", "--sample", "2", "--seed", "5") == drawn
+
+
+def test_changes_and_reads_are_spelled_as_in_sql(command, ask):
+    pilum.write({"id": [1, 2, 3], "n": [5, None, 7], "m": [{"a": 1, "b": True}] * 3}, "t")
+    command("update", "t", "n = n + 1, m.b = id > 1 AND n = 7, 9 AS m.a")
+    command("add-columns", "t", "same = id = 1, id = 2 AS other")
+    command("index", "t", "id,n", "btree", "--unique")
+    assert pilum.open("t").get([(3, 8)])["m"].to_pylist() == [{"a": 9, "b": True}]
+    assert ask("delete", "t", "-f", "same")[0]["deleted"] == 1
+    for order, expected in [("n DESC NULLS LAST", [6, 4]), ("n NULLS FIRST", [4, 6]), ("d DESC", [6, 4])]:
+        rows = ask("head", "t", "--select", "*, id * 2 AS d", "--order-by", order)
+        assert [row["d"] for row in rows] == expected
+        assert list(rows[0]) == ["id", "n", "m", "same", "other", "d"]
+
+
+def test_a_timestamp_beyond_the_calendar_is_shown_as_such(command):
+    pilum.write({"z": pa.array([8_210_266_876_799], pa.timestamp("s", "Asia/Tokyo"))}, "t")
+    assert "(out of range)" in str(command("head", "t"))

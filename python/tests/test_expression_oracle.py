@@ -93,6 +93,7 @@ FORMS = {
         date_diff('<unit>', <time>, <time>);epoch_ms(<time>);len(<ints>);<ints>[<small>];list_max(<ints>)
         list_sum(<ints>)::BIGINT;m[<word>];list_position(<ints>, <small>)::BIGINT;boxes[1].size
         (meta->'user'->>'id')::BIGINT;cardinality(m)::BIGINT;json_array_length(meta, '$.tags')::BIGINT
+        list_position(<ints>, <int>)::BIGINT;hour(timezone('Asia/Kolkata', tz))
         {'a': <int>}.a;len(list_filter(boxes, lambda b: b.size > i))
     """,
     "dec": """
@@ -102,7 +103,7 @@ FORMS = {
     "float": """
         <float> + <float>;<float> * <int>;<float> - <small>;<float> / <float>;<int> / <nonzero>;price / 4
         -<float>;abs(<float>);floor(<float>);round(<float>);round(<float>, 1);sqrt(<float>);<int>::DOUBLE
-        epoch(<time>);<int> ^ 2;list_avg(<ints>)
+        round(<float>, 2);epoch(<time>);<int> ^ 2;list_avg(<ints>)
     """,
     "text": """
         <text> || <text>;concat(<text>, <int>, <text>);concat_ws('-', <text>, <text>);lower(<text>)
@@ -113,6 +114,8 @@ FORMS = {
         regexp_replace(<text>, '(a|é)', '<\\1>', 'g');<text>[2:3];<int>::VARCHAR;price::VARCHAR
         <date>::VARCHAR;<time>::VARCHAR;tz::VARCHAR;<bool>::VARCHAR;strftime(<time>, '%Y/%m/%d %H:%M:%S.%g')
         <words>[<small>];array_to_string(<words>, '|');boxes[-1].label;meta->'user'->>'plan'
+        dayname(<date>);monthname(<time>);json_type(meta, '$.user.id');json_type(meta, '$.user.plan')
+        trim(BOTH 'a' FROM <text>);trim(LEADING FROM <text>);strftime(<time>, '%x|%c')
         meta->>'$.tags[0]';(meta->'tags')::VARCHAR;json_extract_string(meta, '/user/id')
     """,
     "bool": """
@@ -125,24 +128,30 @@ FORMS = {
         isfinite(<float>);regexp_matches(<text>, '^A|b$', 'i');regexp_full_match(<text>, 'a.?')
         list_contains(<ints>, <int>);list_has_any(<ints>, <ints>);list_has_all(<words>, ['a'])
         json_exists(meta, '$.user.plan');map_contains(m, <text>);(meta->>'ok')::BOOLEAN
-        <int> <op> ANY(coalesce(<ints>, []))
+        <int> <op> ANY(coalesce(<ints>, []));<text> ~* 'A'
+        (coalesce(i, 0), coalesce(s, '')) IN ((<small>, <word>), (1, 'a'))
     """,
     "date": """
-        <date> + <small>;<date> - n;<time>::DATE;make_date(1970 + n, 2, 28)
+        <date> + <small>;<date> - n;<time>::DATE;make_date(1970 + n, 2, 28);date(<time>);last_day(<time>)
+        date_add(<date>, <small>);time_bucket(INTERVAL 9 DAY, <date>)
     """,
     "time": """
         <time> + INTERVAL 90 MINUTE;<time> - INTERVAL '2 days';<time> + INTERVAL 1 MONTH
         <date> + INTERVAL 1 DAY;<time> - INTERVAL (n) YEAR;date_trunc('<unit>', <time>);<date>::TIMESTAMP
         <time>::VARCHAR::TIMESTAMP;strptime(strftime(<time>, '%d.%m.%Y %H'), '%d.%m.%Y %H')
+        time_bucket(INTERVAL 7 HOUR, <time>);time_bucket(INTERVAL 5 MONTH, <time>);ts::TIMESTAMP(0)::TIMESTAMP
+        tz AT TIME ZONE 'America/New_York';try_strptime(<text>, '%d');(<time> || '-05:00')::TIMESTAMP
     """,
     "ints": """
         [<int>, <int>];<ints>[<small>:<small>];<ints> || <ints>;list_append(<ints>, <int>);list_sort(<ints>)
         list_transform(<ints>, lambda x: x * 2 + i);list_filter(<ints>, lambda x: x > <small>);map_values(m)
         list_transform(boxes, lambda b: b.size + len(list_filter(ints, lambda x: x < b.size)))
+        list_sort(<ints>, 'DESC');flatten([<ints>, <ints>]);[<dec>]::BIGINT[];TRY_CAST(words AS BIGINT[])
     """,
     "words": """
         string_split(<text>, ',');map_keys(m);list_concat(<words>, <words>)
-        regexp_extract_all(<text>, '[0-9]+')
+        regexp_extract_all(<text>, '[0-9]+');regexp_extract_all(<text>, '(a)|b', 1);string_split(<text>, '')
+        <ints>::VARCHAR[]
     """,
 }
 ATOMS = {
@@ -233,3 +242,30 @@ def test_random_filters_select_what_duckdb_does(tmp_path, indexed, seed=0):
         assert table.to_arrow(["id"], text)[0].to_pylist() == expected.to_pylist(), text
         # What is displayed reads back as the same.
         assert str(pilum.Filter(str(pilum.Filter(text)))) == str(pilum.Filter(text))
+
+
+EDGES = """
+    trim('\u00a0\tz\u3000');round(2.675e0, 2);round(-1.45e0, 1);round(0.125e0, 2);round(8.345e0, 2)
+    strptime('05/01/69', '%d/%m/%y');strptime('05/01/68', '%d/%m/%y');strptime('10:00:00.5', '%H:%M:%S.%f')
+    strptime('2024-01-01 10:00 +0200', '%Y-%m-%d %H:%M %z');strptime('2024 -03', '%Y %z')
+    epoch_ms(TIMESTAMP '1969-12-31 23:59:59.999999');epoch_ms(TIMESTAMP '1969-12-31 23:59:59.9995')
+    (TIMESTAMP '2024-01-31 10:11:12.345678' + INTERVAL 1 DAY)::TIMESTAMP(3)
+    timezone('America/New_York', TIMESTAMP '2024-03-10 02:30:00')
+    TIMESTAMPTZ '2100-07-01 04:30:00Z' AT TIME ZONE 'America/New_York';json_type('-1');json_type('1.5')
+"""
+MOMENTS = """
+    2024-1-5;2024/01/05;2024-01-05 1:2:3;2024-01-05T23:11:12.5Z;2024-01-05 23:11:12-05:00;2024-01-05 23:11
+    2024-01-05 23:11:12.1234567+0530;2024-02-30;2024-01/05;20240105;1230;10:11;10:11:12.25;25:00:00;é;
+"""
+
+
+def test_edge_cases_are_what_duckdb_computes(tmp_path):
+    table, oracle = load(random.Random(0), tmp_path)
+    casts = [
+        f"TRY_CAST(trim('{text}') AS {kind})"
+        for text in MOMENTS.strip().replace("\n", ";").split(";")
+        for kind in ["DATE", "TIME", "TIMESTAMP", "TIMESTAMPTZ"]
+    ]
+    texts = [*EDGES.strip().replace("\n", ";").split(";"), *casts]
+    computed = {text: table.to_arrow({"value": sql(text)}, limit=1)[0].to_pylist() for text in texts}
+    assert computed == {text: oracle.sql(f"SELECT {text}").to_arrow_table()[0].to_pylist() for text in texts}

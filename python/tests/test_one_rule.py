@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pytest
 
 import pilum
-from generated_values import AN_ID, DAY, NESTINGS, TICKS, TYPES, generate, innermost, meaning, plain
+from generated_values import AN_ID, DAY, NESTINGS, TYPES, generate, innermost, meaning, plain
 
 LIBRARY_ERRORS = (pa.ArrowException, pl.exceptions.PolarsError, ValueError, TypeError, OverflowError)
 
@@ -199,8 +198,9 @@ def test_a_cast_loses_nothing_or_is_refused(write, source):
         elif FAMILIES[source] == "duration" and FAMILIES[target] is str:
             assert Fraction(stored.replace("P0D", "0").replace("PT", "").strip("S")) * 10**9 == given[1], case
         elif (FAMILIES[source], FAMILIES[target]) == ("calendar", "instant"):
-            clock = pc.local_timestamp(pa.array([stored[1] // TICKS[target.unit]], target))
-            assert meaning(clock[0]) == given, case
+            # By Python's zones, as pyarrow's kernels know no daylight saving after 2037.
+            offset = pa.scalar(stored[1] // 10**9, pa.timestamp("s", target.tz)).as_py().utcoffset()
+            assert ("calendar", stored[1] + int(offset.total_seconds()) * 10**9) == given, case
         else:
             table.cast_column("a", nest(value).type)
             assert innermost(meaning(table.to_arrow()["a"][0])) == given, case

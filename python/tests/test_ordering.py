@@ -84,6 +84,24 @@ def test_the_top_rows_are_found_without_reading_the_rest(tmp_path):
     assert profile.counts["rows_read"] < 100
 
 
+@pytest.mark.parametrize("direction", ["ascending", "descending"])
+def test_the_top_rows_are_found_by_walking_a_btree(tmp_path, direction):
+    count = 200_000
+    table = pilum.write({"score": [row * 7919 % count for row in range(count)]}, tmp_path)
+    table.delete(f"score < 5 OR score >= {count - 5}")
+
+    def rows_read():
+        with table.profile() as profile:
+            top = table.to_arrow(order_by=("score", direction), limit=3, offset=1)["score"].to_pylist()
+        assert top == ([6, 7, 8] if direction == "ascending" else [count - 7, count - 8, count - 9])
+        return profile.counts["rows_read"] + profile.counts["rows_filtered"]
+
+    # Every zone spans nearly all values, so statistics cannot help.
+    assert rows_read() > 1000
+    table.create_index("score", "btree")
+    assert rows_read() < 100
+
+
 def test_a_sort_beyond_the_budget_spills(tmp_path, rows):
     kinds = pa.array(["low", "high"] * (ROWS // 2), pa.dictionary(pa.int8(), pa.string(), ordered=True))
     data = pa.Table.from_pylist(rows).append_column("kind", kinds).append_column("pad", [["x" * 600] * ROWS])

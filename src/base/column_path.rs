@@ -40,6 +40,11 @@ impl ColumnPath {
         for name in inner {
             let DataType::Struct(fields) = field.data_type() else {
                 let parent = field.name();
+                if super::Extension::of(field) == Some(super::Extension::Json) {
+                    return Err(Error::invalid(format!(
+                        "no field {name:?} in {parent:?}: it is JSON, not a struct; write {parent}->>'{name}'"
+                    )));
+                }
                 let found = field.data_type();
                 return Err(Error::invalid(format!(
                     "no field {name:?} in {parent:?}: it is {found}, not a struct"
@@ -80,7 +85,13 @@ fn suggestion(fields: &Fields, name: &str) -> String {
         _ => {
             let names: Vec<_> = fields.iter().take(LISTED).map(|field| field.name()).collect();
             let more = if fields.len() > LISTED { " and more" } else { "" };
-            format!("there are {names:?}{more}")
+            let is_formula = name.contains(['(', '*', '+', '/', '>', '|']);
+            let hint = if is_formula {
+                "; a name is literal, so read an expression with sql() or Expr::parse"
+            } else {
+                ""
+            };
+            format!("there are {names:?}{more}{hint}")
         }
     }
 }

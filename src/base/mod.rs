@@ -8,6 +8,7 @@ mod extension;
 mod ids;
 mod names;
 mod profile;
+mod show;
 pub(crate) mod sort;
 
 pub(crate) use checksum::{CHECKSUM_LEN, checksum, seal, unseal};
@@ -19,6 +20,8 @@ pub(crate) use extension::{Extension, check_json, tensor_shape};
 pub(crate) use ids::{FieldId, FileId, ROW_ID};
 pub(crate) use names::{named, place_of_name};
 pub use profile::{Counter, Profile};
+pub(crate) use show::is_on_calendar;
+pub use show::show_value;
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.
 pub(crate) fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -150,9 +150,10 @@ pub unsafe extern "C" fn pilum_query(
     // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
         let query = borrow(query, "query")?;
-        let mut scan = borrow(table, "table")?.0.scan().offset(query.offset).limit(limit);
+        let table = &borrow(table, "table")?.0;
+        let mut scan = table.scan().offset(query.offset).limit(limit);
         if let Some(columns) = optional_text(query.select, "select")? {
-            scan = scan.columns(OutputColumn::parse_list(columns)?);
+            scan = scan.columns(OutputColumn::parse_list(columns, table.schema())?);
         }
         if let Some(filter) = optional_text(query.filter, "filter")? {
             scan = scan.filter(Filter::parse(filter)?);

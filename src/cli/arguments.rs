@@ -58,7 +58,7 @@ pub(super) struct RowArguments {
     /// The columns to return, separated by commas
     #[arg(long, short, value_delimiter = ',', value_name = "NAMES")]
     pub columns: Option<Vec<String>>,
-    /// Columns and expressions to return, such as "id, w * h AS area"
+    /// Columns and expressions to return, such as "*, w * h AS area"
     #[arg(long, short, value_name = "EXPRESSIONS", conflicts_with = "columns")]
     pub select: Option<String>,
     /// Only rows that pass, such as "vehicle = 'sedan' AND w * h > 400"
@@ -144,16 +144,23 @@ pub(super) enum Command {
     /// Set columns in the rows that pass a filter
     Update {
         table: PathBuf,
-        /// The new values, each with its column, such as "w + 1 AS w, lower(label) AS label"
+        /// The new values, each with its column, such as "w = w + 1, meta.page = 2"
         values: String,
         /// Only rows that pass
         #[arg(long, short)]
         filter: Option<String>,
     },
+    /// Delete the rows that pass a filter
+    Delete {
+        table: PathBuf,
+        /// The rows to delete; "true" for all
+        #[arg(long, short)]
+        filter: String,
+    },
     /// Add columns that are computed from others
     AddColumns {
         table: PathBuf,
-        /// The values, each with its name, such as "w * h AS area"
+        /// The values, each with its name, such as "area = w * h"
         values: String,
         /// Let a new column take the place of one with its name
         #[arg(long)]
@@ -230,7 +237,7 @@ pub(super) enum Command {
 #[derive(Args)]
 pub(super) struct IndexArguments {
     pub table: PathBuf,
-    /// A column or, if none has this name, an expression such as "meta->>'plan'"
+    /// A column or, if none has this name, several as one key, such as "doc,chunk", or an expression such as "meta->>'plan'"
     pub column: String,
     /// ivf_pq, btree, bitmap, label_list, ngram or full_text
     pub kind: Index,

@@ -15,7 +15,7 @@ use super::output::Printer;
 use super::progress::Bar;
 use crate::{
     Catalog, Control, Expr, Filter, Index, IndexOptions, Indexed, IvfPq, NewColumns, OutputColumn, Scan,
-    SortKey, Table, TableOptions, Update, VersionInfo, VersionRef, WriteMode, col,
+    SortKey, Table, TableOptions, Update, VersionInfo, VersionRef, WriteMode,
 };
 
 /// How many of the latest versions `info` shows.
@@ -63,7 +63,7 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
         }
         Command::Export { source, export, selection, arrangement } => {
             let table = session.read(&source)?;
-            let batches = selected(table.scan(), selection, arrangement)?.run()?;
+            let batches = selected(&table, selection, arrangement)?.run()?;
             let schema = batches.schema();
             let mut rows = 0;
             let counted = batches.map(|batch| {
@@ -79,8 +79,9 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
             Ok(())
         }
         Command::Info(source) => output.report(&info(&session.read(&source)?)?),
-        Command::Head { source, rows, selection, arrangement } => output
-            .rows(&selected(session.read(&source)?.scan(), selection, arrangement)?.limit(rows).to_batch()?),
+        Command::Head { source, rows, selection, arrangement } => {
+            output.rows(&selected(&session.read(&source)?, selection, arrangement)?.limit(rows).to_batch()?)
+        }
         Command::Take { source, positions, columns } => output.rows(
             &columns
                 .into_iter()
@@ -89,22 +90,31 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
         ),
         Command::Update { table, values, filter } => {
             let mut table = session.open(&table)?;
-            let update = named(&values)?
+            let update = Expr::parse_assignments(&values)?
                 .into_iter()
                 .fold(table.update(), |update, (name, value)| update.set(name, value));
             let updated = parsed(filter)?.into_iter().fold(update, Update::filter).run()?;
             output.report(&json!({ "version": table.version(), "updated": updated }))
         }
+        Command::Delete { table, filter } => {
+            let mut table = session.open(&table)?;
+            let deleted = table.delete(Filter::parse(&filter)?)?;
+            output.report(&json!({ "version": table.version(), "deleted": deleted }))
+        }
         Command::AddColumns { table, values, replace, filter } => {
             let mut table = session.open(&table)?;
-            let columns = NewColumns::values(named(&values)?).replace(replace);
+            let columns = NewColumns::values(Expr::parse_assignments(&values)?).replace(replace);
             table.add_columns(parsed(filter)?.into_iter().fold(columns, NewColumns::filter))?;
             output.report(&json!({ "version": table.version(), "schema": schema(&table) }))
         }
         Command::Index(arguments) => {
             let mut table = session.open(&arguments.table)?;
-            let is_column = table.schema().fields().find(&arguments.column).is_some();
-            let subject = if is_column { col(&arguments.column) } else { Expr::parse(&arguments.column)? };
+            let is_column = |name: &str| table.schema().fields().find(name).is_some();
+            let subject = if is_column(&arguments.column) || arguments.column.split(',').all(is_column) {
+                key(&arguments.column, table.schema())
+            } else {
+                Expr::parse(&arguments.column)?.into()
+            };
             if arguments.drop {
                 table.drop_index(subject, Some(arguments.kind.name()))?;
             } else {
@@ -249,9 +259,13 @@ impl Session {
 
 /// Gives a builder the columns and the filter of a [`RowArguments`].
 macro_rules! select {
-    ($builder:expr, $selection:expr) => {{
+    ($table:expr, $builder:expr, $selection:expr) => {{
         let builder = $selection.columns.into_iter().fold($builder, |builder, names| builder.columns(names));
-        let computed = $selection.select.as_deref().map(OutputColumn::parse_list).transpose()?;
+        let computed = $selection
+            .select
+            .as_deref()
+            .map(|text| OutputColumn::parse_list(text, $table.schema()))
+            .transpose()?;
         let builder = computed.into_iter().fold(builder, |builder, columns| builder.columns(columns));
         parsed($selection.filter)?.into_iter().fold(builder, |builder, filter| builder.filter(filter))
     }};
@@ -261,23 +275,14 @@ fn parsed(filter: Option<String>) -> Result<Option<Filter>> {
     Ok(filter.as_deref().map(Filter::parse).transpose()?)
 }
 
-fn selected(scan: Scan, selection: RowArguments, arrangement: Arrangement) -> Result<Scan> {
+fn selected(table: &Table, selection: RowArguments, arrangement: Arrangement) -> Result<Scan> {
     let Arrangement { order_by, sample, seed, offset } = arrangement;
-    let scan =
-        select!(scan, selection).order_by(SortKey::parse_list(&order_by.unwrap_or_default())?).offset(offset);
+    let scan = select!(table, table.scan(), selection)
+        .order_by(SortKey::parse_list(&order_by.unwrap_or_default())?)
+        .offset(offset);
     Ok(sample
         .into_iter()
         .fold(scan, |scan, rows| scan.sample(rows, seed.unwrap_or_else(|| fastrand::u64(..)))))
-}
-
-/// Reads values that each have a name.
-fn named(values: &str) -> Result<Vec<(String, Expr)>> {
-    let values: Vec<_> =
-        OutputColumn::parse_list(values)?.into_iter().map(OutputColumn::into_parts).collect();
-    match values.iter().find(|(name, value)| *name == value.to_string()) {
-        Some((name, _)) => Err(Error::invalid(format!("{name} needs a name, as in \"w * h AS area\""))),
-        None => Ok(values),
-    }
 }
 
 /// The column of `schema` that has this name, or else those that it lists.
@@ -289,7 +294,8 @@ fn search(table: &Table, arguments: SearchArguments, output: &Printer) -> Result
     let SearchArguments { column, vector, text, k, recall, metric, mode, selection, explain, .. } = arguments;
     let plan = |plan: String| output.report(&json!({ "plan": plan.lines().collect::<Vec<_>>() }));
     let Some(vector) = vector else {
-        let search = select!(table.search_text(column, text.unwrap_or_default()).mode(mode).k(k), selection);
+        let search =
+            select!(table, table.search_text(column, text.unwrap_or_default()).mode(mode).k(k), selection);
         return if explain { plan(search.explain()?) } else { output.rows(&search.run()?) };
     };
     let number = |text: &str| {
@@ -298,7 +304,8 @@ fn search(table: &Table, arguments: SearchArguments, output: &Printer) -> Result
     let parts =
         vector.split(|c: char| c.is_whitespace() || "[],".contains(c)).filter(|part| !part.is_empty());
     let search = table.search(column, parts.map(number).collect::<Result<Vec<f32>>>()?).recall(recall).k(k);
-    let search = select!(metric.into_iter().fold(search, |search, metric| search.metric(metric)), selection);
+    let search =
+        select!(table, metric.into_iter().fold(search, |search, metric| search.metric(metric)), selection);
     if explain { plan(search.explain()?) } else { output.rows(&search.run()?) }
 }
 

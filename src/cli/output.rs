@@ -3,7 +3,6 @@
 use std::io::{Write, stdout};
 
 use arrow_array::RecordBatch;
-use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use serde_json::Value;
 
 use super::error::Result;
@@ -66,12 +65,10 @@ impl Printer {
         if self.is_json {
             return write_json_lines(batch, 0, NonFinite::Quoted, &mut stdout().lock());
         }
-        let options = FormatOptions::new().with_null("null");
-        let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
         let header = batch.schema().fields().iter().map(|field| field.name().clone()).collect();
-        let rows = (0..batch.num_rows())
-            .map(|row| columns.iter().map(|column| column.value(row).to_string()).collect());
+        let cell = |column, row| crate::show_value(column, row).unwrap_or_else(|| "(out of range)".into());
+        let rows =
+            (0..batch.num_rows()).map(|row| batch.columns().iter().map(|column| cell(column, row)).collect());
         self.print(&aligned(&std::iter::once(header).chain(rows).collect::<Vec<_>>()))
     }
 

@@ -224,10 +224,10 @@ fn naming_the_value(
 fn show(array: &ArrayRef, at: usize) -> String {
     const SHOWN: usize = 60;
     let data_type = array.data_type();
-    match arrow_cast::display::array_value_to_string(array, at) {
-        Ok(text) if data_type.is_string() => format!("{:?}", format!("{text:.SHOWN$}")),
-        Ok(text) => format!("{text:.SHOWN$} ({data_type})"),
-        Err(_) => format!("a value of {data_type}"),
+    match crate::base::show_value(array, at) {
+        Some(text) if data_type.is_string() => format!("{:?}", format!("{text:.SHOWN$}")),
+        Some(text) => format!("{text:.SHOWN$} ({data_type})"),
+        None => format!("a value of {data_type}"),
     }
 }
 

@@ -6,7 +6,7 @@ use arrow_cast::can_cast_types;
 use arrow_schema::DataType;
 
 use super::{Leeway, cast, numbers, reshape, times};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, is_on_calendar};
 use crate::filter::{Literal, exact_array, out_of_range, would_change};
 
 /// Types whose values mean the same sort of thing.
@@ -61,6 +61,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, leeway: Leeway) -> Result
             convert_bytes(&cast(&cast(array, &DataType::LargeUtf8)?, &DataType::LargeBinary)?, to)
         }
         (Bytes, Text) => cast(&cast(&cast(array, &DataType::LargeBinary)?, &DataType::LargeUtf8)?, to),
+        (Instant, Text | Calendar | TimeOfDay) if !is_on_calendar(&array.to_data()) => Err(out_of_range()),
         (_, Text) | (Text, Boolean) => cast(array, to),
         (Text, Interval) => parse_intervals(array, to),
         (Text, _) => parse(array, to),

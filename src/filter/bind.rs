@@ -67,6 +67,7 @@ impl Filter {
     fn bind_leaf(&self, wanted: bool, access: Access, scope: Scope) -> Result<Predicate> {
         let is_true = Condition::Compare(Comparison::Eq, true.into());
         let (subject, condition) = match self.node() {
+            Node::Test(..) if self.0.by_ranks(scope)?.is_some() => (&self.0, &is_true),
             Node::Test(subject, Condition::Compare(comparison, other)) if other.as_literal().is_none() => {
                 let folded = other.is_constant().then(|| Program::new(other, scope)).transpose()?;
                 match folded.and_then(|constant| constant.as_literal()) {

@@ -19,6 +19,9 @@ pub fn lit(value: impl Into<Literal>) -> Expr {
 
 /// A function or an operator, by its name in SQL.
 ///
+/// A float beside a computed value stands for its shortest digits, as those do in text. So `price * 1.1` is exact
+/// for decimals, and `coalesce(id, 0.0)` rounds no integer.
+///
 /// ```
 /// use pilum::{call, col, lit};
 ///
@@ -26,6 +29,42 @@ pub fn lit(value: impl Into<Literal>) -> Expr {
 /// assert_eq!(label.to_string(), "coalesce(label, 'none')");
 /// ```
 pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let expr = call_as_written(function, arguments);
+    let Node::Call(name, arguments) = expr.node() else { return expr };
+    let has_computed_value = match &**name {
+        "named_struct" => false,
+        "case" | "if" => case_values(arguments).any(|value| !value.is_constant()),
+        _ => !expr.is_constant(),
+    };
+    if has_computed_value { expr.map_children(&with_digits) } else { expr }
+}
+
+/// A constant, or a list of those, with its floats as their shortest digits.
+fn with_digits(argument: &Expr) -> Expr {
+    match argument.node() {
+        Node::Literal(Literal::Float(value)) if let Some(digits) = shortest_digits(*value) => lit(digits),
+        Node::Call(name, _) if name == "list_value" && argument.is_constant() => {
+            argument.map_children(&with_digits)
+        }
+        _ => argument.clone(),
+    }
+}
+
+/// A float as a decimal, if that leaves room for any 64-bit integer beside it.
+fn shortest_digits(value: f64) -> Option<Literal> {
+    const MOST_PLACES: usize = 18;
+    let digits = if value.fract() == 0.0 { format!("{value}.0") } else { value.to_string() };
+    let fits = value.abs() < 1e18 && digits.split_once('.')?.1.len() <= MOST_PLACES && digits != "-0.0";
+    Literal::parse_number(&digits).filter(|_| fits)
+}
+
+/// The arguments of a CASE that are not its conditions.
+pub(super) fn case_values<T>(arguments: &[T]) -> impl Iterator<Item = &T> {
+    arguments.chunks(2).filter_map(<[T]>::last)
+}
+
+/// [`call`] for text, where a number's spelling says whether it is a float.
+pub(super) fn call_as_written(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     let name = function.to_ascii_lowercase();
     let arguments: Vec<_> = arguments.into_iter().collect();
     if let [subject, other] = &arguments[..]
@@ -110,6 +149,12 @@ fn literals(values: impl IntoIterator<Item: Into<Literal>>) -> Vec<Literal> {
     values.into_iter().map(Into::into).collect()
 }
 
+/// The name in upper case, but for a zone in it.
+fn spelled_type(name: &str) -> Expr {
+    let (name, zone) = name.split_at(name.find('\'').unwrap_or(name.len()));
+    lit(name.to_ascii_uppercase() + zone)
+}
+
 fn escape_pattern(text: &str) -> String {
     text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
 }
@@ -166,6 +211,15 @@ impl Expr {
     /// The value equals one of `values`.
     pub fn is_in(&self, values: impl IntoIterator<Item: Into<Literal>>) -> Filter {
         self.test(Condition::In(literals(values)))
+    }
+
+    /// As [`is_in`](Self::is_in), where some of `members` are computed.
+    pub fn equals_any(&self, members: impl IntoIterator<Item = Expr>) -> Filter {
+        let (listed, computed): (Vec<_>, Vec<_>) =
+            members.into_iter().partition(|member| member.as_literal().is_some());
+        let listed = (!listed.is_empty() || computed.is_empty())
+            .then(|| self.is_in(listed.iter().filter_map(Expr::as_literal).cloned()));
+        Filter::any(listed.into_iter().chain(computed.into_iter().map(|member| self.eq(member))))
     }
 
     /// The value is null, or lies in a struct that is.
@@ -245,12 +299,12 @@ impl Expr {
 
     /// The value as a type of SQL, such as `"INTEGER"` or `"DECIMAL(9, 2)"`. One that does not fit is an error.
     pub fn cast(&self, type_name: &str) -> Expr {
-        self.call("cast", [lit(type_name.to_ascii_uppercase())])
+        self.call("cast", [spelled_type(type_name)])
     }
 
     /// As [`cast`](Self::cast), but null for a value that does not fit.
     pub fn try_cast(&self, type_name: &str) -> Expr {
-        self.call("try_cast", [lit(type_name.to_ascii_uppercase())])
+        self.call("try_cast", [spelled_type(type_name)])
     }
 }
 

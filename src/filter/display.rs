@@ -149,8 +149,9 @@ fn write_test(f: &mut Formatter<'_>, subject: &Expr, condition: &Condition) -> f
 }
 
 fn write_call(f: &mut Formatter<'_>, name: &str, arguments: &[Expr]) -> fmt::Result {
-    let is_type =
-        |text: &str| text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_(), ".contains(letter));
+    let is_type = |text: &str| {
+        text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_(), []'/+-:".contains(letter))
+    };
     let whole = |expr| Above(Precedence::Sign, expr);
     match (name, arguments, arguments.last().and_then(Expr::as_literal)) {
         (_, [left, right], _) if let Some(precedence) = Precedence::of(name) => {
@@ -204,7 +205,9 @@ impl Display for Name<'_> {
         let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
             && !is_reserved(name)
-            && !["case", "interval", "lambda"].iter().any(|word| name.eq_ignore_ascii_case(word));
+            && !["case", "interval", "lambda", "current_date", "current_timestamp"]
+                .iter()
+                .any(|word| name.eq_ignore_ascii_case(word));
         if is_plain { f.write_str(name) } else { write!(f, "\"{}\"", name.replace('"', "\"\"")) }
     }
 }

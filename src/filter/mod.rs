@@ -17,6 +17,7 @@ mod pattern;
 mod placing;
 mod point_table;
 mod ranges;
+mod ranks;
 mod subject;
 mod term;
 #[cfg(feature = "sql")]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use arrow_array::timezone::Tz;
 use arrow_buffer::i256;
 use arrow_cast::parse::{parse_interval_month_day_nano, string_to_datetime, string_to_time_nanoseconds};
-use chrono::{FixedOffset, Offset, TimeZone, Timelike, Utc};
+use chrono::{Datelike, FixedOffset, NaiveDate, NaiveDateTime, Offset, TimeZone, Timelike, Utc};
 
 use super::display::date_and_time;
 use super::expression::Comparison;
@@ -82,9 +82,15 @@ impl Order {
             (Meaning::Duration { .. }, Literal::Text(text)) => return self.place(&parse_duration(text)?),
             _ => None,
         };
-        place
-            .map(Some)
-            .ok_or_else(|| Error::invalid(format!("cannot compare {} with {literal}", self.noun())))
+        place.map(Some).ok_or_else(|| {
+            let refusal = Error::invalid(format!("cannot compare {} with {literal}", self.noun()));
+            match (&self.meaning, literal) {
+                (Meaning::Timestamp { .. }, Literal::Instant(_)) => {
+                    refusal.advising("cast one, as in now()::TIMESTAMP for the time in UTC")
+                }
+                _ => refusal,
+            }
+        })
     }
 
     /// The keys that equal any of `literals`.
@@ -194,8 +200,12 @@ fn moment(literal: &Literal, zone: Option<&str>) -> Result<Option<i128>> {
     Ok(match (&*literal, zone) {
         (&Literal::Timestamp(nanos), None | Some("UTC")) | (&Literal::Instant(nanos), Some(_)) => Some(nanos),
         (&Literal::Timestamp(nanos), Some(zone)) => {
-            let offset =
-                || zone.parse::<Tz>().ok()?.offset_from_local_datetime(&date_and_time(nanos)?).single();
+            let offset = || {
+                zone.parse::<Tz>()
+                    .ok()?
+                    .offset_from_local_datetime(&within_zone_rules(date_and_time(nanos)?))
+                    .single()
+            };
             let offset = offset().ok_or_else(|| {
                 Error::invalid(format!(
                     "cannot tell which moment {literal} is in {zone}; give its UTC offset"
@@ -205,6 +215,18 @@ fn moment(literal: &Literal, zone: Option<&str>) -> Result<Option<i128>> {
         }
         _ => None,
     })
+}
+
+/// A time at which every zone has the offset that it has at `time`. The tables of daylight saving end with 2099,
+/// and their last rules go on, so a later year stands for one before that with the same calendar.
+pub(super) fn within_zone_rules(time: NaiveDateTime) -> NaiveDateTime {
+    const LAST_YEAR: i32 = 2099;
+    if time.year() <= LAST_YEAR {
+        return time;
+    }
+    let calendar = |year| NaiveDate::from_yo_opt(year, 1).map(|first| (first.weekday(), first.leap_year()));
+    let alike = (LAST_YEAR - 28..=LAST_YEAR).rev().find(|&year| calendar(year) == calendar(time.year()));
+    alike.and_then(|year| time.with_year(year)).unwrap_or(time)
 }
 
 /// An instant if the text names a zone or an offset, else a timestamp without one.

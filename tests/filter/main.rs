@@ -4,6 +4,7 @@ mod cases;
 #[path = "../common/mod.rs"]
 mod common;
 mod errors;
+mod expressions;
 mod indexes;
 mod keys;
 mod model;

@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 use super::arguments::Arguments;
 use super::call::{ArgumentKind, Call};
 use super::evaluate::EvaluationFrame;
-use super::{bare_field, functions, json, types};
+use super::{bare_field, cast, functions, json, types};
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::bind::{Predicate, bind_test};
 use crate::filter::expression::{Condition, Node, too_large};
@@ -115,6 +115,13 @@ impl<'a> Binder<'a> {
     }
 
     pub fn bind(&mut self, expr: &Expr) -> Result<BoundNode> {
+        let categories = |path: &ColumnPath| match self.parameter_of(path) {
+            Some(_) => Ok(None),
+            None => (self.scope.categories)(path),
+        };
+        if let Some(same) = expr.by_ranks(Scope { categories: &categories, ..self.scope })? {
+            return Ok(BoundNode { source: expr.clone(), ..self.bind(&same)? });
+        }
         match expr.node() {
             Node::Column(path) => self.column(expr, path),
             Node::Literal(value) => Ok(BoundNode::constant(expr, types::array_of(value)?)),
@@ -130,9 +137,13 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// How many lambdas are around the one whose parameter `path` starts with, if it starts with any.
+    fn parameter_of(&self, path: &ColumnPath) -> Option<usize> {
+        self.parameters.iter().rposition(|parameter| Some(parameter.name()) == path.names().first())
+    }
+
     fn column(&mut self, expr: &Expr, path: &ColumnPath) -> Result<BoundNode> {
-        let is_named = |parameter: &FieldRef| Some(parameter.name()) == path.names().first();
-        if let Some(depth) = self.parameters.iter().rposition(is_named) {
+        if let Some(depth) = self.parameter_of(path) {
             let parameter = &self.parameters[depth];
             path.resolve(&Schema::new([parameter.clone()]))?;
             let mut bound =
@@ -174,7 +185,8 @@ impl<'a> Binder<'a> {
             fused.as_ref().map_or((name, arguments), |(name, arguments)| (name, arguments));
         let function = functions::find(name)?;
         let mut operands: Vec<BoundNode> = Vec::with_capacity(arguments.len());
-        for argument in arguments {
+        let with_cast_items = cast::of_items(function.name(), arguments);
+        for argument in with_cast_items.iter().chain(&arguments[with_cast_items.iter().len()..]) {
             let operand = match (argument.node(), &operands[..]) {
                 (Node::Lambda(parameter, body), [list]) if functions::takes_lambda(name) => {
                     let item = item_field(list.data_type()).map_err(|_| list.refusal(ArgumentKind::List))?;

@@ -137,6 +137,13 @@ impl Call<'_> {
         }
     }
 
+    /// Binds it as a call of the function `name`, with one more argument.
+    pub fn bind_as(mut self, name: &str, last: &str) -> Result<BoundNode> {
+        let function = super::functions::find(name)?;
+        self.operands.push(BoundNode::constant(&lit(last), types::array_of(&last.into())?));
+        function.bind(Self { name: function.name(), ..self })
+    }
+
     /// Ends the binding. `cost` is about the nanoseconds that `kernel` takes for a row.
     pub fn returns(
         self,

@@ -15,19 +15,27 @@ use super::binder::{BoundNode, Kernel, Op};
 use super::call::{ArgumentKind, Call, Refine};
 use super::{bare_field, json, json_text, times, types};
 use crate::base::{Error, Extension, Result, check_json};
-use crate::filter::parse_uuid;
+use crate::filter::{Expr, Literal, exact_array, lambda, lit, parse_uuid};
 
 pub(super) const UNFIT: Why = "the cast fails";
 
 /// `cast` and `try_cast`.
 pub(super) fn cast(call: Call) -> Result<BoundNode> {
     let mut call = call.takes(&[ArgumentKind::Any, ArgumentKind::Text])?;
-    let mut to = types::parse_type(&call.constant_text(1, "the type")?)?;
+    let name = call.constant_text(1, "the type")?;
+    let mut to = types::parse_type(&name)?;
     let value = call.operands.swap_remove(0);
-    if let (DataType::Timestamp(_, zone @ Some(_)), DataType::Timestamp(unit, Some(_))) =
-        (value.data_type(), to.data_type())
-    {
-        to = bare_field(DataType::Timestamp(*unit, zone.clone()));
+    if let (DataType::Timestamp(unit, Some(_)), None) = (to.data_type(), types::split_zone(&name)) {
+        match value.data_type() {
+            DataType::Timestamp(_, zone @ Some(_)) => {
+                to = bare_field(DataType::Timestamp(*unit, zone.clone()))
+            }
+            // It would be taken for a time in UTC.
+            local if local.is_temporal() && value.reads_local_clock() => {
+                return Err(Error::invalid("the time has lost its zone; name that with AT TIME ZONE"));
+            }
+            _ => {}
+        }
     }
     let value = match Extension::of(&value.field) {
         Some(Extension::Json) if !to.data_type().is_string() => json::unquoted(value)?,
@@ -44,7 +52,25 @@ pub(super) fn cast(call: Call) -> Result<BoundNode> {
     Ok(call.with_op(to, 5.0, Op::Apply(Box::new(lenient))))
 }
 
+/// The first argument with its items cast one by one, if the function `name` needs a list of another type.
+pub(super) fn of_items(name: &str, arguments: &[Expr]) -> Option<Expr> {
+    let list = arguments.first().filter(|list| list.as_literal() != Some(&Literal::Null))?;
+    let (function, to) = match (name, arguments.get(1).and_then(Expr::as_literal)) {
+        ("cast" | "try_cast", Some(Literal::Text(to))) if types::parse_type(to).is_ok() => {
+            (name, to.strip_suffix("[]")?)
+        }
+        ("array_to_string", _) => ("cast", "VARCHAR"),
+        _ => return None,
+    };
+    Some(list.call("list_transform", [lambda(|item| item.call(function, [lit(to)]))]))
+}
+
 impl BoundNode {
+    /// Whether it is computed from a timestamp in another zone than UTC.
+    fn reads_local_clock(&self) -> bool {
+        local_zone(self.data_type()).is_some() || self.operands.iter().any(Self::reads_local_clock)
+    }
+
     pub(super) fn cast_to(self, to: DataType) -> Result<Self> {
         self.cast(&bare_field(to))
     }
@@ -52,6 +78,19 @@ impl BoundNode {
     pub(super) fn cast(self, to: &FieldRef) -> Result<Self> {
         if self.data_type() == to.data_type() {
             return Ok(self);
+        }
+        // Nobody asked for this cast, so a constant means what it does in a comparison.
+        match (self.literal(), to.data_type()) {
+            (Some(text @ Literal::Text(_)), temporal) if temporal.is_temporal() => {
+                let value = exact_array([Ok(text.clone())].into_iter(), temporal);
+                let value = value.map_err(|error| error.at(format_args!("{text} as {temporal}")))?;
+                return Ok(Self::constant(&self.source, value));
+            }
+            (Some(Literal::Decimal { digits, scale }), DataType::Float64) => {
+                let nearest = Literal::Float(types::nearest_double(digits, scale));
+                return Ok(Self::constant(&self.source, types::array_of(&nearest)?));
+            }
+            _ => {}
         }
         let is_monotone = keeps_order(self.data_type(), to.data_type());
         let kernel = kernel_for(&self.field, to)?;
@@ -65,7 +104,19 @@ impl BoundNode {
     }
 }
 
+fn local_zone(data_type: &DataType) -> Option<&str> {
+    if let DataType::Timestamp(_, Some(zone)) = data_type {
+        Some(&**zone).filter(|zone| *zone != "UTC")
+    } else {
+        None
+    }
+}
+
 fn keeps_order(from: &DataType, to: &DataType) -> bool {
+    // Ranges allow for the jumps of their column's clock alone.
+    if local_zone(to).is_some() && local_zone(to) != local_zone(from) {
+        return false;
+    }
     let is_moment = |data_type: &DataType| matches!(data_type, DataType::Date32 | DataType::Timestamp(..));
     let is_same_kind = from.is_numeric() && to.is_numeric() || is_moment(from) && is_moment(to);
     // Infinities pass a cast to a narrower float, though the greatest finite numbers fail it.
@@ -83,7 +134,15 @@ fn kernel_for(from: &FieldRef, to: &FieldRef) -> Result<Kernel> {
         (Some(Extension::Uuid), _) if wanted == DataType::Utf8 => Box::new(spell_uuids),
         _ if given.is_floating() && wanted == DataType::Utf8 => Box::new(spell_floats),
         _ if let Some(kernel) = times::cast_kernel(given, &wanted)? => kernel,
-        _ if !can_cast_types(given, &wanted) => {
+        _ if given.is_nested() && wanted.is_string() => {
+            return Err(Error::invalid(format!(
+                "cannot cast {given} to text; join a list with array_to_string"
+            )));
+        }
+        // Arrow would take any integer for a time of day, even one outside the day.
+        _ if !can_cast_types(given, &wanted)
+            || matches!(wanted, DataType::Time64(_)) && !given.is_temporal() =>
+        {
             return Err(Error::invalid(format!("cannot cast {given} to {wanted}")));
         }
         _ => Box::new(move |values| widen(values, &wanted).unwrap_or_else(|| by_arrow(values, &wanted))),

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, ListArray, UInt32Array};
 use arrow_buffer::{NullBuffer, OffsetBuffer};
-use arrow_cast::display::array_value_to_string;
 
 use super::arguments::{Arguments, Why, check_size, interleave, is_null, take};
 use super::binder::{BoundNode, ForEach, Kernel, Op, Unknown};
 use super::lists::item_of;
-use crate::base::{ColumnPath, Error, Result};
+use crate::base::{ColumnPath, Error, Result, show_value};
 use crate::bitset::Mask;
 use crate::filter::bind::Predicate;
 use crate::filter::{Junction, Lists, Reached, Term, plain};
@@ -142,10 +141,9 @@ impl BoundNode {
     fn error(&self, why: Why, arrays: &[ArrayRef], row: usize) -> Error {
         const SHOWN: usize = 60;
         let varying = zip(arrays, &self.operands).filter(|(_, operand)| !operand.is_constant());
-        let show = |(array, _): (&ArrayRef, _)| match array_value_to_string(array, row) {
-            Ok(text) if array.data_type().is_string() => Some(format!("{:?}", format!("{text:.SHOWN$}"))),
-            Ok(text) if !text.starts_with("ERROR") => Some(format!("{text:.SHOWN$}")),
-            _ => None,
+        let show = |(array, _): (&ArrayRef, _)| {
+            let text = format!("{:.SHOWN$}", show_value(array, row)?);
+            Some(if array.data_type().is_string() { format!("{text:?}") } else { text })
         };
         let values: Vec<_> = varying.take(4).filter_map(show).collect();
         let given =

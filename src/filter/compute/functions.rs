@@ -1,18 +1,21 @@
 //! Every function by its names: DuckDB's first, then those of DataFusion and Lance that do not clash.
 
+use arrow_schema::{Schema, TimeUnit};
+
 use super::binder::{BoundNode, ForEach};
+use super::call::ArgumentKind::Any;
 use super::call::Call;
 use super::math::{of_double, of_doubles, test_double};
-use super::{arithmetic, cast, hash, json, lists, math, regexes, strings, times};
+use super::{arithmetic, cast, hash, json, lists, math, regexes, strings, time_text, times};
 use crate::base::{Error, Result};
 use crate::filter::expression::Node;
-use crate::filter::{Expr, Junction};
+use crate::filter::{Expr, Junction, Literal};
 
 /// Functions that are bound alike. Commas part them, and spaces the names of one.
 type FunctionFamily = (&'static str, fn(Call) -> Result<BoundNode>);
 
 const FAMILIES: &[FunctionFamily] = &[
-    ("+ add,- subtract,* multiply,/,// divide,% mod", arithmetic::operator),
+    ("+ add date_add,- subtract,* multiply,/,// divide,% mod", arithmetic::operator),
     ("&,|,xor,<<,>>", arithmetic::bitwise),
     ("cast,try_cast", cast::cast),
     ("not", math::not),
@@ -49,7 +52,7 @@ const FAMILIES: &[FunctionFamily] = &[
     ("isfinite", |call| test_double(call, f64::is_finite)),
     ("||,concat,concat_ws", strings::concat),
     ("lower lcase,upper ucase", strings::change_case),
-    ("length len char_length character_length array_length cardinality", strings::length),
+    ("length len char_length character_length array_length", strings::length),
     ("strlen octet_length", strings::octet_length),
     ("substring substr", strings::substring),
     ("left,right", strings::end),
@@ -65,20 +68,34 @@ const FAMILIES: &[FunctionFamily] = &[
     ("ends_with suffix", |call| strings::find(call, |text, part| text.ends_with(part))),
     ("contains", |call| strings::find(call, |text, part| text.contains(part))),
     ("like,ilike", strings::like),
-    ("regexp_matches regexp_like regexp_match,regexp_full_match", regexes::matches),
+    ("regexp_matches regexp_like,regexp_full_match", regexes::matches),
+    ("regexp_match", regexes::captures),
     ("regexp_extract,regexp_extract_all", regexes::extract),
     ("regexp_replace", regexes::replace),
     ("date_part datepart,year,quarter,month,week weekofyear,day dayofmonth,hour,minute,second", times::part),
     ("millisecond,microsecond,dayofweek weekday,isodow,dayofyear,isoyear", times::part),
-    ("epoch,epoch_ms,epoch_us,epoch_ns", times::epoch),
+    ("epoch,epoch_ms,epoch_us,epoch_ns,to_unixtime", times::epoch),
     ("to_years,to_quarters,to_months,to_weeks,to_days,to_hours,to_minutes,to_seconds", times::length),
     ("to_milliseconds,to_microseconds", times::length),
     ("to_timestamp", times::to_timestamp),
     ("date_trunc datetrunc", times::truncate),
     ("date_diff datediff", times::difference),
     ("make_date", times::make_date),
-    ("strftime", times::strftime),
-    ("strptime", times::strptime),
+    ("to_timestamp_seconds from_unixtime", |call| times::to_timestamp_in(call, TimeUnit::Second)),
+    ("to_timestamp_millis", |call| times::to_timestamp_in(call, TimeUnit::Millisecond)),
+    ("to_timestamp_micros", |call| times::to_timestamp_in(call, TimeUnit::Microsecond)),
+    ("to_timestamp_nanos", |call| times::to_timestamp_in(call, TimeUnit::Nanosecond)),
+    ("time_bucket", times::bucket),
+    ("timezone", times::at_zone),
+    ("last_day", times::last_day),
+    ("date", |call| call.takes(&[Any])?.bind_as("cast", "DATE")),
+    ("dayname", |call| call.takes(&[Any])?.bind_as("strftime", "%A")),
+    ("monthname", |call| call.takes(&[Any])?.bind_as("strftime", "%B")),
+    ("strftime,to_char", time_text::strftime),
+    ("strptime,try_strptime", time_text::strptime),
+    ("cardinality", lists::cardinality),
+    ("empty array_empty", lists::is_empty),
+    ("flatten", lists::flatten),
     ("list_value make_array", lists::value),
     ("array_extract list_extract list_element array_element map_extract_value", lists::extract),
     ("array_slice list_slice", lists::slice),
@@ -103,6 +120,7 @@ const FAMILIES: &[FunctionFamily] = &[
     ("json_exists", json::exists),
     ("json_array_length", json::array_length),
     ("json_array_contains", json::array_contains),
+    ("json_type", json::type_name),
     ("json_keys", json::keys),
     ("json_valid", json::is_valid),
 ];
@@ -153,21 +171,35 @@ pub(super) fn find(name: &str) -> Result<Function> {
     }))
 }
 
-/// Fails unless there is a function of this name, which is in lower case.
-#[cfg(feature = "sql")]
-pub(in crate::filter) fn check_function(name: &str) -> Result<()> {
-    find(name).map(drop)
-}
-
 pub(in crate::filter) fn takes_lambda(name: &str) -> bool {
     let name = by_name().get(name).map(Function::name);
     matches!(name, Some("list_transform" | "list_filter" | "any_match" | "all_match"))
 }
 
 impl Expr {
-    /// Whether [`call`](crate::call) knows a function of this name.
-    pub fn is_function(name: &str) -> bool {
-        by_name().contains_key(name)
+    /// Checks that [`call`](crate::call) knows a function of this name, which is in lower case.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`], which suggests a near name.
+    pub fn check_function(name: &str) -> Result<()> {
+        find(name).map(drop)
+    }
+
+    /// The same with each `s['field']` of a struct in `schema` as a path, which follows a renaming. It is normalised.
+    pub(crate) fn with_field_paths(&self, schema: &Schema) -> Self {
+        if matches!(self.node(), Node::Lambda(parameter, _) if schema.fields().find(parameter).is_some()) {
+            return self.clone();
+        }
+        let expr = self.map_children(&|child| child.with_field_paths(schema));
+        if let Node::Call(name, arguments) = expr.node()
+            && let ("array_extract" | "struct_extract", [parent, key]) = (&**name, &arguments[..])
+            && let Some(Literal::Text(key)) = key.as_literal()
+            && parent.field(key).as_column().is_some_and(|path| path.resolve(schema).is_ok())
+        {
+            return parent.field(key);
+        }
+        expr
     }
 
     /// The one spelling of its functions and JSON paths, by which an index on it is recognised.

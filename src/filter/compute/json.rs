@@ -5,7 +5,7 @@ use arrow_schema::DataType;
 use super::arguments::{ArgumentRow, TextArgument};
 use super::binder::BoundNode;
 use super::call::{ArgumentKind, Call, Refine};
-use super::json_text::{PathStep, seek};
+use super::json_text::{JsonCursor, PathStep, seek};
 use super::{lists, types};
 use crate::base::{Error, Result, check_json};
 use crate::filter::expression::Node;
@@ -18,7 +18,9 @@ pub(super) fn fused(name: &str, arguments: &[Expr]) -> Result<Option<(&'static s
     let (name, reads_paths) = match function.name() {
         "->" => ("json_get", true),
         "->>" => ("json_get_string", true),
-        name @ ("json_exists" | "json_array_length" | "json_keys" | "json_array_contains") => (name, true),
+        name @ ("json_exists" | "json_array_length" | "json_keys" | "json_type" | "json_array_contains") => {
+            (name, true)
+        }
         name if name.starts_with("json_get") => (name, false),
         _ => return Ok(None),
     };
@@ -123,6 +125,15 @@ pub(super) fn get_typed(call: Call) -> Result<BoundNode> {
         let float = || text.parse().ok().filter(|value: &f64| value.fract() == 0.0 && value.abs() < EXACT);
         text.parse().ok().or_else(|| Some(float()? as i64))
     }
+    /// As in Lance, a number is true unless it is 0, and a string may say yes or no.
+    fn truth(mut found: JsonCursor) -> ArgumentRow<bool> {
+        let is_string = found.peek()? == b'"';
+        Ok(match &*found.content()?.to_ascii_lowercase() {
+            "true" | "yes" => Some(true),
+            "false" | "no" => Some(false),
+            other => other.parse::<f64>().ok().filter(|_| !is_string).map(|number| number != 0.0),
+        })
+    }
     let (call, path) = path_of(call, 0)?;
     let to = match call.name {
         "json_get_int" => DataType::Int64,
@@ -136,7 +147,7 @@ pub(super) fn get_typed(call: Call) -> Result<BoundNode> {
             DataType::Float64 => {
                 given.map(&to, &mut |row| parsed(&documents, row, &path, |text| text.parse::<f64>().ok()))
             }
-            _ => given.booleans(&mut |row| parsed(&documents, row, &path, |text| text.parse().ok())),
+            _ => given.booleans(&mut |row| seek(documents.get(row), &path)?.map_or(Ok(None), truth)),
         }
     })
 }
@@ -190,6 +201,28 @@ pub(super) fn array_contains(call: Call) -> Result<BoundNode> {
     })
 }
 
+/// `json_type`, by DuckDB's names.
+pub(super) fn type_name(call: Call) -> Result<BoundNode> {
+    let (call, path) = path_of(call, 0)?;
+    call.returns(DataType::Utf8, 40.0, move |given| {
+        let documents = given.texts(0);
+        given.write(&mut |row, out| {
+            let Some(mut found) = seek(documents.get(row), &path)? else { return Ok(false) };
+            out.push_str(match (found.peek()?, found.value()?) {
+                (b'{', _) => "OBJECT",
+                (b'[', _) => "ARRAY",
+                (b'"', _) => "VARCHAR",
+                (b't' | b'f', _) => "BOOLEAN",
+                (b'n', _) => "NULL",
+                (_, number) if number.parse::<u64>().is_ok() => "UBIGINT",
+                (_, number) if number.parse::<i64>().is_ok() => "BIGINT",
+                _ => "DOUBLE",
+            });
+            Ok(true)
+        })
+    })
+}
+
 pub(super) fn keys(call: Call) -> Result<BoundNode> {
     let (call, path) = path_of(call, 0)?;
     call.returns(lists::of_texts(), 150.0, move |given| {
@@ -199,7 +232,7 @@ pub(super) fn keys(call: Call) -> Result<BoundNode> {
             let is_object = members.peek()? == b'{';
             let mut is_first = true;
             while is_object && members.advance(is_first)? {
-                add(&members.key()?);
+                add(Some(&members.key()?));
                 members.value()?;
                 is_first = false;
             }

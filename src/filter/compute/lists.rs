@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, ListArray, StructArray, UInt32Array};
-use arrow_buffer::{NullBuffer, OffsetBuffer};
+use arrow_buffer::{NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
 use super::arguments::{
@@ -81,16 +81,18 @@ pub(super) fn of_texts() -> DataType {
 }
 
 /// Writes a row's texts through the function that it is given, and says whether the row has a list.
-type WriteTexts<'a> = dyn FnMut(usize, &mut dyn FnMut(&str)) -> Result<bool, Why> + 'a;
+type WriteTexts<'a> = dyn FnMut(usize, &mut dyn FnMut(Option<&str>)) -> Result<bool, Why> + 'a;
 
 pub(super) fn write_texts(given: &Arguments, write: &mut WriteTexts) -> Result<ArrayRef> {
     let mut bytes = Vec::new();
     let mut ends = vec![0];
+    let mut present = NullBufferBuilder::new(0);
     let mut lengths = vec![0; given.len];
     let nulls = given.for_each(given.nulls(), &mut |row| {
         write(row, &mut |text| {
             if check_size(bytes.len() + size_of_val(&ends[..])).is_ok() {
-                bytes.extend_from_slice(text.as_bytes());
+                bytes.extend_from_slice(text.unwrap_or_default().as_bytes());
+                present.append(text.is_some());
                 ends.push(bytes.len() as i32);
                 lengths[row] += 1;
             }
@@ -101,7 +103,7 @@ pub(super) fn write_texts(given: &Arguments, write: &mut WriteTexts) -> Result<A
     Ok(Arc::new(ListArray::try_new(
         item,
         OffsetBuffer::from_lengths(lengths),
-        texts_from(ends, bytes, None)?,
+        texts_from(ends, bytes, present.finish())?,
         nulls,
     )?))
 }
@@ -136,6 +138,39 @@ pub(super) fn length(call: Call) -> Result<BoundNode> {
     call.takes(&[kind])?.returns(DataType::Int64, 3.0, |given| {
         let lists = Argument::of(given, 0)?;
         given.integers(&mut |row| Ok(Some(lists.items_of(row).len() as i64)))
+    })
+}
+
+/// The entries of a map or, as in Lance, the items of a list at its deepest level.
+pub(super) fn cardinality(call: Call) -> Result<BoundNode> {
+    let mut call = call.takes(&[Any])?;
+    let source = call.source;
+    while item_field(call.data_type(0)).is_ok_and(|item| item_field(item.data_type()).is_ok()) {
+        call = call.map(0, |list| flatten(Call { source, name: "flatten", operands: vec![list] }))?;
+    }
+    length(call)
+}
+
+pub(super) fn is_empty(call: Call) -> Result<BoundNode> {
+    call.takes(&[List])?.returns(DataType::Boolean, 3.0, |given| {
+        let lists = Argument::of(given, 0)?;
+        given.booleans(&mut |row| Ok(Some(lists.items_of(row).is_empty())))
+    })
+}
+
+/// Joins the lists in a list, and passes over those that are null.
+pub(super) fn flatten(call: Call) -> Result<BoundNode> {
+    let call = call.takes(&[List])?;
+    let item = item_field(item_field(call.data_type(0))?.data_type());
+    let to = list_of(
+        item.map_err(|_| Error::invalid(format!("expected a list of lists, not {}", call.data_type(0))))?,
+    );
+    call.returns(to.clone(), 20.0, move |given| {
+        let outer = Argument::of(given, 0)?;
+        let inner = Argument::of(&Arguments::new(std::slice::from_ref(&outer.items), outer.items.len()), 0)?;
+        gather(given, &to, (std::slice::from_ref(&inner.items), given.nulls()), &mut |row, picks| {
+            picks.extend(outer.items_of(row).flat_map(|list| inner.items_of(list)).map(|item| (0, item)));
+        })
     })
 }
 
@@ -248,9 +283,13 @@ pub(super) fn search(call: Call) -> Result<BoundNode> {
                 present.map(move |item| Some(find(ours, items.clone(), theirs, item)? - items.start))
             };
             match name {
-                "list_position" => {
-                    given.integers(&mut |row| Ok(found(row).next().flatten().map(|at| at as i64 + 1)))
-                }
+                "list_position" => given.integers(&mut |row| {
+                    // A null finds the first null.
+                    let at = found(row)
+                        .next()
+                        .unwrap_or_else(|| lists.items_of(row).position(|item| ours.is_null(item)));
+                    Ok(at.map(|at| at as i64 + 1))
+                }),
                 "list_contains" => given.booleans(&mut |row| {
                     Ok(found(row)
                         .next()
@@ -267,13 +306,21 @@ pub(super) fn search(call: Call) -> Result<BoundNode> {
 /// `list_sort`, with nulls last, and `list_distinct`, which keeps the first of each value and no null.
 pub(super) fn arrange(call: Call) -> Result<BoundNode> {
     let is_distinct = call.name == "list_distinct";
-    let call = call.takes(&[List])?;
+    let call =
+        if is_distinct { call.takes(&[List])? } else { call.takes_or(&[List, Text], &["ASC".into()])? };
+    let direction =
+        if is_distinct { "ASC".into() } else { call.constant_text(1, "the order")?.to_ascii_uppercase() };
+    if direction != "ASC" && direction != "DESC" {
+        return Err(Error::invalid("the order must be 'ASC' or 'DESC'"));
+    }
+    let is_descending = direction == "DESC";
     let to = list_of(item_field(call.data_type(0))?);
     Order::of(item_field(&to)?.data_type())?;
     call.returns(to.clone(), 60.0, move |given| {
         let lists = Argument::of(given, 0)?;
         let keys = Keys::of(&lists.items)?;
         let compare = |&a: &usize, &b: &usize| match (keys.is_null(a), keys.is_null(b)) {
+            (false, false) if is_descending => keys.compare(b, &keys, a),
             (false, false) => keys.compare(a, &keys, b),
             (ours, theirs) => ours.cmp(&theirs),
         };

@@ -11,6 +11,7 @@ use super::binder::{BoundNode, Op};
 use super::call::{ArgumentKind, Call, Refine};
 use super::types::{self, MAX_DIGITS, array_of, decimal, digits_of};
 use crate::base::{Error, Result};
+use crate::filter::builder::case_values;
 use crate::filter::{Keys, Literal, Order};
 
 pub(super) fn of_double(call: Call, function: fn(f64) -> f64) -> Result<BoundNode> {
@@ -120,9 +121,20 @@ pub(super) fn round(call: Call) -> Result<BoundNode> {
     let back = 10_i128.checked_pow((kept - places).max(0) as u32).unwrap_or(i128::MAX);
     let of_digits = move |digits: i128| (digits / unit + correction(digits % unit, unit)).checked_mul(back);
     let factor = 10_f64.powi(places.abs());
+    let is_nearest = call.name == "round";
     let of_float = move |value: f64| {
-        let rounded =
-            if places < 0 { of_float(value / factor) * factor } else { of_float(value * factor) / factor };
+        let scaled = value * factor;
+        let rounded = match places {
+            ..0 => of_float(value / factor) * factor,
+            // The product was itself rounded up to a half, which the value falls short of.
+            _ if is_nearest
+                && scaled.fract().abs() == 0.5
+                && value.mul_add(factor, -scaled) * value < 0.0 =>
+            {
+                scaled.trunc() / factor
+            }
+            _ => of_float(scaled) / factor,
+        };
         if rounded.is_finite() { rounded } else { value }
     };
     let is_monotone = places == 0 || !result.is_floating();
@@ -144,8 +156,7 @@ pub(super) fn case(mut call: Call) -> Result<BoundNode> {
     }
     let last = call.operands.len() - 1;
     let is_value = |at: usize| at % 2 == 1 || at == last;
-    let values: Vec<_> = (0..=last).filter(|&at| is_value(at)).map(|at| &call.operands[at]).collect();
-    let field = types::common(&values)?;
+    let field = types::common(&case_values(&call.operands).collect::<Vec<_>>())?;
     let read = |(at, operand): (usize, BoundNode)| {
         if is_value(at) { operand.cast(&field) } else { operand.read_as(ArgumentKind::Boolean) }
     };

@@ -18,6 +18,7 @@ mod lists;
 mod math;
 mod regexes;
 mod strings;
+mod time_text;
 mod times;
 mod types;
 
@@ -32,7 +33,7 @@ use self::binder::{Binder, BoundNode, Op};
 pub(crate) use self::evaluate::Failure;
 use self::evaluate::{ComputedValues, EvaluationFrame};
 #[cfg(feature = "sql")]
-pub(super) use self::functions::{check_function, takes_lambda};
+pub(super) use self::functions::takes_lambda;
 #[cfg(feature = "sql")]
 pub(super) use self::types::parse_type;
 use super::{Expr, Literal, Scope, descend, plain};

@@ -48,6 +48,25 @@ pub(super) fn matches(call: Call) -> Result<BoundNode> {
     })
 }
 
+/// Lance's `regexp_match`: the groups that take part in the first match, or that match if the pattern has none.
+pub(super) fn captures(call: Call) -> Result<BoundNode> {
+    let call = call.takes_or(&[Text, Text, Text], &["".into()])?;
+    let regex = compile(&call, false)?;
+    call.returns(lists::of_texts(), 150.0, move |given| {
+        let texts = given.texts(0);
+        let regex = regex.clone();
+        lists::write_texts(given, &mut |row, add| {
+            let Some(found) = regex.captures(texts.get(row)) else { return Ok(false) };
+            found
+                .iter()
+                .skip(usize::from(found.len() > 1))
+                .flatten()
+                .for_each(|part| add(Some(part.as_str())));
+            Ok(true)
+        })
+    })
+}
+
 /// `regexp_extract`, which is empty where nothing matches, and `regexp_extract_all`.
 pub(super) fn extract(call: Call) -> Result<BoundNode> {
     let call = call.takes_or(&[Text, Text, Integer, Text], &[0.into(), "".into()])?;
@@ -68,7 +87,7 @@ pub(super) fn extract(call: Call) -> Result<BoundNode> {
             lists::write_texts(given, &mut |row, add| {
                 regex
                     .captures_iter(texts.get(row))
-                    .for_each(|found| add(found.get(group).map_or("", |part| part.as_str())));
+                    .for_each(|found| add(found.get(group).map(|part| part.as_str())));
                 Ok(true)
             })
         });
@@ -88,10 +107,25 @@ pub(super) fn extract(call: Call) -> Result<BoundNode> {
     })
 }
 
+fn has_dollar_group(replacement: &str) -> bool {
+    let starts_group = |next: char| next == '{' || next.is_ascii_digit();
+    replacement
+        .match_indices('$')
+        .any(|(at, _)| !replacement[..at].ends_with('\\') && replacement[at + 1..].starts_with(starts_group))
+}
+
 /// Replaces the first match, or with the option `g` each. `\1` in the replacement is the first group.
 pub(super) fn replace(call: Call) -> Result<BoundNode> {
     let call = call.takes_or(&[Text, Text, Text, Text], &["".into()])?;
     let regex = compile(&call, false)?;
+    if let Some(Literal::Text(replacement)) = call.operands[2].literal()
+        && regex.captures_len() > 1
+        && has_dollar_group(&replacement)
+    {
+        return Err(Error::invalid(
+            r"a group is written \1, not $1 as in Lance; for a dollar sign, write \$",
+        ));
+    }
     let most = if call.constant_text(3, "the options")?.contains('g') { usize::MAX } else { 1 };
     call.returns(DataType::Utf8, 150.0, move |given| {
         let texts = given.texts(0);
@@ -108,6 +142,9 @@ pub(super) fn replace(call: Call) -> Result<BoundNode> {
                 while let Some(letter) = letters.next() {
                     let plain = if letter == '\\' { letters.next().unwrap_or(letter) } else { letter };
                     match plain.to_digit(10).filter(|_| letter == '\\') {
+                        Some(group) if group as usize >= found.len() => {
+                            return Err("the pattern has no such group");
+                        }
                         Some(group) => {
                             out.push_str(found.get(group as usize).map_or("", |part| part.as_str()))
                         }

@@ -181,8 +181,11 @@ pub(super) fn end(call: Call) -> Result<BoundNode> {
 
 /// `trim`, `ltrim` and `rtrim`.
 pub(super) fn trim(call: Call) -> Result<BoundNode> {
+    /// Unicode's space separators, which leave out tabs and line breaks.
+    const SPACES: &str = " \u{a0}\u{1680}\u{2000}\u{2001}\u{2002}\u{2003}\u{2004}\u{2005}\u{2006}\u{2007}\u{2008}\
+        \u{2009}\u{200a}\u{202f}\u{205f}\u{3000}";
     let name = call.name;
-    call.takes_or(&[Text, Text], &[" ".into()])?.returns(DataType::Utf8, 8.0, move |given| {
+    call.takes_or(&[Text, Text], &[SPACES.into()])?.returns(DataType::Utf8, 8.0, move |given| {
         let texts = given.texts(0);
         let unwanted = given.texts(1);
         given.parts(&mut |row| {
@@ -362,7 +365,8 @@ pub(super) fn split(call: Call) -> Result<BoundNode> {
         let texts = given.texts(0);
         let needle = Needle::of(given);
         lists::write_texts(given, &mut |row, add| {
-            needle.parts(row, texts.get(row)).for_each(add);
+            let has_parts = !(texts.get(row).is_empty() && needle.texts.get(row).is_empty());
+            needle.parts(row, texts.get(row)).filter(|_| has_parts).map(Some).for_each(add);
             Ok(true)
         })
     })

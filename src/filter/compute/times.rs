@@ -1,46 +1,42 @@
 //! Functions of dates, times and durations. A timestamp with a zone is read on that zone's clock.
 
-use std::fmt::Write;
-
 use arrow_array::ArrayRef;
 use arrow_array::timezone::Tz;
-use arrow_cast::parse::string_to_datetime;
 use arrow_schema::{DataType, IntervalUnit, TimeUnit};
-use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{
     DateTime, Datelike, FixedOffset, Months, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta,
     TimeZone, Timelike, Utc,
 };
 
-use super::arguments::{ArgumentRow, Arguments, OVERFLOW};
+use super::arguments::{ArgumentRow, Arguments, OVERFLOW, natives};
 use super::arithmetic::{self, Operator};
-use super::binder::{BoundNode, Kernel};
+use super::binder::{BoundNode, Kernel, Op};
 use super::call::ArgumentKind::{Any, Double, Integer, Moment, Text};
 use super::call::{Call, Refine};
-use super::cast::UNFIT;
-
+use super::{time_text, types};
 use crate::base::{Error, Result};
 use crate::filter::order::Meaning;
-use crate::filter::{Keys, Order};
+use crate::filter::placing::within_zone_rules;
+use crate::filter::{Keys, Literal, Order};
 
 const SECOND: i64 = 1_000_000_000;
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
-const DAY: i64 = 24 * HOUR;
+pub(super) const DAY: i64 = 24 * HOUR;
 
-const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub(super) const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 /// How the numbers of one temporal type are read.
 #[derive(Clone, Copy)]
-struct Clock {
+pub(super) struct Clock {
     /// The nanoseconds in one unit.
-    tick: i64,
+    pub tick: i64,
     /// `None` also for UTC.
-    zone: Option<Tz>,
+    pub zone: Option<Tz>,
 }
 
 impl Clock {
-    fn of(data_type: &DataType) -> Result<Self> {
+    pub fn of(data_type: &DataType) -> Result<Self> {
         let (tick, zone) = match Order::of(data_type)?.meaning {
             Meaning::Timestamp { tick, zone } => (tick, zone.filter(|zone| &**zone != "UTC")),
             Meaning::Time { tick } | Meaning::Duration { tick } => (tick, None),
@@ -50,10 +46,10 @@ impl Clock {
     }
 
     fn offset(&self, utc: &NaiveDateTime) -> FixedOffset {
-        self.zone.map_or(Utc.fix(), |zone| zone.offset_from_utc_datetime(utc).fix())
+        self.zone.map_or(Utc.fix(), |zone| zone.offset_from_utc_datetime(&within_zone_rules(*utc)).fix())
     }
 
-    fn read(&self, ticks: i64) -> Option<DateTime<FixedOffset>> {
+    pub fn read(&self, ticks: i64) -> Option<DateTime<FixedOffset>> {
         let utc = if self.tick >= SECOND {
             DateTime::from_timestamp(ticks.checked_mul(self.tick / SECOND)?, 0)
         } else {
@@ -82,14 +78,37 @@ impl Clock {
     }
 
     /// A time that the clock shows twice is the first, and one that it skips moves on with the clock.
-    fn ticks(&self, local: NaiveDateTime) -> Option<i64> {
-        let offset = match self.zone.map(|zone| zone.offset_from_local_datetime(&local).earliest()) {
-            None => return self.ticks_of_utc(local),
-            Some(Some(offset)) => offset.fix(),
-            Some(None) => self.offset(&local.checked_sub_signed(TimeDelta::days(1))?),
-        };
+    pub fn ticks(&self, local: NaiveDateTime) -> Option<i64> {
+        let offset =
+            match self.zone.map(|zone| zone.offset_from_local_datetime(&within_zone_rules(local)).earliest())
+            {
+                None => return self.ticks_of_utc(local),
+                Some(Some(offset)) => offset.fix(),
+                Some(None) => self.offset(&local.checked_sub_signed(TimeDelta::days(1))?),
+            };
         self.ticks_of_utc(local.checked_sub_offset(offset)?)
     }
+
+    /// As [`ticks`](Self::ticks), but rounded as a cast is.
+    pub fn rounded_ticks(&self, local: NaiveDateTime) -> Option<i64> {
+        let fine = Self { tick: self.tick.min(1000), ..*self };
+        rescaled(fine.ticks(local)?, fine.tick, self.tick)
+    }
+
+    pub fn time_of_day(&self, time: NaiveTime) -> Option<i64> {
+        self.ticks(DateTime::UNIX_EPOCH.date_naive().and_time(time))
+    }
+}
+
+/// `count` units of `ours` nanoseconds in units of `theirs`. As in DuckDB, only seconds and milliseconds are rounded.
+#[inline]
+fn rescaled(count: i64, ours: i64, theirs: i64) -> Option<i64> {
+    if ours >= theirs {
+        return count.checked_mul(ours / theirs);
+    }
+    let ratio = theirs / ours;
+    let is_rounded = theirs == SECOND || theirs == 1_000_000;
+    Some(if is_rounded { count / ratio + count % ratio * 2 / ratio } else { count.div_euclid(ratio) })
 }
 
 /// A temporal result of 4 or 8 bytes from the ticks of the first argument. It fails where `compute` has none.
@@ -103,7 +122,11 @@ fn map_ticks(
     store(given, to, &|row| compute(row).map(Some))
 }
 
-fn store(given: &Arguments, to: &DataType, compute: &dyn Fn(usize) -> ArgumentRow<i64>) -> Result<ArrayRef> {
+pub(super) fn store(
+    given: &Arguments,
+    to: &DataType,
+    compute: &dyn Fn(usize) -> ArgumentRow<i64>,
+) -> Result<ArrayRef> {
     match to.primitive_width() {
         Some(4) => {
             given.map(to, &mut |row| compute(row)?.map(i32::try_from).transpose().map_err(|_| OVERFLOW))
@@ -123,66 +146,27 @@ pub(super) fn cast_kernel(from: &DataType, to: &DataType) -> Result<Option<Kerne
         (Date32 | Date64 | Timestamp(..), Date32 | Timestamp(..)) if is_same_clock => {
             let ours = Clock::of(from)?.tick;
             let theirs = Clock::of(&to)?.tick;
-            let convert = move |_, ticks: i64| {
-                if ours >= theirs {
-                    ticks.checked_mul(ours / theirs)
-                } else {
-                    Some(ticks.div_euclid(theirs / ours))
-                }
-            };
-            Box::new(move |given| map_ticks(given, &to, &convert))
+            Box::new(move |given| map_ticks(given, &to, &|_, ticks| rescaled(ticks, ours, theirs)))
         }
         (Date32 | Date64 | Timestamp(..), Date32 | Timestamp(..)) => {
             let ours = Clock::of(from)?;
             let theirs = Clock::of(&to)?;
-            Box::new(move |given| map_ticks(given, &to, &|_, ticks| theirs.ticks(ours.local(ticks)?)))
+            Box::new(move |given| map_ticks(given, &to, &|_, ticks| theirs.rounded_ticks(ours.local(ticks)?)))
         }
         (Timestamp(..), Time64(_)) => {
             let ours = Clock::of(from)?;
             let theirs = Clock::of(&to)?;
-            let time = move |_, ticks| {
-                theirs.ticks(DateTime::UNIX_EPOCH.date_naive().and_time(ours.local(ticks)?.time()))
-            };
-            Box::new(move |given| map_ticks(given, &to, &time))
+            Box::new(move |given| {
+                map_ticks(given, &to, &|_, ticks| theirs.time_of_day(ours.local(ticks)?.time()))
+            })
         }
         (Timestamp(..), Utf8) => {
             let clock = Clock::of(from)?;
-            Box::new(move |given| spell(given, clock, has_zone))
+            Box::new(move |given| time_text::spell(given, clock, has_zone))
         }
-        (text, Date32 | Timestamp(..)) if text.is_string() => {
-            let clock = Clock::of(&to)?;
-            let parse = move |text: &str| {
-                let text = text.trim();
-                let moment = match clock.zone {
-                    _ if clock.tick == DAY => {
-                        string_to_datetime(&Utc, text).and_then(|_| string_to_datetime(&Utc, &text[..10]))
-                    }
-                    Some(zone) => string_to_datetime(&zone, text).map(|moment| moment.to_utc()),
-                    None => string_to_datetime(&Utc, text),
-                };
-                clock.ticks_of_utc(moment.ok()?.naive_utc())
-            };
-            Box::new(move |given| {
-                let texts = given.texts(0);
-                store(given, &to, &|row| parse(texts.get(row)).map(Some).ok_or(UNFIT))
-            })
-        }
+        (text, Date32 | Timestamp(..) | Time64(_)) if text.is_string() => time_text::reader(to)?,
         _ => return Ok(None),
     }))
-}
-
-fn spell(given: &Arguments, clock: Clock, has_zone: bool) -> Result<ArrayRef> {
-    let ticks = given.numbers::<i64>(0);
-    given.write(&mut |row, out| {
-        let moment = clock.read(ticks[row]).ok_or(OVERFLOW)?;
-        let text = moment.naive_local().to_string();
-        out.push_str(if moment.nanosecond() == 0 { &text } else { text.trim_end_matches('0') });
-        if has_zone {
-            let offset = moment.offset().to_string();
-            out.push_str(offset.strip_suffix(":00").unwrap_or(&offset));
-        }
-        Ok(true)
-    })
 }
 
 /// `+`, `-` and `*`, where an operand is temporal.
@@ -330,34 +314,38 @@ impl Span {
     fn number(self, time: NaiveDateTime) -> i64 {
         match self {
             Self::Months(months) => (time.year() * 12 + time.month0() as i32).div_euclid(months).into(),
-            Self::Fixed(nanos) => {
-                const MONDAY_TO_EPOCH: i128 = 3 * DAY as i128;
-                let since = i128::from(time.and_utc().timestamp()) * i128::from(SECOND)
-                    + i128::from(time.nanosecond());
-                (since + MONDAY_TO_EPOCH).div_euclid(nanos.into()) as i64
-            }
+            Self::Fixed(nanos) => nanos_since_monday(time).div_euclid(nanos.into()) as i64,
         }
     }
 
+    /// The start of the one that `time` lies in. They are counted from January 2000, or from its first Monday.
     fn start(self, time: NaiveDateTime) -> Option<NaiveDateTime> {
-        let date = match self {
+        let since_start = match self {
             Self::Months(months) => {
-                NaiveDate::from_ymd_opt(time.year(), time.month() - time.month0() % months as u32, 1)?
+                let month = (time.year() - 2000) * 12 + time.month0() as i32;
+                let first = month - month.rem_euclid(months);
+                let date =
+                    NaiveDate::from_ymd_opt(2000 + first.div_euclid(12), first.rem_euclid(12) as u32 + 1, 1);
+                return Some(date?.and_time(NaiveTime::MIN));
             }
-            Self::Fixed(DAY) => time.date(),
-            Self::Fixed(DAY..) => time.date().week(chrono::Weekday::Mon).checked_first_day()?,
-            Self::Fixed(nanos) => {
-                let today =
-                    i64::from(time.num_seconds_from_midnight()) * SECOND + i64::from(time.nanosecond());
-                return time.checked_sub_signed(TimeDelta::nanoseconds(today % nanos));
+            Self::Fixed(DAY) => return Some(time.date().and_time(NaiveTime::MIN)),
+            Self::Fixed(nanos) if DAY % nanos == 0 => {
+                (i64::from(time.num_seconds_from_midnight()) * SECOND + i64::from(time.nanosecond())) % nanos
             }
+            Self::Fixed(nanos) => nanos_since_monday(time).rem_euclid(nanos.into()) as i64,
         };
-        Some(date.and_time(NaiveTime::MIN))
+        time.checked_sub_signed(TimeDelta::nanoseconds(since_start))
     }
 
     fn is_under_a_day(self) -> bool {
         matches!(self, Self::Fixed(..DAY))
     }
+}
+
+/// Since 2000-01-03.
+fn nanos_since_monday(time: NaiveDateTime) -> i128 {
+    const MONDAY: i64 = 946_857_600;
+    i128::from(time.and_utc().timestamp() - MONDAY) * i128::from(SECOND) + i128::from(time.nanosecond())
 }
 
 /// `year`, `month` and the like, and `date_part`, which names one.
@@ -384,7 +372,8 @@ pub(super) fn part(mut call: Call) -> Result<BoundNode> {
     call.returns(DataType::Int64, 12.0, kernel).monotone_if(name.contains("year") && name != "dayofyear")
 }
 
-/// `epoch` in seconds, and `epoch_ms`, `epoch_us` and `epoch_ns`. Of an integer, `epoch_ms` makes a timestamp.
+/// `epoch` and `to_unixtime` in seconds, and `epoch_ms`, `epoch_us` and `epoch_ns`. Of an integer, `epoch_ms` makes
+/// a timestamp.
 pub(super) fn epoch(call: Call) -> Result<BoundNode> {
     if call.name == "epoch_ms" && call.data_type(0).is_integer() {
         let kernel = |given: &Arguments| map_ticks(given, &MICROS, &|_, millis| millis.checked_mul(1000));
@@ -395,6 +384,7 @@ pub(super) fn epoch(call: Call) -> Result<BoundNode> {
     let call = call.takes(&[kind])?;
     let tick = Clock::of(call.data_type(0))?.tick;
     let unit = match call.name {
+        "to_unixtime" => SECOND,
         "epoch_ms" => 1_000_000,
         "epoch_us" => 1000,
         "epoch_ns" => 1,
@@ -407,7 +397,7 @@ pub(super) fn epoch(call: Call) -> Result<BoundNode> {
         }
     };
     let convert = move |_, ticks: i64| {
-        if tick >= unit { ticks.checked_mul(tick / unit) } else { Some(ticks.div_euclid(unit / tick)) }
+        if unit == SECOND { Some(ticks / (SECOND / tick)) } else { rescaled(ticks, tick, unit) }
     };
     call.returns(DataType::Int64, 3.0, move |given| map_ticks(given, &DataType::Int64, &convert))
         .monotone_if(true)
@@ -427,9 +417,64 @@ pub(super) fn to_timestamp(call: Call) -> Result<BoundNode> {
         .monotone_if(true)
 }
 
+/// Lance's `to_timestamp_millis` and the like: a count of `unit`, or an instant, as a time in UTC with no zone.
+pub(super) fn to_timestamp_in(call: Call, unit: TimeUnit) -> Result<BoundNode> {
+    let kind = if call.data_type(0).is_numeric() { Integer } else { Any };
+    let mut call = call.takes(&[kind])?;
+    let instant = call.operands.remove(0).cast_to(DataType::Timestamp(unit, Some("UTC".into())))?;
+    Ok(BoundNode { source: call.source.clone(), ..instant.cast_to(DataType::Timestamp(unit, None))? })
+}
+
+/// `timezone`: what a zone's clock shows at an instant, or the instant at which it shows a time.
+pub(super) fn at_zone(call: Call) -> Result<BoundNode> {
+    let mut call = call.takes(&[Text, Moment])?;
+    let zone = types::checked_zone(&call.constant_text(0, "the zone")?)?;
+    let DataType::Timestamp(unit, old) = call.data_type(1).clone() else {
+        unreachable!("a moment is a timestamp")
+    };
+    let zoned = call.operands.remove(1).cast_to(DataType::Timestamp(unit, Some(zone)))?;
+    let result = if old.is_some() { zoned.cast_to(DataType::Timestamp(unit, None))? } else { zoned };
+    Ok(BoundNode { source: call.source.clone(), ..result })
+}
+
+pub(super) fn last_day(call: Call) -> Result<BoundNode> {
+    let call = call.takes(&[Moment])?;
+    let clock = Clock::of(call.data_type(0))?;
+    let last = move |_, ticks| {
+        let date = clock.local(ticks)?.date();
+        Some(date.with_day(date.num_days_in_month().into())?.to_epoch_days().into())
+    };
+    call.returns(DataType::Date32, 20.0, move |given| map_ticks(given, &DataType::Date32, &last))
+        .monotone_if(true)
+}
+
+/// `date_trunc`.
 pub(super) fn truncate(call: Call) -> Result<BoundNode> {
     let mut call = call.takes(&[Text, Moment])?;
     let span = Span::take_from(&mut call)?;
+    start_of(call, span)
+}
+
+/// `time_bucket`, which gives a date for a date.
+pub(super) fn bucket(call: Call) -> Result<BoundNode> {
+    let is_date = *call.data_type(1) == DataType::Date32;
+    let mut call = call.takes(&[Any, Moment])?;
+    let width = call.operands.remove(0);
+    let span = match (width.literal(), &width.op, width.data_type()) {
+        (Some(Literal::Duration(nanos @ 1..)), ..) => nanos.try_into().ok().map(Span::Fixed),
+        (_, Op::Constant(months), DataType::Interval(IntervalUnit::YearMonth))
+            if months.null_count() == 0 =>
+        {
+            Some(natives::<i32>(months)[0]).filter(|months| *months > 0).map(Span::Months)
+        }
+        _ => None,
+    };
+    let start =
+        start_of(call, span.ok_or_else(|| Error::invalid("the width must be a constant INTERVAL above 0"))?)?;
+    if is_date { start.cast_to(DataType::Date32) } else { Ok(start) }
+}
+
+fn start_of(call: Call, span: Span) -> Result<BoundNode> {
     let to = call.data_type(0).clone();
     let clock = Clock::of(&to)?;
     let start = move |_, ticks: i64| {
@@ -479,59 +524,5 @@ pub(super) fn make_date(call: Call) -> Result<BoundNode> {
         given.map(&DataType::Date32, &mut |row| {
             Ok(Some(date(row).ok_or("there is no such date")?.to_epoch_days()))
         })
-    })
-}
-
-/// The format that is the second argument. `%f`, `%g` and `%n` are microseconds, milliseconds and nanoseconds.
-fn format_of(call: &Call) -> Result<Vec<Item<'static>>> {
-    let written = call.constant_text(1, "the format")?;
-    let parts =
-        written.split("%%").map(|part| part.replace("%f", "%6f").replace("%g", "%3f").replace("%n", "%9f"));
-    StrftimeItems::new(&parts.collect::<Vec<_>>().join("%%"))
-        .parse_to_owned()
-        .map_err(|_| Error::invalid(format!("{written:?} is not a format such as %Y-%m-%d %H:%M:%S")))
-}
-
-pub(super) fn strftime(call: Call) -> Result<BoundNode> {
-    let call = call.takes(&[Moment, Text])?;
-    let format = format_of(&call)?;
-    let clock = Clock::of(call.data_type(0))?;
-    call.returns(DataType::Utf8, 100.0, move |given| {
-        let ticks = given.numbers::<i64>(0);
-        given.write(&mut |row, out| {
-            let text = clock.read(ticks[row]).ok_or(OVERFLOW)?.format_with_items(format.iter());
-            write!(out, "{text}").map(|()| true).map_err(|_| "the format is only for reading")
-        })
-    })
-}
-
-/// Parts that the format lacks are those of 1900-01-01 00:00. Text with an offset gives the time in UTC.
-pub(super) fn strptime(call: Call) -> Result<BoundNode> {
-    let call = call.takes(&[Text, Text])?;
-    let format = format_of(&call)?;
-    let clock = Clock::of(&MICROS)?;
-    let parse = move |text: &str| {
-        let mut parts = Parsed::new();
-        chrono::format::parse(&mut parts, text, format.iter()).ok()?;
-        if let Some(seconds) = parts.timestamp() {
-            return seconds.checked_mul(1_000_000);
-        }
-        // Each of these leaves a part that was read as it is.
-        if parts.to_naive_date().is_err() {
-            let _ = (
-                parts.year_mod_100().is_none().then(|| parts.set_year(1900)),
-                parts.set_month(1),
-                parts.set_day(1),
-            );
-        }
-        let _ = (parts.hour_mod_12().is_none().then(|| parts.set_hour(0)), parts.set_minute(0));
-        let offset = FixedOffset::east_opt(parts.offset().unwrap_or(0))?;
-        clock.ticks(
-            parts.to_naive_date().ok()?.and_time(parts.to_naive_time().ok()?).checked_sub_offset(offset)?,
-        )
-    };
-    call.returns(MICROS, 100.0, move |given| {
-        let texts = given.texts(0);
-        store(given, &MICROS, &|row| parse(texts.get(row)).map(Some).ok_or("the text is not in that format"))
     })
 }

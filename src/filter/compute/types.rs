@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::timezone::Tz;
 use arrow_array::{ArrayRef, BinaryArray, BooleanArray, Float64Array, NullArray, StringArray};
 use arrow_schema::extension::EXTENSION_TYPE_NAME_KEY;
 use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
@@ -54,11 +55,11 @@ pub(super) fn array_of(literal: &Literal) -> Result<ArrayRef> {
         }
         Literal::Integer(value) => return double(value as f64),
         Literal::Decimal { digits, scale } => {
-            let scale = i64::from(scale);
+            let places = i64::from(scale);
             let precision =
-                (digits.to_string().trim_start_matches('-').len() as i64 - scale.min(0)).max(scale + 1);
+                (digits.to_string().trim_start_matches('-').len() as i64 - places.min(0)).max(places + 1);
             if precision > MAX_DIGITS.into() {
-                return double(format!("{digits}e{}", -scale).parse().unwrap_or(f64::NAN));
+                return double(nearest_double(digits, scale));
             }
             Decimal128(precision as u8, scale.max(0) as i8)
         }
@@ -73,6 +74,10 @@ pub(super) fn array_of(literal: &Literal) -> Result<ArrayRef> {
     };
     exact_array([Ok(literal.clone())].into_iter(), &data_type)
         .map_err(|_| Error::invalid(format!("{literal} is out of range")))
+}
+
+pub(super) fn nearest_double(digits: arrow_buffer::i256, scale: i32) -> f64 {
+    format!("{digits}e{}", -i64::from(scale)).parse().unwrap_or(f64::NAN)
 }
 
 /// The type in which arithmetic works on numbers of `data_type`.
@@ -215,11 +220,32 @@ pub(super) fn comparable(left: BoundNode, right: BoundNode) -> Result<[BoundNode
     }
 }
 
+/// What comes before the zone in a name such as `TIMESTAMPTZ(6, 'Asia/Tokyo')`, and that zone.
+pub(super) fn split_zone(name: &str) -> Option<(&str, &str)> {
+    let (plain, zone) = name.strip_suffix("')")?.split_once('\'')?;
+    Some((plain.trim_end(), zone))
+}
+
+pub(super) fn checked_zone(zone: &str) -> Result<Arc<str>> {
+    if zone != "UTC" {
+        zone.parse::<Tz>()
+            .map_err(|error| Error::invalid(format!("unknown time zone {zone:.40}: {error}")))?;
+    }
+    Ok(zone.into())
+}
+
 /// The type that SQL calls `name`, such as `DECIMAL(9, 2)`.
 pub(in crate::filter) fn parse_type(name: &str) -> Result<FieldRef> {
     use DataType::*;
     use TimeUnit::*;
     let unknown = || Error::invalid(format!("unknown type {name:.40}"));
+    const MOST_LISTS: usize = 16;
+    if let Some(item) = name.strip_suffix("[]").filter(|_| name.matches('[').count() <= MOST_LISTS) {
+        return Ok(bare_field(list_of(&*parse_type(item)?)));
+    } else if let Some((plain, zone)) = split_zone(name) {
+        let Timestamp(unit, Some(_)) = *parse_type(plain)?.data_type() else { return Err(unknown()) };
+        return Ok(bare_field(Timestamp(unit, Some(checked_zone(zone)?))));
+    }
     let lower = name.to_ascii_lowercase();
     let (base, sizes) = lower.trim_end_matches(')').split_once('(').unwrap_or((&lower, ""));
     let sizes = sizes.split(',').filter(|size| !size.is_empty()).map(|size| size.trim().parse::<u32>().ok());

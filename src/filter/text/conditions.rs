@@ -56,10 +56,28 @@ impl SqlTokens<'_> {
                 .call("list_contains", [value.clone()])
                 .into());
         };
-        let literals: Vec<_> = members.iter().filter_map(Expr::as_literal).cloned().collect();
-        let listed = (!literals.is_empty() || members.is_empty()).then(|| value.is_in(literals));
-        let computed = members.into_iter().filter(|member| member.as_literal().is_none());
-        Ok(Filter::any(listed.into_iter().chain(computed.map(|member| value.eq(member)))))
+        Ok(value.equals_any(members))
+    }
+
+    /// Reads the rest of `(first, b) IN ((1, 2), (3, 4))`, from `b` on.
+    pub(super) fn row_membership(&mut self, first: Expr) -> Result<Filter> {
+        let values = [vec![first], self.until(&Token::RParen, Self::expression)?].concat();
+        let is_negated = self.parser.parse_keyword(Keyword::NOT);
+        self.expect_keyword(Keyword::IN)?;
+        self.expect(&Token::LParen, "(")?;
+        let is_in = Filter::any(self.until(&Token::RParen, |tokens| {
+            tokens.expect(&Token::LParen, "a row of values in parentheses")?;
+            let row = tokens.until(&Token::RParen, Self::expression)?;
+            if row.len() != values.len() {
+                return Err(tokens.refuse(format_args!(
+                    "expected {} values, found {}",
+                    values.len(),
+                    row.len()
+                )));
+            }
+            Ok(Filter::all(values.iter().zip(row).map(|(value, other)| value.eq(other))))
+        })?);
+        Ok(if is_negated { !is_in } else { is_in })
     }
 
     /// Reads the rest of `value = ANY(list)` or of the same with ALL, if that is what follows.

@@ -85,7 +85,10 @@ impl SqlTokens<'_> {
         let mut name = self.word("a type")?.to_ascii_lowercase();
         let mut sizes = String::new();
         if self.parser.consume_token(&Token::LParen) {
-            let size = |tokens: &mut Self| Ok(tokens.parser.parse_literal_uint()?.to_string());
+            let size = |tokens: &mut Self| match tokens.text() {
+                Ok(zone) => Ok(format!("'{zone}'")),
+                Err(_) => Ok(tokens.parser.parse_literal_uint()?.to_string()),
+            };
             sizes = format!("({})", self.until(&Token::RParen, size)?.join(", "));
         }
         if self.parser.parse_keywords(&[Keyword::WITH, Keyword::TIME, Keyword::ZONE]) {
@@ -93,6 +96,9 @@ impl SqlTokens<'_> {
         }
         let _ = self.parser.parse_keyword(Keyword::PRECISION);
         name += &sizes;
+        while self.parser.consume_tokens(&[Token::LBracket, Token::RBracket]) {
+            name += "[]";
+        }
         parse_type(&name).map_err(|error| self.refuse(error))?;
         Ok(name)
     }
@@ -102,6 +108,8 @@ impl SqlTokens<'_> {
         let type_name = full_name.split('(').next().unwrap_or_default();
         let wrong = || Error::invalid(format!("{text:?} is not of type {type_name}"));
         let literal = match type_name {
+            // The type of a list, or one with a zone.
+            _ if full_name.contains(['[', '\'']) => return Ok(lit(text).cast(full_name)),
             "date" => parse_timestamp(text).and_then(|moment| match moment {
                 Literal::Timestamp(nanos) if nanos % NANOS_PER_DAY == 0 => {
                     Ok(Literal::Date((nanos / NANOS_PER_DAY) as i32))

@@ -10,15 +10,17 @@ mod operands;
 use std::fmt::Display;
 use std::str::FromStr;
 
+use arrow_schema::Schema;
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token};
 
+use super::builder::call_as_written as call;
 use super::display::Precedence;
 use super::expression::{MAX_DEPTH, Node, too_large};
-use super::{Comparison, Expr, Filter, Junction, Literal, call};
-use crate::base::{Error, Result};
+use super::{Comparison, Expr, Filter, Junction, Literal, col, lit};
+use crate::base::{ColumnPath, Error, Result};
 
 impl From<ParserError> for Error {
     fn from(error: ParserError) -> Self {
@@ -82,27 +84,63 @@ impl Expr {
         SqlTokens::read(text, SqlTokens::whole).map_err(|error| error.at("bad expression"))
     }
 
-    /// Reads the list of a SELECT, such as `id, w * h AS area`: each expression, and any name.
-    pub(crate) fn parse_named(text: &str) -> Result<Vec<(Expr, Option<String>)>> {
+    /// Reads the list of a SELECT, such as `id, w * h AS area`: each expression, and any name. `*` is all of `schema`.
+    pub(crate) fn parse_named(text: &str, schema: &Schema) -> Result<Vec<(Expr, Option<String>)>> {
         let item = |tokens: &mut SqlTokens| {
+            if tokens.parser.consume_token(&Token::Mul) {
+                return Ok(schema.fields().iter().map(|field| (col(field.name()), None)).collect());
+            }
             let expr = tokens.expression()?;
             let is_named = tokens.parser.parse_keyword(Keyword::AS);
-            Ok((expr, is_named.then(|| tokens.word("a name")).transpose()?))
+            Ok(vec![(expr, is_named.then(|| tokens.word("a name")).transpose()?)])
         };
-        SqlTokens::read(text, |tokens| tokens.until(&Token::EOF, item))
-            .map_err(|error| error.at("bad columns"))
+        SqlTokens::read_list(text, item).map(|items| items.concat()).map_err(|error| error.at("bad columns"))
     }
 
     /// Reads the list of an ORDER BY, such as `time DESC, id`: each key, and whether it descends.
     pub(crate) fn parse_directed(text: &str) -> Result<Vec<(Expr, bool)>> {
         let item = |tokens: &mut SqlTokens| {
             let expr = tokens.expression()?;
-            Ok((
-                expr,
-                tokens.parser.parse_one_of_keywords(&[Keyword::ASC, Keyword::DESC]) == Some(Keyword::DESC),
-            ))
+            let descends =
+                tokens.parser.parse_one_of_keywords(&[Keyword::ASC, Keyword::DESC]) == Some(Keyword::DESC);
+            // Nulls come last, unless a key before this one puts them first.
+            let are_nulls_first = !tokens.parser.parse_keywords(&[Keyword::NULLS, Keyword::LAST])
+                && tokens.parser.parse_keywords(&[Keyword::NULLS, Keyword::FIRST]);
+            let nulls = are_nulls_first.then(|| (expr.is_null().into(), true));
+            Ok(nulls.into_iter().chain([(expr, descends)]).collect::<Vec<_>>())
         };
-        SqlTokens::read(text, |tokens| tokens.until(&Token::EOF, item)).map_err(|error| error.at("bad order"))
+        SqlTokens::read_list(text, item).map(|items| items.concat()).map_err(|error| error.at("bad order"))
+    }
+
+    /// Reads values for columns or fields, each as `n = n + 1` or as `n + 1 AS n`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`] for bad syntax, or a value that has no name.
+    pub fn parse_assignments(text: &str) -> Result<Vec<(ColumnPath, Expr)>> {
+        let item = |tokens: &mut SqlTokens| {
+            // Steps over white space, as going back does.
+            tokens.parser.advance_token();
+            tokens.parser.prev_token();
+            let start = tokens.parser.index();
+            let value = tokens.expression()?;
+            if tokens.parser.parse_keyword(Keyword::AS) {
+                return Ok((tokens.dotted_names("a name")?.into(), value));
+            }
+            while tokens.parser.index() > start {
+                tokens.parser.prev_token();
+            }
+            match tokens.dotted_names("a name") {
+                Ok(names) if tokens.parser.consume_token(&Token::Eq) => {
+                    Ok((names.into(), tokens.expression()?))
+                }
+                _ => Err(Error::invalid(format!(
+                    "{} needs a name, as in \"area = w * h\" or \"w * h AS area\"",
+                    value.brief()
+                ))),
+            }
+        };
+        SqlTokens::read_list(text, item).map_err(|error| error.at("bad values"))
     }
 }
 
@@ -120,7 +158,11 @@ enum TextOperator {
     Compare(Comparison),
     /// A function of the two sides.
     Call(&'static str),
-    Mismatch,
+    /// `~` and its kin.
+    Match {
+        is_negated: bool,
+        ignores_case: bool,
+    },
     /// IS, IN, BETWEEN or LIKE, which read their own operands.
     Condition,
 }
@@ -145,8 +187,10 @@ impl PendingOperator {
                 compared(&left, comparison, value).into()
             }
             Self::Binary(left, TextOperator::Call(name)) => call(name, [left, value]),
-            Self::Binary(left, TextOperator::Mismatch) => {
-                (!Filter::from(call("regexp_matches", [left, value]))).into()
+            Self::Binary(left, TextOperator::Match { is_negated, ignores_case }) => {
+                let test =
+                    call("regexp_matches", [left, value].into_iter().chain(ignores_case.then(|| lit("i"))));
+                if is_negated { (!Filter::from(test)).into() } else { test }
             }
             Self::Parenthesis | Self::Binary(_, TextOperator::Condition) => value,
         }
@@ -164,6 +208,10 @@ fn compared(left: &Expr, comparison: Comparison, right: Expr) -> Filter {
 impl<'a> SqlTokens<'a> {
     fn read<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         read(&mut Self { parser: Parser::new(&GenericDialect).try_with_sql(text)?, text, depth: 0 })
+    }
+
+    fn read_list<T>(text: &'a str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        Self::read(text, |tokens| tokens.until(&Token::EOF, item))
     }
 
     fn whole(&mut self) -> Result<Expr> {
@@ -216,8 +264,12 @@ impl<'a> SqlTokens<'a> {
                     }
                 }
                 None if pending.pop().is_some() => {
-                    self.expect(&Token::RParen, "AND, OR or )")?;
-                    self.suffixed(value)?
+                    if self.parser.consume_token(&Token::Comma) {
+                        self.row_membership(value)?.into()
+                    } else {
+                        self.expect(&Token::RParen, "AND, OR or )")?;
+                        self.suffixed(value)?
+                    }
                 }
                 None => break,
             };
@@ -248,6 +300,9 @@ impl<'a> SqlTokens<'a> {
     /// The operator that comes next, if one does.
     fn operator(&self) -> Option<(Precedence, TextOperator)> {
         let compare = |comparison| Some((Precedence::Comparison, TextOperator::Compare(comparison)));
+        let search = |is_negated, ignores_case| {
+            Some((Precedence::Other, TextOperator::Match { is_negated, ignores_case }))
+        };
         let sign = match self.parser.peek_tokens_ref().map(|token| &token.token) {
             [Token::Eq | Token::DoubleEq, _] => return compare(Comparison::Eq),
             [Token::Neq, _] => return compare(Comparison::Ne),
@@ -258,8 +313,10 @@ impl<'a> SqlTokens<'a> {
             [Token::Caret, _] | [Token::Mul, Token::Mul] => {
                 return Some((Precedence::Power, TextOperator::Call("pow")));
             }
-            [Token::Tilde, _] => return Some((Precedence::Other, TextOperator::Call("regexp_matches"))),
-            [Token::ExclamationMarkTilde, _] => return Some((Precedence::Other, TextOperator::Mismatch)),
+            [Token::Tilde, _] => return search(false, false),
+            [Token::TildeAsterisk, _] => return search(false, true),
+            [Token::ExclamationMarkTilde, _] => return search(true, false),
+            [Token::ExclamationMarkTildeAsterisk, _] => return search(true, true),
             [Token::Plus, _] => "+",
             [Token::Minus, _] => "-",
             [Token::Mul, _] => "*",
@@ -339,6 +396,14 @@ impl<'a> SqlTokens<'a> {
         let Token::Word(word) = self.parser.peek_token().token else { return Err(self.unexpected(wanted)) };
         self.parser.advance_token();
         Ok(word.value)
+    }
+
+    fn dotted_names(&mut self, wanted: &str) -> Result<Vec<String>> {
+        let mut names = vec![self.word(wanted)?];
+        while self.parser.consume_token(&Token::Period) {
+            names.push(self.word("the name of a field")?);
+        }
+        Ok(names)
     }
 
     fn text(&mut self) -> Result<String> {

@@ -5,13 +5,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Word};
 
-use super::SqlTokens;
+use super::{SqlTokens, call};
 use crate::base::Result;
-use crate::filter::compute::{check_function, takes_lambda};
+use crate::filter::compute::takes_lambda;
 use crate::filter::display::{Precedence, is_reserved};
 use crate::filter::expression::Node;
 use crate::filter::order::NANOS_PER_DAY;
-use crate::filter::{Expr, Filter, Literal, call, col, lit};
+use crate::filter::{Expr, Filter, Literal, col, lit};
 
 impl SqlTokens<'_> {
     pub(super) fn operand(&mut self) -> Result<Expr> {
@@ -45,6 +45,10 @@ impl SqlTokens<'_> {
             [Token::Word(word), Token::LBracket] if word.keyword == Keyword::ARRAY => self.list_value(),
             [Token::Word(Word { quote_style: None, .. }), Token::SingleQuotedString(_)] => self.literal(),
             [Token::Word(_), Token::Word(next)] if next.keyword == Keyword::WITH => self.literal(),
+            [Token::Word(Word { keyword: Keyword::CURRENT_TIMESTAMP | Keyword::CURRENT_DATE, .. }), _] => {
+                let name = self.word("a function")?.to_ascii_lowercase();
+                Ok(self.keyword_call(&name)?.expect("both have a syntax of their own"))
+            }
             [Token::Word(_), _] => Ok(col(self.word("a name")?)),
             [Token::LBracket, _] => self.list_value(),
             [Token::LBrace, _] => self.struct_value(),
@@ -52,9 +56,13 @@ impl SqlTokens<'_> {
         }
     }
 
-    /// Reads the fields, subscripts, casts and JSON paths that follow `value`.
+    /// Reads the fields, subscripts, casts, zones and JSON paths that follow `value`.
     pub(super) fn suffixed(&mut self, mut value: Expr) -> Result<Expr> {
         loop {
+            if self.parser.parse_keywords(&[Keyword::AT, Keyword::TIME, Keyword::ZONE]) {
+                value = call("timezone", [lit(self.text()?), value]);
+                continue;
+            }
             let suffix = match self.next() {
                 token @ (Token::Period
                 | Token::LBracket
@@ -81,10 +89,7 @@ impl SqlTokens<'_> {
     }
 
     fn field(&mut self, mut value: Expr) -> Result<Expr> {
-        let mut names = vec![self.word("the name of a field")?];
-        while self.parser.consume_token(&Token::Period) {
-            names.push(self.word("the name of a field")?);
-        }
+        let names = self.dotted_names("the name of a field")?;
         if let Some(path) = value.as_column() {
             return Ok(col([path.names(), &names].concat()));
         }
@@ -180,7 +185,7 @@ impl SqlTokens<'_> {
             self.expect(&Token::RParen, ")")?;
             return Ok(special);
         }
-        check_function(&name).map_err(|error| self.error_at(place, error))?;
+        Expr::check_function(&name).map_err(|error| self.error_at(place, error))?;
         let mut count = 0;
         let arguments = self.until(&Token::RParen, |tokens| {
             count += 1;
@@ -218,6 +223,7 @@ impl SqlTokens<'_> {
                 self.expect_keyword(Keyword::IN)?;
                 call("strpos", [self.expression()?, part])
             }
+            "trim" => self.trim()?,
             "substring" => {
                 let mut arguments = vec![self.expression()?];
                 for keyword in [Keyword::FROM, Keyword::FOR] {
@@ -231,6 +237,27 @@ impl SqlTokens<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    /// Reads the arguments of `trim(s, 'ab')` or of `trim(LEADING 'ab' FROM s)`.
+    fn trim(&mut self) -> Result<Expr> {
+        // Before anything else, such a word is a column's name.
+        let may_name_end =
+            matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_) | Token::SingleQuotedString(_));
+        let ends = [Keyword::BOTH, Keyword::LEADING, Keyword::TRAILING];
+        let function = match may_name_end.then(|| self.parser.parse_one_of_keywords(&ends)).flatten() {
+            Some(Keyword::LEADING) => "ltrim",
+            Some(Keyword::TRAILING) => "rtrim",
+            _ => "trim",
+        };
+        let _ = self.parser.parse_keyword(Keyword::FROM);
+        let mut arguments = vec![self.expression()?];
+        if self.parser.parse_keyword(Keyword::FROM) {
+            arguments.insert(0, self.expression()?);
+        } else if self.parser.consume_token(&Token::Comma) {
+            arguments.push(self.expression()?);
+        }
+        Ok(call(function, arguments))
     }
 
     /// Reads `lambda x: body` or `x -> body`.

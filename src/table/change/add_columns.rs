@@ -8,7 +8,7 @@ use std::time::Duration;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
-use super::assignments::{Assignment, added, reads_to_add};
+use super::assignments::{Assignment, added, reads_of};
 use super::input::Input;
 use super::matches::{KeyMatches, check_keys};
 use super::pieces::{Checkpoints, Compute, Pieces};
@@ -92,7 +92,7 @@ impl NewColumns {
     }
 
     /// The other columns of `data`, for the rows with the same values in the columns `on`; else null.
-    /// A key in `data` must not be null, or come twice.
+    /// A key in `data` must not be null, or come twice. If it is `"_rowid"`, each must name a row that is still there.
     pub fn joined<Form>(
         data: impl IntoBatches<Form, Reader: Send + 'static>,
         on: impl IntoIterator<Item = impl Into<ColumnPath>>,
@@ -172,7 +172,7 @@ impl NewColumns {
                     .div_ceil(assignments.iter().map(Assignment::row_bytes).sum::<usize>().max(64));
                 (
                     NewValues::Assigned { values, may_replace: self.replace },
-                    reads_to_add(&assignments),
+                    reads_of(&assignments),
                     batch_rows,
                 )
             }
@@ -250,6 +250,15 @@ impl KeyJoin {
 
     fn look_up(&mut self, draft: &Draft) -> Result<Box<Compute<'_>>> {
         self.matches.update(draft, &self.input, &self.on)?;
+        // An update or a sort gives rows new ids, and those rows would silently get nulls.
+        let gone = self.input.rows().saturating_sub(self.matches.pairs.len() as u64);
+        if gone > 0 && self.on.iter().any(|key| key.is_row_id(&draft.schema)) {
+            return Err(Error::invalid(format!(
+                "{gone} of the {} row ids name no row, as theirs were deleted, updated or sorted; \
+                 leave those out, or join on a key column",
+                self.input.rows()
+            )));
+        }
         self.matches.pairs.sort_unstable_by_key(|&(_, id)| id);
         Ok(Box::new(|_, ids, control| {
             let pairs = &self.matches.pairs;

@@ -6,7 +6,7 @@ use arrow_schema::Field;
 use super::fields::{Member, batch_from, edit_struct, members_of, name_is_taken};
 use super::value::{Given, Value, constant};
 use crate::base::{ColumnPath, Error, Result};
-use crate::filter::Program;
+use crate::filter::{Program, item_type};
 use crate::layout::nesting::batches::array_bytes;
 use crate::layout::nesting::combine;
 use crate::table::version::Snapshot;
@@ -40,6 +40,22 @@ impl Assignment {
             Ok(Self { path: path.clone(), source })
         };
         values.iter().map(bind).collect()
+    }
+
+    /// The same, computing floats in place of decimals if its column holds floats, so that they may be rounded.
+    pub fn rounding_to_floats(mut self, table: &Snapshot) -> Result<Self> {
+        let Some(program) = self.program() else { return Ok(self) };
+        let column = self.path.resolve(&table.schema)?.field;
+        let (mut from, mut to) = (program.data_type(), column.data_type());
+        let mut name = "DOUBLE".to_owned();
+        while let (Ok(ours), Ok(theirs)) = (item_type(from), item_type(to)) {
+            (from, to) = (ours, theirs);
+            name += "[]";
+        }
+        if from.is_decimal() && to.is_floating() {
+            self.source = AssignedValue::Computed(Box::new(table.program(&program.source().cast(&name))?));
+        }
+        Ok(self)
     }
 
     pub fn program(&self) -> Option<&Program> {
@@ -83,8 +99,8 @@ pub(super) fn repeated(value: &Member, rows: usize) -> Result<Member> {
     Ok((value.0.clone(), batch.remove_column(0)))
 }
 
-/// What must be read to add `assignments` as columns: their inputs, and each struct that gains a field.
-pub(super) fn reads_to_add(assignments: &[Assignment]) -> Vec<ColumnPath> {
+/// What must be read for `assignments`: their inputs, and each struct of which they set a field.
+pub(super) fn reads_of(assignments: &[Assignment]) -> Vec<ColumnPath> {
     let structs =
         assignments.iter().filter(|one| one.path.names().len() > 1).map(|one| (&one.path.names()[0]).into());
     structs.chain(assignments.iter().flat_map(Assignment::inputs).cloned()).collect()

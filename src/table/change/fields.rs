@@ -1,14 +1,17 @@
 //! Adding, renaming and dropping the fields of a struct. Each rewrites that one column.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{Field, Schema};
 
 use super::add_columns::NewColumns;
 use crate::base::{ColumnPath, Error, Result};
 use crate::convert::batch_of;
+use crate::filter::descend;
 use crate::table::Table;
 use crate::table::draft::Draft;
 use crate::table::version::Snapshot;
@@ -59,6 +62,40 @@ pub(super) fn edit_struct(
     )?);
     field.set_data_type(array.data_type().clone());
     Ok(())
+}
+
+/// The rows `new` after the fields at `paths` were set. A struct that was null in `old` stays so, unless it has
+/// gained a value.
+pub(super) fn with_null_structs(
+    new: RecordBatch,
+    old: &RecordBatch,
+    paths: &[&ColumnPath],
+) -> Result<RecordBatch> {
+    if paths.iter().all(|path| path.names().len() == 1) {
+        return Ok(new);
+    }
+    let paths: Vec<_> = paths.iter().map(|path| path.names()).collect();
+    let old: ArrayRef = Arc::new(StructArray::from(old.clone()));
+    Ok(nulls_restored(new.into(), &old, &paths)?.into())
+}
+
+fn nulls_restored(new: StructArray, old: &ArrayRef, paths: &[&[String]]) -> Result<StructArray> {
+    let (fields, mut children, _) = new.clone().into_parts();
+    for (field, child) in fields.iter().zip(&mut children).filter(|(field, _)| field.is_nullable()) {
+        let below: Vec<_> =
+            paths.iter().filter_map(|path| path.strip_prefix(from_ref(field.name()))).collect();
+        if !below.is_empty()
+            && below.iter().all(|rest| !rest.is_empty())
+            && let Some((at, _)) = old.as_struct().fields().find(field.name())
+        {
+            *child = Arc::new(nulls_restored(child.as_struct().clone(), &descend(old, [at])?, &below)?);
+        }
+    }
+    let has_value =
+        |present: BooleanBuffer, child: &ArrayRef| Some(&present | child.logical_nulls()?.inner());
+    let present = old.nulls().and_then(|nulls| children.iter().try_fold(nulls.inner().clone(), has_value));
+    let nulls = NullBuffer::union(new.nulls(), present.map(NullBuffer::new).as_ref());
+    Ok(StructArray::try_new(fields, children, nulls)?)
 }
 
 pub(super) fn members_of(batch: &RecordBatch) -> Vec<Member> {

@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Field, Schema};
 use super::chunks::{at_most, in_bounded_chunks};
 use super::input::{Input, InputWriter};
 use crate::base::{Control, Error, ROW_ID, Result};
-use crate::filter::{Program, Scope};
+use crate::filter::Scope;
 use crate::layout::blob::stored_schema;
 use crate::layout::nesting::batches::batch_bytes;
 use crate::layout::nesting::combine;
@@ -65,7 +65,7 @@ impl Sorted {
         let control = &draft.control;
         let stored = stored_schema(&columns.schema);
         let categories = &|path: &_| draft.categories_at(path);
-        let by = &RowOrder::new(by, &|key| Program::new(key, Scope { categories, ..Scope::of(&stored) }))?;
+        let by = &RowOrder::new(by, Scope { categories, ..Scope::of(&stored) })?;
         let id_field = Arc::new(Field::new(ROW_ID, DataType::UInt64, false));
         let fields: Vec<_> = stored.fields().iter().chain([&id_field]).cloned().collect();
         let with_ids = Arc::new(Schema::new(fields));

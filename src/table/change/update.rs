@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow_array::{Array, RecordBatch, StructArray};
 use arrow_schema::{Field, Schema};
 
-use super::assignments::{Assignment, repeated};
-use super::fields::{Member, batch_from, dotted};
+use super::assignments::{Assignment, reads_of, repeated};
+use super::fields::{Member, batch_from, dotted, with_null_structs};
 use super::matches::FilterMatches;
 use super::value::Value;
 use crate::base::{ColumnPath, Control, Error, Result};
@@ -152,7 +152,7 @@ fn converted(table: &Snapshot, assignment: &Assignment, values: Member) -> Resul
 fn bind(table: &Snapshot, values: &[(ColumnPath, Value)]) -> Result<Vec<Assignment>> {
     let values: Vec<_> = values.iter().map(|(path, value)| (dotted(table, path), value.clone())).collect();
     values.iter().try_for_each(|(path, _)| path.resolve(&table.schema).map(drop))?;
-    Assignment::bind_all(table, &values)
+    Assignment::bind_all(table, &values)?.into_iter().map(|one| one.rounding_to_floats(table)).collect()
 }
 
 /// Gives `draft` the types that the values bring, and the categories of the constants.
@@ -214,7 +214,8 @@ fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &[(ColumnPath, Value)]) -
     let all = Columns::all(draft);
     let kept = all
         .not_replaced_by(&Schema::new(specimens.iter().map(|(field, _)| field.clone()).collect::<Vec<_>>()));
-    let inputs: Vec<_> = assignments.iter().flat_map(Assignment::inputs).cloned().collect();
+    let inputs = reads_of(&assignments);
+    let paths: Vec<_> = assignments.iter().map(|assignment| &assignment.path).collect();
     // Blobs are copied by their pointers, so an expression's are read apart.
     let reads_blobs =
         inputs.iter().any(|path| path.resolve(&old.schema).is_ok_and(|found| is_blob(&found.field)));
@@ -238,7 +239,7 @@ fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &[(ColumnPath, Value)]) -
                 assignments.iter().zip(&specimens).map(column).collect::<Result<_>>()?,
                 rows.len(),
             )?;
-            all.gather(&[only_first(&part, kept.len())?, new])
+            with_null_structs(all.gather(&[only_first(&part, kept.len())?, new])?, &given, &paths)
         };
         for slice in slices(ids.len(), ids.len() * constant_bytes, BATCH_BYTES) {
             in_parts(slice, &new_rows)?.iter().try_for_each(|rows| writer.write(rows))?;

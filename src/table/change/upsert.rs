@@ -111,7 +111,7 @@ impl Table {
             [only] if only.len() > 1 || !has_key_column => Ok(keys.remove(0)),
             _ if has_key_column => Ok(vec!["key".into()]),
             _ => Err(Error::invalid(format!(
-                "name the key to go by, as the table has {} unique keys",
+                "name the key to go by, as the table has {} unique keys of plain columns",
                 keys.len()
             ))),
         }

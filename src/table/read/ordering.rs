@@ -8,7 +8,7 @@ use arrow_schema::Field;
 use rayon::slice::ParallelSliceMut;
 
 use crate::base::{ColumnPath, Error, Result};
-use crate::filter::{Expr, Keys, Order, Program, col};
+use crate::filter::{Expr, Keys, Order, Program, Scope, col};
 use crate::runtime::Context;
 
 /// A column or an expression to sort by. Nulls come last in either direction, NaN is the greatest number, and an
@@ -83,12 +83,12 @@ pub(crate) fn place_of(&(_, batch, row): &RankedRow) -> (usize, usize) {
 }
 
 impl RowOrder {
-    pub fn new(by: &[SortKey], bind: &dyn Fn(&Expr) -> Result<Program>) -> Result<Self> {
+    pub fn new(by: &[SortKey], scope: Scope) -> Result<Self> {
         if by.is_empty() {
             return Err(Error::invalid("name at least one column to sort by"));
         }
         let program = |key: &SortKey| {
-            let program = bind(&key.expr)?;
+            let program = Program::new(&key.expr.for_sorting(scope)?, scope)?;
             if program.inputs().is_empty() {
                 return Err(Error::invalid(format!(
                     "a sort key needs a column, and {} has none",

@@ -56,18 +56,18 @@ impl Expr {
 }
 
 impl OutputColumn {
-    /// Reads columns as SQL's SELECT lists them, such as `id, w * h AS area`.
+    /// Reads columns as SQL's SELECT lists them, such as `id, w * h AS area`. `*` stands for those of `schema`.
     ///
     /// # Errors
     ///
     /// [`Error::InvalidInput`](crate::Error::InvalidInput), with the place, for bad syntax.
     #[cfg(feature = "sql")]
-    pub fn parse_list(text: &str) -> Result<Vec<Self>> {
+    pub fn parse_list(text: &str, schema: &Schema) -> Result<Vec<Self>> {
         let column = |(expr, name): (Expr, Option<String>)| match name {
             Some(name) => expr.alias(name),
             None => expr.into(),
         };
-        Ok(Expr::parse_named(text)?.into_iter().map(column).collect())
+        Ok(Expr::parse_named(text, schema)?.into_iter().map(column).collect())
     }
 
     /// Its name in a result, and what it holds.

@@ -13,8 +13,8 @@ use super::outputs::{OutputColumn, Outputs, Selection, bind_outputs};
 use super::rebatch::{Rebatched, window};
 use super::stream::{BatchStream, stream_rows};
 use super::take::stream_ids;
-use crate::base::{Control, Error, ROW_ID, Result};
-use crate::filter::{Filter, col};
+use crate::base::{ColumnPath, Control, Error, ROW_ID, Result};
+use crate::filter::{Filter, Scope, col};
 use crate::layout::nesting::combine;
 use crate::table::Table;
 use crate::table::select::{FilterPlan, plan_filter};
@@ -204,9 +204,19 @@ impl Scan {
     }
 
     fn row_order(&self) -> Result<Option<RowOrder>> {
-        (!self.order.is_empty())
-            .then(|| RowOrder::new(&self.order, &|key| self.snapshot.program(key)))
-            .transpose()
+        // As in SQL, the name of a computed column hides a stored one.
+        let resolved = |key: &SortKey| match (&self.columns, key.expr.as_column().map(ColumnPath::names)) {
+            (Selection::Computed(columns), Some([name]))
+                if let Some((_, expr)) = columns.iter().find(|(output, _)| output == name) =>
+            {
+                SortKey { expr: expr.clone(), ..key.clone() }
+            }
+            _ => key.clone(),
+        };
+        let keys: Vec<_> = self.order.iter().map(resolved).collect();
+        let categories = |path: &ColumnPath| self.snapshot.categories_at(path);
+        let scope = Scope { categories: &categories, ..Scope::of(&self.snapshot.schema) };
+        (!keys.is_empty()).then(|| RowOrder::new(&keys, scope)).transpose()
     }
 
     /// How many of the first rows are needed, if they are few enough to find without a sort.

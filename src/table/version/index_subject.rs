@@ -89,14 +89,14 @@ impl Snapshot {
         let id_of = |path: &ColumnPath| {
             Ok(self.field_ids[self.place_of(path.names().first().map_or("", |name| name))?])
         };
-        if let Some(path) = subject.as_column() {
+        let normalised = subject.normalised().with_field_paths(&self.schema);
+        if let Some(path) = normalised.as_column() {
             return Ok(Target {
                 field: id_of(path)?,
                 children: path.names()[1..].to_vec(),
                 expression: None,
             });
         }
-        let normalised = subject.normalised();
         let inputs = normalised.columns();
         if inputs.is_empty() || inputs.iter().any(|path| path.names() == [ROW_ID]) {
             return Err(Error::invalid(format!(
