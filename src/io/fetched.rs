@@ -1,6 +1,7 @@
 //! Hands out the units of a fetch. None leaves here before its checksum has passed in memory that nothing can change.
 
 use std::alloc::Layout;
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,6 +24,8 @@ pub(crate) struct Fetched<'a> {
     start: *const u8,
     /// The units that were copied out of a map.
     arena: Bump,
+    /// Where the last of those ended.
+    reached: Cell<u64>,
 }
 
 /// A checked unit in a copy, which it keeps alive.
@@ -48,7 +51,7 @@ impl<'a> Fetched<'a> {
             (Held::Nothing, Some(Some(copy))) => copy.address(0),
             _ => std::ptr::null(),
         };
-        Ok(Self { source, id, copy, held, start, arena: Bump::new() })
+        Ok(Self { source, id, copy, held, start, arena: Bump::new(), reached: Cell::new(0) })
     }
 
     /// The contents of the sealed unit that fills `range`, anywhere inside what was fetched.
@@ -100,13 +103,27 @@ impl<'a> Fetched<'a> {
         let unit = self.held.get(&range).ok_or_else(|| self.source.outside(&range))?;
         let passing = match self.held {
             Held::Fixed(_, passed) => passed.check(range.start, unit, passes).then_some(unit),
-            Held::Mapped(_) => Some(self.keep(unit)).filter(|unit| passes(unit)),
+            Held::Mapped(_) => {
+                let kept = self.keep(unit);
+                self.load_ahead(&range);
+                passes(kept).then_some(kept)
+            }
             _ => passes(unit).then_some(unit),
         };
         match passing {
             Some(unit) => Ok(unit),
             None if self.checks_whole_units() => self.read_again(range, passes),
             None => Err(self.bad_checksum(&range)),
+        }
+    }
+
+    /// While units are read one after another, loads the next ones during the check and decoding of this.
+    /// A copy does no other work that could hide the wait for memory.
+    #[inline]
+    fn load_ahead(&self, unit: &Range<u64>) {
+        const AHEAD: u64 = 4 << 10;
+        if self.reached.replace(unit.end) == unit.start {
+            self.prefetch((unit.end.max(unit.start + AHEAD)..unit.end + AHEAD).step_by(64));
         }
     }
 
