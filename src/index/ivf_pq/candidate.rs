@@ -74,11 +74,6 @@ impl Cut {
         self.guess.map_or(self.ceiling, |guess| guess.min(self.ceiling))
     }
 
-    /// No row whose lower end passes this is of use.
-    pub fn loosest(&self) -> f32 {
-        self.bound().max(self.last_voter)
-    }
-
     /// About how many rows are of use.
     pub fn voters(&self) -> usize {
         if self.ceiling < f32::INFINITY { FEWEST_VOTERS } else { self.k.max(FEWEST_VOTERS) }

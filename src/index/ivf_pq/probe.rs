@@ -123,13 +123,18 @@ impl<'a> Probe<'a> {
                 (FIRST_PARTITIONS, 2.0 * self.cut.voters() as f32 / self.searcher.goal.selectivity)
             }
             Until::Vote(limit) if self.cut.last_voter < f32::INFINITY => {
-                let voters =
-                    self.candidates.iter().filter(|candidate| candidate.estimate <= self.cut.last_voter);
-                let votes = Votes::of(voters.clone().map(|voter| self.positions[voter.rank as usize]));
+                let mut votes = Votes::default();
+                let mut estimates = 0.0;
+                // Half of the candidates vote, in no order, so a branch would be mispredicted.
+                for candidate in &self.candidates {
+                    let is_voter = candidate.estimate <= self.cut.last_voter;
+                    votes.add(self.positions[candidate.rank as usize], is_voter);
+                    estimates += f32::from_bits(candidate.estimate.to_bits() * u32::from(is_voter));
+                }
                 let mut nearness = 1.0;
                 if let Some(last) = self.passed().last().filter(|_| self.searcher.model.has_distances_as_keys)
                 {
-                    nearness = votes.mean(voters.map(|voter| voter.estimate).sum()) / last.key;
+                    nearness = votes.mean(estimates) / last.key;
                 }
                 let limit = limit.at(nearness);
                 (0, next_end(votes.position().max(self.searcher.least_position), self.end, limit))

@@ -210,8 +210,23 @@ impl SearchedSegment<'_> {
                 let before = haul.kept.rows.len();
                 let next = std::mem::take(&mut next);
                 let tables = &estimator.tables;
-                CodeScan { tables, blocks, masks, unpacked, next, lower, upper, bound: cut.loosest() }
-                    .run(&mut haul.kept);
+                // A voter is one whose estimate is within that of the last so far.
+                let or_negative = End {
+                    base: estimator.margins.estimate(lower.base, upper.base) - cut.last_voter,
+                    margin: estimator.margins.estimate(lower.margin, upper.margin),
+                };
+                CodeScan {
+                    tables,
+                    blocks,
+                    masks,
+                    unpacked,
+                    next,
+                    lower,
+                    upper,
+                    bound: cut.bound(),
+                    or_negative,
+                }
+                .run(&mut haul.kept);
                 if haul.kept.rows.len() > before {
                     haul.visits.push([haul.kept.rows.len() as u32, at as u32, visit.rank()]);
                 }

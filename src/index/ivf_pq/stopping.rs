@@ -10,28 +10,31 @@ pub(crate) const FEWEST_VOTERS: usize = 64;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Votes {
-    voters: f32,
+    voters: u32,
     squares: f64,
 }
 
 impl Votes {
     pub fn of(positions: impl Iterator<Item = f32>) -> Self {
         let mut votes = Self::default();
-        for position in positions {
-            votes.voters += 1.0;
-            votes.squares += f64::from(position).powi(2);
-        }
+        positions.for_each(|position| votes.add(position, true));
         votes
+    }
+
+    #[inline]
+    pub fn add(&mut self, position: f32, is_voter: bool) {
+        self.voters += u32::from(is_voter);
+        self.squares += f64::from(f32::from_bits(position.to_bits() * u32::from(is_voter))).powi(2);
     }
 
     /// The mean over the voters of what adds up to `sum`.
     pub fn mean(self, sum: f32) -> f32 {
-        sum / self.voters.max(1.0)
+        sum / self.voters.max(1) as f32
     }
 
     /// The root mean square of the voters' positions.
     pub fn position(self) -> f32 {
-        (self.squares / f64::from(self.voters.max(1.0))).sqrt() as f32
+        (self.squares / f64::from(self.voters.max(1))).sqrt() as f32
     }
 }
 

@@ -112,6 +112,8 @@ pub(crate) struct CodeScan<'a> {
     pub upper: End,
     /// A row is kept if its lower end is under this.
     pub bound: f32,
+    /// A row is also kept if this end is negative.
+    pub or_negative: End,
 }
 
 /// How far ahead of the scan lines are loaded.
@@ -140,15 +142,15 @@ impl CodeScan<'_> {
     }
 
     /// Calls `keep` for each block that has rows to keep, with its first row, their lanes, and the
-    /// two ends of its rows' intervals. `under` gives the lanes whose lower end is under the bound.
+    /// two ends of its rows' intervals. `negative` gives the lanes whose value is.
     #[inline(always)]
     fn for_each_block(
         &self,
         sums: impl Fn(usize, &[VectorLine], &[[VectorLine; 2]], &[VectorLine]) -> [i32; LANES],
-        under: impl Fn([f32; LANES]) -> u16,
+        negative: impl Fn([f32; LANES]) -> u16,
         mut keep: impl FnMut(u32, u16, [f32; LANES], [f32; LANES]),
     ) {
-        let &Self { blocks, masks, next, lower, upper, .. } = self;
+        let &Self { blocks, masks, next, lower, upper, bound, or_negative, .. } = self;
         let tables = self.tables.lines();
         let weight = -2.0 * self.tables.step;
         let stride = tables.len() + 1;
@@ -183,7 +185,12 @@ impl CodeScan<'_> {
                 })
             };
             let lower = end(lower);
-            let passing = under(lower) & mask;
+            let other = end(or_negative);
+            let gaps = lanes(|lane| {
+                let gap = lower[lane] - bound;
+                if other[lane] < gap { other[lane] } else { gap }
+            });
+            let passing = negative(gaps) & mask;
             if passing != 0 {
                 keep(first, passing, lower, end(upper));
             }
@@ -200,9 +207,7 @@ impl CodeScan<'_> {
                 sums(codes, tables)
             },
             #[inline(always)]
-            |lower| {
-                (0..LANES).fold(0, |near, lane| near | u32::from(lower[lane] < self.bound) << lane) as u16
-            },
+            |gaps| (0..LANES).fold(0, |near, lane| near | u32::from(gaps[lane] < 0.0) << lane) as u16,
             #[inline(always)]
             |first, mut passing, lower, upper| {
                 while passing != 0 {
@@ -244,7 +249,6 @@ impl CodeScan<'_> {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,popcnt")]
     fn run_avx2(&self, kept: &mut Kept) {
-        let bound = _mm256_set1_ps(self.bound);
         let scan = |targets: [*mut f32; 3]| {
             let mut len = 0;
             self.for_each_block(
@@ -257,9 +261,10 @@ impl CodeScan<'_> {
                         sums_avx2(codes, tables, |line| unpack_avx2(line))
                     }
                 },
-                |lower| {
-                    let [first, second]: [__m256; 2] = cast(lower);
-                    let under = |half| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(half, bound));
+                |gaps| {
+                    let [first, second]: [__m256; 2] = cast(gaps);
+                    let under =
+                        |half| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(half, _mm256_setzero_ps()));
                     (under(first) | under(second) << 8) as u16
                 },
                 |first, passing, lower, upper| {
@@ -285,12 +290,11 @@ impl CodeScan<'_> {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni,popcnt")]
     fn run_avx512(&self, kept: &mut Kept) {
-        let bound = _mm512_set1_ps(self.bound);
         let scan = |targets: [*mut f32; 3]| {
             let mut len = 0;
             self.for_each_block(
                 |_, codes, tables, ahead| sums_avx512(codes, tables, ahead),
-                |lower| _mm512_cmplt_ps_mask(cast(lower), bound),
+                |gaps| _mm512_cmplt_ps_mask(cast(gaps), _mm512_setzero_ps()),
                 |first, passing, lower, upper| {
                     let rows = lanes(|lane| first + lane as u32);
                     let sources: [__m512; 3] = [cast(lower), cast(upper), cast(rows)];
@@ -469,12 +473,27 @@ mod tests {
         let lower = End { base: 0.0, margin: 0.0 };
         let upper = End { base: 1.0, margin: 1.0 };
         let mut kept = Kept::default();
-        let alone = CodeScan { tables, blocks, masks, unpacked: None, next: blocks, lower, upper, bound };
+        let or_negative = End { base: f32::INFINITY, margin: 0.0 };
+        let alone = CodeScan {
+            tables,
+            blocks,
+            masks,
+            unpacked: None,
+            next: blocks,
+            lower,
+            upper,
+            bound,
+            or_negative,
+        };
         alone.run(&mut kept);
         let mut unpacked = Unpacked::default();
         let mut shared = Kept::default();
         CodeScan { unpacked: unpacked.of(blocks, tables.lines().len()), ..alone }.run(&mut shared);
         assert_eq!((&shared.lower, &shared.upper, &shared.rows), (&kept.lower, &kept.upper, &kept.rows));
+        let mut by_other_end = Kept::default();
+        let or_negative = End { base: -bound, ..lower };
+        CodeScan { bound: f32::NEG_INFINITY, or_negative, ..alone }.run(&mut by_other_end);
+        assert_eq!(by_other_end.rows, kept.rows);
         kept
     }
 
