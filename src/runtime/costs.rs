@@ -13,8 +13,6 @@ pub(crate) struct KernelCosts {
     pub decode: f64,
     /// Scanning one byte of vector codes.
     pub code_byte: f32,
-    /// Making the look-up tables for one dimension of a query.
-    pub table_dimension: f32,
     /// Reading one item of a vector that lies in a run of others.
     pub streamed_item: f32,
     /// Measuring one dimension of a vector against one query.
@@ -25,12 +23,15 @@ const AVX512: KernelCosts = KernelCosts {
     sift: 0.04,
     decode: 0.5,
     code_byte: 1.0 / 24.0,
-    table_dimension: 4.0,
     streamed_item: 0.25,
     measured_item: 1.0 / 40.0,
 };
-const AVX2: KernelCosts = AVX512;
-const SCALAR: KernelCosts = AVX512;
+// The others are those scaled by what `PILUM_SIMD` does to the same steps on one machine. Matrix products choose
+// their own instructions, so theirs are scaled by the width of the registers.
+const AVX2: KernelCosts =
+    KernelCosts { sift: 0.13, decode: 0.65, code_byte: 1.0 / 12.0, streamed_item: 0.33, measured_item: 0.05 };
+const SCALAR: KernelCosts =
+    KernelCosts { sift: 0.36, decode: 1.2, code_byte: 2.0, streamed_item: 0.55, measured_item: 0.1 };
 
 /// Those of the instruction set in use.
 pub(crate) fn kernels() -> &'static KernelCosts {
@@ -97,12 +98,12 @@ pub(crate) const CANDIDATE: f32 = 15.0;
 
 /// Placing a query, making its tables and ranking the first partitions.
 pub(crate) fn query_start(dimension: usize) -> f32 {
-    8000.0 + 7.5 * kernels().table_dimension * dimension as f32
+    8000.0 + 30.0 * dimension as f32
 }
 
 /// Making tables for one partition.
 pub(crate) fn partition_tables(dimension: usize) -> f32 {
-    100.0 + kernels().table_dimension * dimension as f32
+    100.0 + 4.0 * dimension as f32
 }
 
 /// Scanning a row's code, where `selectivity` of the rows are eligible. Blocks without any are passed over.
