@@ -30,11 +30,12 @@ FILTERS = {
     "string, few values": ("lineitem", "lower(l_shipmode) = 'air'"),
     "string, upper": ("lineitem", "upper(l_comment) LIKE '%FURIOUSLY BOLD%'"),
     "string, length": ("lineitem", "length(l_comment) > 42"),
-    "string, split_part": ("logs", "split_part(url, '/', 4) = 'the'"),
+    "string, split_part": ("logs", "split_part(url, '/', 4) = 'short'"),
     "string, regular expression": ("logs", "regexp_like(url, 'user=[0-9]*77$')"),
     "JSON, integer": ("logs", "json_get_int(json_get(payload, 'user'), 'id') = 77"),
     "JSON, string": ("logs", "json_get_string(json_get(payload, 'user'), 'plan') = 'pro'"),
-    "JSON, last key": ("logs", "json_get_string(payload, 'query') = 'the'"),
+    "JSON, last key": ("logs", "json_get_string(payload, 'query') = 'short'"),
+    "JSON, most rows": ("logs", "json_get_string(payload, 'query') > 'c'"),
 }
 UPDATES = {
     "update, 2% of lineitem": ("lineitem", "l_linenumber", "l_linenumber + 1", "l_quantity = 50"),

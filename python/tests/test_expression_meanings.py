@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import pickle
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -338,3 +339,24 @@ def test_a_tuple_is_one_key_only_among_several(write):
     table = write(rows, unique=[("a", "desc")])
     assert table.get([(1, 2), (2, 2)])["a"].to_pylist() == [1, None]
     assert table.to_arrow(order_by=("a", "desc"))["desc"].to_pylist() == [1, 2]
+
+
+def test_rows_that_are_ruled_out_unparsed_are_those_that_would_fail(write):
+    words = ["cart", "scart", "c%t", "c_t", "é", "7", "null", "", "back\\slash"] + [
+        f"w{n}" for n in range(60)
+    ]
+    chosen = [None if row % 13 == 0 else words[row * 7 % len(words)] for row in range(9000)]
+
+    def document(row, word):
+        text = json.dumps({"cart": row, "k": 7 if word == "7" else word, "n": row})
+        return text.replace('"cart"', '"other"').replace('"k": "other"', '"k": "\\u0063art"')
+
+    rows = {
+        "url": [word and f"{row}/{word}/end" for row, word in enumerate(chosen)],
+        "doc": pa.array([document(row, word) for row, word in enumerate(chosen)], pa.json_()),
+    }
+    table = write(rows)
+    for listed in [["cart"], ["c%t"], ["é", "7"], ["null"], ["back\\slash", "c_t"], ["absent"]]:
+        expected = sum(word in listed for word in chosen)
+        for part in [col("url").split_part("/", 2), sql("doc->>'k'")]:
+            assert table.count(part.isin(listed)) == expected, (part, listed)

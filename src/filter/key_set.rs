@@ -187,15 +187,20 @@ pub(crate) struct ByteSet {
 }
 
 impl ByteSet {
-    fn matches(&self, keys: &Keys) -> Mask {
-        let flip = self.ranges.starts_in();
-        let (pairs, odd) = self.ranges.edges().as_chunks::<2>();
+    /// The keys at which it differs from what it starts with, if they are single ones.
+    pub(super) fn points(&self) -> Option<&HashSet<Vec<u8>>> {
         let points = self.points.get_or_init(|| {
+            let (pairs, odd) = self.ranges.edges().as_chunks::<2>();
             let point =
                 |[start, end]: &[Vec<u8>; 2]| (end.strip_suffix(&[0])? == start).then(|| start.clone());
             Box::new(pairs.iter().map(point).collect::<Option<_>>().filter(|_| odd.is_empty()))
         });
-        match (points, pairs) {
+        points.as_ref()
+    }
+
+    fn matches(&self, keys: &Keys) -> Mask {
+        let flip = self.ranges.starts_in();
+        match (self.points(), self.ranges.edges().as_chunks::<2>().0) {
             (Some(_), [[only, _]]) => Mask::from_fn(keys.len(), |row| is_same(keys.bytes(row), only) != flip),
             (Some(points), _) => Mask::from_fn(keys.len(), |row| points.contains(keys.bytes(row)) != flip),
             (None, _) => Mask::from_fn(keys.len(), |row| self.ranges.contains(keys.bytes(row))),

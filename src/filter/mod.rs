@@ -16,6 +16,7 @@ mod order;
 mod pattern;
 mod placing;
 mod point_table;
+mod prefilter;
 mod ranges;
 mod ranks;
 mod subject;

@@ -61,6 +61,13 @@ impl Pattern {
         }
     }
 
+    /// The pattern of all texts that hold `text`.
+    pub(super) fn containing(text: &str) -> Self {
+        let part =
+            |text: &str| PatternPart { texts: vec![text.to_owned()], finder: Finder::new(text).into_owned() };
+        Self { parts: vec![part(""), part(text), part("")], ignore_case: false }
+    }
+
     /// The stretches without wildcards, all of which every match holds.
     pub(crate) fn plain_texts(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().flat_map(|part| &part.texts).map(String::as_str)

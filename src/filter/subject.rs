@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
 
 use super::bind::Predicate;
+use super::prefilter::Prefilter;
 use super::{
     Expr, Failure, Junction, Keys, Program, Ranges, Reached, Scope, Term, Test, Tree, is_ordered, value_type,
 };
@@ -81,7 +82,30 @@ impl Term {
         inputs: &[ArrayRef],
         wanted: &Mask,
     ) -> Result<(Mask, Option<Failure>)> {
-        let program = &self.computed.as_ref().expect("the term is computed").program;
+        let computed = self.computed.as_ref().expect("the term is computed");
+        if let [column] = inputs
+            && column.data_type().is_string()
+            && let Some(prefilter) = Prefilter::new(computed, &self.test)
+            && let Some(candidates) = prefilter.candidates(column)?
+        {
+            let candidates = candidates.kept(wanted);
+            let rows =
+                arrow_select::filter::filter(column, &BooleanArray::new(candidates.to_buffer(), None))?;
+            let all = Mask::all(rows.len());
+            let (passing, failure) = self.compute_and_test(&computed.program, &[rows], &all)?;
+            let failure =
+                failure.map(|Failure { rows, error }| Failure { rows: rows.spread(&candidates), error });
+            return Ok((passing.spread(&candidates), failure));
+        }
+        self.compute_and_test(&computed.program, inputs, wanted)
+    }
+
+    fn compute_and_test(
+        &self,
+        program: &Program,
+        inputs: &[ArrayRef],
+        wanted: &Mask,
+    ) -> Result<(Mask, Option<Failure>)> {
         let mut passing = Mask::none(wanted.len());
         let mut failed = Mask::none(wanted.len());
         // A dictionary's values are computed once for all the rows.

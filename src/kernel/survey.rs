@@ -96,8 +96,8 @@ multiversion! {
         let mut sum = 0u64;
         let mut bits = 0;
         for &value in values {
-        sum = sum.wrapping_add(value);
-bits |= value;
+            sum = sum.wrapping_add(value);
+            bits |= value;
         }
         (sum, bits)
     }

@@ -47,8 +47,8 @@ multiversion! {
                 }
                 word >>= bits;
             }
-bit += 4 * bits;
-done += count;
+            bit += 4 * bits;
+            done += count;
             Some(())
         };
         for _ in 0..codes.len() / 4 {
