@@ -59,7 +59,11 @@ fn read_edited(samples: &[Vec<u8>], input: &[u8]) {
 pub fn layouts(input: &[u8]) {
     static SAMPLES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         samples(&["mini-block", "full-zip", "constant", "sparse", "blob"], |page, batch| {
-            if batch.schema().field(0).metadata().get(BLOB_KEY).is_some() { "blob" } else { page.layout }
+            if batch.schema().field(0).metadata().get(BLOB_KEY).is_some() {
+                "blob"
+            } else {
+                page.layout.name()
+            }
         })
     });
     read_edited(&SAMPLES, input);
@@ -68,7 +72,7 @@ pub fn layouts(input: &[u8]) {
 pub fn codecs(input: &[u8]) {
     static SAMPLES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         let wanted = ["plain", "bit-packed", "alp", "float-bits", "dictionary", "symbols", "zstd", "lz4"];
-        samples(&wanted, |page, _| page.compression.unwrap_or(page.encoding))
+        samples(&wanted, |page, _| page.compression.map_or(page.encoding.name(), pilum::Compression::name))
     });
     read_edited(&SAMPLES, input);
 }
