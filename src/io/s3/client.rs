@@ -1,11 +1,12 @@
 //! A blocking client for one bucket, shared by all tables that have the same settings.
 
 use std::collections::HashMap;
+use std::iter::successors;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use object_store::HeaderMap;
 use object_store::aws::AmazonS3;
+use object_store::{HeaderMap, RetryError};
 use tokio::runtime::Runtime;
 
 use super::TRUNCATED;
@@ -77,8 +78,13 @@ impl Client {
 fn translate(error: &object_store::Error, secrets: &Secrets) -> Error {
     use object_store::Error as Theirs;
     let message = secrets.hidden_in(error);
-    // object_store has no kinds for these, and keeps the status private.
-    let mentions = |words: &[&str]| words.iter().any(|word| message.contains(word));
+    // What object_store has no kinds for is told by the response's status, or by S3's code in its body.
+    let response = successors(Some(error as &dyn std::error::Error), |error| error.source())
+        .find_map(|cause| cause.downcast_ref::<RetryError>());
+    let status = response.and_then(RetryError::status).map(u16::from);
+    let has_code = |code: &str| {
+        response.and_then(RetryError::body).is_some_and(|body| body.contains(&format!("<Code>{code}<")))
+    };
     match error {
         Theirs::NotFound { .. } => Error::NotFound(message.into()),
         Theirs::AlreadyExists { .. } => Error::AlreadyExists(message.into()),
@@ -86,11 +92,9 @@ fn translate(error: &object_store::Error, secrets: &Secrets) -> Error {
         Theirs::PermissionDenied { .. } | Theirs::Unauthenticated { .. } => {
             std::io::Error::new(std::io::ErrorKind::PermissionDenied, message).into()
         }
-        _ if mentions(&["501 Not Implemented", "<Code>NotImplemented<"]) => {
-            Error::Unsupported(message.into())
-        }
-        _ if mentions(&["<Code>NoSuchBucket<"]) => Error::NotFound(message.into()),
-        _ if mentions(&["416 Range Not Satisfiable"]) => Error::corrupt(TRUNCATED),
+        _ if status == Some(501) || has_code("NotImplemented") => Error::Unsupported(message.into()),
+        _ if has_code("NoSuchBucket") => Error::NotFound(message.into()),
+        _ if status == Some(416) => Error::corrupt(TRUNCATED),
         _ => Error::Io(message.into()),
     }
 }
