@@ -11,6 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 use super::expression::{Condition, Node, too_large};
 use super::json::JsonDocuments;
 use super::keys::Keys;
+use super::needed_text::needed_by;
 use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
 use super::term::item_field;
@@ -91,16 +92,19 @@ impl Filter {
         }
         let program = Program::new(subject, scope)?;
         let name = subject.brief();
-        if std::ptr::eq(subject, &self.0)
-            && !matches!(program.data_type(), DataType::Boolean | DataType::Null)
-        {
+        let is_whole = std::ptr::eq(subject, &self.0);
+        if is_whole && !matches!(program.data_type(), DataType::Boolean | DataType::Null) {
             return Err(Error::invalid(format!(
                 "expected a condition, but {name} is {}",
                 program.data_type()
             )));
         }
         let terms = bind(&name.as_str().into(), &program.field(&name)).map_err(|error| error.at(&name))?;
-        super::subject::computed_by(terms, program, scope)
+        let exact = super::subject::computed_by(terms, program, scope)?;
+        let needed = if is_whole && wanted { needed_by(subject, scope) } else { None };
+        // Some types can be matched but have no LIKE.
+        let needed = needed.and_then(|needed| needed.bind_where(true, access, scope).ok());
+        Ok(Tree::join(Junction::And, needed.into_iter().chain([exact])))
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
 use super::expression::{Condition, Node};
+use super::pattern::escape_pattern;
 use super::{Comparison, Expr, Filter, Literal};
 use crate::base::ColumnPath;
 
@@ -153,10 +154,6 @@ fn literals(values: impl IntoIterator<Item: Into<Literal>>) -> Vec<Literal> {
 fn spelled_type(name: &str) -> Expr {
     let (name, zone) = name.split_at(name.find('\'').unwrap_or(name.len()));
     lit(name.to_ascii_uppercase() + zone)
-}
-
-fn escape_pattern(text: &str) -> String {
-    text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
 }
 
 impl Expr {

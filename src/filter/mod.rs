@@ -12,6 +12,7 @@ mod key_set;
 mod keys;
 mod literal;
 mod logical;
+mod needed_text;
 mod order;
 mod pattern;
 mod placing;

@@ -20,8 +20,13 @@ struct PatternPart {
     finder: Finder<'static>,
 }
 
+/// The pattern that matches just `text`.
+pub(super) fn escape_pattern(text: &str) -> String {
+    text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
+}
+
 /// One character for each, so that `_` counts the same before and after.
-fn fold_case(text: &str) -> impl Iterator<Item = char> {
+pub(super) fn fold_case(text: &str) -> impl Iterator<Item = char> {
     text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter))
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, StringArray};
 use fastrand::Rng;
-use pilum::{Access, Control, Counter, Filter, Index, Profile, Table, col};
+use pilum::{Access, Control, Counter, Filter, Index, Profile, Table, col, lit};
 
 use crate::common::{batch, ints, ints_of, table_of};
 
@@ -43,6 +43,42 @@ fn patterns_find_the_same_rows_by_index_and_by_scan() {
         }
     }
     assert!(found > 10_000);
+}
+
+fn regular_expression(random: &mut Rng, depth: usize) -> String {
+    let part = |random: &mut Rng| match random.usize(..if depth == 0 { 4 } else { 8 }) {
+        0..3 => text(random, 5),
+        3 => ["[aA]", "[ab]", ".", "[éÉ]", "[kK]", "b?", "i*", "(?i)"][random.usize(..8)].to_owned(),
+        4 => format!("({}|{})", regular_expression(random, depth - 1), regular_expression(random, depth - 1)),
+        _ => format!("({}){}", regular_expression(random, depth - 1), ["?", "*", "+", ""][random.usize(..4)]),
+    };
+    (0..random.usize(1..=2)).map(|_| part(random)).collect()
+}
+
+#[test]
+fn regular_expressions_find_the_same_rows_with_the_index() {
+    let random = &mut Rng::with_seed(4);
+    let rows = batch([("id", ints(0..3000)), ("text", texts(random, 3000))]);
+    let plain = table_of(&rows);
+    let mut indexed = table_of(&rows);
+    indexed.create_index("text", Index::Ngram).unwrap();
+    let mut served = 0;
+    for round in 0..300 {
+        let pattern = regular_expression(random, 2);
+        let function = if round % 5 == 0 { "regexp_full_match" } else { "regexp_like" };
+        let matches: Filter =
+            col("text").call(function, [lit(pattern), lit(["", "i", "l"][round % 3])]).into();
+        let plan = indexed.scan().filter(matches.clone().using(Access::Index)).explain().unwrap();
+        served += usize::from(plan.contains("ngram index"));
+        for filter in [matches.clone(), !matches] {
+            assert_eq!(
+                ids(&indexed, filter.clone().using(Access::Index)),
+                ids(&plain, filter.clone()),
+                "{filter}"
+            );
+        }
+    }
+    assert!(served > 100, "{served}");
 }
 
 #[test]
