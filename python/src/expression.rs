@@ -86,7 +86,7 @@ impl Expr {
     }
 
     fn as_filter(&self) -> Filter {
-        Filter(self.0.clone().into())
+        pilum::Filter::from(self.0.clone()).into()
     }
 }
 
@@ -105,12 +105,12 @@ impl Expr {
             return Err(invalid("no value equals None or differs from it; use .is_null() or .is_not_null()"));
         }
         // Read here, as pyo3 would answer a wrong operand with `NotImplemented`, and `==` then with False.
-        Ok(Filter(self.0.compare(comparison, other.extract::<Side>()?.0)))
+        Ok(Filter::from(self.0.compare(comparison, other.extract::<Side>()?.0)))
     }
 
     /// The value lies between `low` and `high`, both included.
     fn between(&self, low: Side, high: Side) -> Filter {
-        Filter(self.0.between(low.0, high.0))
+        Filter::from(self.0.between(low.0, high.0))
     }
 
     /// The value equals one of `values`.
@@ -118,66 +118,66 @@ impl Expr {
         if (values.is_instance_of::<PyList>() || values.is_instance_of::<PyTuple>())
             && values.try_iter()?.flatten().any(|value| value.is_instance_of::<Self>())
         {
-            return Ok(Filter(
+            return Ok(Filter::from(
                 self.0.equals_any(values.extract::<Vec<Side>>()?.into_iter().map(|side| side.0)),
             ));
         }
-        Ok(Filter(self.0.is_in(values.extract::<Literals>()?.0)))
+        Ok(Filter::from(self.0.is_in(values.extract::<Literals>()?.0)))
     }
 
     /// The value is null, or lies in a struct that is.
     fn is_null(&self) -> Filter {
-        Filter(self.0.is_null())
+        Filter::from(self.0.is_null())
     }
 
     /// The value is not null.
     fn is_not_null(&self) -> Filter {
-        Filter(self.0.is_not_null())
+        Filter::from(self.0.is_not_null())
     }
 
     /// The text or bytes begin with `prefix`.
     fn starts_with(&self, prefix: &Bound<'_, PyAny>) -> PyResult<Filter> {
-        Ok(Filter(self.0.starts_with(literal(prefix)?)))
+        Ok(Filter::from(self.0.starts_with(literal(prefix)?)))
     }
 
     /// The text ends with `suffix`.
     fn ends_with(&self, suffix: &str) -> Filter {
-        Filter(self.0.ends_with(suffix))
+        Filter::from(self.0.ends_with(suffix))
     }
 
     /// The text holds `part` somewhere.
     fn contains(&self, part: &str) -> Filter {
-        Filter(self.0.contains(part))
+        Filter::from(self.0.contains(part))
     }
 
     /// The text matches `pattern`, where `%` is any run of characters, `_` is any one, and a backslash escapes.
     fn like(&self, pattern: &str) -> Filter {
-        Filter(self.0.like(pattern))
+        Filter::from(self.0.like(pattern))
     }
 
     /// As `like`, ignoring letter case.
     fn ilike(&self, pattern: &str) -> Filter {
-        Filter(self.0.ilike(pattern))
+        Filter::from(self.0.ilike(pattern))
     }
 
     /// The list holds at least one of `labels`.
     fn has_any(&self, labels: Literals) -> Filter {
-        Filter(self.0.has_any(labels.0))
+        Filter::from(self.0.has_any(labels.0))
     }
 
     /// The list holds every one of `labels`.
     fn has_all(&self, labels: Literals) -> Filter {
-        Filter(self.0.has_all(labels.0))
+        Filter::from(self.0.has_all(labels.0))
     }
 
     /// Some item of the list passes `test`, a function from an expression for the item to a filter.
     fn any(&self, test: Argument) -> Filter {
-        Filter(self.0.call("any_match", [test.0]).into())
+        pilum::Filter::from(self.0.call("any_match", [test.0])).into()
     }
 
     /// Every item of the list passes `test`.
     fn all(&self, test: Argument) -> Filter {
-        Filter(self.0.call("all_match", [test.0]).into())
+        pilum::Filter::from(self.0.call("all_match", [test.0])).into()
     }
 
     /// A field of the struct.
@@ -280,7 +280,7 @@ impl Expr {
     }
 
     fn __invert__(&self) -> Filter {
-        Filter(!self.as_filter().0)
+        Filter::from(!self.as_filter().inner().clone())
     }
 
     fn __and__(&self, other: &Bound<'_, PyAny>) -> PyResult<Filter> {
@@ -348,7 +348,7 @@ impl Column {
 pub(crate) fn as_expr(value: &Bound<'_, PyAny>) -> Option<pilum::Expr> {
     match (value.cast::<Expr>(), value.cast::<Filter>()) {
         (Ok(expr), _) => Some(expr.get().0.clone()),
-        (_, Ok(filter)) => Some(filter.get().0.clone().into()),
+        (_, Ok(filter)) => Some(filter.get().inner().clone().into()),
         _ => None,
     }
 }

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString, PyType};
 
 use crate::arguments::{argument, convert};
+use crate::chain::{Chain, Link};
 use crate::error::{OrRaise, expected, invalid};
 use crate::expression::Expr;
 use crate::handle::Handle;
@@ -15,30 +16,70 @@ pub(crate) const NO_TRUTH: &str = "a filter is neither true nor false until it m
 
 /// A condition on rows, in SQL's three-valued logic. Combine filters with `&`, `|` and `~`.
 #[pyclass(frozen, module = "pilum")]
-pub(crate) struct Filter(pub pilum::Filter);
+pub(crate) struct Filter(Form);
+
+enum Form {
+    Plain(pilum::Filter),
+    Chained(Chain),
+}
+
+impl From<pilum::Filter> for Filter {
+    fn from(filter: pilum::Filter) -> Self {
+        Self(Form::Plain(filter))
+    }
+}
+
+impl Filter {
+    pub fn inner(&self) -> &pilum::Filter {
+        match &self.0 {
+            Form::Plain(filter) => filter,
+            Form::Chained(chain) => chain.joined(),
+        }
+    }
+
+    fn chain(&self, link: Link) -> Option<&Chain> {
+        match &self.0 {
+            Form::Chained(chain) if chain.link == link => Some(chain),
+            _ => None,
+        }
+    }
+
+    /// Extends the longer chain of the two.
+    fn linked(&self, link: Link, other: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let ours = self.chain(link);
+        let theirs = other.cast::<Self>().ok().and_then(|other| other.get().chain(link));
+        Ok(Self(Form::Chained(match (ours, theirs) {
+            (_, Some(theirs)) if ours.is_none_or(|ours| ours.len() < theirs.len()) => {
+                theirs.after(self.inner().clone())
+            }
+            (Some(ours), _) => ours.before(other.extract::<Where>()?.0),
+            (None, _) => Chain::of(link, self.inner().clone(), other.extract::<Where>()?.0),
+        })))
+    }
+}
 
 #[pymethods]
 impl Filter {
     #[new]
     fn new(text: Where) -> Self {
-        Self(text.0)
+        text.0.into()
     }
 
     pub fn __and__(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(self.0.clone() & other.extract::<Where>()?.0))
+        self.linked(Link::And, other)
     }
 
     pub fn __or__(&self, other: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(self.0.clone() | other.extract::<Where>()?.0))
+        self.linked(Link::Or, other)
     }
 
     fn __invert__(&self) -> Self {
-        Self(!self.0.clone())
+        Self::from(!self.inner().clone())
     }
 
     /// As a value it is true, false or null, and has the methods of an expression.
     fn __getattr__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-        Bound::new(py, Expr(self.0.clone().into()))?.into_any().getattr(name)
+        Bound::new(py, Expr(self.inner().clone().into()))?.into_any().getattr(name)
     }
 
     fn __bool__(&self) -> PyResult<bool> {
@@ -47,15 +88,15 @@ impl Filter {
 
     #[classmethod]
     fn _from_bytes(_class: &Bound<'_, PyType>, bytes: &[u8]) -> PyResult<Self> {
-        pilum::Filter::from_bytes(bytes).map(Self).or_raise()
+        pilum::Filter::from_bytes(bytes).map(Self::from).or_raise()
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyAny>, (Vec<u8>,))> {
-        Ok((this.get_type().getattr("_from_bytes")?, (this.get().0.to_bytes(),)))
+        Ok((this.get_type().getattr("_from_bytes")?, (this.get().inner().to_bytes(),)))
     }
 
     fn __str__(&self) -> String {
-        self.0.to_string()
+        self.inner().to_string()
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
@@ -68,7 +109,7 @@ pub(crate) struct Where(pub pilum::Filter);
 
 argument!(Where, |value| {
     if let Ok(filter) = value.cast::<Filter>() {
-        Ok(Self(filter.get().0.clone()))
+        Ok(Self(filter.get().inner().clone()))
     } else if let Ok(text) = value.cast::<PyString>() {
         pilum::Filter::parse(text.to_str()?).map(Self).or_raise()
     } else if let Ok(expr) = value.cast::<Expr>() {

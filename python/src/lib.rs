@@ -12,6 +12,7 @@ mod arguments;
 mod blob;
 mod call;
 mod catalog;
+mod chain;
 mod change;
 mod columns;
 #[cfg(feature = "cli")]

@@ -314,3 +314,26 @@ def test_an_index_on_an_expression_follows_its_columns(events):
     assert "bitmap index" in events.explain(filter="len(doc) + id > 1")
     events.drop_columns("id")
     assert events.indexes() == []
+
+
+def test_chains_that_share_a_start_or_an_end_stay_apart():
+    a, b, c, d, e = (col(name) == 1 for name in "abcde")
+    start = a | b
+    chains = [start | c, start | d, e | start, d | start, start | start, (start | c) & d & e, start]
+    assert [str(chain).replace(" = 1", "") for chain in chains] == [
+        "a OR b OR c",
+        "a OR b OR d",
+        "e OR a OR b",
+        "d OR a OR b",
+        "a OR b OR a OR b",
+        "(a OR b OR c) AND d AND e",
+        "a OR b",
+    ]
+
+
+def test_a_long_chain_grows_at_either_end(photos):
+    chain = col("id") == 1
+    for key in range(3, 10_000):
+        link = (col("id") == key) & (col("h") == 70)
+        chain = chain | link if key % 2 else link | chain
+    assert photos.to_arrow(filter=pickle.loads(pickle.dumps(chain)))["id"].to_pylist() == [1, 3]

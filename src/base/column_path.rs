@@ -1,5 +1,6 @@
 //! Naming a column, or a field inside a struct column, and finding it in a schema.
 
+use std::cell::RefCell;
 use std::fmt;
 
 use arrow_schema::{DataType, FieldRef, Fields, Schema};
@@ -63,7 +64,39 @@ impl ColumnPath {
     }
 }
 
+/// The place of each name, or `None` for one that comes twice.
+type NamePlaces = foldhash::HashMap<String, Option<usize>>;
+
+/// The place of the one field called `name`, if `fields` are many. A search for each of them would be quadratic.
+fn place_among_many(fields: &Fields, name: &str) -> Option<usize> {
+    const MANY: usize = 128;
+    const MOST_REMEMBERED: usize = 4;
+    thread_local! {
+        /// Holding the fields keeps their address from being used again.
+        static RECENT: RefCell<Vec<(Fields, NamePlaces)>> = const { RefCell::new(Vec::new()) };
+    }
+    if fields.len() < MANY {
+        return None;
+    }
+    RECENT.with_borrow_mut(|recent| {
+        let known = recent.iter().position(|(known, _)| known.as_ptr() == fields.as_ptr());
+        let entry = known.map(|at| recent.remove(at)).unwrap_or_else(|| {
+            let mut places = NamePlaces::default();
+            for (at, field) in fields.iter().enumerate() {
+                places.entry(field.name().clone()).and_modify(|place| *place = None).or_insert(Some(at));
+            }
+            (fields.clone(), places)
+        });
+        recent.truncate(MOST_REMEMBERED - 1);
+        recent.insert(0, entry);
+        *recent[0].1.get(name)?
+    })
+}
+
 fn find<'a>(fields: &'a Fields, name: &str, noun: &str) -> Result<(usize, &'a FieldRef)> {
+    if let Some(at) = place_among_many(fields, name) {
+        return Ok((at, &fields[at]));
+    }
     let mut named = fields.iter().enumerate().filter(|(_, field)| field.name() == name);
     match (named.next(), named.next()) {
         (Some(only), None) => Ok(only),

@@ -261,3 +261,14 @@ fn a_replaced_column_and_its_index_are_one_version() {
     table.cast_column("value", DataType::Int32).unwrap();
     assert_eq!((table.version(), table.indexes().unwrap()[0].indexed_rows), (5, 11));
 }
+
+#[test]
+fn names_find_their_columns_among_thousands_as_the_schema_changes() {
+    let wide = RecordBatch::try_from_iter((0..3000).map(|at| (format!("c{at}"), ints([at, 1])))).unwrap();
+    let mut table = table_of(&wide);
+    table.update().set("c2999", 9).filter(col("c0").eq(0)).run().unwrap();
+    table.drop_columns(["c5"]).unwrap();
+    table.rename_column("c7", "c5").unwrap();
+    assert_eq!((column(&table, "c2999"), column(&table, "c5")), (vec![1, 9], vec![1, 7]));
+    assert_fails!(table.count(col("c7").eq(1)), InvalidInput, "unknown column");
+}
