@@ -31,7 +31,7 @@ pub(crate) trait IndexKind: Sync {
     /// Refuses a type that it cannot index, and settings that are out of range.
     fn check(&self, data_type: &DataType) -> Result<()>;
 
-    /// How many unindexed rows a read can scan in about the time of a look-up.
+    /// How many unindexed rows a read can scan on a local disk in about the time of a look-up.
     fn tolerated_tail(&self) -> u64;
 
     /// Writes a segment over every row of the input.

@@ -122,6 +122,17 @@ impl Store {
         Self { created: Some(Arc::default()), unsynced: Some(Arc::default()), ..self.clone() }
     }
 
+    /// The same store, for a job on a thread of its own.
+    pub fn aside(&self) -> Self {
+        Self { context: self.context.aside(), ..self.recording() }
+    }
+
+    /// Moves the notes of `other`, whose files are durable, to this store.
+    pub fn adopt_created(&self, other: &Self) {
+        let theirs = other.created.as_deref().map(|created| std::mem::take(&mut *locked(created)));
+        theirs.into_iter().flatten().for_each(|(id, kind)| self.note_created(id, kind));
+    }
+
     fn note_created(&self, id: FileId, kind: FileKind) {
         if let Some(created) = &self.created {
             locked(created).insert(id, kind);

@@ -26,6 +26,8 @@ pub struct Context {
     shared: Arc<Resources>,
     /// Whether jobs mostly wait for storage, so that many more than one for each core should run.
     is_waiting: bool,
+    /// Whether all computing stays on one thread, which leaves the pool to callers who wait.
+    is_aside: bool,
 }
 
 /// Threads for jobs that wait for storage.
@@ -115,7 +117,7 @@ impl ContextBuilder {
             cache: PerProcess::new(),
             buffers: PerProcess::new(),
         });
-        Context { shared, is_waiting: false }
+        Context { shared, is_waiting: false, is_aside: false }
     }
 }
 
@@ -127,6 +129,15 @@ fn started(slot: &PerProcess<ThreadPool>, threads: usize) -> Option<&ThreadPool>
         pool.inspect_err(|error| tracing::debug!("working on one thread, as no more start: {error}")).ok()
     };
     slot.try_get(start)
+}
+
+/// Lowers this thread's priority, where threads have their own.
+fn yield_to_others() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes no memory. A refusal only leaves the priority as it was.
+    unsafe {
+        libc::nice(10)
+    };
 }
 
 /// Calls `job` with each place below `count`, on this thread and `helpers` of `pool`, until it returns false.
@@ -184,7 +195,7 @@ impl Context {
 
     /// How many threads an operation uses.
     pub fn threads(&self) -> usize {
-        self.shared.threads
+        if self.is_aside { 1 } else { self.shared.threads }
     }
 
     /// The working memory of one operation, in bytes.
@@ -259,12 +270,29 @@ impl Context {
     /// The same resources, with [`map`](Self::map) and [`ordered`](Self::ordered) as wide as suits a remote store
     /// or a local one.
     pub(crate) fn for_storage(&self, is_remote: bool) -> Self {
-        Self { shared: self.shared.clone(), is_waiting: is_remote }
+        Self { is_waiting: is_remote, ..self.clone() }
     }
 
     /// The same resources, for jobs that mostly wait on any storage.
     pub(crate) fn for_waiting(&self) -> Self {
-        Self { shared: self.shared.clone(), is_waiting: true }
+        self.for_storage(true)
+    }
+
+    /// The same resources, for a job that [`spawn_aside`](Self::spawn_aside) runs.
+    pub(crate) fn aside(&self) -> Self {
+        Self { is_aside: true, ..self.clone() }
+    }
+
+    /// Runs `job` on a thread of its own. Returns false if the system refuses that.
+    pub(crate) fn spawn_aside(job: impl FnOnce() + Send + 'static) -> bool {
+        // A pool of one, so that rayon code in the job stays on it.
+        let builder = ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "pilum-upkeep".into());
+        builder
+            .start_handler(|_| yield_to_others())
+            .panic_handler(drop)
+            .build()
+            .map(|pool| pool.spawn(job))
+            .is_ok()
     }
 
     /// How many jobs run at once.
@@ -284,7 +312,7 @@ impl Context {
     }
 
     fn working_pool(&self) -> Option<&ThreadPool> {
-        started(&self.shared.pool, self.threads())
+        if self.is_aside { None } else { started(&self.shared.pool, self.threads()) }
     }
 
     /// Runs rayon code on this context's threads. Waking them costs tens of microseconds.

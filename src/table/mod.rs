@@ -23,8 +23,8 @@ pub use self::change::{
     NewColumns, StagedColumns, StagedRows, Update, Upsert, Upserted, Value, WhenMatched, WhenNotMatched,
     WriteMode,
 };
-use self::commit::Pending;
 pub use self::commit::Transaction;
+use self::commit::{Pending, Writers};
 pub use self::history::{Changes, VersionInfo};
 pub use self::indexes::{BuiltSegment, IndexBuild, IndexInfo, IndexOptions, IndexTask};
 use self::manifest::versions;
@@ -41,7 +41,7 @@ pub(crate) use self::version::{
 pub use self::version::{Indexed, VersionRef};
 pub use self::write::IntoBatches;
 use crate::base::{Control, FileId, Result};
-use crate::runtime::Context;
+use crate::runtime::{Context, PerProcess};
 
 /// A handle on one version of a table. It is cheap to clone and can be shared between threads.
 ///
@@ -55,6 +55,8 @@ pub struct Table {
     pending: Option<Arc<Pending>>,
     /// Whether the caller asked for this version, rather than for the latest.
     is_pinned: bool,
+    /// Found at the first change.
+    writers: Arc<PerProcess<Arc<Writers>>>,
 }
 
 impl Table {
@@ -203,7 +205,13 @@ impl Table {
     }
 
     fn on(snapshot: Arc<Snapshot>, control: &Control) -> Self {
-        Self { snapshot, control: control.clone(), pending: None, is_pinned: false }
+        Self {
+            snapshot,
+            control: control.clone(),
+            pending: None,
+            is_pinned: false,
+            writers: Arc::new(PerProcess::new()),
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::table::Table;
 use crate::table::change::{NewTable, StagedRows, WriteMode};
 use crate::table::draft::Draft;
 use crate::table::manifest::{Newest, versions};
-use crate::table::version::{Fragment, Indexed, SegmentEntry, Snapshot, VersionRef, explain_missing};
+use crate::table::version::{Indexed, SegmentEntry, Snapshot, VersionRef, explain_missing};
 use crate::table::write::IntoBatches;
 
 /// Where a table is: a path, a `file://` or `s3://` URL, or any [`Storage`].
@@ -208,9 +208,7 @@ impl Table {
 /// The same contents, to be read from the store of `other`.
 fn moved_to(source: &Snapshot, other: &Snapshot) -> Snapshot {
     let mut moved = source.clone();
-    let reopen =
-        |old: &Arc<Fragment>| Fragment::new(&other.store, old.record().clone(), old.deletions.clone());
-    moved.fragments = source.fragments.iter().map(reopen).collect();
+    moved.fragments = source.fragments.iter().map(|fragment| fragment.in_store(&other.store)).collect();
     for segment in moved.indexes.iter_mut().flat_map(|entry| &mut entry.segments) {
         *segment = SegmentEntry::new(segment.ids.clone(), segment.rows, segment.file, segment.model);
     }

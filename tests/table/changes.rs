@@ -128,7 +128,8 @@ fn an_upsert_larger_than_the_memory_budget_streams() {
     let kept: ArrayRef =
         Arc::new((0..50_000).map(|key| (key < 40_000).then_some(key)).collect::<Int64Array>());
     assert_eq!(&everything(&table)["kept"], &kept);
-    assert_eq!(table.cleanup_dry_run(std::time::Duration::ZERO).unwrap().files, 0, "spilled input remains");
+    let needed = table.verify_history().unwrap().files;
+    assert_eq!(disk.files_in("files").len() as u64, needed, "spilled input remains");
 }
 
 #[test]

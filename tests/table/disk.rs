@@ -68,6 +68,11 @@ impl Disk {
         ["", "files", "jobs", "versions"].into_iter().flat_map(|dir| self.files_in(dir)).collect()
     }
 
+    /// The bytes in all its files.
+    pub fn bytes(&self) -> usize {
+        self.files().values().map(Bytes::len).sum()
+    }
+
     pub fn files_in(&self, dir: &str) -> Files {
         let names = self.visible.list(dir, usize::MAX).unwrap().into_iter().map(|entry| entry.name);
         let paths = names.map(|name| if dir.is_empty() { name } else { format!("{dir}/{name}") });

@@ -4,15 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow_array::RecordBatch;
-use pilum::{LocalStorage, Result, Storage, Table, WriteMode, col};
+use pilum::{Access, LocalStorage, Result, Storage, Table, WriteMode, col};
 
-use crate::common::{ints, stream};
+use crate::common::{ints, ints_of, stream};
 use crate::disk::Disk;
+use crate::races::race;
 use crate::{column, everything, new_table, rows};
-
-fn bytes_in(disk: &Disk) -> usize {
-    disk.files().values().map(|bytes| bytes.len()).sum()
-}
 
 /// The names of the requests that `work` makes.
 fn requests<T>(disk: &Disk, work: impl FnOnce() -> T) -> Vec<&'static str> {
@@ -46,7 +43,7 @@ fn a_commit_to_a_table_of_many_fragments_writes_little() {
     let options = Table::at(disk.clone()).mode(WriteMode::Append);
     let staged = (0..600).map(|part| options.stage(rows([part * 2, part * 2 + 1], 0)).unwrap()).collect();
     let mut table = options.commit(staged).unwrap();
-    let (start, mut expected) = (bytes_in(&disk), (0..1200).collect::<Vec<_>>());
+    let (start, mut expected) = (disk.bytes(), (0..1200).collect::<Vec<_>>());
     let whole_manifest = start
         - disk
             .files()
@@ -58,11 +55,74 @@ fn a_commit_to_a_table_of_many_fragments_writes_little() {
         table.delete(col("_rowid").eq(key)).unwrap();
         expected.retain(|&other| other != key);
     }
-    let per_commit = (bytes_in(&disk) - start) / 450;
+    let per_commit = (disk.bytes() - start) / 450;
     assert!(per_commit < whole_manifest / 4, "{per_commit} bytes a commit, of {whole_manifest}");
     assert_eq!(column(&Table::open(disk.clone()).unwrap(), "key"), expected);
     table.cleanup(std::time::Duration::ZERO).unwrap();
     assert_eq!(column(&Table::open(disk).unwrap(), "key"), expected);
+}
+
+#[test]
+fn a_small_delete_writes_little_however_many_went_before() {
+    let (disk, mut table) = new_table(400_000);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut is_live: Vec<_> = (0..400_000).map(|_| rng.u8(..10) > 0).collect();
+    table.delete(col("key").is_in((0..400_000).filter(|&key| !is_live[key as usize]))).unwrap();
+    let (start, first) = (disk.bytes(), table.clone());
+    for _ in 0..300 {
+        let keys = [(); 3].map(|()| rng.i64(0..400_000));
+        keys.iter().for_each(|&key| is_live[key as usize] = false);
+        table.delete(col("key").is_in(keys)).unwrap();
+    }
+    // The first delete's own rows take 50 KB.
+    assert!((disk.bytes() - start) / 300 < 3000, "{} bytes", disk.bytes() - start);
+    assert_eq!(table.changes(first.version()).unwrap().removed.len(), first.len() - table.len());
+    table.cleanup(std::time::Duration::ZERO).unwrap();
+    let table = Table::open(disk).unwrap();
+    assert!(column(&table, "key").into_iter().eq((0..400_000).filter(|&key| is_live[key as usize])));
+    table.verify().unwrap();
+}
+
+#[test]
+fn a_transaction_merges_and_indexes_its_own_rows_as_it_goes() {
+    for is_raced in [false, true] {
+        let disk = Disk::new();
+        let table = Table::at(disk.clone()).unique("key").write(rows([-1], 0)).unwrap();
+        let mut changes = table.begin().unwrap();
+        for start in (0..12_000).step_by(40) {
+            changes.append(rows(start..start + 40, 0)).unwrap();
+            assert!(changes.indexes().unwrap()[0].unindexed_rows <= 2048);
+        }
+        changes.optimize_indexes().unwrap();
+        if is_raced {
+            race(&disk, |rival| rival.append(rows([-2, -3], 0)));
+        }
+        let table = changes.commit().unwrap();
+        assert!(table.id_ranges().len() < 24, "{:?}", table.id_ranges());
+        assert_eq!(table.len(), if is_raced { 12_003 } else { 12_001 });
+        for key in [0, 5000, 11_999] {
+            let found = table.scan().filter(col("key").eq(key).using(Access::Index)).to_batch().unwrap();
+            assert_eq!(ints_of(&found, "key"), [key]);
+        }
+    }
+}
+
+#[test]
+fn a_large_write_indexes_its_own_rows() {
+    let disk = Disk::new();
+    let mut table = Table::at(disk.clone()).unique("key").write(rows(0..50_000, 0)).unwrap();
+    let state = |table: &Table| (table.version(), table.indexes().unwrap()[0].unindexed_rows);
+    assert_eq!(state(&table), (1, 0));
+    table.upsert(rows(40_000..200_000, 1), ["key"]).run().unwrap();
+    assert_eq!(state(&table), (2, 0));
+
+    // After a lost race its rows have other ids, and the next version indexes them.
+    race(&disk, |rival| rival.append(rows([-1], 0)));
+    table.append(rows(200_000..300_000, 2)).unwrap();
+    assert_eq!(state(&table), (5, 0));
+    let found =
+        table.scan().filter(col("key").is_in([7, -1, 250_000]).using(Access::Index)).to_batch().unwrap();
+    assert_eq!(ints_of(&found, "key"), [7, -1, 250_000]);
 }
 
 #[test]

@@ -19,13 +19,14 @@ mod races;
 mod repair;
 mod rust_api;
 mod staging;
+mod steady;
 mod transactions;
 mod upkeep;
 mod values;
 
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_array::{ArrayRef, BinaryArray, RecordBatch, RecordBatchReader};
 use common::{batch, ints, ints_of, stream};
 use disk::Disk;
 use pilum::{NewColumns, Table};
@@ -42,6 +43,16 @@ fn pairs(rows: &[(i64, i64)]) -> impl RecordBatchReader + Send + use<> {
     ]))
 }
 
+/// For each key, `len` bytes that follow from it and that no encoding can shorten.
+fn images(keys: impl IntoIterator<Item = i64>, len: usize) -> ArrayRef {
+    let image = |key: i64| {
+        let mut bytes = vec![0; len];
+        fastrand::Rng::with_seed(key as u64).fill(&mut bytes);
+        bytes
+    };
+    Arc::new(BinaryArray::from_iter_values(keys.into_iter().map(image)))
+}
+
 fn everything(table: &Table) -> RecordBatch {
     table.scan().to_batch().unwrap()
 }
@@ -52,7 +63,7 @@ fn column(table: &Table, name: &str) -> Vec<i64> {
 
 /// Each row's key and value, in scan order.
 fn contents(table: &Table) -> Vec<(i64, i64)> {
-    let all = everything(table);
+    let all = table.scan().columns(["key", "value"]).to_batch().unwrap();
     ints_of(&all, "key").into_iter().zip(ints_of(&all, "value")).collect()
 }
 

@@ -12,10 +12,13 @@ pub fn articles<S: AsRef<str>>(titles: &[S], bodies: &[S]) -> RecordBatch {
 }
 
 /// The two columns' segments end at different rows.
-pub fn index_unevenly(table: &mut Table) {
-    for (column, rows) in [("title", 700), ("body", 450)] {
-        table.create_index(column, IndexOptions::from(FullText::new()).segment_rows(rows)).unwrap();
-    }
+pub fn uneven_indexes() -> [(&'static str, IndexOptions); 2] {
+    [("title", 700), ("body", 450)]
+        .map(|(column, rows)| (column, IndexOptions::from(FullText::new()).segment_rows(rows)))
+}
+
+fn index_unevenly(table: &mut Table) {
+    uneven_indexes().into_iter().for_each(|(column, options)| table.create_index(column, options).unwrap());
 }
 
 #[test]

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float32Type;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
-use pilum::{Context, FullText, MemoryStorage, Storage, Table, TextMode, TextSearch};
+use pilum::{Context, FullText, IndexOptions, MemoryStorage, Storage, Table, TextMode, TextSearch};
 
 use crate::common::{batch, ints, ints_of, stream};
 
@@ -42,6 +42,18 @@ fn table_within(memory: usize, rows: &RecordBatch) -> Table {
 fn indexed(mut table: Table, settings: FullText) -> Table {
     table.create_index("body", settings).unwrap();
     table
+}
+
+/// Makes `change`, and only then commits indexes that were planned before it, so that they lack its rows.
+fn indexing_before(table: &mut Table, indexes: &[(&str, IndexOptions)], change: impl FnOnce(&mut Table)) {
+    let build = |(column, options): &(&str, IndexOptions)| {
+        let build = table.plan_index(*column, options.clone()).unwrap();
+        let segments = Vec::from_iter(build.tasks().iter().map(|task| task.run(table).unwrap()));
+        (build, segments)
+    };
+    let built = Vec::from_iter(indexes.iter().map(build));
+    change(table);
+    built.iter().for_each(|(build, segments)| table.commit_index(build, segments).unwrap());
 }
 
 fn floats_of(found: &RecordBatch, column: &str) -> Vec<Option<f32>> {

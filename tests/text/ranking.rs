@@ -73,8 +73,10 @@ fn scores_are_identical_whatever_the_index_covers() {
         [prose.bodies(900, 8), prose.bodies(100, 700), prose.bodies(900, 8), prose.bodies(100, 700)].concat();
     let all = rows(0, strings(&bodies));
     let whole = indexed(table_of(&all), FullText::new());
-    let mut half = indexed(table_of(&all.slice(0, 1000)), FullText::new());
-    half.append(stream(&all.slice(1000, 1000))).unwrap();
+    let mut half = table_of(&all.slice(0, 1000));
+    crate::indexing_before(&mut half, &[("body", FullText::new().into())], |half| {
+        half.append(stream(&all.slice(1000, 1000))).unwrap();
+    });
     assert_eq!(half.indexes().unwrap()[0].unindexed_rows, 1000);
     let mut segmented = table_of(&all);
     segmented.create_index("body", IndexOptions::from(FullText::new()).segment_rows(300)).unwrap();

@@ -2,18 +2,19 @@
 
 use pilum::{Control, Error, Table, col};
 
-use crate::columns::{articles, index_unevenly};
+use crate::columns::{articles, uneven_indexes};
 use crate::common::{run_round, run_rounds, stream};
-use crate::{MODES, Prose, table_within};
+use crate::{MODES, Prose, indexing_before, table_within};
 
 /// Several segments in each column, deleted rows, and more unindexed ones than one task takes.
 fn uneven_table() -> Table {
     let mut prose = Prose::new(21);
     let all = articles(&prose.bodies(3500, 6), &prose.bodies(3500, 25));
     let mut table = table_within(50_000, &all.slice(0, 2000));
-    index_unevenly(&mut table);
-    table.delete(col("id").between(400, 499)).unwrap();
-    table.append(stream(&all.slice(2000, 1500))).unwrap();
+    indexing_before(&mut table, &uneven_indexes(), |table| {
+        table.delete(col("id").between(400, 499)).unwrap();
+        table.append(stream(&all.slice(2000, 1500))).unwrap();
+    });
     table
 }
 

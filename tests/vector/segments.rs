@@ -47,7 +47,7 @@ fn optimize_keeps_the_model_unless_the_rows_have_grown_or_drifted() {
 
 #[test]
 fn optimize_reads_only_the_new_rows_and_keeps_every_live_one() {
-    let mut vectors = Embedder::new(7, 16).vectors(5300);
+    let mut vectors = Embedder::new(7, 16).vectors(5250);
     // By the dot product, rows this long are in no list.
     [3, 8, 5200].into_iter().for_each(|id| vectors[id].iter_mut().for_each(|value| *value *= 30.0));
     for (metric, memory) in METRICS.into_iter().zip([1 << 30, 100_000, 1 << 30]) {
@@ -62,7 +62,7 @@ fn optimize_reads_only_the_new_rows_and_keeps_every_live_one() {
         let table = Table::at(folder.path()).context(context).open().unwrap();
         let mut table = table.with_control(Control::new().profile(&profile));
         table.optimize_indexes().unwrap();
-        assert_eq!(profile.count(Counter::RowsRead), 300, "{metric}");
+        assert_eq!(profile.count(Counter::RowsRead), 250, "{metric}");
         let index = table.indexes().unwrap().remove(0);
         assert_eq!((index.segments, index.unindexed_rows), (1, 0));
         let all = table.search("vector", &vectors[0]).k(6000);

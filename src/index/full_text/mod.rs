@@ -7,6 +7,7 @@
 mod analyzer;
 mod build;
 mod candidates;
+mod dead;
 mod dictionary;
 mod documents;
 mod folding;
@@ -61,7 +62,7 @@ impl IndexKind for FullText {
     }
 
     fn tolerated_tail(&self) -> u64 {
-        1 << 10
+        128
     }
 
     fn build(&self, input: SegmentInput<'_>) -> Result<FileRef> {

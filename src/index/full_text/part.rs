@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::dead::Dead;
 use super::documents::Documents;
 use super::inversion::Occurrence;
 use super::positions::{self, WordPositions};
@@ -15,7 +16,6 @@ use super::postings::{self, Postings};
 use super::{Counts, TextMode, TextQuery};
 use crate::base::{Control, Result};
 use crate::io::BlockFile;
-use crate::kernel::vectorized;
 
 /// One term's encoded postings and, for a phrase, its positions.
 #[derive(Clone, Default)]
@@ -83,39 +83,6 @@ pub(crate) struct Part<'a> {
     pub(super) dead: Option<Arc<Dead>>,
 }
 
-/// The documents of a part whose rows have been deleted since it was written.
-pub(super) struct Dead {
-    /// Tells this set of live rows from others.
-    key: u64,
-    mask: Vec<u64>,
-    documents: Vec<u32>,
-    words: u64,
-}
-
-impl Dead {
-    #[inline(always)]
-    pub fn contains(&self, document: u32) -> bool {
-        self.mask.get(document as usize / 64).is_some_and(|bits| bits >> (document % 64) & 1 == 1)
-    }
-
-    fn count_in(&self, postings: &Postings<'_>) -> usize {
-        let mut count = 0;
-        vectorized(
-            #[inline(always)]
-            || {
-                if postings.is_dense() || self.documents.len() < postings.document_frequency() / 4 {
-                    for &document in &self.documents {
-                        count += usize::from(postings.frequency_in(document) > 0);
-                    }
-                } else {
-                    postings.for_each(|document, _| count += usize::from(self.contains(document)));
-                }
-            },
-        );
-        count
-    }
-}
-
 /// The document of each row of a part, by its id less the part's first.
 pub(super) enum DocumentsByRow {
     /// Each plus one, or zero for a row that is no document.
@@ -175,59 +142,19 @@ impl Part<'_> {
         Ok(self)
     }
 
-    /// Leaves out the rows that are in none of the runs of ids that `live` gives.
-    /// `key` must change whenever they do: the outcome is cached under it.
-    pub fn keep_only(
-        &mut self,
-        key: u64,
-        control: &Control,
-        live: impl FnOnce() -> Result<Vec<Range<u64>>>,
-    ) -> Result<()> {
-        let dead = self.cached((self.ids.start, key), control, || {
-            let mut is_live = vec![false; (self.ids.end - self.ids.start) as usize];
-            let offset = |id: u64| (id.clamp(self.ids.start, self.ids.end) - self.ids.start) as usize;
-            live()?.into_iter().for_each(|run| is_live[offset(run.start)..offset(run.end)].fill(true));
-            let all = Documents::new(&self.documents);
-            let is_dead = |&document: &u32| is_live.get(all.row(document) as usize) != Some(&true);
-            let documents: Vec<_> = all.numbers().filter(is_dead).collect();
-            let mut mask = vec![0_u64; all.numbers().len().div_ceil(64)];
-            let mut lengths = all.lengths();
-            documents.iter().for_each(|&document| mask[document as usize / 64] |= 1 << (document % 64));
-            let words = documents.iter().map(|&document| u64::from(lengths.of(document))).sum();
-            let bytes = size_of_val(&mask[..]) + size_of_val(&documents[..]);
-            Ok((Dead { key, mask, documents, words }, bytes))
-        })?;
-        self.dead = Some(dead).filter(|dead| !dead.documents.is_empty());
-        Ok(())
-    }
-
     /// Adds its live rows to `counts`.
-    pub fn count(&self, counts: &mut Counts, control: &Control) -> Result<()> {
-        /// Below this, counting again is as quick as asking the cache.
-        const WORTH_CACHING: usize = 128;
-        let Some(dead) = &self.dead else {
-            let document_frequency =
-                self.lists.iter().map(|list| Postings::new(&list.postings).document_frequency() as u64);
-            counts.add(self.rows, self.words, document_frequency);
-            return Ok(());
-        };
+    pub fn count(&self, counts: &mut Counts, control: &Control) {
         let document_frequency = |list: &TermList| {
-            let postings = Postings::new(&list.postings);
-            let live = || postings.document_frequency().saturating_sub(dead.count_in(&postings)) as u64;
-            match list
-                .offset
-                .filter(|_| postings.document_frequency().min(dead.documents.len()) >= WORTH_CACHING)
-            {
-                Some(offset) => {
-                    self.cached((offset, dead.key), control, || Ok((live(), 0))).map(|live| *live)
-                }
-                None => Ok(live()),
-            }
+            Postings::new(&list.postings)
+                .document_frequency()
+                .saturating_sub(self.dead_holders(list, control)) as u64
         };
-        let document_frequency = self.lists.iter().map(document_frequency).collect::<Result<Vec<_>>>()?;
-        let rows = self.rows.saturating_sub(dead.documents.len() as u64);
-        counts.add(rows, self.words.saturating_sub(dead.words), document_frequency.into_iter());
-        Ok(())
+        let (rows, words) = self.dead.as_ref().map_or((0, 0), |dead| (dead.len() as u64, dead.words));
+        counts.add(
+            self.rows.saturating_sub(rows),
+            self.words.saturating_sub(words),
+            self.lists.iter().map(document_frequency),
+        );
     }
 
     /// How many postings the query's terms have here, which bounds the work of ranking them.

@@ -102,7 +102,7 @@ mod tests {
             let mut part =
                 Part::read_rows(&ids, &texts, 0..200, &query, &Context::default(), &control).unwrap();
             let mut counts = Counts::default();
-            part.count(&mut counts, &control).unwrap();
+            part.count(&mut counts, &control);
             let scorer = Scorer::new(&query, &counts, 1.0);
             let mut found = Count(0);
             for turn in 0..3000 {

@@ -63,7 +63,7 @@ impl IndexKind for IvfPq {
     }
 
     fn tolerated_tail(&self) -> u64 {
-        8 << 10
+        256
     }
 
     fn build(&self, input: SegmentInput<'_>) -> Result<FileRef> {

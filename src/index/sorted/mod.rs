@@ -23,7 +23,7 @@ use crate::filter::Lane;
 use crate::io::Block;
 
 /// How many unindexed rows a filter scans in about the time of a look-up.
-pub(super) const TOLERATED_TAIL: u64 = 32 << 10;
+pub(super) const TOLERATED_TAIL: u64 = 2 << 10;
 
 /// Takes entries in order. Rows that come before any key are those of nulls.
 pub(super) trait Sink: Send {

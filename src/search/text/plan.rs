@@ -103,12 +103,14 @@ impl<'a> TextPlan<'a> {
         let unindexed = self.targets.iter().map(|target| self.unindexed_rows(target)).sum::<Result<u64>>()?;
         if unindexed * BYTES_PER_UNINDEXED_ROW <= self.request.snapshot.store.context().memory() as u64 {
             let parts = self.look_up(&self.all_ids())?;
-            self.count(&parts, &self.all_ids(), &mut counts)?;
+            self.count(&parts, &self.all_ids(), &mut counts);
             return self.rank(&parts, self.all_ids(), &counts);
         }
         tracing::debug!("{unindexed} unindexed rows are too many to hold, so a text search reads them twice");
         let ranges = self.ranges()?;
-        ranges.iter().try_for_each(|ids| self.count(&self.look_up(ids)?, ids, &mut counts))?;
+        for ids in &ranges {
+            self.count(&self.look_up(ids)?, ids, &mut counts);
+        }
         ranges.into_iter().try_fold(Vec::new(), |mut hits, ids| {
             hits.extend(self.rank(&self.look_up(&ids)?, ids, &counts)?);
             Ok(Best::Highest.top(hits, self.request.k))
@@ -172,7 +174,7 @@ impl<'a> TextPlan<'a> {
                 let fragments = &snapshot.fragments;
                 let ids = part.ids.clone();
                 part.keep_only(fragments.live_key(ids.clone()), control, || {
-                    fragments.live_runs(ids, control)
+                    fragments.live_mask(ids, control)
                 })?;
             }
             Ok(part)
@@ -184,6 +186,9 @@ impl<'a> TextPlan<'a> {
         };
         drop(timer);
         for ids in target.uncovered(ids.clone()) {
+            if snapshot.fragments.count(ids.clone(), control)? == 0 {
+                continue;
+            }
             let _timer = control.phase("read unindexed");
             parts.extend(Part::read(
                 &table_column(snapshot, target.path, ids, control)?,
@@ -197,13 +202,12 @@ impl<'a> TextPlan<'a> {
     }
 
     /// Adds to each column's `counts` the parts that start in `ids`, so that ranges count each part once.
-    pub fn count(&self, parts: &Parts<'_>, ids: &Range<u64>, counts: &mut Vec<Counts>) -> Result<()> {
+    pub fn count(&self, parts: &Parts<'_>, ids: &Range<u64>, counts: &mut Vec<Counts>) {
         counts.resize_with(parts.len(), Counts::default);
         for (parts, counts) in parts.iter().zip(counts) {
-            let mut own = parts.iter().filter(|part| ids.contains(&part.ids.start));
-            own.try_for_each(|part| part.count(counts, &self.request.control))?;
+            let own = parts.iter().filter(|part| ids.contains(&part.ids.start));
+            own.for_each(|part| part.count(counts, &self.request.control));
         }
-        Ok(())
     }
 
     /// The best hits in `ids`, best first, given each column's `counts` over the whole table.

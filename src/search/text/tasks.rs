@@ -94,7 +94,7 @@ pub(in crate::search) fn run_task(task: TextTask, table: &Table, control: &Contr
     let parts = plan.look_up(&ids)?;
     let mut output = TextOutput::default();
     if task.counts.is_empty() {
-        plan.count(&parts, &ids, &mut output.counts)?;
+        plan.count(&parts, &ids, &mut output.counts);
     } else {
         output.hits = plan.rank(&parts, ids, &task.counts)?;
     }

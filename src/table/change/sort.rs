@@ -24,7 +24,7 @@ impl Table {
     /// Rewrites the rows in order, under new ids, so that filters on the first keys skip more.
     ///
     /// Equal rows keep their order. Rows that other writers add meanwhile come after the sorted ones.
-    /// The indexes are then rebuilt, as a second version.
+    /// The indexes are rebuilt, in this version or in a second one.
     pub fn sort(&mut self, by: impl IntoIterator<Item = impl Into<SortKey>>) -> Result<()> {
         let by: Vec<SortKey> = by.into_iter().map(Into::into).collect();
         if by.is_empty() {

@@ -63,7 +63,7 @@ impl Staged {
             if record.files.len() > 1 || record.files.iter().any(|file| file.fields != numbers) {
                 return Err(Error::corrupt("a staged file does not have the staged columns"));
             }
-            Ok(Fragment::new(&table.store, record.clone(), None))
+            Ok(Fragment::new(&table.store, record.clone()))
         };
         Ok((Columns { schema, ids }, self.fragments.iter().map(open).collect::<Result<_>>()?))
     }

@@ -4,25 +4,30 @@
 //! The second, its *step*, edits a [`Draft`] of the next version. After a lost race the step runs
 //! again on the winner's version, reusing what it can, so the outcome is always that of a serial order.
 
+mod background;
+mod chore;
+mod due;
 mod publish;
 mod tidy;
 mod transaction;
 mod turn;
 mod validation;
+mod writers;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+pub(crate) use self::chore::report_failure;
 use self::publish::hold_if_newest;
 pub(crate) use self::publish::{Published, publish, seal_draft};
 use self::tidy::Tidying;
-pub(crate) use self::tidy::report_failure;
 pub(crate) use self::transaction::Pending;
 pub use self::transaction::Transaction;
 pub(crate) use self::turn::TURN;
 use self::turn::Turn;
+pub(crate) use self::writers::Writers;
 use crate::base::{Control, Error, Reason, Result};
-use crate::io::Store;
+use crate::io::{FileRef, Store};
 use crate::table::Table;
 use crate::table::draft::Draft;
 use crate::table::manifest::{Newest, requests, versions};
@@ -113,6 +118,9 @@ struct Commit {
     /// Notes the files that are staged.
     store: Store,
     draft: Draft,
+    writers: Arc<Writers>,
+    /// Rows of the commit before, which this one is to index.
+    owed_rows: u64,
     /// A forked child must leave its parent's files alone.
     process: u32,
 }
@@ -121,10 +129,15 @@ impl Commit {
     fn begin(table: &Table) -> Result<Self> {
         table.control.check()?;
         table.context().mind_limits();
-        let origin = table.snapshot.latest_of_table()?;
+        Self::after(&table.snapshot, table.writers(), &table.control)
+    }
+
+    /// Begins on `known`, or on a later version if there is one.
+    fn after(known: &Arc<Snapshot>, writers: &Arc<Writers>, control: &Control) -> Result<Self> {
+        let origin = known.latest_of_table()?;
         let store = origin.store.recording();
-        let draft = Draft::new(origin.clone(), &store, &table.control);
-        Ok(Self { origin, store, draft, process: std::process::id() })
+        let draft = Draft::new(origin.clone(), &store, control);
+        Ok(Self { origin, store, draft, writers: writers.clone(), owed_rows: 0, process: std::process::id() })
     }
 
     /// Publishes the draft, unless changing it has failed as `applied` says. `replay` makes the same
@@ -137,13 +150,17 @@ impl Commit {
         replay: &mut dyn FnMut(&mut Draft) -> Result<()>,
     ) -> Result<Arc<Snapshot>> {
         let control = self.draft.control.clone();
-        let tidying = if applied.is_ok() { Tidying::plan(&self.draft) } else { Tidying::default() };
-        let _timer = control.phase("commit");
+        let mut tidying = Tidying::new(&self.writers, self.owed_rows);
         let mut turn = Turn::new(&self.origin.store);
         for _ in 0..MAX_ATTEMPTS {
-            let settled = match applied.and_then(|()| self.attempt(operation, &message, &tidying, &mut turn))
+            let settled = match applied
+                .and_then(|()| self.attempt(operation, &message, &mut tidying, &mut turn))
             {
-                Ok(Some(snapshot)) => return Ok(snapshot),
+                Ok(Some(snapshot)) => {
+                    drop(turn);
+                    let owed_rows = tidying.finish(&self.draft, &snapshot);
+                    return Ok(if owed_rows > 0 { self.index_after(snapshot, owed_rows) } else { snapshot });
+                }
                 Ok(None) => true,
                 // A cleanup can take an attempt's files or versions away, but only by superseding its base.
                 Err(Error::NotFound(_)) if is_superseded(&self.draft.base)? => false,
@@ -161,6 +178,19 @@ impl Commit {
         Err(self.origin.conflict(format!("lost {MAX_ATTEMPTS} races with other writers")))
     }
 
+    /// Indexes the `rows` that this commit has `published`, now that their ids are settled. They have landed, so a
+    /// failure is not the caller's.
+    fn index_after(&self, published: Arc<Snapshot>, rows: u64) -> Arc<Snapshot> {
+        let indexed = Self::after(&published, &self.writers, &self.draft.control).and_then(|mut commit| {
+            commit.owed_rows = rows;
+            commit.finish(Ok(()), "index", None, &mut |_| Ok(()))
+        });
+        indexed.unwrap_or_else(|error| {
+            report_failure(&published, "indexing rows", &error);
+            published
+        })
+    }
+
     /// A file that a cleanup took while this commit ran is a conflict, not damage: a retry will work.
     fn explain(&self, error: Error) -> Error {
         let cleaned = |latest: Arc<Snapshot>| latest.root().cleaned_at() > self.origin.version;
@@ -175,10 +205,11 @@ impl Commit {
         &self,
         operation: &str,
         message: &Option<String>,
-        tidying: &Tidying,
+        tidying: &mut Tidying,
         turn: &mut Turn,
     ) -> Result<Option<Arc<Snapshot>>> {
         let mut draft = tidying.applied_to(&self.draft);
+        let _timer = self.draft.control.phase("commit");
         draft.root.operation = if draft.base.version == 0 { "create" } else { operation }.to_owned();
         draft.root.message.clone_from(message);
         self.check_files_remain(&draft)?;
@@ -227,40 +258,46 @@ impl Commit {
     }
 
     /// Refuses a draft whose new files a cleanup has taken for leftovers.
-    ///
-    /// A cleanup names the files that it will delete, along with any that earlier ones have yet to
-    /// delete. So a file is safe if the newest cleanup does not name it and it exists.
     fn check_files_remain(&self, draft: &Draft) -> Result<()> {
-        let since = draft.adopted_from.map_or(self.origin.version, |from| from.min(self.origin.version));
-        let cleaned = draft.base.root().cleaned_at() > since;
-        if !cleaned && draft.adopted_from.is_none() {
+        if draft.base.root().cleaned_at() <= self.origin.version && draft.adopted_from.is_none() {
             return Ok(());
         }
-        let to_delete = if cleaned { draft.base.files_to_delete(&draft.control)? } else { HashSet::new() };
         let old: HashSet<_> = draft.base.file_refs().collect();
         let new: Vec<_> = draft.file_refs().filter(|file| !old.contains(file)).collect();
-        requests::each(&self.store, &new, |file| {
-            if to_delete.contains(&file.id()) || !self.store.storage().exists(&file.path())? {
-                let name = file.name();
-                return Err(
-                    draft.conflict(format!("the staged file {name} is gone: a cleanup ran meanwhile"))
-                );
+        let since = draft.adopted_from.map_or(self.origin.version, |from| from.min(self.origin.version));
+        match first_gone(draft, &new, since)? {
+            Some(name) => {
+                Err(draft.conflict(format!("the staged file {name} is gone: a cleanup ran meanwhile")))
             }
-            Ok(())
-        })?;
-        Ok(())
+            None => Ok(()),
+        }
     }
 }
 
 impl Drop for Commit {
     fn drop(&mut self) {
         if self.process == std::process::id() {
-            // Nothing refers to these, so a cleanup gets any that stay.
-            let _ = requests::each(&self.store, &self.store.abandon_created(), |path| {
-                self.store.storage().delete(path)
-            });
+            delete_created(&self.store);
         }
     }
+}
+
+/// Deletes the files that `store` has created and not kept. Nothing refers to them, so a cleanup gets any that stay.
+fn delete_created(store: &Store) {
+    let _ = requests::each(store, &store.abandon_created(), |path| store.storage().delete(path));
+}
+
+/// The name of the first of `files`, which date from version `since`, that `draft` cannot rely on.
+///
+/// A cleanup names the files that it will delete, along with any that earlier ones have yet to
+/// delete. So a file is safe if the newest cleanup does not name it and it exists.
+fn first_gone(draft: &Draft, files: &[&FileRef], since: u64) -> Result<Option<String>> {
+    let is_cleaned = draft.base.root().cleaned_at() > since;
+    let to_delete = if is_cleaned { draft.base.files_to_delete(&draft.control)? } else { HashSet::new() };
+    let is_gone =
+        |file: &&FileRef| Ok(to_delete.contains(&file.id()) || !draft.store.storage().exists(&file.path())?);
+    let gone = requests::each(&draft.store, files, is_gone)?;
+    Ok(gone.iter().position(|&is_gone| is_gone).map(|at| files[at].name()))
 }
 
 /// Whether the root of `base` is still there. Reading it back is what tells a table from another that

@@ -18,7 +18,8 @@ pub(crate) fn seal_draft(draft: &Draft) -> Result<Option<Snapshot>> {
     let mut edits = draft.edits_since(base);
     edits.extend(draft.edits.clone());
     let replaced = root.replaced_at == root.version;
-    if edits.is_empty() && !replaced && root.cleanup == base.root().cleanup {
+    let purged = root.purged_at == root.version;
+    if edits.is_empty() && !replaced && !purged && root.cleanup == base.root().cleanup {
         return Ok(None);
     }
     root.commit = Uuid::random()?;

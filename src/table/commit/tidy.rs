@@ -1,113 +1,165 @@
-//! The small share of upkeep that each write does in its own commit, so that users need do none.
+//! The share of upkeep that rides along with each write, so that users need do none.
+//!
+//! A write does chores in proportion to its own rows, or a small fixed amount, and leaves larger ones to the
+//! [`Background`](super::background::Background). A failure does not fail the write: it is logged and noted, and the
+//! next write tries again.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::base::Error;
-use crate::table::draft::{Draft, FragmentMerge, fit_together};
-use crate::table::indexing::catch_up;
-use crate::table::version::{Fragment, SegmentEntry, Snapshot};
+use super::chore::{Chore, ChoreTarget, DoneChore};
+use super::due::{ChoreLimit, due_merge, due_segment, unit_rows};
+use super::is_superseded;
+use super::writers::Writers;
+use crate::base::Result;
+use crate::index::Index;
+use crate::table::draft::Draft;
+use crate::table::version::Snapshot;
 
-/// Fragments under both of these sizes are merged automatically.
-const SMALL_BYTES: u64 = 4 << 20;
-const SMALL_ROWS: u64 = 1 << 17;
-/// How many small fragments it takes for a merge.
-const FAN_IN: usize = 8;
-/// A merge makes even its largest input this many times larger, so a row is copied only a few times.
-const GROWTH: u64 = 4;
-/// Bounds the work that one write takes on.
-const MAX_INPUTS: usize = 256;
-const MAX_BYTES: u64 = SMALL_BYTES * FAN_IN as u64;
+/// For each target, a write takes on this many rows for each that it adds.
+const ROWS_PER_ADDED_ROW: u64 = 2;
+/// The units of work that it takes on if the background cannot.
+const UNAIDED_UNITS: u64 = 16;
 
-/// Upkeep that was prepared on committed rows, to ride along with a write.
-#[derive(Default)]
-pub(crate) struct Tidying {
-    merge: Option<FragmentMerge>,
-    segments: Vec<(u64, SegmentEntry)>,
-    /// The version that it was prepared on; 0 if none was tried.
-    version: u64,
+/// The upkeep of one commit, through all its attempts.
+pub(super) struct Tidying {
+    writers: Arc<Writers>,
+    /// Rows that the commit before this one added, and could not index.
+    owed_rows: u64,
+    attempts: u32,
+    from_background: Vec<(Arc<Chore>, DoneChore)>,
+    /// What was done on committed rows, and so outlasts a lost race.
+    on_committed: Option<Vec<DoneChore>>,
     failure: Option<String>,
 }
 
 impl Tidying {
-    /// Whatever is due along with `draft`. A failure does not fail the write: it is logged and noted, and
-    /// the next write tries again.
-    pub fn plan(draft: &Draft) -> Self {
-        let adds_rows = draft.next_row_id > draft.committed_ids;
-        // A sort, an overwrite or a change of columns would make the work useless.
-        let keeps_rows =
-            draft.fragments.first().is_some_and(|first| first.span().start < draft.committed_ids);
-        if !adds_rows || !keeps_rows || draft.field_ids != draft.base.field_ids {
-            return Self::default();
+    pub fn new(writers: &Arc<Writers>, owed_rows: u64) -> Self {
+        let writers = writers.clone();
+        Self {
+            writers,
+            owed_rows,
+            attempts: 0,
+            from_background: Vec::new(),
+            on_committed: None,
+            failure: None,
         }
-        let _timer = draft.control.phase("tidy");
-        let base = Draft::new(draft.base.clone(), &draft.store, &draft.control);
-        let mut failure = None;
-        let mut note =
-            |work: &str, error: Error| failure = report_failure(&base, work, &error).or(failure.take());
-        let merge = due(&base.fragments).and_then(|inputs| {
-            tracing::debug!(
-                table = base.store.storage().location(),
-                "merging {} small fragments",
-                inputs.len()
-            );
-            FragmentMerge::write(&base, inputs, &Default::default(), |_| ())
-                .map_err(|error| note("merging small fragments", error))
-                .ok()
-        });
-        let segments = catch_up(&base).map_err(|error| note("indexing new rows", error)).unwrap_or_default();
-        for (_, segment) in &segments {
-            tracing::debug!(table = base.store.storage().location(), "indexed {} rows", segment.rows);
-        }
-        Self { merge, segments, version: base.version, failure }
     }
 
-    /// `draft` with as much of the upkeep as still applies.
-    pub fn applied_to(&self, draft: &Draft) -> Draft {
+    fn rides_with(&self, draft: &Draft) -> bool {
+        draft.added_rows + draft.deleted_rows + self.owed_rows > 0
+            && draft.root.repaired_at != draft.root.version
+    }
+
+    /// `draft` with its upkeep.
+    pub fn applied_to(&mut self, draft: &Draft) -> Draft {
         let mut tidied = draft.clone();
-        // A cleanup since then may have taken the files for leftovers.
-        if self.version == 0 || draft.base.root().cleaned_at() > self.version {
+        self.attempts += 1;
+        // A long write has often lost the race already, and the ids of its rows will then be others.
+        let has_lost =
+            || self.attempts == 1 && is_large(draft) && is_superseded(&draft.base).unwrap_or(false);
+        if !self.rides_with(draft) || has_lost() {
             return tidied;
         }
-        if self.merge.as_ref().is_some_and(|merge| merge.apply(&mut tidied).is_err()) {
-            tidied = draft.clone();
+        let _timer = draft.control.phase("tidy");
+        self.from_background.extend(self.writers.background.take_done(draft));
+        carry(self.from_background.iter().map(|(_, done)| done), &mut tidied);
+        if self.attempts == 1 && self.owed_rows == 0 {
+            self.work(&mut tidied, draft.added_rows);
+        } else {
+            // After a sort or an overwrite, none of the committed rows is left.
+            let keeps_rows =
+                draft.fragments.first().is_some_and(|first| first.span().start < draft.committed_ids);
+            if self.on_committed.is_none() && keeps_rows {
+                let mut base = Draft::new(draft.base.clone(), &draft.store, &draft.control);
+                carry(self.from_background.iter().map(|(_, done)| done), &mut base);
+                // A write that has lost a race is kept short, or it would lose the next.
+                self.on_committed = Some(self.work(&mut base, self.owed_rows.max(draft.added_rows.min(1))));
+            }
+            carry(self.on_committed.iter().flatten(), &mut tidied);
         }
-        tidied.add_segments(&self.segments);
-        tidied.root.upkeep_failure.clone_from(&self.failure);
+        // What cannot be read here, `work` has reported.
+        let _ = tidied.drop_dead_segments();
+        tidied.root.upkeep_failure = self.failure.clone().or_else(|| self.writers.background.failure());
         tidied
     }
+
+    /// Does on `draft` the chores that a write of `added_rows` can afford.
+    fn work(&mut self, draft: &mut Draft, added_rows: u64) -> Vec<DoneChore> {
+        let background = &self.writers.background;
+        let mut done = Vec::new();
+        for target in ChoreTarget::all(draft) {
+            let units = if added_rows == 0 || background.has_room(target) { 1 } else { UNAIDED_UNITS };
+            let limit = ChoreLimit { units, rows: added_rows * ROWS_PER_ADDED_ROW };
+            // The write's own files are left as they were given.
+            let end = if target == ChoreTarget::Fragments { draft.committed_ids } else { draft.next_row_id };
+            let free = background.free(target, 0..end);
+            if let Err(error) = work_on(draft, target, &free, added_rows > 0, limit, &mut done) {
+                self.failure = target.report_failure(draft, &error).or(self.failure.take());
+            }
+        }
+        done
+    }
+
+    /// After `draft` has become `published`. Returns how many of its rows need a commit of their own to be indexed.
+    pub fn finish(self, draft: &Draft, published: &Arc<Snapshot>) -> u64 {
+        if !self.rides_with(draft) {
+            return 0;
+        }
+        if self.attempts > 1 && is_large(draft) {
+            return draft.added_rows;
+        }
+        drop(self.from_background);
+        self.writers.background.start_due(published, draft.added_rows + self.owed_rows > 0);
+        0
+    }
 }
 
-/// The longest run of last fragments that are small, many, and of like size.
-fn due(fragments: &[Arc<Fragment>]) -> Option<&[Arc<Fragment>]> {
-    let mut rows = 0;
-    let mut bytes = 0;
-    let mut largest = 0;
-    let mut best = None;
-    for (start, fragment) in fragments.iter().enumerate().rev().take(MAX_INPUTS) {
-        let run = &fragments[start..];
-        if fragment.bytes() >= SMALL_BYTES || fragment.live_rows() >= SMALL_ROWS {
-            break;
-        }
-        rows += fragment.live_rows();
-        bytes += fragment.bytes();
-        largest = fragment.live_rows().max(largest);
-        if bytes > MAX_BYTES || !fit_together(run, rows) {
-            break;
-        }
-        if run.len() >= FAN_IN && largest * GROWTH <= rows {
-            best = Some(run);
-        }
-    }
-    best
+/// Whether a small write could not index as many rows as `draft` adds.
+fn is_large(draft: &Draft) -> bool {
+    draft.indexes.iter().any(|entry| draft.added_rows > unit_rows(draft, entry))
 }
 
-/// Logs that some upkeep has failed, and returns the same words. Being cancelled or overtaken is no failure.
-pub(crate) fn report_failure(snapshot: &Snapshot, work: &str, error: &Error) -> Option<String> {
-    const MOST_CHARS: usize = 500;
-    if matches!(error, Error::Cancelled | Error::NotFound(_)) {
-        return None;
+fn carry<'a>(done: impl Iterator<Item = &'a DoneChore>, draft: &mut Draft) {
+    // One that fails is left out, and is due again.
+    done.for_each(|done| _ = done.carry_to(draft));
+}
+
+/// Does chores for `target` within the `free` ids, until `limit` is spent.
+fn work_on(
+    draft: &mut Draft,
+    target: ChoreTarget,
+    free: &[Range<u64>],
+    merges_small: bool,
+    mut limit: ChoreLimit,
+    done: &mut Vec<DoneChore>,
+) -> Result<()> {
+    loop {
+        let chore = match draft.indexes.iter().find(|entry| target == ChoreTarget::Index(entry.id)) {
+            Some(entry) => due_segment(draft, entry, free, limit)?,
+            None => due_merge(draft, free, merges_small, limit),
+        };
+        let Some(chore) = chore else { return Ok(()) };
+        let Some(result) = chore.run(draft)? else { return Ok(()) };
+        result.apply(draft)?;
+        done.push(result);
+        limit = ChoreLimit { units: 0, rows: limit.rows.saturating_sub(chore.rows) };
     }
-    let failure: String = format!("{work} failed: {error}").chars().take(MOST_CHARS).collect();
-    tracing::warn!(table = snapshot.store.storage().location(), "{failure}");
-    Some(failure)
+}
+
+/// Merges and indexes the rows that a transaction has added so far, among which each further change looks for keys.
+pub(super) fn tidy_own_rows(draft: &mut Draft, added_rows: u64) {
+    if added_rows == 0 {
+        return;
+    }
+    let keys = draft.indexes.iter().filter(|entry| entry.index == Index::BTree);
+    let targets: Vec<_> =
+        keys.map(|entry| ChoreTarget::Index(entry.id)).chain([ChoreTarget::Fragments]).collect();
+    let own = draft.committed_ids..draft.next_row_id;
+    let limit = ChoreLimit { units: UNAIDED_UNITS, rows: added_rows * ROWS_PER_ADDED_ROW };
+    for target in targets {
+        if let Err(error) = work_on(draft, target, std::slice::from_ref(&own), true, limit, &mut Vec::new()) {
+            target.report_failure(draft, &error);
+        }
+    }
 }

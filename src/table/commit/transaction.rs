@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use super::tidy::tidy_own_rows;
 use super::{Commit, Prepare};
 use crate::base::{Control, Error, Result, locked};
 use crate::table::Table;
@@ -29,6 +30,8 @@ struct Open {
     replays: Vec<Replay>,
     /// The reads before the first change, and after each.
     reads: Vec<Arc<ReadLog>>,
+    /// Whether a change has added columns or changed indexes.
+    has_reshaped: bool,
 }
 
 impl Open {
@@ -89,9 +92,17 @@ impl Pending {
         *locked(&self.stepping) = None;
         let output = output.map_err(|error| open.commit.explain(error))?;
         let shown = output.clone();
+        let before = &open.commit.draft;
+        open.has_reshaped |=
+            draft.root.next_field_id != before.root.next_field_id || draft.indexes != before.indexes;
+        let added_rows = draft.added_rows - before.added_rows;
+        tidy_own_rows(&mut draft, added_rows);
         let view = open.watched(&*draft.as_view()?);
         open.replays.push(Box::new(move |draft| match step(draft) {
-            Ok(output) if output == shown => Ok(()),
+            Ok(output) if output == shown => {
+                tidy_own_rows(draft, added_rows);
+                Ok(())
+            }
             Ok(_) => Err(draft.conflict("another writer changed the rows that this transaction counted")),
             Err(error @ (Error::InvalidInput(_) | Error::AlreadyExists(_))) => {
                 Err(draft.conflict(format!("a change no longer fits after another writer's: {error}")))
@@ -128,10 +139,10 @@ impl Table {
         let commit = Commit::begin(self)?;
         self.check_pin(&commit.origin)?;
         let first = Arc::clone(&commit.draft);
-        let mut open = Open { commit, replays: Vec::new(), reads: Vec::new() };
+        let mut open = Open { commit, replays: Vec::new(), reads: Vec::new(), has_reshaped: false };
         let table = Self::on(open.watched(&first), &self.control);
         let pending = Pending::new(Some(open));
-        let table = Self { pending: Some(pending.clone()), ..table };
+        let table = Self { pending: Some(pending.clone()), writers: self.writers.clone(), ..table };
         Ok(Transaction { table, pending, message: None })
     }
 
@@ -183,19 +194,16 @@ impl Transaction {
     /// Publishes the changes, and returns a handle on their version.
     pub fn commit(mut self) -> Result<Table> {
         let control = self.table.control.clone();
-        let Open { mut commit, mut replays, reads } =
+        let Open { mut commit, mut replays, reads, has_reshaped } =
             self.pending.lock(&control)?.take().ok_or_else(ended)?;
         let reads: Vec<_> = reads.into_iter().map(ReadLog::into_reads).collect();
         let origin = commit.origin.clone();
-        let took_field_ids = commit.draft.root.next_field_id != origin.root().next_field_id;
-        let changes_indexes = commit.draft.indexes != origin.indexes;
         let sets_metadata = commit.draft.schema.metadata() != origin.schema.metadata();
         commit.draft.control = control.clone();
         let snapshot = commit.finish(Ok(()), "transaction", self.message.take(), &mut |draft| {
             // Staged files name their columns by id, and those ids would now be the winner's. And an index would
             // lack the rows that a delete passes over once their values have changed.
-            if (took_field_ids || changes_indexes) && draft.root.next_field_id != origin.root().next_field_id
-            {
+            if has_reshaped && draft.root.next_field_id != origin.root().next_field_id {
                 return Err(
                     draft.conflict("this transaction and another writer both added columns or indexes")
                 );
@@ -208,7 +216,7 @@ impl Transaction {
             }
             Ok(())
         })?;
-        Ok(Table::on(snapshot, &control))
+        Ok(Table { writers: self.table.writers.clone(), ..Table::on(snapshot, &control) })
     }
 }
 

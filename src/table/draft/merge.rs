@@ -11,13 +11,13 @@ use crate::table::version::{Columns, Fragment, Fragments, MAX_ROWS};
 use crate::table::write::{BlobSources, FragmentWriter};
 
 /// The ids that `fragments`, which must not be empty, stretch over.
-fn span(fragments: &[Arc<Fragment>]) -> Range<u64> {
+pub(crate) fn span_of(fragments: &[Arc<Fragment>]) -> Range<u64> {
     fragments[0].span().start..fragments[fragments.len() - 1].span().end
 }
 
 /// Whether these neighbours' rows could be one fragment.
 pub(crate) fn fit_together(fragments: &[Arc<Fragment>], live_rows: u64) -> bool {
-    span(fragments).end - span(fragments).start <= u32::MAX.into() && live_rows <= MAX_ROWS.into()
+    span_of(fragments).end - span_of(fragments).start <= u32::MAX.into() && live_rows <= MAX_ROWS.into()
 }
 
 /// Written fragments, and those that they can take the place of.
@@ -44,7 +44,7 @@ impl FragmentMerge {
         );
         let mut writer = FragmentWriter::new(&draft.store, &columns, &draft.control)
             .copying_blobs(BlobSources::of(inputs).emptying(wasteful_blobs));
-        for read in reread(&draft.with_blob_pointers(), &columns.paths(), span(inputs), &draft.control)? {
+        for read in reread(&draft.with_blob_pointers(), &columns.paths(), span_of(inputs), &draft.control)? {
             let (batch, ids) = read?;
             writer.write_with_ids(&batch, &ids)?;
             on_rows(ids.len() as u64);
@@ -55,7 +55,7 @@ impl FragmentMerge {
     /// Swaps the outputs in, carrying over the deletions made since they were written. Does nothing,
     /// and returns false, if the inputs have been rewritten or have gained a file.
     pub fn apply(&self, draft: &mut Draft) -> Result<bool> {
-        let places = draft.fragments.overlapping(span(&self.inputs));
+        let places = draft.fragments.overlapping(span_of(&self.inputs));
         let is_input = |now: &Arc<Fragment>| {
             self.inputs.starting_at(now.span().start).is_some_and(|then| {
                 let same_rows = then.span() == now.span() && then.rows() == now.rows();

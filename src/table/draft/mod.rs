@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
-pub(crate) use self::merge::{FragmentMerge, fit_together};
+pub(crate) use self::merge::{FragmentMerge, fit_together, span_of};
 use crate::base::{Control, Error, FieldId, Result};
 use crate::io::Store;
 use crate::table::manifest::{ManifestLayer, Root, Uuid};
@@ -38,6 +38,9 @@ pub(crate) struct Draft {
     pub(crate) adopted_from: Option<u64>,
     /// Whether it must be published with no file but its root, as the disk is full.
     pub(crate) is_frugal: bool,
+    /// How many rows it has added, and how many deleted.
+    pub(crate) added_rows: u64,
+    pub(crate) deleted_rows: u64,
 }
 
 impl Deref for Draft {
@@ -68,6 +71,8 @@ impl Draft {
             edits: ManifestLayer::new(),
             adopted_from: None,
             is_frugal: false,
+            added_rows: 0,
+            deleted_rows: 0,
         }
     }
 
@@ -82,6 +87,25 @@ impl Draft {
             if let Some(entry) = self.edit().indexes.iter_mut().find(|entry| entry.id == *index) {
                 entry.add_segment(segment.clone());
             }
+        }
+    }
+
+    /// Drops the segments that have no live row.
+    pub(crate) fn drop_dead_segments(&mut self) -> Result<()> {
+        for index in 0..self.indexes.len() {
+            for at in (0..self.indexes[index].segments.len()).rev() {
+                if self.fragments.count(self.indexes[index].segments[at].ids.clone(), &self.control)? == 0 {
+                    self.edit().indexes[index].segments.remove(at);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps upkeep that is under way from bringing back the bytes of rows that have gone since it began.
+    pub(crate) fn note_purge(&mut self) {
+        if self.root.changed_at > self.root.purged_at.max(1) || self.deleted_rows > 0 {
+            self.root.purged_at = self.root.version;
         }
     }
 
@@ -151,6 +175,7 @@ impl Draft {
         });
         self.splice(count..count, placed);
         self.edit().next_row_id = next;
+        self.added_rows += next - first;
         first..next
     }
 
@@ -166,6 +191,7 @@ impl Draft {
                 has_rows_left.then(|| fragment.deleting(&self.store, &offsets, &self.control)).transpose()?;
         }
         self.edit().fragments = fragments.into_iter().flatten().collect();
+        self.deleted_rows += count;
         Ok(count)
     }
 

@@ -11,7 +11,7 @@ use super::Draft;
 use crate::base::{ColumnPath, Error, FieldId, Result};
 use crate::convert::common_field;
 use crate::layout::nesting::leaf_types;
-use crate::table::version::{Columns, Fragment, check_schema, name_of};
+use crate::table::version::{Columns, Fragment, Snapshot, check_schema, name_of};
 
 impl Draft {
     /// Makes `field` that of the column at `place`. All its values must be values of `field` too.
@@ -80,6 +80,11 @@ impl Draft {
             }
         }
         fragments
+    }
+
+    /// Whether a column of `earlier` has another field here.
+    pub(crate) fn has_retyped(&self, earlier: &Snapshot) -> bool {
+        self.schema != earlier.schema && !self.places_that_differ(&Columns::all(earlier)).is_empty()
     }
 
     /// The place of each column that has another field in `written`, and that field.

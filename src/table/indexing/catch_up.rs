@@ -8,28 +8,23 @@ use crate::io::FileRef;
 use crate::table::draft::Draft;
 use crate::table::version::{IndexEntry, SegmentEntry};
 
-/// A write indexes at most this many times the tail that an index tolerates, which bounds its delay.
-const TIDIED_TAILS: u64 = 64;
+/// Writes keep each segment more than this many times the size of the next. So segments are few, and a row is
+/// indexed a logarithmic number of times.
+const TIER_RATIO: u64 = 3;
+/// The same for segments that share a model. They are searched as one, and a merge may have to train.
+const TRAINED_TIER_RATIO: u64 = 2;
+/// A segment is built again once one in this many of its rows is dead.
+const DEAD_SHARE: u64 = 4;
+/// Fewer rows say too little of how a model fits them, and are not worth a walk of their own.
+const FEWEST_RETRAINED_ROWS: u64 = 8 << 10;
 /// `optimize` merges segments of up to this many rows whatever their neighbours' size.
 const ALWAYS_MERGED_ROWS: u64 = 1 << 20;
 
-/// New segments, each with the id of its index, for a bounded part of any tail that has grown large.
-pub(crate) fn catch_up(draft: &Draft) -> Result<Vec<(u64, SegmentEntry)>> {
-    build(draft, |entry| Ok(Vec::from_iter(large_tail(draft, entry)?)))
-}
-
-/// New segments for every committed row that the `chosen` indexes lack.
+/// New segments for every committed row that the `chosen` indexes lack, each with the id of its index.
 pub(crate) fn cover(draft: &Draft, chosen: impl Fn(&IndexEntry) -> bool) -> Result<Vec<(u64, SegmentEntry)>> {
-    build(draft, |entry| Ok(if chosen(entry) { entry.uncovered(0..draft.committed_ids) } else { Vec::new() }))
-}
-
-fn build(
-    draft: &Draft,
-    ranges_of: impl Fn(&IndexEntry) -> Result<Vec<Range<u64>>>,
-) -> Result<Vec<(u64, SegmentEntry)>> {
     let mut built = Vec::new();
-    for entry in &draft.indexes {
-        for ids in ranges_of(entry)? {
+    for entry in draft.indexes.iter().filter(|entry| chosen(entry)) {
+        for ids in entry.uncovered(0..draft.committed_ids) {
             built.extend(fitted(draft, entry, ids)?.into_iter().map(|segment| (entry.id, segment)));
         }
     }
@@ -37,91 +32,79 @@ fn build(
 }
 
 /// Neighbouring segments and gaps that may become one segment.
-struct SegmentRun {
-    ids: Range<u64>,
-    live_rows: u64,
+pub(crate) struct SegmentRun {
+    pub ids: Range<u64>,
+    pub live_rows: u64,
     /// Whether it is one segment that can stay as it is.
     is_settled: bool,
 }
 
-/// Segments over `ids`. Rows that have drifted from the newest model, or outgrown it, get their own.
-fn fitted(draft: &Draft, entry: &IndexEntry, ids: Range<u64>) -> Result<Vec<SegmentEntry>> {
-    let segments = rebuilt(draft, entry, vec![ids.clone()])?;
+/// Segments over `ids`. Rows that have drifted from their model, or outgrown it, get their own.
+pub(crate) fn fitted(draft: &Draft, entry: &IndexEntry, ids: Range<u64>) -> Result<Vec<SegmentEntry>> {
+    // The rows of the largest segment then keep their codes.
+    let within = entry.segments.iter().filter(|old| ids.contains(&old.ids.start));
+    let like = within.max_by_key(|old| old.rows).or(entry.segments.last());
+    let segments = rebuilt(draft, entry, like, vec![ids.clone()])?;
+    let rows: u64 = segments.iter().map(|segment| segment.rows).sum();
     // Drift shows in how the rows fit the model, so it is known only once they are indexed.
-    if entry.segments.is_empty() || !needs_retraining(draft, entry, &segments)? {
+    if like.is_none() || rows < FEWEST_RETRAINED_ROWS || !needs_retraining(draft, entry, &segments)? {
         return Ok(segments);
     }
     let own = build_anew(draft, entry, ids, &draft.control)?;
     Ok(if own.is_empty() { segments } else { own })
 }
 
-/// Segments over ascending `ranges`, with the model of the newest segment, or else a new one.
-fn rebuilt(draft: &Draft, entry: &IndexEntry, ranges: Vec<Range<u64>>) -> Result<Vec<SegmentEntry>> {
+/// Segments over ascending `ranges`, with the model of the segment that they are to be `like`, or else a new one.
+fn rebuilt(
+    draft: &Draft,
+    entry: &IndexEntry,
+    like: Option<&SegmentEntry>,
+    ranges: Vec<Range<u64>>,
+) -> Result<Vec<SegmentEntry>> {
     let build = |model: Option<FileRef>| {
         let built = ranges.into_iter().map(|ids| build_segments(draft, entry, model, ids, &draft.control));
         built.collect::<Result<Vec<_>>>().map(|built| built.concat())
     };
-    match entry.segments.last() {
-        Some(newest) => build(newest.model),
+    match like {
+        Some(segment) => build(segment.model),
         None => {
-            let model = train_model(draft, entry, 0..draft.committed_ids, &draft.control)?;
+            let model = train_model(draft, entry, 0..draft.next_row_id, &draft.control)?;
             audited(draft, entry, build(model)?, &draft.control)
         }
     }
 }
 
-/// The unindexed tail, if it is large, with the last segments while they are no larger than what
-/// follows them. So a row is indexed a logarithmic number of times, and segments stay few.
-fn large_tail(draft: &Draft, entry: &IndexEntry) -> Result<Option<Range<u64>>> {
-    let mut start = entry.segments.last().map_or(0, |last| last.ids.end);
-    let tolerated = entry.index.kind().tolerated_tail();
-    if draft.committed_ids.saturating_sub(start) < tolerated {
-        return Ok(None);
+/// Each segment and each gap within `ids` that has a live row, in order.
+pub(crate) fn segments_and_gaps(
+    draft: &Draft,
+    entry: &IndexEntry,
+    ids: Range<u64>,
+) -> Result<Vec<SegmentRun>> {
+    let within = entry.segments.iter().filter(|old| ids.start <= old.ids.start && old.ids.end <= ids.end);
+    let gaps = entry.uncovered(ids.clone()).into_iter().map(|ids| (ids, None));
+    let mut runs = Vec::new();
+    for (ids, built_rows) in within.map(|old| (old.ids.clone(), Some(old.rows))).chain(gaps) {
+        let live_rows = draft.fragments.count(ids.clone(), &draft.control)?;
+        let is_settled = built_rows.is_some_and(|rows| live_rows >= rows - rows / DEAD_SHARE);
+        runs.extend((live_rows > 0).then_some(SegmentRun { ids, live_rows, is_settled }));
     }
-    let mut rows = draft.fragments.count(start..draft.committed_ids, &draft.control)?;
-    if rows < tolerated {
-        return Ok(None);
-    }
-    let most = tolerated * TIDIED_TAILS;
-    if rows > most {
-        return Ok(Some(
-            start..draft.id_at(draft.fragments.count(0..start, &draft.control)? + most, &draft.control)?,
-        ));
-    }
-    for segment in entry.segments.iter().rev() {
-        if segment.rows > rows * 2 || rows + segment.rows > most.min(entry.most_rows()) {
-            break;
-        }
-        start = segment.ids.start;
-        rows += segment.rows;
-    }
-    Ok(Some(start..draft.committed_ids))
+    sort::sort_by_key(&mut runs, |run| run.ids.start);
+    Ok(runs)
 }
 
-/// The ranges that `optimize` builds anew: gaps, segments that are a quarter dead, and neighbours that
-/// fit in one segment. A large segment is not rebuilt for the sake of a few rows.
-fn ranges_to_merge(draft: &Draft, entry: &IndexEntry) -> Result<Vec<Range<u64>>> {
-    let gaps = entry.uncovered(0..draft.committed_ids).into_iter().map(|ids| (ids, None));
-    let mut pieces: Vec<_> =
-        entry.segments.iter().map(|old| (old.ids.clone(), Some(old.rows))).chain(gaps).collect();
-    sort::sort_by_key(&mut pieces, |(ids, _)| ids.start);
-    let mut stretches: Vec<SegmentRun> = Vec::new();
-    for (ids, built_rows) in pieces {
-        let live_rows = draft.fragments.count(ids.clone(), &draft.control)?;
-        if live_rows == 0 {
-            continue;
-        }
-        let mut next = SegmentRun {
-            ids,
-            live_rows,
-            is_settled: built_rows.is_some_and(|rows| live_rows >= rows - rows / 4),
-        };
-        while let Some(before) = stretches.pop_if(|before| {
-            let rows = before.live_rows + next.live_rows;
-            let is_too_costly =
-                |stretch: &SegmentRun| stretch.is_settled && stretch.live_rows > rows - rows / 8;
-            rows <= entry.most_rows()
-                && (rows <= ALWAYS_MERGED_ROWS || !(is_too_costly(before) || is_too_costly(&next)))
+/// What is to be built of `runs`: gaps, segments with many dead rows, and neighbours that fit in one segment and
+/// that `should_join` accepts.
+fn to_build(
+    entry: &IndexEntry,
+    runs: Vec<SegmentRun>,
+    should_join: impl Fn(&SegmentRun, &SegmentRun) -> bool,
+) -> Vec<SegmentRun> {
+    let mut joined: Vec<SegmentRun> = Vec::new();
+    for mut next in runs {
+        while let Some(before) = joined.pop_if(|before| {
+            before.live_rows + next.live_rows <= entry.most_rows()
+                && next.ids.end - before.ids.start <= u32::MAX.into()
+                && should_join(before, &next)
         }) {
             next = SegmentRun {
                 ids: before.ids.start..next.ids.end,
@@ -129,9 +112,29 @@ fn ranges_to_merge(draft: &Draft, entry: &IndexEntry) -> Result<Vec<Range<u64>>>
                 is_settled: false,
             };
         }
-        stretches.push(next);
+        joined.push(next);
     }
-    Ok(stretches.into_iter().filter(|stretch| !stretch.is_settled).map(|stretch| stretch.ids).collect())
+    joined.retain(|run| !run.is_settled);
+    joined
+}
+
+/// What writes build of `runs`, joining none into more than `most_rows`.
+pub(crate) fn in_tiers(entry: &IndexEntry, runs: Vec<SegmentRun>, most_rows: u64) -> Vec<SegmentRun> {
+    let ratio = if entry.index.kind().trainer().is_some() { TRAINED_TIER_RATIO } else { TIER_RATIO };
+    to_build(entry, runs, |before, next| {
+        before.live_rows <= ratio * next.live_rows && before.live_rows + next.live_rows <= most_rows
+    })
+}
+
+/// The ranges that `optimize` builds anew. A large segment is not rebuilt for the sake of a few rows.
+fn ranges_to_merge(draft: &Draft, entry: &IndexEntry) -> Result<Vec<Range<u64>>> {
+    let should_join = |before: &SegmentRun, next: &SegmentRun| {
+        let rows = before.live_rows + next.live_rows;
+        let is_too_costly = |run: &SegmentRun| run.is_settled && run.live_rows > rows - rows / 8;
+        rows <= ALWAYS_MERGED_ROWS || !(is_too_costly(before) || is_too_costly(next))
+    };
+    let runs = segments_and_gaps(draft, entry, 0..draft.committed_ids)?;
+    Ok(to_build(entry, runs, should_join).into_iter().map(|run| run.ids).collect())
 }
 
 fn needs_retraining(draft: &Draft, entry: &IndexEntry, segments: &[SegmentEntry]) -> Result<bool> {
@@ -144,6 +147,10 @@ fn needs_retraining(draft: &Draft, entry: &IndexEntry, segments: &[SegmentEntry]
 
 /// All the segments that an index has once it is optimised.
 pub(crate) fn optimized_segments(draft: &Draft, entry: &IndexEntry) -> Result<Vec<SegmentEntry>> {
+    // The ids of a transaction's own rows may yet shift.
+    let mut entry = entry.clone();
+    entry.segments.retain(|segment| segment.ids.end <= draft.committed_ids);
+    let entry = &entry;
     let ranges = ranges_to_merge(draft, entry)?;
     let mut segments = Vec::new();
     for old in &entry.segments {
@@ -153,7 +160,7 @@ pub(crate) fn optimized_segments(draft: &Draft, entry: &IndexEntry) -> Result<Ve
         }
     }
     if !ranges.is_empty() {
-        segments.extend(rebuilt(draft, entry, ranges)?);
+        segments.extend(rebuilt(draft, entry, entry.segments.last(), ranges)?);
         sort::sort_by_key(&mut segments, |segment| segment.ids.start);
     }
     if !needs_retraining(draft, entry, &segments)? {

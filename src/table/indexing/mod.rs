@@ -5,7 +5,7 @@ mod catch_up;
 mod segments;
 
 pub(crate) use self::carry_over::Rebuilt;
-pub(crate) use self::catch_up::{catch_up, cover, optimized_segments};
+pub(crate) use self::catch_up::{cover, fitted, in_tiers, optimized_segments, segments_and_gaps};
 pub(crate) use self::segments::{
     audited, build_anew, build_segment, install_index, segment_ranges, train_model,
 };

@@ -14,7 +14,7 @@ pub(crate) enum EntryKind {
     Schema = 1,
     /// Keyed by first row id.
     Fragment = 2,
-    /// Keyed like its fragment, and apart from it so that a delete rewrites little.
+    /// Keyed like its fragment, then by the number of a layer.
     Deletions = 3,
     /// Keyed by index id.
     Index = 4,

@@ -113,6 +113,9 @@ pub(crate) struct Root {
     /// The newest version that a repair made.
     #[prost(uint64, tag = "20")]
     pub repaired_at: u64,
+    /// The newest version that a purge made.
+    #[prost(uint64, tag = "21")]
+    pub purged_at: u64,
 }
 
 impl Root {

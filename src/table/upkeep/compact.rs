@@ -71,6 +71,7 @@ impl Table {
                 draft.store_categories()?;
                 if purge {
                     draft.trim_categories()?;
+                    draft.note_purge();
                 }
                 if !all_apply {
                     merges.extend(rewrite(draft, purge)?);
@@ -130,18 +131,13 @@ fn rewrite(draft: &mut Draft, purge: bool) -> Result<Vec<FragmentMerge>> {
     groups.into_iter().map(merge).collect()
 }
 
-/// About how many bytes its live rows take.
-fn live_bytes(fragment: &Fragment) -> u64 {
-    (u128::from(fragment.bytes()) * u128::from(fragment.live_rows()) / u128::from(fragment.rows())) as u64
-}
-
 /// How many of the first `fragments` make up one full fragment; at least one, if there are any.
 fn fitting(fragments: &[Arc<Fragment>]) -> usize {
     let mut rows = 0;
     let mut bytes = 0_u64;
     let fit = fragments.iter().enumerate().take_while(|&(at, fragment)| {
         rows += fragment.live_rows();
-        bytes = bytes.saturating_add(live_bytes(fragment));
+        bytes = bytes.saturating_add(fragment.live_bytes());
         at == 0 || bytes <= FRAGMENT_BYTES && fit_together(&fragments[..=at], rows)
     });
     fit.count()
@@ -153,9 +149,9 @@ fn choose<'a>(
     is_wasteful: &impl Fn(&Fragment) -> bool,
     groups: &mut Vec<&'a [Arc<Fragment>]>,
 ) {
-    let total: u64 = neighbours.iter().map(|fragment| live_bytes(fragment)).sum();
+    let total: u64 = neighbours.iter().map(|fragment| fragment.live_bytes()).sum();
     let dwarfs_the_rest = |fragment: &Arc<Fragment>| {
-        let bytes = live_bytes(fragment);
+        let bytes = fragment.live_bytes();
         let is_large = bytes >= LARGE_BYTES || fragment.live_rows() >= LARGE_ROWS;
         (neighbours.len() == 1 || is_large && total - bytes < bytes / 4) && !is_wasteful(fragment)
     };

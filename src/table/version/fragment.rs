@@ -2,6 +2,7 @@
 //!
 //! Whatever is read lazily sits behind an `Arc`, so the versions that one handle passes through share it.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,8 +10,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, StructArray};
 use arrow_schema::{DataType, Field, Schema};
 use once_cell::race::OnceBox;
+use prost::Message;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
+use super::deletions::Deletions;
 use super::row_map::RowMap;
 use crate::base::{Control, Error, FieldId, Result};
 use crate::bitset::Subset;
@@ -96,15 +99,6 @@ impl FragmentRecord {
     }
 }
 
-/// The deleted rows of a fragment.
-#[derive(Clone, PartialEq, prost::Message)]
-pub(crate) struct Deletions {
-    #[prost(uint32, tag = "1")]
-    pub(crate) count: u32,
-    #[prost(message, required, tag = "2")]
-    pub(crate) offsets: Attachment,
-}
-
 /// The part of a fragment that deleting rows leaves alone.
 pub(crate) struct StoredRows {
     pub(crate) record: FragmentRecord,
@@ -117,15 +111,21 @@ pub(crate) struct StoredRows {
 /// A run of a table's rows. The id spans of one version's fragments never overlap.
 pub(crate) struct Fragment {
     pub(crate) stored: Arc<StoredRows>,
-    pub(crate) deletions: Option<Deletions>,
+    pub(crate) deletions: Deletions,
     live: OnceBox<Subset>,
+    live_key: OnceBox<u64>,
 }
 
 impl Fragment {
-    pub(crate) fn new(store: &Store, record: FragmentRecord, deletions: Option<Deletions>) -> Arc<Self> {
+    pub(crate) fn new(store: &Store, record: FragmentRecord) -> Arc<Self> {
         let readers = record.files.iter().map(|_| OnceBox::new()).collect();
         let stored = Arc::new(StoredRows { record, store: store.clone(), ids: OnceBox::new(), readers });
-        Arc::new(Self { stored, deletions, live: OnceBox::new() })
+        Arc::new(Self {
+            stored,
+            deletions: Deletions::default(),
+            live: OnceBox::new(),
+            live_key: OnceBox::new(),
+        })
     }
 
     /// All the rows of a file that stands alone, which has `schema`.
@@ -136,11 +136,8 @@ impl Fragment {
             ..DataFile::default()
         };
         let rows = file.rows();
-        let fragment = Self::new(
-            store,
-            FragmentRecord { first_id: 0, span: rows, rows, ids: None, files: vec![data] },
-            None,
-        );
+        let fragment =
+            Self::new(store, FragmentRecord { first_id: 0, span: rows, rows, ids: None, files: vec![data] });
         fragment.stored.readers[0].get_or_init(|| Box::new(file.clone()));
         fragment
     }
@@ -158,7 +155,7 @@ impl Fragment {
 
     /// How many of its rows are not deleted.
     pub(crate) fn live_rows(&self) -> u64 {
-        self.rows() - self.deletions.as_ref().map_or(0, |deletions| u64::from(deletions.count))
+        self.rows() - self.deletions.count()
     }
 
     /// Its column files.
@@ -210,9 +207,9 @@ impl Fragment {
             }))
         })?;
         let live = self.live.get_or_try_init(|| {
-            Ok::<_, Error>(Box::new(match self.deletions {
-                Some(_) => Subset::all_but(record.rows as u32, &self.deleted(control)?),
-                None => Subset::All(record.rows),
+            Ok::<_, Error>(Box::new(match self.deletions.count() {
+                0 => Subset::All(record.rows),
+                _ => Subset::all_but(record.rows as u32, &self.deleted_from(0, control)?),
             }))
         })?;
         Ok(RowMap { first_id: record.first_id, ids, live })
@@ -226,15 +223,42 @@ impl Fragment {
         &self.stored.record
     }
 
-    /// The offsets of its deleted rows.
-    pub(crate) fn deleted(&self, control: &Control) -> Result<RoaringBitmap> {
-        let Some(deletions) = &self.deletions else { return Ok(RoaringBitmap::new()) };
-        deletions.offsets.read_bitmap(&self.stored.store, deletions.count, self.rows() as u32, control)
+    fn deleted_from(&self, layer: usize, control: &Control) -> Result<RoaringBitmap> {
+        self.deletions.read(layer, self.rows(), &self.stored.store, control)
+    }
+
+    /// The offsets of the rows that are deleted here and not in `twin`, which has the same stored rows.
+    pub(super) fn deleted_beyond(&self, twin: &Self, control: &Control) -> Result<RoaringBitmap> {
+        let shared = self.deletions.shared_layers(&twin.deletions);
+        Ok(self.deleted_from(shared, control)? - twin.deleted_from(shared, control)?)
+    }
+
+    /// A hash that changes whenever its live ids do, and reads nothing.
+    pub(super) fn live_key(&self) -> u64 {
+        *self.live_key.get_or_init(|| {
+            let ids = self.record().ids.as_ref().map(Message::encode_to_vec);
+            let deleted: Vec<_> = self.deletions.layers().iter().map(Message::encode_to_vec).collect();
+            Box::new(foldhash::quality::FixedState::default().hash_one((self.span(), ids, deleted)))
+        })
     }
 
     /// The same stored rows, with other deletions.
-    pub(crate) fn with_deletions(&self, deletions: Option<Deletions>) -> Arc<Self> {
-        Arc::new(Self { stored: self.stored.clone(), deletions, live: OnceBox::new() })
+    pub(crate) fn with_deletions(&self, deletions: Deletions) -> Arc<Self> {
+        Arc::new(Self {
+            stored: self.stored.clone(),
+            deletions,
+            live: OnceBox::new(),
+            live_key: OnceBox::new(),
+        })
+    }
+
+    /// The same fragment, to be read from `store`.
+    pub(crate) fn in_store(&self, store: &Store) -> Arc<Self> {
+        Self::new(store, self.record().clone()).with_deletions(self.deletions.clone())
+    }
+
+    fn with_record(&self, record: FragmentRecord) -> Arc<Self> {
+        Self::new(&self.stored.store, record).with_deletions(self.deletions.clone())
     }
 
     /// The same stored rows, after deleting some live ones, though not all, at `offsets`.
@@ -244,10 +268,7 @@ impl Fragment {
         offsets: &RoaringBitmap,
         control: &Control,
     ) -> Result<Arc<Self>> {
-        let deleted = self.deleted(control)? | offsets;
-        let count = deleted.len() as u32;
-        let fragment = self
-            .with_deletions(Some(Deletions { count, offsets: Attachment::write_bitmap(store, deleted)? }));
+        let fragment = self.with_deletions(self.deletions.adding(offsets, self.rows(), store, control)?);
         if let Some(live) = self.live.get().and_then(|live| live.without(offsets)) {
             fragment.live.get_or_init(|| Box::new(live));
         }
@@ -256,28 +277,19 @@ impl Fragment {
 
     /// A view for reading, never for a manifest, in which only the rows at `offsets` are alive.
     pub(crate) fn only(&self, offsets: &RoaringBitmap) -> Arc<Self> {
-        let deletions =
-            Deletions { count: (self.rows() - offsets.len()) as u32, offsets: Attachment::default() };
-        let live = OnceBox::with_value(Box::new(Subset::new(offsets)));
-        Arc::new(Self { stored: self.stored.clone(), deletions: Some(deletions), live })
+        let view = self.with_deletions(Deletions::counted((self.rows() - offsets.len()) as u32));
+        view.live.get_or_init(|| Box::new(Subset::new(offsets)));
+        view
     }
 
     /// The same rows, with other column files.
     pub(crate) fn with_files(&self, files: Vec<DataFile>) -> Arc<Self> {
-        Self::new(
-            &self.stored.store,
-            FragmentRecord { files, ..self.record().clone() },
-            self.deletions.clone(),
-        )
+        self.with_record(FragmentRecord { files, ..self.record().clone() })
     }
 
     /// The same files, with ids that start at `first_id`.
     pub(crate) fn moved_to(&self, first_id: u64) -> Arc<Self> {
-        Self::new(
-            &self.stored.store,
-            FragmentRecord { first_id, ..self.record().clone() },
-            self.deletions.clone(),
-        )
+        self.with_record(FragmentRecord { first_id, ..self.record().clone() })
     }
 
     /// The ids of its live rows.
@@ -292,13 +304,17 @@ impl Fragment {
         self.files().iter().fold(0, |sum, file| sum.saturating_add(file.file.len))
     }
 
+    /// About how many of those its live rows take.
+    pub(crate) fn live_bytes(&self) -> u64 {
+        (u128::from(self.bytes()) * u128::from(self.live_rows()) / u128::from(self.rows())) as u64
+    }
+
     /// Every file that it needs.
     pub(crate) fn file_refs(&self) -> impl Iterator<Item = &FileRef> {
-        let attachments =
-            self.record().ids.iter().chain(self.deletions.iter().map(|deletions| &deletions.offsets));
+        let ids = self.record().ids.iter().filter_map(|ids| ids.file.as_ref());
         let data =
             self.files().iter().flat_map(|data| data.blobs.iter().map(|blob| &blob.file).chain([&data.file]));
-        data.chain(attachments.filter_map(|attachment| attachment.file.as_ref()))
+        data.chain(ids).chain(self.deletions.files())
     }
 
     /// The same rows, with a note that the file of the column `id` has a type of its own for it.

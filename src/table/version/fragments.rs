@@ -4,11 +4,11 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use prost::Message;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::fragment::Fragment;
 use crate::base::{Control, Result};
+use crate::bitset::Mask;
 
 /// A version's fragments, in id order. Derefs to a slice of them.
 #[derive(Clone, Default)]
@@ -82,7 +82,7 @@ impl Fragments {
                 Some(twin) if twin.deletions == fragment.deletions => {}
                 Some(twin) => {
                     let map = fragment.row_map(control)?;
-                    let offsets = twin.deleted(control)? - fragment.deleted(control)?;
+                    let offsets = twin.deleted_beyond(fragment, control)?;
                     ids.extend(offsets.iter().map(|offset| map.id_at(offset.into())));
                 }
                 None => {
@@ -112,23 +112,24 @@ impl Fragments {
         self.list[self.overlapping(ids.clone())].iter().map(count).sum()
     }
 
-    /// The live ids in `ids`, as ascending runs.
-    pub(crate) fn live_runs(&self, ids: Range<u64>, control: &Control) -> Result<Vec<Range<u64>>> {
-        let mut runs = Vec::new();
+    /// One bit for each of `ids`, set if its row is alive.
+    pub(crate) fn live_mask(&self, ids: Range<u64>, control: &Control) -> Result<Mask> {
+        let mut mask = Mask::none((ids.end - ids.start) as usize);
         for fragment in &self[self.overlapping(ids.clone())] {
             let rows = fragment.row_map(control)?;
-            rows.for_each_live_run(rows.offsets_within(ids.clone()), |run| runs.push(run));
+            let span = ids.start.max(fragment.span().start)..ids.end.min(fragment.span().end);
+            let stored = rows.ids.mask(span.start - rows.first_id..span.end - rows.first_id);
+            let live = rows.live_mask(rows.offsets_within(span.clone())).spread(&stored);
+            mask.insert((span.start - ids.start) as usize, live.words());
         }
-        Ok(runs)
+        Ok(mask)
     }
 
     /// A hash that changes whenever the live ids in `ids` do, and reads nothing.
     pub(crate) fn live_key(&self, ids: Range<u64>) -> u64 {
         let mut hasher = foldhash::quality::FixedState::default().build_hasher();
         for fragment in &self[self.overlapping(ids)] {
-            fragment.span().hash(&mut hasher);
-            fragment.record().ids.as_ref().map(Message::encode_to_vec).hash(&mut hasher);
-            fragment.deletions.as_ref().map(Message::encode_to_vec).hash(&mut hasher);
+            fragment.live_key().hash(&mut hasher);
         }
         hasher.finish()
     }

@@ -2,6 +2,7 @@
 
 mod categories;
 mod columns;
+mod deletions;
 mod fragment;
 mod fragments;
 mod index_entry;

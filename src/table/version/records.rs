@@ -7,7 +7,8 @@ use arrow_schema::{Schema, SchemaRef};
 use bytes::Bytes;
 use prost::Message;
 
-use super::fragment::{Deletions, Fragment, FragmentRecord};
+use super::deletions::{DeletionLayer, Deletions};
+use super::fragment::{Fragment, FragmentRecord};
 use super::index_entry::{IndexEntry, SegmentEntry};
 use super::snapshot::Snapshot;
 use crate::base::{Error, FieldId, Result, decode};
@@ -109,19 +110,22 @@ impl Snapshot {
         let mut end = 0;
         let decode = |(key, value): (&[u8], &Bytes)| {
             let record = decode::<FragmentRecord>(value.clone())?;
-            let deleted = deletions.next_if(|(of, _)| *of == key);
-            let deleted = deleted.map(|(_, value)| decode::<Deletions>(value.clone())).transpose()?;
+            let mut layers = Vec::new();
+            while let Ok(number) = u8::try_from(layers.len())
+                && let Some((_, layer)) =
+                    deletions.next_if(|(of, _)| *of == layer_key(record.first_id, number))
+            {
+                layers.push(decode::<DeletionLayer>(layer.clone())?);
+            }
+            let deleted = Deletions::new(layers);
             record.check()?;
             ensure(key == record.first_id.to_be_bytes() && end <= record.first_id, "fragments")?;
-            ensure(
-                deleted.as_ref().is_none_or(|deleted| u64::from(deleted.count) < record.rows),
-                "deletions",
-            )?;
+            ensure(deleted.count() < record.rows, "deletions")?;
             end = record.first_id + record.span;
             Ok(match self.fragments.starting_at(record.first_id).filter(|known| *known.record() == record) {
                 Some(known) if known.deletions == deleted => known.clone(),
                 Some(known) => known.with_deletions(deleted),
-                None => Fragment::new(&self.store, record, deleted),
+                None => Fragment::new(&self.store, record).with_deletions(deleted),
             })
         };
         let fragments = manifest.entries(EntryKind::Fragment).map(decode).collect::<Result<_>>()?;
@@ -179,19 +183,26 @@ impl Snapshot {
             edits
                 .insert(EntryKind::Schema.key(&[]), value(&SchemaRecord::new(&self.schema, &self.field_ids)));
         }
-        let key = |kind: EntryKind, fragment: &Fragment| kind.key(&fragment.span().start.to_be_bytes());
+        let key = |fragment: &Fragment| EntryKind::Fragment.key(&fragment.span().start.to_be_bytes());
+        let none = Deletions::default();
         for gone in base.fragments.iter().filter(|old| self.fragments.starting_at(old.span().start).is_none())
         {
-            edits.extend([(key(EntryKind::Fragment, gone), None), (key(EntryKind::Deletions, gone), None)]);
+            edits.insert(key(gone), None);
+            edits.extend(layer_edits(gone.span().start, &gone.deletions, &none));
         }
         for new in self.fragments.iter() {
             let old = base.fragments.starting_at(new.span().start);
+            if old.is_some_and(|old| Arc::ptr_eq(old, new)) {
+                continue;
+            }
             if old.is_none_or(|old| !Arc::ptr_eq(&old.stored, &new.stored) && old.record() != new.record()) {
-                edits.insert(key(EntryKind::Fragment, new), value(new.record()));
+                edits.insert(key(new), value(new.record()));
             }
-            if old.and_then(|old| old.deletions.as_ref()) != new.deletions.as_ref() {
-                edits.insert(key(EntryKind::Deletions, new), new.deletions.as_ref().and_then(value));
-            }
+            edits.extend(layer_edits(
+                new.span().start,
+                old.map_or(&none, |old| &old.deletions),
+                &new.deletions,
+            ));
         }
         if self.indexes != base.indexes {
             let old = base.index_entries();
@@ -224,6 +235,25 @@ impl Snapshot {
         });
         indexes.chain(segments).collect()
     }
+}
+
+/// The first layer has its fragment's own key, as the only one has in format version 1.
+fn layer_key(first_id: u64, number: u8) -> Vec<u8> {
+    first_id.to_be_bytes().into_iter().chain((number > 0).then_some(number)).collect()
+}
+
+/// The entries that turn the `old` deletions of the fragment at `first_id` into the `new`.
+fn layer_edits(
+    first_id: u64,
+    old: &Deletions,
+    new: &Deletions,
+) -> impl Iterator<Item = (Bytes, Option<Bytes>)> {
+    (old.shared_layers(new)..old.layers().len().max(new.layers().len())).map(move |number| {
+        (
+            EntryKind::Deletions.key(&layer_key(first_id, number as u8)),
+            new.layers().get(number).and_then(value),
+        )
+    })
 }
 
 fn segment_key(index: u64, start: u64) -> [u8; 16] {

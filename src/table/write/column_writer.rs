@@ -109,17 +109,13 @@ impl ColumnWriter {
         }
         let files = vec![self.data.finish()?];
         if self.written == (0..self.fragment.rows()) {
-            return Ok(Fragment::new(
-                store,
-                FragmentRecord { files, ..self.fragment.record().clone() },
-                None,
-            ));
+            return Ok(Fragment::new(store, FragmentRecord { files, ..self.fragment.record().clone() }));
         }
         let ids = self.fragment.row_map(&self.control)?.ids_at(self.written);
         let first_id = ids[0];
         let mut set = RoaringBitmap::new();
         add_runs(&mut set, &ids, first_id);
-        Ok(Fragment::new(store, FragmentRecord::new(store, first_id, set, files)?, None))
+        Ok(Fragment::new(store, FragmentRecord::new(store, first_id, set, files)?))
     }
 }
 

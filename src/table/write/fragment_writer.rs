@@ -118,7 +118,7 @@ impl FragmentWriter {
         let Some(OpenFragment { data, first_id, ids, .. }) = self.open.take() else { return Ok(()) };
         let files = data.map(DataWriter::finish).into_iter().collect::<Result<_>>()?;
         let record = FragmentRecord::new(&self.store, first_id, ids, files)?;
-        self.done.push(Fragment::new(&self.store, record, None));
+        self.done.push(Fragment::new(&self.store, record));
         Ok(())
     }
 
