@@ -156,6 +156,15 @@ impl ColumnFile {
         Ok(bytes)
     }
 
+    /// About the bytes that a column takes in the file.
+    pub(crate) fn stored_bytes(&self, request: &ColumnRequest, control: &Control) -> Result<u64> {
+        self.load_columns([request.column].into_iter(), control)?;
+        request.leaves().iter().try_fold(0, |sum, (number, _)| {
+            let pages = self.leaf(request.column, *number)?.pages.iter();
+            Ok(pages.map(|page| page.info.len).fold(sum, u64::saturating_add))
+        })
+    }
+
     /// Loads the metadata of those `columns` that lack it, in one fetch.
     #[inline]
     pub(super) fn load_columns(&self, columns: impl Iterator<Item = usize>, control: &Control) -> Result<()> {

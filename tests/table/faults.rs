@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use arrow_schema::{ArrowError, DataType};
-use pilum::{CancelToken, Control, Error, Index, Result, Storage, Table, col};
+use pilum::{CancelToken, Control, Error, Index, NewColumns, Result, Storage, Table, col};
 
-use crate::common::{batch, ints};
+use crate::common::{batch, ints, ints_of};
 use crate::disk::{Disk, Fault};
-use crate::{assert_fails, column, derived, everything, new_table, rows};
+use crate::{assert_fails, column, derived, everything, images, new_table, rows};
 
 type Change = fn(&mut Table) -> Result<()>;
 
-const CHANGES: [(&str, Change); 17] = [
+const CHANGES: [(&str, Change); 19] = [
     ("append that tidies", |table| table.append(rows(5000..5200, 1)).map(drop)),
+    ("append that indexes itself", |table| table.append(rows(5000..9000, 1)).map(drop)),
+    ("delete that merges layers", |table| table.delete(col("key").between(100, 199)).map(drop)),
     ("overwrite", |table| table.overwrite(rows(0..5, 1)).map(drop)),
     ("small delete", |table| table.delete(col("key").eq(7)).map(drop)),
     ("scattered delete", |table| table.delete(col("key").is_in((0..2500).step_by(2))).map(drop)),
@@ -53,6 +55,22 @@ fn seasoned() -> Arc<Disk> {
     disk
 }
 
+/// Changes that are made in place once the rows are wide.
+const WIDE_CHANGES: [(&str, Change); 2] = [
+    ("update in place", |table| table.update().set("key", col("key") + 9000).run().map(drop)),
+    ("upsert in place", |table| table.upsert(rows(1000..5000, 5), ["key"]).run().map(drop)),
+];
+
+/// Each change, with the disk that it starts from.
+fn cases() -> impl Iterator<Item = (&'static str, Change, Arc<Disk>)> {
+    let narrow = seasoned();
+    let wide = narrow.copy();
+    let image = |rows: &RecordBatch| Ok(batch([("image", images(ints_of(rows, "key"), 400))]));
+    Table::open(wide.clone()).unwrap().add_columns(NewColumns::computed(image)).unwrap();
+    let narrow = CHANGES.map(|(name, change)| (name, change, narrow.clone()));
+    narrow.into_iter().chain(WIDE_CHANGES.map(|(name, change)| (name, change, wide.clone())))
+}
+
 /// All that users can see of the latest version, once every version has been found whole.
 fn state(disk: &Arc<Disk>) -> (RecordBatch, BTreeMap<String, u64>, usize) {
     let table = Table::open(disk.clone()).unwrap();
@@ -63,9 +81,8 @@ fn state(disk: &Arc<Disk>) -> (RecordBatch, BTreeMap<String, u64>, usize) {
 
 #[test]
 fn a_failed_operation_leaves_the_change_whole_or_absent() {
-    let start = seasoned();
-    let before = state(&start);
-    for (name, change) in CHANGES {
+    for (name, change, start) in cases() {
+        let before = state(&start);
         let finished = start.copy();
         change(&mut Table::open(finished.clone()).unwrap()).unwrap();
         let after = state(&finished);
@@ -105,9 +122,8 @@ fn a_failed_operation_leaves_the_change_whole_or_absent() {
 
 #[test]
 fn a_power_cut_keeps_what_was_acknowledged_and_tears_nothing() {
-    let start = seasoned();
-    let before = state(&start);
-    for (name, change) in CHANGES {
+    for (name, change, start) in cases() {
+        let before = state(&start);
         let disk = start.copy();
         let cuts = disk.cuts_during(|| change(&mut Table::open(disk.clone()).unwrap()).unwrap());
         let after = state(&disk);

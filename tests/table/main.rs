@@ -12,6 +12,7 @@ mod faults;
 mod golden;
 mod growth;
 mod history;
+mod in_place;
 mod model;
 mod outside;
 mod paths;
@@ -51,6 +52,16 @@ fn images(keys: impl IntoIterator<Item = i64>, len: usize) -> ArrayRef {
         bytes
     };
     Arc::new(BinaryArray::from_iter_values(keys.into_iter().map(image)))
+}
+
+/// [`pairs`], each with an image of `len` bytes.
+fn with_images(rows: &[(i64, i64)], len: usize) -> RecordBatch {
+    let keys = rows.iter().map(|row| row.0);
+    batch([
+        ("key", ints(keys.clone())),
+        ("value", ints(rows.iter().map(|row| row.1))),
+        ("image", images(keys, len)),
+    ])
 }
 
 fn everything(table: &Table) -> RecordBatch {

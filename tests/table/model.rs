@@ -10,9 +10,11 @@ use pilum::{Error, Filter, Index, Result, Storage, Table, WhenMatched, col};
 
 use crate::common::ints_of;
 use crate::disk::Disk;
-use crate::{contents, derived, new_table, pairs};
+use crate::{contents, derived, images, pairs, with_images};
 
 const KEYS: i64 = 120;
+/// In a wide history, about half the updates and upserts are then made in place.
+const IMAGE_BYTES: usize = 200_000;
 
 type Rows = Vec<(i64, i64)>;
 
@@ -91,7 +93,10 @@ impl Action {
     }
 
     fn run(&self, table: &mut Table) -> Result<()> {
+        let is_wide = table.input_schema().fields().len() > 2;
         match self {
+            Self::Append(rows) if is_wide => table.append(with_images(rows, IMAGE_BYTES)).map(drop),
+            Self::Overwrite(rows) if is_wide => table.overwrite(with_images(rows, IMAGE_BYTES)).map(drop),
             Self::Append(rows) => table.append(pairs(rows)).map(drop),
             Self::Overwrite(rows) => table.overwrite(pairs(rows)).map(drop),
             Self::Delete(keys) => table.delete(within(keys)).map(drop),
@@ -111,7 +116,8 @@ impl Action {
                 table.transaction(|table| actions.iter().try_for_each(|action| action.run(table)))
             }
             Self::Total(keys, key) => {
-                let values = ints_of(&table.scan().filter(within(keys)).to_batch()?, "value");
+                let values =
+                    ints_of(&table.scan().columns(["value"]).filter(within(keys)).to_batch()?, "value");
                 table.append(pairs(&[(*key, values.iter().sum::<i64>() % 1000)])).map(drop)
             }
             Self::Increment => table.add_columns(derived("value", "value", |value| value + 1).replace(true)),
@@ -145,6 +151,8 @@ struct Model {
     /// The rows of every kept version.
     versions: BTreeMap<u64, Rows>,
     tagged: BTreeSet<u64>,
+    /// Whether rows have images. Updated ones may then stay or move, so rows are compared in sorted order.
+    is_wide: bool,
 }
 
 impl Model {
@@ -152,10 +160,15 @@ impl Model {
         self.versions.last_key_value().map(|(&version, rows)| (version, rows.clone())).unwrap()
     }
 
+    fn as_compared(&self, rows: Rows) -> Rows {
+        if self.is_wide { sorted(rows) } else { rows }
+    }
+
     /// Takes in an action that has moved a handle to `version`.
     fn record(&mut self, action: &Action, version: u64) {
         let (before, mut rows) = self.latest();
         self.apply(action, &mut rows);
+        let rows = self.as_compared(rows);
         assert!(version > before || rows == self.latest().1, "{action:?} made no version");
         self.versions.extend((before + 1..=version).map(|version| (version, rows.clone())));
     }
@@ -252,10 +265,15 @@ fn meddle(disk: &Arc<Disk>, rng: &mut Rng, model: &Model, case: &str) {
     disk.replace(path, bytes).unwrap();
 }
 
-fn run_history(seed: u64, steps: usize) {
+fn run_history(seed: u64, steps: usize, is_wide: bool) {
     let mut rng = Rng::with_seed(seed);
-    let (disk, first) = new_table(KEYS / 2);
-    let model = Arc::new(Mutex::new(Model { versions: [(1, contents(&first))].into(), ..Model::default() }));
+    let disk = Disk::new();
+    let rows: Rows = (0..KEYS / 2).map(|key| (key, 0)).collect();
+    let first = match is_wide {
+        true => Table::create(disk.clone(), with_images(&rows, IMAGE_BYTES)).unwrap(),
+        false => Table::create(disk.clone(), pairs(&rows)).unwrap(),
+    };
+    let model = Arc::new(Mutex::new(Model { versions: [(1, rows)].into(), is_wide, ..Model::default() }));
     let mut writers = [first.clone(), first, Table::open(disk.clone()).unwrap()];
     // What each row id has held; the value may be replaced, the key never.
     let mut keys_by_id = BTreeMap::new();
@@ -290,12 +308,12 @@ fn run_history(seed: u64, steps: usize) {
         }
         let (version, expected) = model.latest();
         assert_eq!(table.version(), version, "{case}");
-        if raced && matches!(action, Action::Sort) {
+        if raced && matches!(action, Action::Sort) && !is_wide {
             // The rival's rows follow the sorted ones.
             assert_eq!(sorted(contents(table)), sorted(expected), "{case}");
             model.versions.extend((before + 1..=version).map(|version| (version, contents(table))));
         } else {
-            assert_eq!(contents(table), expected, "{case}");
+            assert_eq!(model.as_compared(contents(table)), expected, "{case}");
         }
 
         let expected = model.latest().1;
@@ -311,7 +329,10 @@ fn run_history(seed: u64, steps: usize) {
             assert_eq!(*keys_by_id.entry(id).or_insert(key), key, "{case}: row id {id} was used again");
         }
 
-        if step % 10 == 9 {
+        if step % 10 == 9 && is_wide {
+            let all = table.scan().filter(col("image").is_not_null()).to_batch().unwrap();
+            assert!(*all["image"] == *images(ints_of(&all, "key"), IMAGE_BYTES), "{case}");
+        } else if step % 10 == 9 {
             meddle(&disk, &mut rng, &model, &case);
         }
         if matches!(action, Action::Cleanup) || step + 1 == steps {
@@ -319,18 +340,30 @@ fn run_history(seed: u64, steps: usize) {
             let kept: Vec<_> = table.versions().unwrap().iter().map(|info| info.version).collect();
             assert!(kept.iter().eq(model.versions.keys()), "{case}: kept {kept:?}");
             for (&version, rows) in &model.versions {
-                assert_eq!(&contents(&table.checkout(version).unwrap()), rows, "{case}: version {version}");
+                assert_eq!(
+                    &model.as_compared(contents(&table.checkout(version).unwrap())),
+                    rows,
+                    "{case}: version {version}"
+                );
             }
             table.verify_history().unwrap();
             let foreign = disk.files().into_values().filter(|bytes| bytes.starts_with(b"a user"));
-            assert_eq!(foreign.count(), (step + 1) / 10, "{case}");
+            assert_eq!(foreign.count(), if is_wide { 0 } else { (step + 1) / 10 }, "{case}");
         }
     }
 }
 
 /// Set `PILUM_HISTORIES` to try more seeds.
+fn histories() -> u64 {
+    std::env::var("PILUM_HISTORIES").map_or(8, |count| count.parse().unwrap())
+}
+
 #[test]
 fn random_histories_match_the_model_at_every_kept_version() {
-    let histories = std::env::var("PILUM_HISTORIES").map_or(8, |count| count.parse().unwrap());
-    (0..histories).for_each(|seed| run_history(seed, 150));
+    (0..histories()).for_each(|seed| run_history(seed, 150, false));
+}
+
+#[test]
+fn random_histories_of_wide_rows_match_the_model_too() {
+    (0..histories() / 2).for_each(|seed| run_history(seed, 100, true));
 }

@@ -8,7 +8,7 @@ use arrow_array::RecordBatchReader;
 use arrow_schema::{Schema, SchemaRef};
 
 use super::staged::{Staged, StagedRows, renumbered};
-use crate::base::{ColumnPath, Error, FileId, Result};
+use crate::base::{ColumnPath, Error, FieldId, FileId, Result};
 use crate::filter::{Expr, Program, Scope};
 use crate::index::Index;
 use crate::layout::blob::marked;
@@ -57,8 +57,8 @@ pub(crate) struct NewTable {
 /// Written rows that wait for their ids.
 struct NewRows {
     columns: Columns,
-    /// Whether the columns' ids are the table's, rather than numbered from 0.
-    has_table_ids: bool,
+    /// The origin of each column in the table. `None` if the columns are numbered from 0.
+    origins: Option<Vec<FieldId>>,
     categories: NewCategories,
     fragments: Vec<Arc<Fragment>>,
 }
@@ -104,7 +104,8 @@ impl NewTable {
             base.control.progress("writing rows", writer.rows(), 0);
         }
         columns.schema = intake.schema;
-        Ok(NewRows { columns, has_table_ids, categories: intake.categories, fragments: writer.finish()? })
+        let origins = has_table_ids.then(|| base.origins_of(&columns.ids));
+        Ok(NewRows { columns, origins, categories: intake.categories, fragments: writer.finish()? })
     }
 
     fn with_blobs(&self, schema: &SchemaRef) -> Result<SchemaRef> {
@@ -190,26 +191,30 @@ impl NewTable {
             draft.start_over(first.columns.schema.clone());
         }
         let mut placed = Vec::new();
-        for NewRows { columns, has_table_ids, categories, fragments: written } in batches {
-            let (ids, written) = if *has_table_ids {
-                let others = columns.others(draft);
-                let all_remain = columns.ids.len() + others.ids.len() == draft.field_ids.len();
-                if !all_remain || others.check_optional().is_err() {
+        for NewRows { columns, origins, categories, fragments: written } in batches {
+            let changed = |draft: &Draft| {
+                draft.conflict("the table's columns changed while the rows were being written")
+            };
+            let ids = match origins {
+                Some(origins) => {
+                    let places = draft.places_by_origin();
+                    let id_now = |origin| Some(draft.field_ids[*places.get(origin)?]);
+                    origins.iter().map(id_now).collect::<Option<_>>().ok_or_else(|| changed(draft))?
+                }
+                None if columns.paths() == Columns::all(draft).paths() && draft.field_ids.is_sorted() => {
+                    draft.field_ids.clone()
+                }
+                None => {
                     return Err(
-                        draft.conflict("the table's columns changed while the rows were being written")
+                        draft.conflict("rows that were written at the same time have different columns")
                     );
                 }
-                (columns.ids.clone(), written.clone())
-            } else if columns.paths() == Columns::all(draft).paths() && draft.field_ids.is_sorted() {
-                let ids = draft.field_ids.clone();
-                let written = written.iter().map(|one| one.with_files(renumbered(one, &ids))).collect();
-                (ids, written)
-            } else {
-                return Err(draft.conflict("rows that were written at the same time have different columns"));
             };
-            let columns = Columns { schema: columns.schema.clone(), ids };
+            let written = written.iter().map(|one| one.with_files(renumbered(one, &ids))).collect();
+            let columns = Columns::by_id(ids.iter().copied().zip(columns.schema.fields().iter().cloned()));
+            columns.others(draft).check_optional().map_err(|_| changed(draft))?;
             draft.make_room_for(&columns, !appends)?;
-            draft.add_categories(&columns.ids, categories)?;
+            draft.add_categories(&ids, categories)?;
             placed.push((columns, written));
         }
         let fragments =
@@ -264,7 +269,8 @@ impl Table {
         let options = NewTable { mode: WriteMode::Append, ..NewTable::default() };
         self.commit(options.operation(), |base| {
             let (columns, categories, fragments) = write(base)?;
-            Ok(options.step(vec![NewRows { columns, has_table_ids: true, categories, fragments }]))
+            let origins = Some(base.origins_of(&columns.ids));
+            Ok(options.step(vec![NewRows { columns, origins, categories, fragments }]))
         })
     }
 
@@ -274,10 +280,8 @@ impl Table {
         data: &mut dyn RecordBatchReader,
     ) -> Result<StagedRows> {
         self.stage(|base| {
-            let NewRows { columns, has_table_ids, categories, fragments } = options.stage(base, data)?;
-            let mut staged = Staged::new(base, &columns, &categories, &fragments);
-            staged.has_table_ids = has_table_ids;
-            Ok(StagedRows(staged))
+            let NewRows { columns, origins, categories, fragments } = options.stage(base, data)?;
+            Ok(StagedRows(Staged::new(base, &columns, origins.as_deref(), &categories, &fragments)))
         })
     }
 
@@ -296,7 +300,7 @@ impl Table {
                 }
                 let mut categories = NewCategories::default();
                 categories.add_records(&staged.categories)?;
-                Ok(NewRows { columns, has_table_ids: staged.has_table_ids, categories, fragments })
+                Ok(NewRows { columns, origins: staged.origins(), categories, fragments })
             };
             let mut place = options.step(staged.iter().map(open).collect::<Result<_>>()?);
             Ok(move |draft: &mut Draft| {

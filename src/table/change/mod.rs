@@ -8,6 +8,7 @@ mod assignments;
 mod chunks;
 mod condition;
 mod fields;
+mod in_place;
 mod input;
 mod matches;
 mod notes;

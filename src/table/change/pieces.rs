@@ -379,7 +379,7 @@ impl Pieces {
     }
 
     fn describe(&self, draft: &Draft, pieces: &[Arc<Fragment>]) -> StagedColumns {
-        let mut staged = Staged::new(draft, self.columns(), &self.categories, pieces);
+        let mut staged = Staged::new(draft, self.columns(), None, &self.categories, pieces);
         staged.sources.clone_from(&self.sources);
         StagedColumns(staged)
     }

@@ -26,7 +26,7 @@ pub(super) struct Staged {
     columns: SchemaRecord,
     /// Whether the columns' ids are the table's, rather than numbered from 0.
     #[prost(bool, tag = "4")]
-    pub(super) has_table_ids: bool,
+    has_table_ids: bool,
     #[prost(message, repeated, tag = "5")]
     fragments: Vec<FragmentRecord>,
     /// The ids of the columns that new ones were computed from.
@@ -40,14 +40,15 @@ impl Staged {
     pub(super) fn new(
         table: &Snapshot,
         columns: &Columns,
+        origins: Option<&[FieldId]>,
         categories: &NewCategories,
         fragments: &[Arc<Fragment>],
     ) -> Self {
         Self {
             table: table.root().table,
             version: table.version,
-            columns: SchemaRecord::new(&columns.schema, &columns.ids),
-            has_table_ids: false,
+            columns: SchemaRecord::new(&columns.schema, &columns.ids, origins.unwrap_or(&columns.ids)),
+            has_table_ids: origins.is_some(),
             fragments: fragments.iter().map(|fragment| fragment.record().clone()).collect(),
             sources: Vec::new(),
             categories: categories.to_records(),
@@ -66,6 +67,11 @@ impl Staged {
             Ok(Fragment::new(&table.store, record.clone()))
         };
         Ok((Columns { schema, ids }, self.fragments.iter().map(open).collect::<Result<_>>()?))
+    }
+
+    /// The origins of its columns, if they are the table's.
+    pub(super) fn origins(&self) -> Option<Vec<FieldId>> {
+        self.has_table_ids.then(|| self.columns.origins())
     }
 
     /// Fails if `table` is not what the files were written for.

@@ -1,5 +1,6 @@
-//! Deleting and updating the rows that pass a filter. An update is a delete and an append.
+//! Deleting and updating the rows that pass a filter. An update is a delete and an append, or is made in place.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch, StructArray};
@@ -7,6 +8,7 @@ use arrow_schema::{Field, Schema};
 
 use super::assignments::{Assignment, reads_of, repeated};
 use super::fields::{Member, batch_from, dotted, with_null_structs};
+use super::in_place::{Emit, InPlace};
 use super::matches::FilterMatches;
 use super::value::Value;
 use crate::base::{ColumnPath, Control, Error, Result};
@@ -83,7 +85,10 @@ impl Update<'_> {
         self
     }
 
-    /// Makes the change, and returns how many rows it updated. They get new ids and move to the end.
+    /// Makes the change, and returns how many rows it updated.
+    ///
+    /// They get new ids and move to the end, unless that would copy 1 MiB or more and rewriting just the columns
+    /// that are set takes at most half as much. They then keep their ids and places.
     ///
     /// # Errors
     ///
@@ -92,6 +97,7 @@ impl Update<'_> {
         let Self { table, values, filter } = self;
         let mut matches = FilterMatches::new(filter);
         let mut written: Option<(u64, Vec<_>)> = None;
+        let mut in_place = InPlace::default();
         table.commit("update", |_| {
             Ok(move |draft: &mut Draft| {
                 let mut typed = draft.clone();
@@ -104,9 +110,16 @@ impl Update<'_> {
                 if !old.fragments.is_empty() {
                     *draft = typed;
                 }
+                let rows = old.fragments.live_rows();
+                let set = columns_set_by(draft, &assignments)?;
+                if in_place.is_chosen(draft, &set, &old.fragments)? {
+                    let new_values = |draft: &Draft, ids, emit: &mut Emit<'_>| {
+                        updated_rows(draft, &old, &values, &set, ids, emit)
+                    };
+                    return in_place.apply(draft, &set, &old.fragments, new_values).map(|()| rows);
+                }
                 // Settled rows can only die, so if as many are left, they are the ones that were rewritten.
                 let all_settled = ids.max().is_none_or(|last| last < draft.settled_ids);
-                let rows = old.fragments.live_rows();
                 let fragments = match written.take() {
                     Some((count, fragments))
                         if all_settled && count == rows && draft.holds_blobs_of(&fragments) =>
@@ -204,14 +217,38 @@ fn admit_computed_categories(
     Ok(any)
 }
 
+fn columns_set_by(table: &Snapshot, assignments: &[Assignment]) -> Result<Columns> {
+    let places = assignments.iter().map(|assignment| table.place_of(&assignment.path.names()[0]));
+    Ok(Columns::of(table, places.collect::<Result<BTreeSet<_>>>()?))
+}
+
 /// Copies the rows of `old`, with `values` in place of theirs.
 fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &[(ColumnPath, Value)]) -> Result<Vec<Arc<Fragment>>> {
+    let all = Columns::all(draft);
+    let mut writer = FragmentWriter::new(&draft.store, &all, &draft.control)
+        .copying_blobs(BlobSources::of(&old.fragments));
+    updated_rows(draft, old, values, &all, 0..u64::MAX, &mut |rows, _| {
+        writer.write(rows)?;
+        draft.control.progress("updating rows", writer.rows(), old.fragments.live_rows());
+        Ok(())
+    })?;
+    writer.finish()
+}
+
+/// Emits `all` the columns of the rows of `old` with these `ids`, with `values` in place of theirs.
+fn updated_rows(
+    draft: &Draft,
+    old: &Arc<Snapshot>,
+    values: &[(ColumnPath, Value)],
+    all: &Columns,
+    ids: std::ops::Range<u64>,
+    emit: &mut Emit<'_>,
+) -> Result<()> {
     let control = &draft.control;
     let assignments = bind(old, values)?;
     // A constant in its column's type, and no value of an expression.
     let specimens = assignments.iter().map(|assignment| converted(draft, assignment, assignment.specimen()));
     let specimens = specimens.collect::<Result<Vec<_>>>()?;
-    let all = Columns::all(draft);
     let kept = all
         .not_replaced_by(&Schema::new(specimens.iter().map(|(field, _)| field.clone()).collect::<Vec<_>>()));
     let inputs = reads_of(&assignments);
@@ -221,9 +258,7 @@ fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &[(ColumnPath, Value)]) -
         inputs.iter().any(|path| path.resolve(&old.schema).is_ok_and(|found| is_blob(&found.field)));
     let columns = if reads_blobs { kept.clone() } else { [&kept[..], &inputs].concat() };
     let constant_bytes: usize = assignments.iter().map(Assignment::row_bytes).sum();
-    let mut writer =
-        FragmentWriter::new(&draft.store, &all, control).copying_blobs(BlobSources::of(&old.fragments));
-    for read in reread(&old.with_blob_pointers(), &columns, 0..u64::MAX, control)? {
+    for read in reread(&old.with_blob_pointers(), &columns, ids, control)? {
         let (batch, ids) = read?;
         let new_rows = |rows: std::ops::Range<usize>| {
             let part = batch.slice(rows.start, rows.len());
@@ -241,12 +276,14 @@ fn rewrite(draft: &Draft, old: &Arc<Snapshot>, values: &[(ColumnPath, Value)]) -
             )?;
             with_null_structs(all.gather(&[only_first(&part, kept.len())?, new])?, &given, &paths)
         };
+        let mut left = &ids[..];
         for slice in slices(ids.len(), ids.len() * constant_bytes, BATCH_BYTES) {
-            in_parts(slice, &new_rows)?.iter().try_for_each(|rows| writer.write(rows))?;
+            for rows in in_parts(slice, &new_rows)? {
+                emit(&rows, left.split_off(..rows.num_rows()).expect("there is an id for each row"))?;
+            }
         }
-        control.progress("updating rows", writer.rows(), old.fragments.live_rows());
     }
-    writer.finish()
+    Ok(())
 }
 
 /// One row may take any amount of memory.

@@ -1,6 +1,7 @@
 //! Inserting rows, or updating those that have their keys.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -10,13 +11,14 @@ use roaring::RoaringTreemap;
 
 use super::chunks::{in_bounded_chunks, spend_on};
 use super::condition::UpdateCondition;
+use super::in_place::{Emit, InPlace};
 use super::input::Input;
 use super::matches::{FilterMatches, KeyMatches, check_keys};
 use crate::base::{ColumnPath, Error, Result};
 use crate::convert::{
     common_field, has_untyped, omits_fields, places_by_name, with_fields_of, with_types_of,
 };
-use crate::filter::Filter;
+use crate::filter::{Filter, value_type};
 use crate::layout::nesting::batches::take_or_null;
 use crate::layout::nesting::combine;
 use crate::table::Table;
@@ -120,7 +122,7 @@ impl Table {
     /// Starts to insert the rows of `data`, or to update those that have the same values in the columns `on`.
     ///
     /// Columns and struct fields that `data` leaves out keep their values in updated rows, and are null in new ones.
-    /// A key in `data` must not be null, or come twice.
+    /// A key in `data` must not be null, or come twice. Updated rows move or stay as in an [update](crate::Update::run).
     ///
     /// ```
     /// # fn example(table: &mut pilum::Table, rows: pilum::arrow_array::RecordBatch) -> pilum::Result<()> {
@@ -206,6 +208,7 @@ impl Upsert<'_> {
                 matches: KeyMatches::default(),
                 missing,
                 written: None,
+                in_place: InPlace::default(),
             };
             Ok(move |draft: &mut Draft| step.apply(draft))
         })
@@ -246,6 +249,7 @@ struct UpsertStep {
     matches: KeyMatches,
     missing: Option<FilterMatches>,
     written: Option<Written>,
+    in_place: InPlace,
 }
 
 /// The new rows of an earlier attempt, and all that they depend on besides the input.
@@ -274,6 +278,7 @@ impl UpsertStep {
         // Another writer has cast a column.
         let places: Vec<_> = (0..ids.len()).collect();
         self.input = Input::read(draft, self.input.batches(&places, &draft.control)?, &wanted)?;
+        check_keys(draft, &self.input, &self.on)?;
         draft.add_categories(&Columns::named(draft, &wanted)?.ids, &self.input.categories)
     }
 
@@ -281,13 +286,11 @@ impl UpsertStep {
         self.admit(draft)?;
         self.matches.update(draft, &self.input, &self.on)?;
         let pairs = &self.matches.pairs;
-        let given = Columns::named(draft, &self.input.schema)?;
-        let all = Columns::all(draft);
         let matched_rows = pairs.chunk_by(|a, b| a.0 == b.0).count();
         let unmatched = self.input.rows() - matched_rows as u64;
         let inserted = if self.when_not_matched == WhenNotMatched::Insert { unmatched } else { 0 };
         if inserted > 0 {
-            given.others(draft).check_optional()?;
+            Columns::named(draft, &self.input.schema)?.others(draft).check_optional()?;
         }
 
         let passing = self
@@ -295,15 +298,39 @@ impl UpsertStep {
             .as_ref()
             .map(|condition| condition.passing(draft, &self.input, pairs))
             .transpose()?;
-        let updates = match self.when_matched {
+        let mut updates = match self.when_matched {
             WhenMatched::Update => passing.as_deref().unwrap_or(pairs),
             WhenMatched::Ignore => &[],
         };
+        let mut to_delete = ids_of(updates);
+        let updated = to_delete.len();
+        let missing = match &mut self.missing {
+            Some(missing) => missing.update(draft)? - ids_of(pairs),
+            None => RoaringTreemap::new(),
+        };
+        // First, so that their unique values are free for the rows that are updated in place.
+        let deleted = draft.delete(missing)?;
+        let is_whole = Columns::all(draft).not_replaced_by(&self.input.schema).is_empty();
+        if !is_whole {
+            let set = self.columns_set(draft)?;
+            let changed = draft.only(&to_delete, &draft.control)?;
+            if self.in_place.is_chosen(draft, &set, &changed.fragments)? {
+                let mut by_id = std::mem::take(&mut updates).to_vec();
+                by_id.sort_unstable_by_key(|&(_, id)| id);
+                self.in_place.apply(draft, &set, &changed.fragments, |draft, ids, emit| {
+                    new_values(draft, &self.input, &set, &by_id, ids, emit)
+                })?;
+                to_delete.clear();
+            }
+        }
+
+        let given = Columns::named(draft, &self.input.schema)?;
+        let all = Columns::all(draft);
         // Whole rows that each replace at most one are written as they come, whatever they match.
         let as_given = self.when_matched == WhenMatched::Update
             && self.when_not_matched == WhenNotMatched::Insert
             && self.only_if.is_none()
-            && all.not_replaced_by(&self.input.schema).is_empty()
+            && is_whole
             && matched_rows == pairs.len();
         let shaping = if as_given { &[] } else { &pairs[..] };
         let is_settled = shaping.iter().all(|&(_, id)| id < draft.settled_ids);
@@ -323,19 +350,19 @@ impl UpsertStep {
             },
         };
 
-        let ids_of = |pairs: &[(u64, u64)]| -> RoaringTreemap {
-            let mut ids: Vec<_> = pairs.iter().map(|&(_, id)| id).collect();
-            ids.sort_unstable();
-            ids.into_iter().collect()
-        };
-        let mut to_delete = ids_of(updates);
-        let updated = to_delete.len();
-        if let Some(missing) = &mut self.missing {
-            to_delete |= missing.update(draft)? - ids_of(pairs);
-        }
-        let deleted = draft.delete(to_delete)? - updated;
+        draft.delete(to_delete)?;
         draft.append(&self.written.insert(written).fragments)?;
         Ok(Upserted { inserted, updated, deleted })
+    }
+
+    /// The input's columns, but for keys that a match shows to be the same. Floats that are equal may differ.
+    fn columns_set(&self, draft: &Draft) -> Result<Columns> {
+        let is_same = |field: &FieldRef| {
+            !value_type(field.data_type()).is_floating()
+                && self.on.iter().any(|key| key.names() == [field.name().clone()])
+        };
+        let set = self.input.schema.fields().iter().filter(|field| !is_same(field));
+        Columns::named(draft, &Schema::new(set.cloned().collect::<Vec<_>>()))
     }
 
     /// Writes a row for each of `updates`, which are among `pairs`, and when inserting, for each input row with no pair.
@@ -397,6 +424,38 @@ impl UpsertStep {
         }
         writer.finish()
     }
+}
+
+fn ids_of(pairs: &[(u64, u64)]) -> RoaringTreemap {
+    let mut ids: Vec<_> = pairs.iter().map(|&(_, id)| id).collect();
+    ids.sort_unstable();
+    RoaringTreemap::from_sorted_iter(ids).expect("a row has one key, which comes once")
+}
+
+/// Emits the `set` columns of the rows among `ids` that `updates`, which ascend by id, pair with rows of `input`.
+fn new_values(
+    draft: &Draft,
+    input: &Input,
+    set: &Columns,
+    updates: &[(u64, u64)],
+    ids: Range<u64>,
+    emit: &mut Emit<'_>,
+) -> Result<()> {
+    let [start, end] = [ids.start, ids.end].map(|bound| updates.partition_point(|&(_, id)| id < bound));
+    let schema = given_fields(draft, &input.schema)?;
+    let kept = set.not_replaced_by(&input.schema);
+    let mut left = updates[start..end].iter().map(|&(_, id)| id);
+    in_bounded_chunks(&updates[start..end], draft, |pairs, control| {
+        let (rows, ids): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
+        set.gather(&[
+            reread_ids(draft, &kept, &ids, control)?,
+            conform(&input.take(&rows, control)?, &schema)?,
+        ])
+    })
+    .try_for_each(|rows| {
+        let rows = rows?;
+        emit(&rows, &left.by_ref().take(rows.num_rows()).collect::<Vec<_>>())
+    })
 }
 
 impl fmt::Debug for Upsert<'_> {

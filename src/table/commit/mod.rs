@@ -249,7 +249,9 @@ impl Commit {
                 latest.conflict(format!("version {replaced_at} overwrote or restored the table meanwhile"))
             );
         }
-        let same_columns = latest.field_ids == previous.field_ids && latest.schema == previous.schema;
+        let same_columns = latest.field_ids == previous.field_ids
+            && latest.schema == previous.schema
+            && latest.root().next_field_id == previous.root().next_field_id;
         self.draft = Draft::new(latest, &self.store, control);
         if settled && same_columns {
             self.draft.settled_ids = previous.next_row_id;

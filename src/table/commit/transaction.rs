@@ -93,8 +93,9 @@ impl Pending {
         let output = output.map_err(|error| open.commit.explain(error))?;
         let shown = output.clone();
         let before = &open.commit.draft;
-        open.has_reshaped |=
-            draft.root.next_field_id != before.root.next_field_id || draft.indexes != before.indexes;
+        // The rows that follow an update in place know its columns by their origins.
+        open.has_reshaped |= draft.updates_in_place == before.updates_in_place
+            && (draft.root.next_field_id != before.root.next_field_id || draft.indexes != before.indexes);
         let added_rows = draft.added_rows - before.added_rows;
         tidy_own_rows(&mut draft, added_rows);
         let view = open.watched(&*draft.as_view()?);
@@ -205,7 +206,7 @@ impl Transaction {
             // lack the rows that a delete passes over once their values have changed.
             if has_reshaped && draft.root.next_field_id != origin.root().next_field_id {
                 return Err(
-                    draft.conflict("this transaction and another writer both added columns or indexes")
+                    draft.conflict("this transaction and another writer both added columns or indexes, or the other updated a column in place")
                 );
             }
             check_names(&origin, draft)?;

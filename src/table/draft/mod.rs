@@ -41,6 +41,8 @@ pub(crate) struct Draft {
     /// How many rows it has added, and how many deleted.
     pub(crate) added_rows: u64,
     pub(crate) deleted_rows: u64,
+    /// How many of its changes have updated columns in place.
+    pub(crate) updates_in_place: u64,
 }
 
 impl Deref for Draft {
@@ -73,6 +75,7 @@ impl Draft {
             is_frugal: false,
             added_rows: 0,
             deleted_rows: 0,
+            updates_in_place: 0,
         }
     }
 
@@ -136,6 +139,7 @@ impl Draft {
         let next = self.edit();
         next.schema = other.schema.clone();
         next.field_ids = other.field_ids.clone();
+        next.origins = other.origins.clone();
         next.fragments = other.fragments.clone();
         next.indexes = other.indexes.clone();
         next.categories = other.categories.for_draft();

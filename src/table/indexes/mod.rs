@@ -3,7 +3,7 @@
 mod distributed;
 
 pub use self::distributed::{BuiltSegment, IndexBuild, IndexTask};
-use crate::base::{ColumnPath, Error, Result};
+use crate::base::{ColumnPath, Error, FieldId, Result};
 use crate::filter::Expr;
 use crate::index::Index;
 use crate::index::ivf_pq::TrainedIvfPq;
@@ -50,6 +50,19 @@ impl IndexOptions {
         let entry = table.new_index(subject, self.index.kind().renewed()?)?;
         Ok(IndexEntry { unique: self.unique, segment_rows: self.segment_rows, ..entry })
     }
+
+    /// An index of `subject` that covers the committed rows.
+    fn built(&self, draft: &Draft, subject: &Expr) -> Result<IndexEntry> {
+        let mut entry = self.entry(draft, subject)?;
+        entry.segments = build_anew(draft, &entry, 0..draft.committed_ids, &draft.control)?;
+        Ok(entry)
+    }
+}
+
+fn origins_read_by(table: &Snapshot, subject: &Expr) -> Result<Vec<FieldId>> {
+    let origin =
+        |path: &ColumnPath| Ok(table.origin_of(table.field_ids[path.resolve(&table.schema)?.column]));
+    subject.columns().into_iter().map(origin).collect()
 }
 
 /// One index of a table, as [`Table::indexes`] lists it.
@@ -120,9 +133,16 @@ impl Table {
         let column = column.into().0;
         let options = options.into();
         self.commit("create_index", |base| {
-            let mut entry = options.entry(base, &column)?;
-            entry.segments = build_anew(base, &entry, 0..base.committed_ids, &base.control)?;
-            Ok(move |draft: &mut Draft| install_index(draft, entry.clone()))
+            let mut entry = options.built(base, &column)?;
+            let origins = origins_read_by(base, &column)?;
+            Ok(move |draft: &mut Draft| {
+                let is_updated = draft.indexed(&entry).is_err()
+                    && origins_read_by(draft, &column).is_ok_and(|now| now == origins);
+                if is_updated {
+                    entry = options.built(draft, &column)?;
+                }
+                install_index(draft, entry.clone())
+            })
         })
     }
 

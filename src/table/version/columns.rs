@@ -27,13 +27,15 @@ impl Columns {
 
     /// The columns at `places` in the schema of `table`.
     pub(crate) fn of(table: &Snapshot, places: impl IntoIterator<Item = usize>) -> Self {
-        let mut places: Vec<_> = places.into_iter().collect();
-        sort::sort_by_key(&mut places, |&at| table.field_ids[at]);
-        let fields: Vec<_> = places.iter().map(|&at| table.schema.fields()[at].clone()).collect();
-        Self {
-            schema: Arc::new(Schema::new(fields)),
-            ids: places.iter().map(|&at| table.field_ids[at]).collect(),
-        }
+        Self::by_id(places.into_iter().map(|at| (table.field_ids[at], table.schema.fields()[at].clone())))
+    }
+
+    /// Fields with their ids, in any order.
+    pub(crate) fn by_id(columns: impl Iterator<Item = (FieldId, FieldRef)>) -> Self {
+        let mut columns: Vec<_> = columns.collect();
+        sort::sort_by_key(&mut columns, |(id, _)| *id);
+        let (ids, fields): (_, Vec<_>) = columns.into_iter().unzip();
+        Self { schema: Arc::new(Schema::new(fields)), ids }
     }
 
     pub(crate) fn all(table: &Snapshot) -> Self {

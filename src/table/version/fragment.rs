@@ -30,7 +30,7 @@ pub(crate) const MAX_ROWS: u32 = 1 << 26;
 pub(crate) struct DataFile {
     #[prost(message, required, tag = "1")]
     pub(crate) file: FileRef,
-    /// The field id of each of the file's columns, ascending.
+    /// The field id of each of the file's columns. They ascend, but for those that an update has renewed.
     #[prost(uint32, repeated, tag = "2")]
     pub(crate) fields: Vec<u32>,
     /// The blob files that its values point into, by ascending id.
@@ -91,12 +91,16 @@ impl FragmentRecord {
             && self.span <= u32::MAX.into()
             && self.first_id < 1 << 62;
         let ids_known = self.ids.is_some() || self.rows == self.span;
-        let fields_ascend = self.files.iter().all(|file| file.fields.is_sorted_by(|a, b| a < b));
-        match rows_fit && ids_known && fields_ascend {
+        let fields_differ = self.files.iter().all(|file| are_distinct(&file.fields));
+        match rows_fit && ids_known && fields_differ {
             true => Ok(()),
             false => Err(Error::corrupt(format!("the fragment at row id {} is impossible", self.first_id))),
         }
     }
+}
+
+pub(super) fn are_distinct(ids: &[u32]) -> bool {
+    ids.is_sorted_by(|a, b| a < b) || ids.iter().collect::<foldhash::HashSet<_>>().len() == ids.len()
 }
 
 /// The part of a fragment that deleting rows leaves alone.
@@ -106,6 +110,8 @@ pub(crate) struct StoredRows {
     ids: OnceBox<Subset>,
     /// One for each of `record.files`.
     readers: Vec<OnceBox<ColumnFile>>,
+    /// Whether the field ids of every file ascend.
+    do_fields_ascend: bool,
 }
 
 /// A run of a table's rows. The id spans of one version's fragments never overlap.
@@ -119,7 +125,14 @@ pub(crate) struct Fragment {
 impl Fragment {
     pub(crate) fn new(store: &Store, record: FragmentRecord) -> Arc<Self> {
         let readers = record.files.iter().map(|_| OnceBox::new()).collect();
-        let stored = Arc::new(StoredRows { record, store: store.clone(), ids: OnceBox::new(), readers });
+        let do_fields_ascend = record.files.iter().all(|file| file.fields.is_sorted());
+        let stored = Arc::new(StoredRows {
+            record,
+            store: store.clone(),
+            ids: OnceBox::new(),
+            readers,
+            do_fields_ascend,
+        });
         Arc::new(Self {
             stored,
             deletions: Deletions::default(),
@@ -165,8 +178,16 @@ impl Fragment {
 
     /// The place in [`Self::files`] of the file that holds `field`, and the field's column number there.
     pub(crate) fn locate(&self, field: FieldId) -> Option<(usize, usize)> {
-        let mut files = self.files().iter().enumerate();
-        files.find_map(|(at, file)| Some((at, file.fields.binary_search(&field.0).ok()?)))
+        (0..self.files().len()).find_map(|file| Some((file, self.column_in(file, field)?)))
+    }
+
+    /// The column number of `field` in one of its files.
+    pub(crate) fn column_in(&self, file: usize, field: FieldId) -> Option<usize> {
+        let fields = &self.files()[file].fields;
+        match fields.binary_search(&field.0) {
+            Err(_) if !self.stored.do_fields_ascend => fields.iter().position(|&id| id == field.0),
+            found => found.ok(),
+        }
     }
 
     /// The reader of `self.files()[file]`, opened on first use.

@@ -108,9 +108,8 @@ impl Projection {
 
     /// The requests for one of a fragment's files, and which of the stored outputs each is.
     fn requests(&self, fragment: &Fragment, file: usize) -> (Vec<ColumnRequest>, Vec<usize>) {
-        let fields = &fragment.files()[file].fields;
         let held = self.stored.iter().enumerate().filter_map(|(output, (field, request))| {
-            Some((request.at(fields.binary_search(&field.0).ok()?), output))
+            Some((request.at(fragment.column_in(file, *field)?), output))
         });
         let mut both = (Vec::with_capacity(self.stored.len()), Vec::with_capacity(self.stored.len()));
         both.extend(held);

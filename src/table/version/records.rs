@@ -1,6 +1,6 @@
 //! Turns a manifest's entries into a snapshot, checking them, and a snapshot's changes into entries.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::deletions::{DeletionLayer, Deletions};
-use super::fragment::{Fragment, FragmentRecord};
+use super::fragment::{Fragment, FragmentRecord, are_distinct};
 use super::index_entry::{IndexEntry, SegmentEntry};
 use super::snapshot::Snapshot;
 use crate::base::{Error, FieldId, Result, decode};
@@ -23,21 +23,36 @@ pub(crate) struct SchemaRecord {
     schema: Bytes,
     #[prost(uint32, repeated, tag = "2")]
     field_ids: Vec<u32>,
+    /// Empty if they are the field ids.
+    #[prost(uint32, repeated, tag = "3")]
+    origins: Vec<u32>,
 }
 
 impl SchemaRecord {
-    pub fn new(schema: &Schema, field_ids: &[FieldId]) -> Self {
+    pub fn new(schema: &Schema, field_ids: &[FieldId], origins: &[FieldId]) -> Self {
         Self {
             schema: crate::file::encode_schema(schema).into(),
             field_ids: field_ids.iter().map(|id| id.0).collect(),
+            origins: if origins == field_ids { Vec::new() } else { origins.iter().map(|id| id.0).collect() },
         }
+    }
+
+    /// One for each column, once it has been parsed.
+    pub fn origins(&self) -> Vec<FieldId> {
+        (if self.origins.is_empty() { &self.field_ids } else { &self.origins })
+            .iter()
+            .copied()
+            .map(FieldId)
+            .collect()
     }
 
     pub fn parse(&self) -> Result<(SchemaRef, Vec<FieldId>)> {
         let schema = crate::file::decode_schema(&self.schema)?;
-        let distinct = self.field_ids.is_sorted_by(|a, b| a < b)
-            || self.field_ids.iter().collect::<HashSet<_>>().len() == self.field_ids.len();
-        ensure(distinct && schema.fields().len() == self.field_ids.len(), "field ids")?;
+        let is_sound = |ids: &[u32]| are_distinct(ids) && schema.fields().len() == ids.len();
+        ensure(
+            is_sound(&self.field_ids) && (self.origins.is_empty() || is_sound(&self.origins)),
+            "field ids",
+        )?;
         Ok((schema, self.field_ids.iter().copied().map(FieldId).collect()))
     }
 }
@@ -84,10 +99,22 @@ impl Snapshot {
     /// The version that `manifest` describes. Files that this snapshot has open stay open in it.
     pub(super) fn decode(&self, manifest: Manifest) -> Result<Self> {
         let key = EntryKind::Schema.key(&[]);
-        let (schema, field_ids) = match manifest.get(&key) {
+        let (schema, field_ids, origins) = match manifest.get(&key) {
             None => return Err(Error::corrupt("the manifest has no schema")),
-            same if same == self.manifest.get(&key) => (self.schema.clone(), self.field_ids.clone()),
-            Some(record) => decode::<SchemaRecord>(record.clone())?.parse()?,
+            same if same == self.manifest.get(&key) => {
+                (self.schema.clone(), self.field_ids.clone(), self.origins.clone())
+            }
+            Some(record) => {
+                let record = decode::<SchemaRecord>(record.clone())?;
+                let (schema, field_ids) = record.parse()?;
+                let origins = field_ids
+                    .iter()
+                    .copied()
+                    .zip(record.origins())
+                    .filter(|(id, origin)| id != origin)
+                    .collect();
+                (schema, field_ids, origins)
+            }
         };
         ensure(field_ids.iter().all(|id| id.0 < manifest.root.next_field_id), "field ids")?;
         Ok(Self {
@@ -98,6 +125,7 @@ impl Snapshot {
             categories: self.categories.decode(&manifest, &schema, &field_ids),
             schema,
             field_ids,
+            origins,
             next_row_id: manifest.root.next_row_id,
             manifest: Arc::new(manifest),
             view_id: None,
@@ -180,8 +208,8 @@ impl Snapshot {
     pub(crate) fn edits_since(&self, base: &Self) -> ManifestLayer {
         let mut edits = self.categories.edits_since(&base.categories);
         if self.field_ids != base.field_ids || self.schema != base.schema {
-            edits
-                .insert(EntryKind::Schema.key(&[]), value(&SchemaRecord::new(&self.schema, &self.field_ids)));
+            let record = SchemaRecord::new(&self.schema, &self.field_ids, &self.origins_of(&self.field_ids));
+            edits.insert(EntryKind::Schema.key(&[]), value(&record));
         }
         let key = |fragment: &Fragment| EntryKind::Fragment.key(&fragment.span().start.to_be_bytes());
         let none = Deletions::default();

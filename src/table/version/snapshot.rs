@@ -1,6 +1,6 @@
 //! One version of a table, in memory: its schema, fragments and indexes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -27,6 +27,8 @@ pub(crate) struct Snapshot {
     pub(crate) schema: SchemaRef,
     /// The id of each of the schema's columns.
     pub(crate) field_ids: Vec<FieldId>,
+    /// For each of those that an update in place has made, the id that its column had before any such update.
+    pub(crate) origins: BTreeMap<FieldId, FieldId>,
     pub(crate) categories: TableCategories,
     pub(crate) fragments: Fragments,
     pub(crate) indexes: Vec<IndexEntry>,
@@ -49,6 +51,7 @@ impl Snapshot {
             version: 0,
             schema: Arc::new(Schema::empty()),
             field_ids: Vec::new(),
+            origins: BTreeMap::new(),
             categories: TableCategories::default(),
             fragments: Fragments::default(),
             indexes: Vec::new(),
@@ -112,6 +115,7 @@ impl Snapshot {
             version,
             schema,
             field_ids,
+            origins: BTreeMap::new(),
             categories: TableCategories::default(),
             fragments,
             indexes: Vec::new(),
@@ -150,6 +154,20 @@ impl Snapshot {
     /// The place in the schema of the column `name`.
     pub(crate) fn place_of(&self, name: &str) -> Result<usize> {
         Ok(ColumnPath::from(name).resolve(&self.schema)?.column)
+    }
+
+    /// What names the column `id` through updates in place, though not through a cast or a replacement.
+    pub(crate) fn origin_of(&self, id: FieldId) -> FieldId {
+        self.origins.get(&id).copied().unwrap_or(id)
+    }
+
+    pub(crate) fn origins_of(&self, ids: &[FieldId]) -> Vec<FieldId> {
+        ids.iter().map(|&id| self.origin_of(id)).collect()
+    }
+
+    /// The place in the schema of the column with each origin.
+    pub(crate) fn places_by_origin(&self) -> foldhash::HashMap<FieldId, usize> {
+        self.field_ids.iter().map(|&id| self.origin_of(id)).zip(0..).collect()
     }
 
     pub(crate) fn check_name_is_free(&self, name: &str) -> Result<()> {

@@ -52,6 +52,14 @@ impl TableCategories {
         self.0.get(&id).map(|column| !column.entries.is_empty())
     }
 
+    /// Gives the column `to` the lists of the column `from`, if that has any.
+    pub(crate) fn copy(&mut self, from: FieldId, to: FieldId) {
+        if let Some(column) = self.0.get(&from) {
+            let column = if column.entries.is_empty() { Arc::default() } else { column.clone() };
+            Arc::make_mut(&mut self.0).insert(to, column);
+        }
+    }
+
     pub(crate) fn set(&mut self, id: FieldId, lists: CategoryLists) {
         let entries = records::encode(&lists);
         let column = ColumnCategories { entries, lists: OnceBox::with_value(Box::new(lists)) };

@@ -1,18 +1,18 @@
 //! A table's past: versions, tags, restoring, and what changed since a version.
 
-use std::collections::{BTreeMap, HashSet};
+mod new_values;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use prost::Message;
-use roaring::RoaringTreemap;
 
-use crate::base::{Control, Error, Result};
-use crate::filter::col;
+use self::new_values::rows_with_new_values;
+use crate::base::{Error, Result};
 use crate::table::Table;
 use crate::table::draft::Draft;
 use crate::table::manifest::{EntryKind, requests, versions};
-use crate::table::select::select_rows;
 use crate::table::version::{Fact, Snapshot, VersionRef};
 
 const MAX_TAG_BYTES: usize = 1024;
@@ -157,7 +157,8 @@ impl Table {
     }
 
     /// The rows that were added and removed between the version `since` and this handle's. A row is in both if it
-    /// was updated, if one of its columns was replaced or cast, or if a new column has a value for it.
+    /// was updated, if one of its columns was replaced or cast, or if a new column has a value for it. A row that was
+    /// updated in place counts only if its values differ.
     pub fn changes(&self, since: impl Into<VersionRef>) -> Result<Changes> {
         let old = self.checkout(since)?.snapshot;
         let new = &self.snapshot;
@@ -168,21 +169,4 @@ impl Table {
         };
         Ok(Changes { added: difference(new, &old)?, removed: difference(&old, new)? })
     }
-}
-
-/// The rows from the time of `old` that have values here which it lacks.
-fn rows_with_new_values(snapshot: &Snapshot, old: &Snapshot, control: &Control) -> Result<RoaringTreemap> {
-    let (ours, theirs): (HashSet<_>, HashSet<_>) =
-        (snapshot.field_ids.iter().collect(), old.field_ids.iter().collect());
-    let columns = snapshot.schema.fields().iter().zip(&snapshot.field_ids);
-    let new = columns.filter(|(_, id)| !theirs.contains(id)).map(|(field, _)| field.name());
-    let old_columns = old.schema.fields().iter().zip(&old.field_ids);
-    let gone: HashSet<_> =
-        old_columns.filter(|(_, id)| !ours.contains(id)).map(|(field, _)| field.name()).collect();
-    let has_changed = |name| if gone.contains(name) { true.into() } else { col(name).is_not_null() };
-    let mut rows = RoaringTreemap::new();
-    for filter in new.map(has_changed) {
-        rows.extend(select_rows(snapshot, &filter, 0..old.next_row_id, control)?.iter());
-    }
-    Ok(rows)
 }
