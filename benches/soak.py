@@ -5,6 +5,8 @@ Usage: python benches/soak.py [SECONDS]
 Each writer owns some keys, and its n-th change follows from n alone. A counter row changes in the same
 transaction, so any version says exactly which rows it must hold.
 
+On a second table, threads append while half of its images are relabelled in place.
+
 Meanwhile processes are killed, interrupted and paused, readers fork, an identical backup is copied over
 files that are open, the bookmark is spoiled, and a user's files appear in the folder.
 """
@@ -19,6 +21,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -31,6 +34,7 @@ import pilum
 WRITERS, KEYS, DIMENSIONS = 2, 5000, 16
 MEMORY_CAP = 2 << 30
 COUNTER = KEYS
+THREADS, IMAGES = 4, 600
 
 
 def change(writer: int, step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -138,6 +142,36 @@ def tidy(path: str) -> None:
         time.sleep(random.random())
 
 
+def images() -> list[bytes]:
+    return [random.Random(number).randbytes(8192) for number in range(IMAGES)]
+
+
+def ingest(path: str, appended: Any) -> None:
+    table, originals = pilum.open(path), images()
+
+    def numbers(thread: int) -> list[int]:
+        return list(table.to_arrow(columns=["number"], filter=f"thread = {thread}")["number"].to_pylist())
+
+    def append(thread: int) -> None:
+        found = numbers(thread)
+        assert found == list(range(len(found))), "an append is doubled or out of order"
+        assert len(found) >= appended[thread], "an acknowledged append is lost"
+        for number in range(len(found), len(found) + 20):
+            table.append({"thread": [thread], "number": [number]})
+            appended[thread] = number + 1
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        while True:
+            appends = pool.map(append, range(THREADS))
+            table.update({"label": pilum.col("label") + 1}, "thread IS NULL AND number % 2 = 0")
+            list(appends)
+            found = table.to_arrow(filter="thread IS NULL", order_by="number")
+            assert found["label"].to_pylist() == [found["label"][0].as_py(), 0] * (IMAGES // 2)
+            assert found["image"].to_pylist() == originals
+            table.cleanup(timedelta(seconds=20))
+            time.sleep(0.2)
+
+
 def meddle(folder: Path, theirs: list[Path]) -> None:
     theirs.append(folder / "files" / f"{random.getrandbits(128):032x}.{random.choice(['jpg', 'index'])}")
     theirs[-1].write_text("a user's own file")
@@ -173,10 +207,18 @@ def main(seconds: float) -> None:
         )
         for column, kind in [("step", "btree"), ("note", "full_text"), ("vector", "ivf_pq")]:
             table.create_index(column, kind)
+        album = {
+            "thread": pa.nulls(IMAGES, pa.int64()),
+            "number": np.arange(IMAGES),
+            "label": np.zeros(IMAGES, int),
+            "image": images(),
+        }
+        pilum.write(album, os.path.join(folder, "album"))
         roles = [
             *((write, path, acknowledged, n) for n in range(WRITERS)),
             (read, path, checks),
             (tidy, path),
+            (ingest, os.path.join(folder, "album"), spawn.Array("q", THREADS, lock=False)),
         ]
 
         def start(role: tuple[Any, ...]) -> Any:

@@ -78,6 +78,11 @@ impl Store {
         &self.context
     }
 
+    /// Whether both have one storage and one set of resources.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage) && self.context.is_same(&other.context)
+    }
+
     /// Starts a file under a new id.
     pub fn create(&self, kind: FileKind) -> Result<BlockWriter> {
         let id = FileId::random()?;

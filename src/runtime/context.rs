@@ -250,6 +250,10 @@ impl Context {
         CacheStats { bytes: stats.bytes + self.copied_bytes().load(Ordering::Relaxed), ..stats }
     }
 
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
     pub(crate) fn cache(&self) -> &Cache {
         self.shared.cache.get(|| Cache::new(self.cache_bytes(), self.shared.threads))
     }

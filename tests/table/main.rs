@@ -21,6 +21,7 @@ mod repair;
 mod rust_api;
 mod staging;
 mod steady;
+mod threads;
 mod transactions;
 mod upkeep;
 mod values;

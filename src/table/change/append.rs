@@ -64,6 +64,10 @@ struct NewRows {
 }
 
 impl NewTable {
+    pub(super) fn appending() -> Self {
+        Self { mode: WriteMode::Append, ..Self::default() }
+    }
+
     fn operation(&self) -> &'static str {
         if self.mode == WriteMode::Overwrite { "overwrite" } else { "append" }
     }
@@ -229,6 +233,8 @@ impl Table {
     /// Columns go by name, and nullable ones may be left out. A column may have another type than the
     /// table's if no value changes by conversion; floats in lists may be rounded.
     ///
+    /// Small appends that threads make at the same time share one version, and one wait for the disk.
+    ///
     /// ```
     /// # fn example(table: &mut pilum::Table, rows: pilum::arrow_array::RecordBatch) -> pilum::Result<()> {
     /// let added = table.append(rows)?;
@@ -244,7 +250,7 @@ impl Table {
     /// commit landed.
     pub fn append<Form>(&mut self, data: impl IntoBatches<Form>) -> Result<u64> {
         let data = &mut data.into_reader(Some(self.input_schema()));
-        self.write(NewTable { mode: WriteMode::Append, ..NewTable::default() }, data)
+        self.append_sharing(data)
     }
 
     /// Replaces all rows and columns by `data`, and returns how many rows it has. A column that keeps its name keeps
@@ -266,7 +272,7 @@ impl Table {
         &mut self,
         write: impl FnOnce(&Draft) -> Result<(Columns, NewCategories, Vec<Arc<Fragment>>)>,
     ) -> Result<u64> {
-        let options = NewTable { mode: WriteMode::Append, ..NewTable::default() };
+        let options = NewTable::appending();
         self.commit(options.operation(), |base| {
             let (columns, categories, fragments) = write(base)?;
             let origins = Some(base.origins_of(&columns.ids));

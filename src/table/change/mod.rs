@@ -13,6 +13,7 @@ mod input;
 mod matches;
 mod notes;
 mod pieces;
+mod shared_append;
 mod sort;
 mod staged;
 mod update;

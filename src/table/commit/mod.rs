@@ -7,6 +7,7 @@
 mod background;
 mod chore;
 mod due;
+mod group;
 mod publish;
 mod tidy;
 mod transaction;
@@ -18,6 +19,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 pub(crate) use self::chore::report_failure;
+pub(crate) use self::group::QueuedRows;
 use self::publish::hold_if_newest;
 pub(crate) use self::publish::{Published, publish, seal_draft};
 use self::tidy::Tidying;

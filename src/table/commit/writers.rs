@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::background::Background;
+use super::group::AppendQueue;
 use crate::base::locked;
 use crate::io::Storage;
 use crate::runtime::PerProcess;
@@ -11,6 +12,7 @@ use crate::table::Table;
 
 pub(crate) struct Writers {
     pub(super) background: Background,
+    pub(crate) appends: AppendQueue,
     /// Keeps its address from naming another.
     _storage: Arc<dyn Storage>,
 }
@@ -36,14 +38,18 @@ impl Writers {
         if all.len() == all.capacity() {
             all.retain(|_, writers| writers.strong_count() > 0);
         }
-        let writers = Arc::new(Self { background: Background::default(), _storage: storage.clone() });
+        let writers = Arc::new(Self {
+            background: Background::default(),
+            appends: AppendQueue::default(),
+            _storage: storage.clone(),
+        });
         all.insert(key, Arc::downgrade(&writers));
         writers
     }
 }
 
 impl Table {
-    pub(super) fn writers(&self) -> &Arc<Writers> {
+    pub(crate) fn writers(&self) -> &Arc<Writers> {
         self.writers.get(|| Writers::of(self.snapshot.store.storage()))
     }
 }

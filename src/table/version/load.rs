@@ -79,11 +79,19 @@ impl Snapshot {
         if root.commit == self.root().commit && version == self.version {
             return Ok(self.clone());
         }
-        let loaded =
-            Manifest::load(&self.store, root, &self.manifest).and_then(|manifest| self.decode(manifest));
+        let loaded = Manifest::load(&self.store, root, &self.manifest)
+            .and_then(|manifest| self.decode(Arc::new(manifest)));
         loaded
             .map(Arc::new)
             .map_err(|error| error.at_path(self.store.storage().describe(&versions::path(version))))
+    }
+
+    /// The version that another handle on this table has `published`, to be read through this one's store.
+    pub(crate) fn moved_on_to(&self, published: Arc<Self>) -> Arc<Self> {
+        if self.store.is_same(&published.store) {
+            return published;
+        }
+        self.decode(published.manifest.clone()).map_or(published, Arc::new)
     }
 
     /// The root or tombstone of a version that this one keeps.

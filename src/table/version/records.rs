@@ -97,7 +97,7 @@ fn ensure(holds: bool, what: &str) -> Result<()> {
 
 impl Snapshot {
     /// The version that `manifest` describes. Files that this snapshot has open stay open in it.
-    pub(super) fn decode(&self, manifest: Manifest) -> Result<Self> {
+    pub(super) fn decode(&self, manifest: Arc<Manifest>) -> Result<Self> {
         let key = EntryKind::Schema.key(&[]);
         let (schema, field_ids, origins) = match manifest.get(&key) {
             None => return Err(Error::corrupt("the manifest has no schema")),
@@ -127,7 +127,7 @@ impl Snapshot {
             field_ids,
             origins,
             next_row_id: manifest.root.next_row_id,
-            manifest: Arc::new(manifest),
+            manifest,
             view_id: None,
             reads: Default::default(),
         })
