@@ -40,6 +40,31 @@ impl KeyTuples {
         self.columns.first().map_or(0, Keys::len)
     }
 
+    pub(crate) fn has_null(&self, row: usize) -> bool {
+        self.columns.iter().any(|keys| keys.is_null(row))
+    }
+
+    /// A hash of each row, a column at a time. That of a row with a null is arbitrary.
+    pub(crate) fn hashes(&self, hasher: &impl BuildHasher) -> Vec<u64> {
+        let mut hashes = vec![0; self.len()];
+        for keys in &self.columns {
+            let rows = hashes.iter_mut().enumerate();
+            match keys.words() {
+                Some(words) => rows.for_each(|(row, hash)| *hash = hasher.hash_one((*hash, words[row]))),
+                None => rows.for_each(|(row, hash)| *hash = hasher.hash_one((*hash, keys.bytes(row)))),
+            }
+        }
+        hashes
+    }
+
+    /// Whether two rows without nulls are equal.
+    pub(crate) fn is_same(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        zip(&self.columns, &other.columns).all(|(ours, theirs)| match ours.numbers() {
+            Some(_) => ours.number(row) == theirs.number(other_row),
+            None => ours.bytes(row) == theirs.bytes(other_row),
+        })
+    }
+
     /// Spells the tuple of `row` in `scratch`. `None` if any part is null, as a null equals nothing.
     pub(crate) fn get<'a>(&self, row: usize, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         scratch.clear();
@@ -121,8 +146,19 @@ impl KeyTable {
         self.latest.iter().map(|&position| &self.spelled[self.bounds[position]..self.bounds[position + 1]])
     }
 
+    /// Every pair of a position and a row of `rows` that has its key, in the order of the rows.
+    pub(crate) fn matches(&self, rows: &KeyTuples) -> Vec<(usize, usize)> {
+        let mut pairs = Vec::new();
+        let mut scratch = Vec::new();
+        for row in 0..rows.len() {
+            let positions = rows.get(row, &mut scratch).into_iter().flat_map(|key| self.positions(key));
+            pairs.extend(positions.map(|position| (position, row)));
+        }
+        pairs
+    }
+
     /// The positions whose key is spelled `key`, last first.
-    pub(crate) fn positions(&self, key: &[u8]) -> impl Iterator<Item = usize> + use<'_> {
+    fn positions(&self, key: &[u8]) -> impl Iterator<Item = usize> + use<'_> {
         let is_same =
             |&position: &usize| self.spelled[self.bounds[position]..self.bounds[position + 1]] == *key;
         successors(self.latest.find(self.hasher.hash_one(key), is_same).copied(), |&position| {

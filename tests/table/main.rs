@@ -4,6 +4,7 @@
 mod common;
 
 mod appends;
+mod bulk;
 mod categories;
 mod changes;
 mod columns;

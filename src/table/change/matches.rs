@@ -2,8 +2,6 @@
 //!
 //! A row's values never change, so after a lost race only the rows that the winners added need testing.
 
-use std::hash::BuildHasher;
-
 use arrow_array::ArrayRef;
 use arrow_schema::{Field, FieldRef};
 use roaring::RoaringTreemap;
@@ -115,9 +113,12 @@ fn joined(
     std::iter::from_fn(move || next().transpose())
 }
 
+/// Takes a batch of keys, the number of its first row, and the hash of each.
+type VisitKeys<'a> = dyn FnMut(&KeyTuples, u64, Vec<u64>) -> Result<()> + 'a;
+
 /// Fails if a key of `input` is null or comes twice.
 pub(super) fn check_keys(draft: &Draft, input: &Input, on: &[ColumnPath]) -> Result<()> {
-    const BYTES_PER_KEY: u64 = 64;
+    const BYTES_PER_KEY: u64 = 32;
     if on.is_empty() {
         return Err(Error::invalid("name at least one key column"));
     }
@@ -125,23 +126,39 @@ pub(super) fn check_keys(draft: &Draft, input: &Input, on: &[ColumnPath]) -> Res
     let passes =
         (input.rows() * BYTES_PER_KEY).div_ceil(draft.store.context().memory() as u64 / 2 + 1).max(1);
     let hasher = foldhash::quality::RandomState::default();
-    let mut scratch = Vec::new();
     let names = || on.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    for pass in 0..passes {
-        let mut seen = hashbrown::HashTable::<(u64, u64)>::new();
+    let for_each_batch = |visit: &mut VisitKeys<'_>| {
         let mut first = 0;
         for columns in input.values(on, &draft.control)? {
             let keys = KeyTuples::of(&columns?).map_err(|error| error.at(names()))?;
-            for (at, row) in (0..keys.len()).zip(first..) {
-                let null = || Error::invalid(format!("row {row} of the input has a null key ({})", names()));
-                let key = keys.get(at, &mut scratch).ok_or_else(null)?;
-                let hash = hasher.hash_one(key);
-                if (hash >> 24) % passes != pass {
-                    continue;
-                }
-                for &(_, earlier) in seen.iter_hash(hash).filter(|(seen, _)| *seen == hash) {
+            visit(&keys, first, keys.hashes(&hasher))?;
+            first += keys.len() as u64;
+        }
+        Ok::<_, Error>(())
+    };
+    for pass in 0..passes {
+        let mut all = Vec::new();
+        for_each_batch(&mut |keys, first, hashes| {
+            if let Some(at) = (0..keys.len()).find(|&at| keys.has_null(at)) {
+                let row = first + at as u64;
+                return Err(Error::invalid(format!("row {row} of the input has a null key ({})", names())));
+            }
+            all.extend(hashes.into_iter().filter(|hash| passes == 1 || hash % passes == pass));
+            Ok(())
+        })?;
+        all.sort_unstable();
+        let repeated = all.chunk_by(|a, b| a == b).filter(|same| same.len() > 1);
+        // The rows so far with each hash that comes twice.
+        let mut suspects: foldhash::HashMap<_, _> = repeated.map(|same| (same[0], Vec::new())).collect();
+        if suspects.is_empty() {
+            continue;
+        }
+        for_each_batch(&mut |keys, first, hashes| {
+            for ((at, hash), row) in hashes.iter().enumerate().zip(first..) {
+                let Some(rows) = suspects.get_mut(hash) else { continue };
+                for &earlier in rows.iter() {
                     let values = super::input::values_at(&input.take(&[earlier], &draft.control)?, on)?;
-                    if KeyTuples::of(&values)?.get(0, &mut Vec::new()) == Some(key) {
+                    if keys.is_same(at, &KeyTuples::of(&values)?, 0) {
                         let message = format!(
                             "rows {earlier} and {row} of the input have a duplicate key ({})",
                             names()
@@ -149,10 +166,10 @@ pub(super) fn check_keys(draft: &Draft, input: &Input, on: &[ColumnPath]) -> Res
                         return Err(Error::invalid(message));
                     }
                 }
-                seen.insert_unique(hash, (hash, row), |(hash, _)| *hash);
+                rows.push(row);
             }
-            first += keys.len() as u64;
-        }
+            Ok(())
+        })?;
     }
     Ok(())
 }

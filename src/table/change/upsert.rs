@@ -351,7 +351,8 @@ impl UpsertStep {
         };
 
         draft.delete(to_delete)?;
-        draft.append(&self.written.insert(written).fragments)?;
+        // If the key is unique, each of these has taken the place of the one row that had its key, or none had.
+        draft.append_with_free_keys(&self.written.insert(written).fragments, &self.on)?;
         Ok(Upserted { inserted, updated, deleted })
     }
 

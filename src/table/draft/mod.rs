@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 
 pub(crate) use self::merge::{FragmentMerge, fit_together, span_of};
-use crate::base::{Control, Error, FieldId, Result};
+use crate::base::{ColumnPath, Control, Error, FieldId, Result};
 use crate::io::Store;
 use crate::table::manifest::{ManifestLayer, Root, Uuid};
 use crate::table::version::{Fragment, SegmentEntry, Snapshot};
@@ -160,9 +160,18 @@ impl Draft {
 
     /// Adds rows under the next ids, unless they would repeat a unique key. Returns how many.
     pub(crate) fn append(&mut self, fragments: &[Arc<Fragment>]) -> Result<u64> {
+        self.append_with_free_keys(fragments, &[])
+    }
+
+    /// The same for rows whose values of the columns `key` are known to be their own.
+    pub(crate) fn append_with_free_keys(
+        &mut self,
+        fragments: &[Arc<Fragment>],
+        key: &[ColumnPath],
+    ) -> Result<u64> {
         let ids = self.append_unchecked(fragments);
         if !ids.is_empty() {
-            unique::check(self, ids.clone(), &self.control)?;
+            unique::check_others(self, key, ids.clone(), &self.control)?;
         }
         Ok(ids.end - ids.start)
     }

@@ -1,9 +1,10 @@
 //! Enforces unique keys. Every commit that adds rows checks them, and again after each lost race.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::base::{Control, Error, Result};
+use crate::base::{ColumnPath, Control, Error, Result};
 use crate::filter::{Expr, Filter, Literal, col};
 use crate::index::Column;
 use crate::index::sorted::find_repeat;
@@ -16,8 +17,22 @@ const BYTES_PER_KEY: usize = 192;
 
 /// Fails if a live row in `new_ids` shares a unique key with any other live row. No row comes after them.
 pub(crate) fn check(snapshot: &Arc<Snapshot>, new_ids: Range<u64>, control: &Control) -> Result<()> {
+    check_others(snapshot, &[], new_ids, control)
+}
+
+/// The same, for all keys but that of the `known` columns.
+pub(super) fn check_others(
+    snapshot: &Arc<Snapshot>,
+    known: &[ColumnPath],
+    new_ids: Range<u64>,
+    control: &Control,
+) -> Result<()> {
     for entry in snapshot.indexes.iter().filter(|entry| entry.unique) {
         let subject = snapshot.indexed(entry)?;
+        let key = key_columns(&subject).or_else(|| Some(vec![subject.as_column()?.clone()]));
+        if key.is_some_and(|key| key.iter().collect::<BTreeSet<_>>() == known.iter().collect()) {
+            continue;
+        }
         let new = table_values(snapshot, &subject, new_ids.clone(), control)?;
         let repeat = match find_repeat(&new, &snapshot.store, &control.without_progress())? {
             None => find_older(snapshot, &subject, &new, control)?,

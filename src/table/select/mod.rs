@@ -1,5 +1,6 @@
 //! Finds the rows of a snapshot that pass a filter: plans it, then runs it in parallel pieces.
 
+mod join;
 mod keys;
 mod lookup;
 mod planner;
