@@ -110,14 +110,24 @@ def _call(function: Callable[[Any], Any], item: Any) -> Any:
 
 
 def _map(remote_args: RemoteArgs, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Submits tasks only as the cluster has room for them, so that few are left running when one fails.
+
+    Those are not cancelled: Ray ends the driver if a task completes just as it is.
+    """
     call, shared = _call.options(**(remote_args or {})), ray.put(function)
-    results = [call.remote(shared, item) for item in items]
-    try:
-        return ray.get(results)
-    except BaseException:
-        for result in results:
-            ray.cancel(result)
-        raise
+    results: list[Any] = []
+    running: list[Any] = []
+    room = 0
+    for item in items:
+        if len(running) >= room:
+            # Enough are waiting to keep every core busy, and to make a cluster that scales grow.
+            room = 2 * int(ray.cluster_resources().get("CPU", 0)) + 16  # type: ignore[no-untyped-call]
+        if len(running) >= room:
+            done, running = ray.wait(running)
+            ray.get(done)
+        results.append(call.remote(shared, item))
+        running.append(results[-1])
+    return ray.get(results)
 
 
 class Searcher(Table):
