@@ -173,13 +173,15 @@ fn upkeep_that_began_before_a_purge_brings_no_row_back() {
         (0..9).for_each(|_| busy.upsert(round));
         busy.table.delete(col("key").eq(secret)).unwrap();
         busy.table.purge().unwrap();
-        (0..3).for_each(|_| busy.upsert(round));
-        busy.table.cleanup(Duration::ZERO).unwrap();
-        // Ending the handle ends its upkeep, and deletes the files of that.
-        busy.table = Table::open(busy.disk.clone()).unwrap();
         let image = images([secret], 32).to_data().buffers()[1].to_vec();
         let has_secret = |bytes: &bytes::Bytes| bytes.windows(32).any(|window| window == image);
-        assert!(!busy.disk.files().values().any(has_secret), "round {round}");
+        for later_writes in [0, 3] {
+            (0..later_writes).for_each(|_| busy.upsert(round));
+            busy.table.cleanup(Duration::ZERO).unwrap();
+            // Time for any upkeep that is still under way to write its files.
+            std::thread::sleep(Duration::from_millis(30));
+            assert!(!busy.disk.files().values().any(has_secret), "round {round}");
+        }
     }
 }
 

@@ -81,6 +81,12 @@ impl Background {
         done
     }
 
+    /// Ends every chore, and deletes what it has written.
+    pub fn abandon(&self) {
+        let jobs = std::mem::take(&mut locked(&self.0).jobs);
+        drop(jobs);
+    }
+
     /// Starts what is due in `table`, which a write has just committed.
     pub fn start_due(&self, table: &Arc<Snapshot>, has_added_rows: bool) {
         let mut state = locked(&self.0);

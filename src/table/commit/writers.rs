@@ -49,6 +49,11 @@ impl Writers {
 }
 
 impl Table {
+    /// Ends the upkeep that this process has under way, which may be copying rows that have since been removed.
+    pub(crate) fn abandon_upkeep(&self) {
+        self.writers().background.abandon();
+    }
+
     pub(crate) fn writers(&self) -> &Arc<Writers> {
         self.writers.get(|| Writers::of(self.snapshot.store.storage()))
     }

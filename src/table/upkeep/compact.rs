@@ -52,7 +52,9 @@ impl Table {
             )
             .at_path(storage.location()));
         }
-        self.compact_with(true)
+        let compacted = self.compact_with(true)?;
+        self.abandon_upkeep();
+        Ok(compacted)
     }
 
     fn compact_with(&mut self, purge: bool) -> Result<Compacted> {
