@@ -67,9 +67,11 @@ pub use catalog::{Catalog, TableNames, TablePlace};
 pub use convert::{convert_array, convert_batch, convert_batch_at};
 pub use encoding::compression::Compression;
 pub use file::{COMPRESSION_KEY, ColumnDescription, FileWriter, PageDescription, PageEncoding};
-pub use filter::{Access, Case, Comparison, Expr, Filter, Literal, call, col, lambda, lit, when};
+pub use filter::{
+    Access, Case, Comparison, Expr, Filter, Literal, TextMode, TextQuery, call, col, lambda, lit, when,
+};
 pub use index::Index;
-pub use index::full_text::{FullText, Language, TextMode};
+pub use index::full_text::{FullText, Language, Token, Tokenizer};
 pub use index::ivf_pq::{IvfPq, Quantizer, TrainedIvfPq};
 pub use index::vector::Metric;
 pub use io::{
@@ -80,7 +82,9 @@ pub use layout::PageLayout;
 pub use layout::blob::{BLOB_KEY, BlobReader};
 pub use layout::nesting::MAX_TYPE_DEPTH;
 pub use runtime::{CacheStats, Context, ContextBuilder};
-pub use search::{HybridSearch, MeasureRecall, Merged, Queries, Search, SearchTask, TaskOutput, TextSearch};
+pub use search::{
+    HybridSearch, MeasureRecall, Merged, Queries, Ranking, Search, SearchTask, TaskOutput, TextSearch,
+};
 pub use table::{
     Batches, BuiltSegment, Changes, Cleaned, Compacted, FileReader, Get, IndexBuild, IndexInfo, IndexOptions,
     IndexTask, Indexed, IntoBatches, Location, NewColumns, OutputColumn, Repair, Repaired, Scan, ScanTask,

@@ -1,7 +1,7 @@
 """A columnar file format and versioned table library for data that is scanned, sampled and searched.
 
 Start with `write` or `open`. The modules `duckdb`, `polars`, `datafusion`, `torch` and `ray` connect a table
-to those libraries, and `distributed` spreads work over processes.
+to those libraries, `distributed` spreads work over processes, and `text` builds text queries.
 """
 
 import importlib
@@ -65,7 +65,7 @@ __all__ = [
     "write",
 ]
 
-_SUBMODULES = ("datafusion", "distributed", "duckdb", "polars", "ray", "torch")
+_SUBMODULES = ("datafusion", "distributed", "duckdb", "polars", "ray", "text", "torch")
 
 
 def __getattr__(name: str) -> ModuleType:

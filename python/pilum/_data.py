@@ -160,8 +160,11 @@ def to_row_numbers(values: Any) -> np.ndarray:
     return numbers.astype(np.uint64, order="C")
 
 
-def to_queries(query: Any) -> np.ndarray:
-    """A vector, or a matrix with one in each row, as the 32-bit floats that the native module reads."""
+def to_queries(query: Any) -> np.ndarray | tuple[list[list[float]], int]:
+    """A vector, or a matrix with one in each row, as the 32-bit floats that the native module reads.
+
+    Several matrices, for multivectors, come as the values of each and the length of their vectors.
+    """
     with _refusing("the query"):
         if isinstance(query, pa.Scalar):
             query = query.as_py()
@@ -171,6 +174,16 @@ def to_queries(query: Any) -> np.ndarray:
             query = query.detach().cpu().float()
         elif hasattr(query, "to_list"):
             query = query.to_list()
+        if isinstance(query, bytes | bytearray):
+            query = list(query)
+        items = query if isinstance(query, list | tuple) else ()
+        if items and all(isinstance(item, bytes) for item in items):
+            query = [list(item) for item in items]
+        if getattr(query, "ndim", 0) == 3 or (items and np.ndim(items[0]) == 2):
+            matrices = [np.asarray(matrix, np.float32) for matrix in query]
+            if len({matrix.shape[1:] for matrix in matrices}) != 1:
+                raise InvalidInput("the queries' vectors are not all of one length")
+            return [matrix.ravel().tolist() for matrix in matrices], matrices[0].shape[1]
         numbers = np.asarray(query)
     if numbers.ndim not in (1, 2) or numbers.dtype.kind not in "iuf":
         raise InvalidInput("the query must be a vector of numbers, or a matrix with one vector in each row")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from pilum import _pilum
 from pilum._blob import Blob
 from pilum._errors import InvalidInput
-from pilum._pilum import Column, Expr, Filter, Profile
+from pilum._pilum import Column, Expr, Filter, Profile, TextQuery
+from pilum.text import Token
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,9 +27,11 @@ Outputs: TypeAlias = Key | Iterable[Key] | dict[str, Any] | None
 SortKey: TypeAlias = Key | tuple[Key, Literal["ascending", "descending", "asc", "desc"]]
 Order: TypeAlias = SortKey | Iterable[SortKey] | None
 Where: TypeAlias = "str | Filter | Expr | pa.compute.Expression | None"
-Metric: TypeAlias = Literal["l2", "cosine", "dot"]
+Metric: TypeAlias = Literal["l2", "cosine", "dot", "hamming"]
 TextMode: TypeAlias = Literal["any", "all", "phrase"]
 TextColumns: TypeAlias = Name | Iterable[Name] | Mapping[str, float]
+VectorRanking: TypeAlias = tuple[Name, Any]
+TextRanking: TypeAlias = tuple[TextColumns, str | TextQuery]
 Planned: TypeAlias = Literal["scan", "search", "search_text", "search_hybrid"]
 
 _DIRECTIONS = {"ascending": False, "asc": False, "descending": True, "desc": True}
@@ -175,22 +178,29 @@ class View:
         filter: Where = None,
         columns: Outputs = None,
         *,
+        offset: int = 0,
+        group_by: Name | None = None,
+        group_size: int = 1,
         prefilter: bool = True,
         probes: int | None = None,
         refine: int | None = None,
     ) -> pa.Table:
-        """Finds the `k` nearest rows, nearest first, with `_distance`: squared L2, 1 - cosine or 1 - dot.
+        """Finds the `k` nearest rows, nearest first, with their `_distance`.
 
         Args:
-            query: A vector, or a matrix of them, which adds `_query`, counting from 0.
+            query: A vector, or a matrix of them, which adds `_query`, counting from 0. Where each row holds a
+                list of vectors, a matrix is one query, and several are a list of matrices.
             recall: The mean share of the true nearest rows to find. With 1, or no index, it is exact.
-            metric: The index's by default, else "l2".
+            metric: Squared "l2", 1 - "cosine", 1 - "dot", or "hamming" on bytes. The index's by default.
             max_distance: Leaves out rows that are farther.
+            offset: Leaves out this many first. At one version and one `k`, pages never repeat or skip a row.
+            group_by: Finds the best `k` groups of rows with one value in this column.
+            group_size: How many of its best rows each group has.
             prefilter: If false, `filter` applies after the top k are chosen, so fewer rows may return.
             probes: For experts: the partitions to scan, whatever the recall.
             refine: For experts: re-rank at most this many times k candidates.
         """
-        request = (k, filter, prefilter, columns)
+        request = (k, filter, prefilter, columns, offset, group_by, group_size)
         return self._finish_search(
             _pilum.vector_search(
                 self._handle, request, column, query, recall, metric, max_distance, probes, refine
@@ -200,52 +210,75 @@ class View:
     def search_text(
         self,
         column: TextColumns,
-        words: str,
+        words: str | TextQuery,
         k: int = 10,
         mode: TextMode = "any",
         filter: Where = None,
         columns: Outputs = None,
         *,
+        offset: int = 0,
+        group_by: Name | None = None,
+        group_size: int = 1,
         prefilter: bool = True,
+        highlight: bool = False,
     ) -> pa.Table:
         """Finds the `k` rows that best match `words`, best first, with their BM25 `_score`.
 
+        `offset`, `group_by`, `group_size` and `prefilter` are as in `search`.
+
         Args:
             column: A column, several, or a dict of columns and their weights.
-            words: Plain text: no character is syntax.
-            mode: Whether a row must hold "any" of the words, "all" of them, or the "phrase".
-            prefilter: If false, `filter` applies after the top k are chosen.
+            words: Plain text, in which no character is syntax, or a query from `pilum.text`.
+            mode: Whether a row must hold "any" of a plain text's words, "all" of them, or the "phrase".
+            highlight: Adds `_matches`: the `start` and `end` of each word that matches, in characters.
         """
-        request = (k, filter, prefilter, columns)
-        return self._finish_search(_pilum.text_search(self._handle, request, _weighted(column), words, mode))
+        request = (k, filter, prefilter, columns, offset, group_by, group_size)
+        return self._finish_search(
+            _pilum.text_search(self._handle, request, _weighted(column), words, mode, highlight)
+        )
+
+    def analyze(self, column: Name, text: str) -> list[Token]:
+        """The terms by which a row with `text` in `column` is found, under the settings of its index."""
+        return [Token(*fields) for fields in _pilum.analyze_in(self._handle, column, text)]
 
     def search_hybrid(
         self,
-        vector: tuple[Name, Any],
-        text: tuple[TextColumns, str],
-        weights: tuple[float, float] = (1, 1),
+        vector: VectorRanking | Sequence[VectorRanking] = (),
+        text: TextRanking | Sequence[TextRanking] = (),
+        weights: Sequence[float] | None = None,
         k: int = 10,
         filter: Where = None,
         columns: Outputs = None,
         *,
         recall: float = 0.95,
         metric: Metric | None = None,
+        max_distance: float | None = None,
         mode: TextMode = "any",
+        offset: int = 0,
+        group_by: Name | None = None,
+        group_size: int = 1,
         prefilter: bool = True,
         candidates: int | None = None,
     ) -> pa.Table:
-        """Fuses the rankings of a `search` and a `search_text`, each given as a column and its query.
+        """Fuses the rankings of `search`es and `search_text`s: one or a list of each, as column and query.
 
-        `_score` is the sum of weight / (60 + rank). `_distance` and `_text_score` are those of each
-        search, or null where its ranking, of `candidates` rows, lacks the row.
+        `_score` is the sum of weight / (60 + rank). `_distance` and `_text_score` are those of the first
+        search of each kind, or null where its ranking, of `candidates` rows, lacks the row. Later ones have
+        `_distance_2` and so on.
+
+        Args:
+            weights: One for each search, the vector searches first; by default all 1.
+            max_distance: Leaves farther rows out of the vector searches.
         """
-        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in (vector, text)):
-            raise InvalidInput("pass vector=(column, query) and text=(column, words)")
-        by_vector = self._plan("search", *vector, recall=recall, metric=metric)
-        by_text = self._plan("search_text", *text, mode=mode)
-        request = (k, filter, prefilter, columns)
+        nearest = {"recall": recall, "metric": metric, "max_distance": max_distance}
+        searches = [self._plan("search", *pair, **nearest) for pair in _pairs(vector, str | Column, 0)]
+        searches += [self._plan("search_text", *pair, mode=mode) for pair in _pairs(text, str | TextQuery, 1)]
+        weights = [1] * len(searches) if weights is None else weights
+        if len(weights) != len(searches):
+            raise InvalidInput(f"there are {len(searches)} searches, but {len(weights)} weights")
+        request = (k, filter, prefilter, columns, offset, group_by, group_size)
         return self._finish_search(
-            _pilum.hybrid_search(self._handle, request, by_vector, by_text, weights, candidates)
+            _pilum.hybrid_search(self._handle, request, list(zip(searches, weights, strict=True)), candidates)
         )
 
     def explain(self, verb: Planned = "scan", /, *args: Any, **kwargs: Any) -> str:
@@ -339,3 +372,15 @@ def _weighted(column: TextColumns) -> list[tuple[Name, float]]:
     if isinstance(column, str | Column):
         return [(column, 1.0)]
     return list(column.items()) if isinstance(column, Mapping) else [(name, 1.0) for name in column]
+
+
+def _pairs(rankings: Any, kind: Any, side: int) -> Any:
+    """One pair or several, as several. A lone one has a value of this `kind` on this `side`."""
+
+    def is_pair(pair: Any) -> bool:
+        return isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[side], kind)
+
+    pairs = [rankings] if is_pair(rankings) else rankings
+    if not isinstance(pairs, tuple | list) or not all(map(is_pair, pairs)):
+        raise InvalidInput("pass vector=(column, query) and text=(column, words), or lists of those")
+    return pairs

@@ -4,13 +4,14 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import datafusion
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
 
+from pilum import text
 from pilum._errors import InvalidInput
 from pilum._expression import Narrowing, Node, columns_of, parse, passing
 from pilum._pilum import Context
@@ -39,9 +40,11 @@ def register_functions(
     """Adds these table functions to `session`. NULL leaves an argument at its default.
 
         pilum_scan(path, version)
-        vector_search(path, column, vector, k, filter, version, recall, metric)
-        full_text_search(path, column, words, k, filter, version, mode)
+        vector_search(path, column, vector, k, filter, version, recall, metric, offset, group_by, group_size)
+        full_text_search(path, column, words, k, filter, version, mode, offset, group_by, group_size,
+                         highlight)
 
+    With the mode 'query', `words` is a text query as `pilum.text.parse` reads it.
     A search's filter is text, and applies before the top k is chosen; the statement's WHERE applies after.
     Whoever writes the SQL can read any table that this process can.
     """
@@ -59,10 +62,25 @@ def register_functions(
         version: Version | None = None,
         recall: float = 0.95,
         metric: Metric | None = None,
+        offset: int = 0,
+        group_by: str | None = None,
+        group_size: int = 1,
     ) -> _Rows:
         table = opened(path, version)
         return _Hits(
-            table, table.search(column, vector, k, recall, metric, filter=filter, columns=["_rowid"])
+            table,
+            table.search(
+                column,
+                vector,
+                k,
+                recall,
+                metric,
+                filter=filter,
+                columns=["_rowid"],
+                offset=offset,
+                group_by=group_by,
+                group_size=group_size,
+            ),
         )
 
     def full_text_search(
@@ -72,10 +90,19 @@ def register_functions(
         k: int = 10,
         filter: str | None = None,
         version: Version | None = None,
-        mode: TextMode = "any",
+        mode: TextMode | Literal["query"] = "any",
+        offset: int = 0,
+        group_by: str | None = None,
+        group_size: int = 1,
+        highlight: bool = False,
     ) -> _Rows:
         table = opened(path, version)
-        return _Hits(table, table.search_text(column, words, k, mode, filter, ["_rowid"]))
+        query = text.parse(words) if mode == "query" else text.words(words, mode)
+        page: dict[str, Any] = {"offset": offset, "group_by": group_by, "group_size": group_size}
+        hits = table.search_text(
+            column, query, k, filter=filter, columns="_rowid", highlight=highlight, **page
+        )
+        return _Hits(table, hits)
 
     for function in (pilum_scan, vector_search, full_text_search):
         session.register_udtf(datafusion.udtf(functools.partial(_call_from_sql, function), function.__name__))

@@ -166,7 +166,14 @@ argument!(Vectors, |value| {
             return Ok(Self(queries));
         }
     }
-    convert(py, "to_queries", (value,))?.extract()
+    let converted = convert(py, "to_queries", (value,))?;
+    match converted.cast::<pyo3::types::PyTuple>() {
+        Ok(several) => {
+            let (queries, dimension): (Vec<Vec<f32>>, _) = several.extract()?;
+            Ok(Self(Queries::multivectors(queries, dimension)))
+        }
+        Err(_) => converted.extract(),
+    }
 });
 
 /// Sets the options of a builder that the caller gave.

@@ -140,6 +140,11 @@ impl Expr {
         Ok(Filter::from(self.0.starts_with(literal(prefix)?)))
     }
 
+    /// The text, or list of texts, matches `query`: a string, for any of its words, or one from `pilum.text`.
+    fn matches(&self, query: crate::text::Words) -> Filter {
+        Filter::from(self.0.matches(query.0))
+    }
+
     /// The text ends with `suffix`.
     fn ends_with(&self, suffix: &str) -> Filter {
         Filter::from(self.0.ends_with(suffix))

@@ -15,23 +15,30 @@ pub(crate) struct IndexOptions(pilum::IndexOptions);
 
 #[pymethods]
 impl IndexOptions {
-    /// Each kind takes its own keys out of `settings`, and any that remain are refused.
     #[new]
     fn new(kind: Named<Index>, settings: &Bound<'_, PyDict>) -> PyResult<Self> {
-        let name = kind.0.name();
         let settings = Settings(settings.copy()?);
-        let index = match kind.0 {
-            Index::IvfPq(_) => settings.ivf_pq()?.into(),
-            Index::FullText(_) => settings.full_text()?.into(),
-            other => other,
-        };
-        let options = pilum::IndexOptions::from(index)
-            .given(settings.take("segment_rows")?, |options, Count(rows)| options.segment_rows(rows))
-            .given(settings.take("unique")?.filter(|&unique: &bool| unique), |options, _| options.unique());
-        match settings.0.keys().iter().next() {
-            Some(key) => Err(invalid(format_args!("{key:?} is not a setting of a {name} index"))),
-            None => Ok(Self(options)),
-        }
+        let segment_rows = settings.take("segment_rows")?;
+        let unique = settings.take("unique")?.filter(|&unique: &bool| unique);
+        let options = pilum::IndexOptions::from(index_of(kind.0, &settings.0)?)
+            .given(segment_rows, |options, Count(rows)| options.segment_rows(rows))
+            .given(unique, |options, _| options.unique());
+        Ok(Self(options))
+    }
+}
+
+/// Each kind takes its own keys out of `settings`, and any that remain are refused.
+pub(crate) fn index_of(kind: Index, settings: &Bound<'_, PyDict>) -> PyResult<Index> {
+    let name = kind.name();
+    let settings = Settings(settings.copy()?);
+    let index = match kind {
+        Index::IvfPq(_) => settings.ivf_pq()?.into(),
+        Index::FullText(_) => settings.full_text()?.into(),
+        other => other,
+    };
+    match settings.0.keys().iter().next() {
+        Some(key) => Err(invalid(format_args!("{key:?} is not a setting of a {name} index"))),
+        None => Ok(index),
     }
 }
 
@@ -63,6 +70,7 @@ impl<'py> Settings<'py> {
         };
         Ok(FullText::new()
             .stop_words(stop_words)
+            .given(self.take("tokenizer")?, |index, Named(tokenizer)| index.tokenizer(tokenizer))
             .given(self.take("positions")?, FullText::positions)
             .given(self.take("fold_accents")?, FullText::fold_accents)
             .given(self.take("stem")?, |index, Named::<Language>(language)| index.stem(language)))

@@ -35,6 +35,7 @@ mod scan;
 mod search;
 mod shutdown;
 mod take;
+mod text;
 mod values;
 
 #[global_allocator]
@@ -85,6 +86,8 @@ mod _pilum {
     };
     #[pymodule_export]
     use crate::take::{default_key, get, take, take_ids};
+    #[pymodule_export]
+    use crate::text::{TextQuery, analyze, analyze_in, fuzzy, parse_text_query, phrase, prefix, words};
     #[pymodule_export]
     use crate::values::{build_column, build_rows};
 

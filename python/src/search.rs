@@ -1,6 +1,6 @@
 //! Vector, full-text and hybrid searches: run here, explained, or split into tasks.
 
-use pilum::{Control, HybridSearch, Merged, Metric, SearchTask, TaskOutput, TextMode, TextSearch};
+use pilum::{Control, HybridSearch, Merged, Metric, Ranking, SearchTask, TaskOutput, TextMode, TextSearch};
 use pyo3::prelude::*;
 
 use crate::arguments::{Count, Given, Named, Path, Vectors};
@@ -8,6 +8,7 @@ use crate::error::{OrRaise, invalid};
 use crate::expression::Outputs;
 use crate::filter::Where;
 use crate::handle::Handle;
+use crate::text::Words;
 use crate::{call, export};
 
 /// A search that has not started, and the control of its table's profile.
@@ -35,14 +36,16 @@ macro_rules! finish {
     }};
 }
 
-/// `k`, `filter`, `prefilter` and `columns`, which every search takes.
-type Request = (Count<usize>, Option<Where>, bool, Option<Outputs>);
+/// `k`, `filter`, `prefilter`, `columns`, `offset`, `group_by` and `group_size`, which every search takes.
+type Request = (Count<usize>, Option<Where>, bool, Option<Outputs>, Count<usize>, Option<Path>, Count<usize>);
 
 macro_rules! requested {
     ($search:expr, $request:expr) => {{
-        let (k, filter, prefilter, columns) = $request;
+        let (k, filter, prefilter, columns, offset, group_by, group_size) = $request;
         $search
             .k(k.0)
+            .offset(offset.0)
+            .given(group_by, |search, column| search.group_by(column.0, group_size.0))
             .prefilter(prefilter)
             .given(filter, |search, filter| search.filter(filter.0))
             .given(columns, |search, columns| search.columns(columns.0))
@@ -94,13 +97,17 @@ pub(crate) fn text_search(
     table: &Handle,
     request: Request,
     columns: Vec<(Path, f32)>,
-    words: String,
+    query: Words,
     mode: Named<TextMode>,
+    highlight: bool,
 ) -> PyResult<Search> {
     let (table, control) = table.parts();
     let mut columns = columns.into_iter();
     let (first, weight) = columns.next().ok_or_else(|| invalid("name at least one column to search"))?;
-    let search = requested!(table.search_text(first.0, words), request).mode(mode.0).weight(weight);
+    let search = requested!(table.search_text(first.0, query.0), request)
+        .mode(mode.0)
+        .highlight(highlight)
+        .weight(weight);
     Ok(Search(
         Kind::Text(columns.fold(search, |search, (column, weight)| search.also_in(column.0, weight))),
         control,
@@ -111,18 +118,22 @@ pub(crate) fn text_search(
 pub(crate) fn hybrid_search(
     table: &Handle,
     request: Request,
-    vector: &Search,
-    text: &Search,
-    weights: [f32; 2],
+    rankings: Vec<(PyRef<'_, Search>, f32)>,
     candidates: Option<Count<usize>>,
 ) -> PyResult<Search> {
-    let (Kind::Vector(vector), Kind::Text(text)) = (&vector.0, &text.0) else {
-        return Err(invalid("a hybrid search joins a vector search and a text search"));
+    let mut rankings = rankings.iter().filter_map(|(search, weight)| match &search.0 {
+        Kind::Vector(search) => Some((Ranking::from(search.clone()), *weight)),
+        Kind::Text(search) => Some((search.clone().into(), *weight)),
+        Kind::Hybrid(_) => None,
+    });
+    let (Some(first), Some(second)) = (rankings.next(), rankings.next()) else {
+        return Err(invalid("a hybrid search fuses at least two searches"));
     };
     let (table, control) = table.parts();
-    let search = requested!(table.search_hybrid(vector.clone(), text.clone()), request)
-        .weights(weights[0], weights[1])
-        .given(candidates, |search, candidates| search.candidates(candidates.0));
+    let search = table.search_hybrid(first.0, second.0).weights(first.1, second.1);
+    let search =
+        requested!(rankings.fold(search, |search, (more, weight)| search.also(more, weight)), request)
+            .given(candidates, |search, candidates| search.candidates(candidates.0));
     Ok(Search(Kind::Hybrid(Box::new(search)), control))
 }
 

@@ -9,7 +9,7 @@ use super::error::{Error, Result};
 use super::export::Export;
 use super::format::Format;
 use super::import::ReadOptions;
-use crate::{Index, Language, Metric, Quantizer, TextMode, WriteMode};
+use crate::{Index, Language, Metric, Quantizer, TextMode, TextQuery, Tokenizer, WriteMode};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 disk or network failure, 2 bad input, 3 not found, \
     4 exists already, 5 conflict, 6 commit outcome unknown, 7 damaged data, 8 unsupported.";
@@ -173,6 +173,14 @@ pub(super) enum Command {
     Index(IndexArguments),
     /// Find the nearest vectors, or the best matches for some words
     Search(SearchArguments),
+    /// Show the terms by which a text in a column is found
+    Analyze {
+        #[command(flatten)]
+        source: TableArgument,
+        column: String,
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
     /// Measure the share of the true nearest rows that vector searches find
     #[command(visible_alias = "recall")]
     MeasureRecall(RecallArguments),
@@ -244,7 +252,7 @@ pub(super) struct IndexArguments {
     /// Drop the index
     #[arg(long)]
     pub drop: bool,
-    /// For ivf_pq: l2, cosine or dot
+    /// For ivf_pq: l2, cosine, dot or hamming
     #[arg(long)]
     pub metric: Option<Metric>,
     /// For ivf_pq: pq or rabitq; by default the one that measures better
@@ -259,6 +267,9 @@ pub(super) struct IndexArguments {
     /// For full_text: reduce words to their stems in this language
     #[arg(long, value_name = "LANGUAGE")]
     pub stem: Option<Language>,
+    /// For full_text: text or code
+    #[arg(long)]
+    pub tokenizer: Option<Tokenizer>,
     /// For full_text: ignore accents
     #[arg(long)]
     pub fold_accents: bool,
@@ -268,25 +279,40 @@ pub(super) struct IndexArguments {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("query").required(true))]
+#[command(group = ArgGroup::new("sought").required(true))]
 pub(super) struct SearchArguments {
     #[command(flatten)]
     pub source: TableArgument,
     pub column: String,
-    /// A vector, such as 0.1,0.2 or [0.1, 0.2]
-    #[arg(long, group = "query", allow_hyphen_values = true)]
+    /// A vector, such as 0.1,0.2 or [0.1, 0.2]; or several, as [[0.1, 0.2], [0.3, 0.4]]
+    #[arg(long, group = "sought", allow_hyphen_values = true)]
     pub vector: Option<String>,
     /// Words to look for
-    #[arg(long, group = "query", allow_hyphen_values = true)]
+    #[arg(long, group = "sought", allow_hyphen_values = true)]
     pub text: Option<String>,
-    /// How many rows
+    /// A text query, such as "fuzzy('tokoi') AND NOT phrase('red fox', 1)"
+    #[arg(long, group = "sought")]
+    pub query: Option<TextQuery>,
+    /// How many rows, or groups
     #[arg(short, default_value_t = 10)]
     pub k: usize,
+    /// Leave out this many first
+    #[arg(long, default_value_t = 0)]
+    pub offset: usize,
+    /// Find the best groups of rows with one value in this column
+    #[arg(long, value_name = "COLUMN")]
+    pub group_by: Option<String>,
+    /// The most rows of each group
+    #[arg(long, default_value_t = 1, requires = "group_by", value_name = "ROWS")]
+    pub group_size: usize,
+    /// Add where the words match
+    #[arg(long, conflicts_with = "vector")]
+    pub highlight: bool,
     /// The share of the true nearest rows to find; 1 is exact
-    #[arg(long, default_value_t = 0.95, conflicts_with = "text")]
+    #[arg(long, default_value_t = 0.95, conflicts_with_all = ["text", "query"])]
     pub recall: f32,
-    /// l2, cosine or dot; by default the index's
-    #[arg(long, conflicts_with = "text")]
+    /// l2, cosine, dot or hamming; by default the index's
+    #[arg(long, conflicts_with_all = ["text", "query"])]
     pub metric: Option<Metric>,
     /// any, all or phrase
     #[arg(long, default_value = "any", conflicts_with = "vector")]

@@ -14,8 +14,8 @@ use super::import::Import;
 use super::output::Printer;
 use super::progress::Bar;
 use crate::{
-    Catalog, Control, Expr, Filter, Index, IndexOptions, Indexed, IvfPq, NewColumns, OutputColumn, Scan,
-    SortKey, Table, TableOptions, Update, VersionInfo, VersionRef, WriteMode,
+    Catalog, Control, Expr, Filter, Index, IndexOptions, Indexed, IvfPq, NewColumns, OutputColumn, Queries,
+    Scan, SortKey, Table, TableOptions, Update, VersionInfo, VersionRef, WriteMode,
 };
 
 /// How many of the latest versions `info` shows.
@@ -123,6 +123,11 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
             output.report(&json!({ "version": table.version(), "indexes": indexes(&table)? }))
         }
         Command::Search(arguments) => search(&session.read(&arguments.source)?, arguments, output),
+        Command::Analyze { source, column, text } => {
+            let describe = |token: crate::Token| json!({ "term": token.term, "position": token.position, "start": token.span.start, "end": token.span.end });
+            let tokens = session.read(&source)?.analyze(column, &text)?;
+            output.report(&json!({ "tokens": tokens.into_iter().map(describe).collect::<Vec<_>>() }))
+        }
         Command::MeasureRecall(arguments) => {
             super::recall::measure(&session.read(&arguments.source)?, arguments, output)
         }
@@ -291,27 +296,57 @@ fn key(names: &str, schema: &arrow_schema::Schema) -> Indexed {
 }
 
 fn search(table: &Table, arguments: SearchArguments, output: &Printer) -> Result<()> {
-    let SearchArguments { column, vector, text, k, recall, metric, mode, selection, explain, .. } = arguments;
-    let plan = |plan: String| output.report(&json!({ "plan": plan.lines().collect::<Vec<_>>() }));
+    let SearchArguments { column, vector, text, query, k, offset, group_by, group_size, selection, .. } =
+        arguments;
+    let SearchArguments { recall, metric, mode, highlight, explain, .. } = arguments;
+    macro_rules! finish {
+        ($search:expr) => {{
+            let search = group_by.into_iter().fold($search, |search, column| search.group_by(column, group_size));
+            let search = select!(table, search.k(k).offset(offset), selection);
+            match explain {
+                true => output.report(&json!({ "plan": search.explain()?.lines().collect::<Vec<_>>() })),
+                false => output.rows(&search.run()?),
+            }
+        }};
+    }
     let Some(vector) = vector else {
-        let search =
-            select!(table, table.search_text(column, text.unwrap_or_default()).mode(mode).k(k), selection);
-        return if explain { plan(search.explain()?) } else { output.rows(&search.run()?) };
+        let query = query.unwrap_or_else(|| text.unwrap_or_default().into());
+        return finish!(table.search_text(column, query).mode(mode).highlight(highlight));
     };
+    finish!(
+        metric
+            .into_iter()
+            .fold(table.search(column, vectors(&vector)?).recall(recall), |search, metric| search
+                .metric(metric))
+    )
+}
+
+/// Reads a vector, or a matrix whose rows each end in a bracket.
+fn vectors(text: &str) -> Result<Queries> {
     let number = |text: &str| {
         text.parse().map_err(|_| Error::invalid(format!("{text:?} in the vector is not a number")))
     };
-    let parts =
-        vector.split(|c: char| c.is_whitespace() || "[],".contains(c)).filter(|part| !part.is_empty());
-    let search = table.search(column, parts.map(number).collect::<Result<Vec<f32>>>()?).recall(recall).k(k);
-    let search =
-        select!(table, metric.into_iter().fold(search, |search, metric| search.metric(metric)), selection);
-    if explain { plan(search.explain()?) } else { output.rows(&search.run()?) }
+    let row = |text: &str| {
+        let parts =
+            text.split(|c: char| c.is_whitespace() || "[,".contains(c)).filter(|part| !part.is_empty());
+        parts.map(number).collect::<Result<Vec<f32>>>()
+    };
+    let mut rows = text.split(']').map(row).collect::<Result<Vec<_>>>()?;
+    rows.retain(|row| !row.is_empty());
+    match &rows[..] {
+        [] | [_] => Ok(rows.concat().into()),
+        [first, ..] if rows.iter().all(|row| row.len() == first.len()) => {
+            Ok(Queries::matrix(rows.concat(), first.len()))
+        }
+        _ => Err(Error::invalid("the vectors are not all of one length")),
+    }
 }
 
 fn index_options(arguments: &IndexArguments) -> Result<IndexOptions> {
-    let &IndexArguments { metric, quantizer, bits, unique, stem, fold_accents, segment_rows, .. } = arguments;
-    let has_text_settings = stem.is_some() || fold_accents;
+    let &IndexArguments {
+        metric, quantizer, bits, unique, stem, fold_accents, tokenizer, segment_rows, ..
+    } = arguments;
+    let has_text_settings = stem.is_some() || fold_accents || tokenizer.is_some();
     let has_vector_settings = metric.is_some() || quantizer.is_some() || bits.is_some();
     let index = match arguments.kind.clone() {
         Index::IvfPq(plain) if !has_text_settings => {
@@ -320,7 +355,10 @@ fn index_options(arguments: &IndexArguments) -> Result<IndexOptions> {
         }
         Index::FullText(plain) if !has_vector_settings => stem
             .into_iter()
-            .fold(plain.fold_accents(fold_accents), |settings, language| settings.stem(language))
+            .fold(
+                plain.fold_accents(fold_accents).tokenizer(tokenizer.unwrap_or_default()),
+                |settings, language| settings.stem(language),
+            )
             .into(),
         plain if !has_vector_settings && !has_text_settings => plain,
         kind => {

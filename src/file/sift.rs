@@ -44,7 +44,7 @@ fn suits(request: &ColumnRequest, term: &Term) -> bool {
         }
         // The widest decimals are stored as numbers, but their keys are bytes.
         Test::In(_) | Test::Like { .. } => !matches!(value_type(&term.data_type), DataType::Decimal256(..)),
-        Test::Json { .. } | Test::HasAny { .. } | Test::Compare { .. } => false,
+        Test::Json { .. } | Test::Matches { .. } | Test::HasAny { .. } | Test::Compare { .. } => false,
     };
     is_suited && !request.is_blob() && request.leaves().len() == 1
 }

@@ -16,7 +16,8 @@ use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
 use super::term::item_field;
 use super::{
-    Access, Comparison, Expr, Filter, Junction, KeySet, Literal, Program, Ranges, Term, Test, Tree, col,
+    Access, Comparison, Expr, Filter, Junction, KeySet, Literal, Program, Ranges, Term, Test, TextMatcher,
+    TextQuery, Tree, col,
 };
 use crate::base::{ColumnPath, Error, Extension, ROW_ID, Result};
 
@@ -31,12 +32,19 @@ pub(crate) struct Scope<'a> {
     pub categories: &'a dyn Fn(&ColumnPath) -> Result<Option<ArrayRef>>,
     /// Whether there is an index on an expression, which is normalised.
     pub is_indexed: &'a dyn Fn(&Expr) -> bool,
+    /// Reads a query by the settings of the column at a path; by the defaults if there is no such column.
+    pub text_matcher: &'a dyn Fn(&ColumnPath, &DataType, &TextQuery) -> Result<Option<Box<dyn TextMatcher>>>,
 }
 
 impl<'a> Scope<'a> {
     /// Columns of which nothing is known but their types.
     pub(crate) fn of(schema: &'a Schema) -> Self {
-        Self { schema, categories: &|_| Ok(None), is_indexed: &|_| false }
+        Self {
+            schema,
+            categories: &|_| Ok(None),
+            is_indexed: &|_| false,
+            text_matcher: &|_, _, query| query.check().map(|()| None),
+        }
     }
 }
 
@@ -246,6 +254,10 @@ impl LeafBinder<'_> {
                 }
             },
             Condition::Like { pattern, ignore_case } => self.like(Pattern::new(pattern, *ignore_case)?)?,
+            Condition::Matches(query) => {
+                let matcher = (scope.text_matcher)(self.path, data_type, query)?;
+                self.term(Test::Matches { query: query.clone(), matcher, negated: !self.wanted })
+            }
             Condition::HasAny(labels) => self.has_any(members(item_field(data_type)?, labels)?),
             Condition::HasAll(labels) => {
                 let item = item_field(data_type)?;

@@ -5,7 +5,7 @@ use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
 use super::expression::{Condition, Node};
 use super::pattern::escape_pattern;
-use super::{Comparison, Expr, Filter, Literal};
+use super::{Comparison, Expr, Filter, Literal, TextQuery};
 use crate::base::ColumnPath;
 
 /// Names a column. A name is taken literally; `col(["a", "b"])` is field `b` of struct `a`.
@@ -253,6 +253,17 @@ impl Expr {
     /// As [`like`](Self::like), ignoring letter case.
     pub fn ilike(&self, pattern: impl Into<String>) -> Filter {
         self.test(Condition::Like { pattern: pattern.into(), ignore_case: true })
+    }
+
+    /// The text, or list of texts, matches `query`, as in [`search_text`](crate::Table::search_text).
+    /// Words are read by the settings of the column's full-text index, if it has one.
+    pub fn matches(&self, query: impl Into<TextQuery>) -> Filter {
+        let query = query.into();
+        // A query is no child of its test, so only this keeps queries from nesting in each other without limit.
+        if query.0.0.has_text_query() {
+            return Filter::new(Node::TooLarge);
+        }
+        self.test(Condition::Matches(query))
     }
 
     /// The list holds at least one of `labels`. Null items and null labels are ignored.

@@ -82,9 +82,13 @@ impl Expr {
         match self.node() {
             Node::Join(_, parts) if !parts.is_empty() => Precedence::Or,
             Node::Not(_) => Precedence::Not,
-            Node::Test(_, Condition::StartsWith(_) | Condition::HasAny(_) | Condition::HasAll(_)) => {
-                Precedence::Atom
-            }
+            Node::Test(
+                _,
+                Condition::StartsWith(_)
+                | Condition::HasAny(_)
+                | Condition::HasAll(_)
+                | Condition::Matches(_),
+            ) => Precedence::Atom,
             Node::Test(..) => Precedence::Is,
             Node::Call(sign, arguments) if arguments.len() == 2 => {
                 Precedence::of(sign).unwrap_or(Precedence::Atom)
@@ -143,6 +147,7 @@ fn write_test(f: &mut Formatter<'_>, subject: &Expr, condition: &Condition) -> f
             write!(f, "{left} {word} {}{escape}", Literal::from(pattern))
         }
         Condition::StartsWith(prefix) => write!(f, "starts_with({subject}, {prefix})"),
+        Condition::Matches(query) => write!(f, "matches({subject}, {query})"),
         Condition::HasAny(labels) => write!(f, "has_any({subject}, [{}])", CommaList(labels)),
         Condition::HasAll(labels) => write!(f, "has_all({subject}, [{}])", CommaList(labels)),
     }

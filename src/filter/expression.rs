@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ops::{BitAnd, BitOr, Not};
 use std::sync::Arc;
 
-use super::Literal;
+use super::{Literal, TextQuery};
 use crate::base::{ColumnPath, Error};
 
 /// How deep an expression may nest once chains of AND and of OR are flattened.
@@ -77,6 +77,7 @@ pub(super) enum Condition {
     StartsWith(Literal),
     HasAny(Vec<Literal>),
     HasAll(Vec<Literal>),
+    Matches(TextQuery),
 }
 
 /// How a table finds the rows that pass a filter. The rows are the same either way.
@@ -211,6 +212,13 @@ impl Expr {
         let mut found = Vec::new();
         gather(self, &mut found);
         found
+    }
+
+    /// Whether any part of it tests text against a query.
+    pub(crate) fn has_text_query(&self) -> bool {
+        let mut has = matches!(self.node(), Node::Test(_, Condition::Matches(_)));
+        self.node().for_each_child(&mut |child| has |= child.has_text_query());
+        has
     }
 
     /// The same node over other children.

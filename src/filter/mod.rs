@@ -24,6 +24,7 @@ mod subject;
 mod term;
 #[cfg(feature = "sql")]
 mod text;
+mod text_query;
 mod tree;
 mod tuples;
 mod wire;
@@ -43,5 +44,7 @@ pub(crate) use pattern::fold_into;
 pub(crate) use ranges::Ranges;
 pub(crate) use subject::Computed;
 pub(crate) use term::{Lists, Reached, Term, Test, descend, item_type};
+pub(crate) use text_query::{Sought, TextMatcher};
+pub use text_query::{TextMode, TextQuery};
 pub(crate) use tree::{Outlook, Tree, Weighed};
 pub(crate) use tuples::{KeyTable, KeyTuples, describe_key};

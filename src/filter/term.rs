@@ -15,7 +15,7 @@ use super::json::JsonDocuments;
 use super::keys::{Keys, plain};
 use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
-use super::{Access, Comparison, Computed, Filter, KeySet, Lane, Literal};
+use super::{Access, Comparison, Computed, Filter, KeySet, Lane, Literal, TextMatcher, TextQuery};
 use crate::base::{ColumnPath, Error, Result};
 use crate::bitset::Mask;
 use crate::kernel::compare::mark_within;
@@ -52,6 +52,12 @@ pub(crate) enum Test {
     /// A list has an item in the set.
     HasAny {
         labels: KeySet,
+        negated: bool,
+    },
+    /// The text matches a query. There is no matcher where only a schema is known.
+    Matches {
+        query: TextQuery,
+        matcher: Option<Box<dyn TextMatcher>>,
         negated: bool,
     },
     Compare {
@@ -158,6 +164,12 @@ impl Term {
                 let lists = Lists::of(values)?;
                 let found = labels.matches(&Keys::of(&lists.items)?);
                 Mask::from_fn(len, |row| lists.bounds[row].clone().any(|item| found.get(item)) != *negated)
+            }
+            Test::Matches { matcher, negated, .. } => {
+                let misplaced =
+                    || Error::invalid("matches is for filters and computed columns, not for keys or only_if");
+                let matching = matcher.as_ref().ok_or_else(misplaced)?.matching(values)?;
+                if *negated { matching.inverted() } else { matching }
             }
             Test::Compare { comparison, .. } => {
                 let other = &columns[1];

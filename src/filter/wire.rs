@@ -5,8 +5,8 @@
 use arrow_buffer::i256;
 use prost::Message;
 
-use super::Literal;
 use super::expression::{Access, Comparison, Condition, Expr, Filter, Junction, Node};
+use super::{Literal, TextQuery};
 use crate::base::{Error, Result};
 
 #[derive(Message)]
@@ -49,6 +49,7 @@ enum NodeKind {
     Column = 14,
     Call = 15,
     Lambda = 16,
+    Matches = 17,
 }
 
 impl Filter {
@@ -109,7 +110,12 @@ impl Expr {
                 step.number = *access as u32;
                 NodeKind::Using
             }
-            Node::Test(_, condition) => step.describe(condition),
+            Node::Test(_, condition) => {
+                if let Condition::Matches(query) = condition {
+                    query.0.0.push_steps(steps);
+                }
+                step.describe(condition)
+            }
             Node::Call(name, arguments) => {
                 step.number = arguments.len() as u32;
                 step.names.push(name.clone());
@@ -139,6 +145,7 @@ impl NodeRecord {
             Condition::StartsWith(prefix) => (NodeKind::StartsWith, std::slice::from_ref(prefix)),
             Condition::HasAny(labels) => (NodeKind::HasAny, labels),
             Condition::HasAll(labels) => (NodeKind::HasAll, labels),
+            Condition::Matches(_) => (NodeKind::Matches, &[]),
         };
         self.literals = literals.iter().map(write_literal).collect();
         kind
@@ -161,6 +168,10 @@ impl NodeRecord {
             NodeKind::Column => return Some(Expr::new(Node::Column(self.names.into()))),
             NodeKind::Call => return Some(Expr::new(Node::Call(self.names.pop()?, children()?))),
             NodeKind::Lambda => return Some(Expr::new(Node::Lambda(self.names.pop()?, stack.pop()?))),
+            NodeKind::Matches => {
+                let query = TextQuery(Filter(stack.pop()?));
+                return Some(stack.pop()?.matches(query).0);
+            }
             NodeKind::Compare => {
                 Condition::Compare(*Comparison::ALL.get(self.number as usize)?, stack.pop()?)
             }

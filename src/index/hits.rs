@@ -38,12 +38,16 @@ pub(crate) enum Best {
 
 impl Best {
     #[inline]
-    fn compare<T: Scored>(self, a: &T, b: &T) -> Ordering {
-        let by_score = match self {
+    pub fn compare_scores<T: Scored>(self, a: &T, b: &T) -> Ordering {
+        match self {
             Self::Lowest => a.compare_scores(b),
             Self::Highest => b.compare_scores(a),
-        };
-        by_score.then(a.id().cmp(&b.id()))
+        }
+    }
+
+    #[inline]
+    fn compare<T: Scored>(self, a: &T, b: &T) -> Ordering {
+        self.compare_scores(a, b).then(a.id().cmp(&b.id()))
     }
 
     /// Keeps the best `k` of `hits` in linear time. If `k` remain, the worst of them is last.

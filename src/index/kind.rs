@@ -42,9 +42,14 @@ pub(crate) trait IndexKind: Sync {
         None
     }
 
-    /// For a kind that serves filters. Only such a kind can be built on an expression.
+    /// For a kind that serves filters.
     fn for_filters(&self) -> Option<&dyn FilterIndex> {
         None
+    }
+
+    /// Whether it serves searches, which name a column, and so cannot be built on an expression.
+    fn needs_column(&self) -> bool {
+        false
     }
 }
 

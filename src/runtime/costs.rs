@@ -75,9 +75,10 @@ pub(crate) const NULL_TEST: f64 = 0.1;
 pub(crate) const RANGE_TEST: f64 = 0.2;
 pub(crate) const NUMBER_SET_TEST: f64 = 1.2;
 pub(crate) const BYTE_SET_TEST: f64 = 12.0;
-/// The same against a pattern, JSON documents, labels, and another column.
+/// The same against a pattern, JSON documents, a text query, labels, and another column.
 pub(crate) const PATTERN_TEST: f64 = 20.0;
 pub(crate) const JSON_TEST: f64 = 500.0;
+pub(crate) const WORDS_TEST: f64 = 400.0;
 pub(crate) const LABEL_TEST: f64 = 15.0;
 pub(crate) const COLUMN_TEST: f64 = 5.0;
 
@@ -87,6 +88,9 @@ pub(crate) const INDEX_PAGE: f64 = 400.0;
 pub(crate) const INDEX_EDGE: f64 = 45.0;
 pub(crate) const LISTED_ROW: f64 = 1.3;
 pub(crate) const BITMAP_WORD: f64 = 0.35;
+
+/// Finding the row of one posting of a full-text index.
+pub(crate) const POSTING: f64 = 4.0;
 
 // Vector searches.
 

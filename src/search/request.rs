@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
 use super::hits::Hit;
 use crate::base::{ColumnPath, Control, Error, Result};
@@ -19,6 +19,9 @@ use crate::table::{
 pub(super) struct Request {
     pub snapshot: Arc<Snapshot>,
     pub k: usize,
+    pub offset: usize,
+    pub group_by: Option<ColumnPath>,
+    pub group_size: usize,
     pub filter: Option<Filter>,
     pub is_prefilter: bool,
     pub columns: Selection,
@@ -31,6 +34,9 @@ impl Request {
         Self {
             snapshot,
             k: 10,
+            offset: 0,
+            group_by: None,
+            group_size: 1,
             filter: None,
             is_prefilter: true,
             columns: Selection::All,
@@ -54,7 +60,7 @@ impl Request {
     }
 
     /// The output columns of the rows `ids`, followed by `added` columns such as `_score`.
-    pub fn fetch(&self, ids: &[u64], added: &[(&'static str, ArrayRef)]) -> Result<RecordBatch> {
+    pub fn fetch(&self, ids: &[u64], added: &[(&str, ArrayRef)]) -> Result<RecordBatch> {
         let outputs = self.outputs(added)?;
         let schema = extended(outputs.projection.schema(), added)?;
         let (_, mut arrays, _) =
@@ -64,7 +70,7 @@ impl Request {
     }
 
     /// The caller's columns may name or use the `added` ones. Those that it does not name come last.
-    fn outputs(&self, added: &[(&'static str, ArrayRef)]) -> Result<Outputs> {
+    fn outputs(&self, added: &[(&str, ArrayRef)]) -> Result<Outputs> {
         let is_added = |path: &ColumnPath| {
             added.iter().any(|(name, _)| {
                 path.names() == [*name] && self.snapshot.schema.fields().find(name).is_none()
@@ -87,16 +93,21 @@ impl Request {
         computed_outputs(&self.snapshot, &columns, &fields)
     }
 
-    /// The last lines of a plan: the postfilter and the fetch. Fails as running would on unknown columns.
-    pub fn explain_output(&self) -> Result<String> {
+    /// The last lines of a plan: the page, the postfilter and the fetch. Fails as running would on unknown columns.
+    pub fn explain_output(&self, added: &[(&str, ArrayRef)]) -> Result<String> {
         let mut lines = String::new();
+        self.check_groups()?;
+        if let Some(path) = &self.group_by {
+            lines += &format!("group by {path}, with the best {} of each\n", self.group_size);
+        }
+        if self.offset > 0 {
+            lines += &format!("after the first {}\n", self.offset);
+        }
         if let Some(filter) = self.filter.as_ref().filter(|_| !self.is_prefilter) {
             filter.check(&self.snapshot.schema)?;
-            lines = format!("postfilter: {filter}\n");
+            lines += &format!("postfilter: {filter}\n");
         }
-        let blank = |name, data_type| (name, arrow_array::new_empty_array(&data_type));
-        let scores = ["_distance", "_score", "_text_score"].map(|name| blank(name, DataType::Float32));
-        let outputs = self.outputs(&[&scores[..], &[blank("_query", DataType::UInt32)]].concat())?;
+        let outputs = self.outputs(added)?;
         let names: Vec<_> =
             outputs.projection.schema().fields().iter().map(|field| field.name().as_str()).collect();
         Ok(format!("{lines}fetch for the top {}: {}", self.k, names.join(", ")))
@@ -105,7 +116,7 @@ impl Request {
 
 /// `schema` followed by fields for `added`. A repeated search gets the same allocation, which is
 /// quicker, and lets a binding keep its own form of the schema.
-fn extended(schema: &SchemaRef, added: &[(&'static str, ArrayRef)]) -> Result<SchemaRef> {
+fn extended(schema: &SchemaRef, added: &[(&str, ArrayRef)]) -> Result<SchemaRef> {
     thread_local! {
         static LAST: RefCell<Option<(SchemaRef, SchemaRef)>> = const { RefCell::new(None) };
     }
@@ -143,6 +154,20 @@ macro_rules! request_methods {
             self
         }
 
+        /// Leaves out this many rows first, or groups. At one version and one k, pages never repeat or skip a row.
+        pub fn offset(mut self, offset: usize) -> Self {
+            self.request.offset = offset;
+            self
+        }
+
+        /// Returns the best k groups of rows that have one value in `column`, each with its best `size` rows.
+        /// A group ranks as its best row does, and nulls are one group.
+        pub fn group_by(mut self, column: impl Into<$crate::base::ColumnPath>, size: usize) -> Self {
+            self.request.group_by = Some(column.into());
+            self.request.group_size = size;
+            self
+        }
+
         /// Returns only rows that pass `filter`, as well as any filter given before.
         pub fn filter(mut self, filter: impl Into<$crate::filter::Filter>) -> Self {
             filter.into().add_to(&mut self.request.filter);
@@ -163,6 +188,28 @@ macro_rules! request_methods {
         ) -> Self {
             self.request.columns = columns.into_iter().map(Into::into).collect();
             self
+        }
+
+        /// The first round of the search, as tasks that can run anywhere. Pass their outputs to
+        /// [`merge`](Self::merge).
+        pub fn tasks(&self) -> $crate::base::Result<Vec<$crate::search::SearchTask>> {
+            self.explain_output()?;
+            $crate::search::runner::first_tasks(self.rows(&mut $crate::search::runner::Runner::first_round()))
+        }
+
+        /// Turns the outputs of one round of tasks into the next round, or into the result.
+        pub fn merge(
+            &self,
+            outputs: &[$crate::search::TaskOutput],
+        ) -> $crate::base::Result<$crate::search::Merged> {
+            $crate::search::runner::merged(self.rows(&mut $crate::search::runner::Runner::after(outputs)?))
+        }
+
+        /// Does the whole search here.
+        fn run_here(&self) -> $crate::base::Result<arrow_array::RecordBatch> {
+            self.note_read();
+            self.request.control.plan(|| self.explain().unwrap_or_default());
+            $crate::search::runner::finished(self.rows(&mut $crate::search::runner::Runner::Here))
         }
 
         /// Lets a transaction repeat the search, if another writer commits first.

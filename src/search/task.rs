@@ -29,6 +29,9 @@ struct Label {
     /// Part of the table's id, which tells it from one made in its place.
     #[prost(fixed64, tag = "5")]
     table: u64,
+    /// Which of the search's rankings it is for, counted in the order in which they are asked for.
+    #[prost(uint64, tag = "6")]
+    ranking: u64,
 }
 
 /// One independent part of a search, which can run wherever the table can be opened.
@@ -43,6 +46,9 @@ struct TaskRecord {
     body: Vec<u8>,
     #[prost(uint64, tag = "3")]
     first_id: u64,
+    /// What earlier rounds have found. A merge keeps no state, so that travels with one task and its output.
+    #[prost(bytes, tag = "4")]
+    carried: Vec<u8>,
 }
 
 /// What a [`SearchTask`] found.
@@ -55,6 +61,8 @@ struct OutputRecord {
     label: Label,
     #[prost(bytes, tag = "2")]
     body: Vec<u8>,
+    #[prost(bytes, tag = "3")]
+    carried: Vec<u8>,
 }
 
 /// What comes of merging the outputs of one round of tasks.
@@ -88,13 +96,24 @@ impl SearchTask {
         let version = snapshot.version;
         let step = step.into();
         let tasks = bodies.len() as u64;
-        let label = |place| Label { version, step, place, tasks, table: snapshot.table_id().low() };
+        let label =
+            |place| Label { version, step, place, tasks, table: snapshot.table_id().low(), ranking: 0 };
         let task = |(place, body): (u64, &Body)| TaskRecord {
             first_id: first_id(body),
             label: label(place),
             body: body.encode_to_vec(),
+            carried: Vec::new(),
         };
         (0..).zip(bodies).map(task).map(Self).collect()
+    }
+
+    pub(super) fn for_ranking(mut self, ranking: usize) -> Self {
+        self.0.label.ranking = ranking as u64;
+        self
+    }
+
+    pub(super) fn carry(&mut self, found: &impl Message) {
+        self.0.carried = found.encode_to_vec();
     }
 
     /// Where the task's range of row ids starts. Tasks with the same start read the same segment, in any
@@ -120,7 +139,7 @@ impl SearchTask {
                 super::vector::run_task(self.body()?, table, control)?
             }
         };
-        Ok(TaskOutput(OutputRecord { label: self.0.label, body }))
+        Ok(TaskOutput(OutputRecord { label: self.0.label, body, carried: self.0.carried.clone() }))
     }
 
     /// The task, for sending to another process.
@@ -149,9 +168,13 @@ impl TaskOutput {
         decode(bytes, "a task's output").map(Self)
     }
 
-    /// Whether it comes from a text search, rather than a vector search.
-    pub(super) fn is_of_text(&self) -> bool {
-        matches!(self.0.label.step(), TaskKind::CountWords | TaskKind::ScoreText)
+    pub(super) fn ranking(&self) -> u64 {
+        self.0.label.ranking
+    }
+
+    /// What the task carried, if anything.
+    pub(super) fn carried<T: Message + Default>(&self) -> Option<Result<T>> {
+        (!self.0.carried.is_empty()).then(|| decode(&self.0.carried, "a task's output"))
     }
 
     /// Checks that `outputs`, in any order, are exactly those of one round, and says which round.

@@ -13,7 +13,7 @@ use crate::base::{ColumnPath, Error, Result};
 use crate::filter::bind::{Predicate, bind_test};
 use crate::filter::expression::{Condition, Node, too_large};
 use crate::filter::term::item_field;
-use crate::filter::{Expr, Junction, Literal, Scope, col, field_at, value_type};
+use crate::filter::{Expr, Junction, Literal, Scope, TextQuery, col, field_at, value_type};
 
 pub(super) type Kernel = Box<dyn Fn(&Arguments) -> Result<ArrayRef> + Send + Sync>;
 
@@ -234,8 +234,11 @@ impl<'a> Binder<'a> {
             Some((path, _)) => (self.scope.categories)(path),
             None => Ok(None),
         };
-        let passes =
-            bind_test(&names[0], &condition, Scope { categories: &categories, ..Scope::of(&schema) })?;
+        let text_matcher = |name: &ColumnPath, data_type: &DataType, query: &TextQuery| {
+            (self.scope.text_matcher)(input(&operands[0]).map_or(name, |(path, _)| path), data_type, query)
+        };
+        let scope = Scope { categories: &categories, text_matcher: &text_matcher, ..Scope::of(&schema) };
+        let passes = bind_test(&names[0], &condition, scope)?;
         let unknown = match &condition {
             Condition::IsNull => Unknown::Never,
             Condition::In(values) if values.contains(&Literal::Null) => Unknown::UnlessTrue,

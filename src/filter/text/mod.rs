@@ -19,7 +19,7 @@ use sqlparser::tokenizer::{Location, Token};
 use super::builder::call_as_written as call;
 use super::display::Precedence;
 use super::expression::{MAX_DEPTH, Node, too_large};
-use super::{Comparison, Expr, Filter, Junction, Literal, col, lit};
+use super::{Comparison, Expr, Filter, Junction, Literal, TextQuery, col, lit};
 use crate::base::{ColumnPath, Error, Result};
 
 impl From<ParserError> for Error {
@@ -64,6 +64,34 @@ impl Filter {
     /// [`Error::InvalidInput`], with the place, for bad syntax or an unknown function.
     pub fn parse(text: &str) -> Result<Self> {
         SqlTokens::read(text, SqlTokens::whole).map(Self::from).map_err(|error| error.at("bad filter"))
+    }
+}
+
+impl FromStr for TextQuery {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text)
+    }
+}
+
+impl TextQuery {
+    /// Reads a query as it prints, and as a filter's `matches` takes it. For text that is only words, use `into`.
+    ///
+    /// ```
+    /// use pilum::TextQuery;
+    ///
+    /// let query = TextQuery::parse("fuzzy('tokoi', 1) AND NOT 'serde'")?;
+    /// assert_eq!(query, TextQuery::fuzzy("tokoi", 1) & !TextQuery::from("serde"));
+    /// # Ok::<(), pilum::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`] for bad syntax or settings.
+    pub fn parse(text: &str) -> Result<Self> {
+        SqlTokens::read(text, |tokens| tokens.text_query(SqlTokens::whole))
+            .map_err(|error| error.at("bad text query"))
     }
 }
 
@@ -150,6 +178,8 @@ struct SqlTokens<'a> {
     text: &'a str,
     /// How many calls, lists and CASEs are open.
     depth: usize,
+    /// Whether a text query is being read, which has functions of its own.
+    is_in_query: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -207,11 +237,23 @@ fn compared(left: &Expr, comparison: Comparison, right: Expr) -> Filter {
 
 impl<'a> SqlTokens<'a> {
     fn read<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        read(&mut Self { parser: Parser::new(&GenericDialect).try_with_sql(text)?, text, depth: 0 })
+        read(&mut Self {
+            parser: Parser::new(&GenericDialect).try_with_sql(text)?,
+            text,
+            depth: 0,
+            is_in_query: false,
+        })
     }
 
     fn read_list<T>(text: &'a str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         Self::read(text, |tokens| tokens.until(&Token::EOF, item))
+    }
+
+    fn text_query(&mut self, read: fn(&mut Self) -> Result<Expr>) -> Result<TextQuery> {
+        let outer = std::mem::replace(&mut self.is_in_query, true);
+        let query = TextQuery(Filter(read(self)?));
+        self.is_in_query = outer;
+        query.check().map(|()| query)
     }
 
     fn whole(&mut self) -> Result<Expr> {

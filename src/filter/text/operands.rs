@@ -185,7 +185,9 @@ impl SqlTokens<'_> {
             self.expect(&Token::RParen, ")")?;
             return Ok(special);
         }
-        Expr::check_function(&name).map_err(|error| self.error_at(place, error))?;
+        if !self.is_in_query {
+            Expr::check_function(&name).map_err(|error| self.error_at(place, error))?;
+        }
         let mut count = 0;
         let arguments = self.until(&Token::RParen, |tokens| {
             count += 1;
@@ -222,6 +224,11 @@ impl SqlTokens<'_> {
                 let part = self.expression_from(Precedence::Other)?;
                 self.expect_keyword(Keyword::IN)?;
                 call("strpos", [self.expression()?, part])
+            }
+            "matches" => {
+                let text = self.expression()?;
+                self.expect(&Token::Comma, "a comma and a text query")?;
+                text.matches(self.text_query(Self::expression)?).into()
             }
             "trim" => self.trim()?,
             "substring" => {

@@ -13,7 +13,7 @@ use super::analyzer::Analyzer;
 use super::documents::LONGEST_SPAN;
 use super::inversion::{Tokens, number_documents};
 use super::normalizer::Purpose;
-use super::segment::{PartRecord, TextFooter};
+use super::segment::{PartRecord, PartTerms, TextFooter};
 use super::terms::{self, Share};
 use super::texts::Texts;
 use super::vocabulary::Vocabulary;
@@ -169,9 +169,10 @@ impl TextSegmentBuilder<'_> {
             .map(readers, |reader| Ok(Share::new(reader.vocabulary, reader.tokens, self.context)))?;
         drop(timer);
         let has_positions = self.options.has_positions();
-        let directory = terms::write(shares, has_positions, &mut self.writer, self.context, self.control)?;
+        let dictionary = terms::write(shares, has_positions, &mut self.writer, self.context, self.control)?;
         let span = (ids.end - ids.start) as u32;
-        self.footer.parts.push(PartRecord { first_id: ids.start, span, rows, words, documents, directory });
+        let terms = Some(PartTerms::Sorted(dictionary));
+        self.footer.parts.push(PartRecord { first_id: ids.start, span, rows, words, documents, terms });
         Ok(())
     }
 }

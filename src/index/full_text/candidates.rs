@@ -1,7 +1,7 @@
 //! The documents of one window that may still reach the top, scored a vector at a time.
 
 use super::postings::Postings;
-use super::query::score;
+use super::scorer::score;
 use crate::kernel::lanes::{LANES, byte_mask};
 use crate::kernel::packing::ones;
 
@@ -132,6 +132,12 @@ impl Candidates {
     #[inline(always)]
     pub fn documents(&self) -> &[u32] {
         &self.documents[..self.len]
+    }
+
+    /// Of each candidate, and then arbitrary ones.
+    #[inline(always)]
+    pub fn norms(&self) -> &[f32] {
+        &self.norms
     }
 
     /// The norm of the candidate `at`, and its score so far.

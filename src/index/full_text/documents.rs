@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::stored::{U32s, put_u32s};
+use super::stored::{U32s, after, prefetch_at, put_u32s};
+use crate::kernel::packing::{extract, pack, width_of};
 
 /// A part's row ids lie in a range no longer than this, which bounds the tables that map them.
 pub(super) const LONGEST_SPAN: u32 = 1 << 24;
@@ -24,9 +25,14 @@ pub(super) fn encode(documents: impl Iterator<Item = (u32, u32)> + Clone) -> Vec
         }
         ends.push(end);
     }
+    let rows: Vec<_> = documents.map(|(_, row)| u64::from(row)).collect();
+    let width = width_of(rows.iter().fold(1, |all, row| all | row));
     let mut bytes = Vec::new();
-    put_u32s(&mut bytes, [ends.len() as u32].into_iter().chain(ends).chain(lengths));
-    put_u32s(&mut bytes, documents.map(|(_, row)| row));
+    put_u32s(
+        &mut bytes,
+        [(u32::BITS - width) << 24 | ends.len() as u32].into_iter().chain(ends).chain(lengths),
+    );
+    pack(&rows, 0, width, &mut bytes);
     bytes
 }
 
@@ -36,31 +42,35 @@ pub(super) struct Documents<'a> {
     /// Where each run of documents of one length ends.
     ends: U32s<'a>,
     lengths: U32s<'a>,
-    rows: U32s<'a>,
+    /// Packed at `width`.
+    rows: &'a [u8],
+    width: u32,
 }
 
 impl<'a> Documents<'a> {
     #[inline]
     pub fn new(bytes: &'a Bytes) -> Self {
         let (header, rest) = U32s::new(bytes).split(1);
-        let (ends, rest) = rest.split(header.get(0) as usize);
-        let (lengths, rows) = rest.split(ends.len());
-        Self { ends, lengths, rows }
+        let (ends, rest) = rest.split(header.get(0) as usize & 0xFF_FFFF);
+        let (lengths, _) = rest.split(ends.len());
+        let width = u32::BITS - (header.get(0) >> 24).min(u32::BITS - 1);
+        Self { ends, lengths, rows: after(bytes, 4 + 8 * ends.len()), width }
     }
 
     pub fn numbers(self) -> Range<u32> {
-        0..self.rows.len().min(LONGEST_SPAN as usize) as u32
+        let stored = (8 * self.rows.len() / self.width as usize).min(LONGEST_SPAN as usize) as u32;
+        0..self.ends.get(self.ends.len().wrapping_sub(1)).min(stored)
     }
 
     /// The row id of `document`, less the part's first.
     #[inline(always)]
     pub fn row(self, document: u32) -> u32 {
-        self.rows.get(document as usize)
+        extract(self.rows, self.width, document as usize) as u32
     }
 
     #[inline(always)]
     pub fn prefetch_row(self, document: u32) {
-        self.rows.prefetch(document as usize);
+        prefetch_at(self.rows, document as usize * self.width as usize / 8);
     }
 
     /// The length of `document`, in words.

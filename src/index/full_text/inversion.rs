@@ -2,6 +2,7 @@
 
 use super::analyzer::Analyzer;
 use super::documents;
+use super::query::ColumnQuery;
 use super::stored::prefetch_at;
 use super::texts::Texts;
 use super::vocabulary::{Prepared, Vocabulary, VocabularyTerm};
@@ -27,7 +28,7 @@ impl Occurrence {
     }
 }
 
-struct Token {
+struct TermAt {
     term: u32,
     position: u32,
 }
@@ -46,7 +47,7 @@ struct TokenRow {
 /// The rows that one thread has read.
 #[derive(Default)]
 pub(super) struct Tokens {
-    tokens: Vec<Token>,
+    tokens: Vec<TermAt>,
     rows: Vec<TokenRow>,
     /// How many rows were not null, and their total length.
     pub documents: u64,
@@ -79,7 +80,7 @@ impl Tokens {
                     }
                     None => vocabulary.number(term),
                 };
-                tokens.push(Token { term, position });
+                tokens.push(TermAt { term, position });
                 if waiting.len() == WAITING {
                     number_waiting(&mut waiting, tokens, vocabulary);
                 }
@@ -88,24 +89,24 @@ impl Tokens {
         number_waiting(&mut waiting, &mut self.tokens, vocabulary);
     }
 
-    /// Likewise, but keeps only the terms in `wanted`. A row without any is counted, but is no document.
+    /// Likewise, but keeps only what `query` seeks. A row without any is counted, but is a document only with
+    /// `keep_empty`.
     pub fn read_some(
         &mut self,
         analyzer: &mut Analyzer,
         texts: &Texts,
         rows: impl Iterator<Item = (usize, u32)>,
-        wanted: &Vocabulary,
+        query: &ColumnQuery,
+        keep_empty: bool,
     ) {
         self.read(
             analyzer,
             texts,
             rows,
-            false,
+            keep_empty,
             #[inline(always)]
             |tokens, term, position| {
-                if let Some(term) = wanted.find(term) {
-                    tokens.push(Token { term, position });
-                }
+                query.for_each_stored(term, |term| tokens.push(TermAt { term, position }))
             },
         );
     }
@@ -116,7 +117,7 @@ impl Tokens {
         texts: &Texts,
         rows: impl Iterator<Item = (usize, u32)>,
         keep_empty: bool,
-        mut add: impl FnMut(&mut Vec<Token>, VocabularyTerm<'_>, u32),
+        mut add: impl FnMut(&mut Vec<TermAt>, VocabularyTerm<'_>, u32),
     ) {
         vectorized(
             #[inline(always)]
@@ -127,7 +128,7 @@ impl Tokens {
                     let length = analyzer.analyze(
                         strings,
                         #[inline(always)]
-                        |term, position| add(&mut self.tokens, term, position),
+                        |term, position, _| add(&mut self.tokens, term, position),
                     );
                     self.documents += 1;
                     self.words += u64::from(length);
@@ -146,7 +147,7 @@ impl Tokens {
 
     /// The most bytes that these rows will take on their way into a file.
     pub fn memory(&self) -> usize {
-        self.tokens.len() * (size_of::<Token>() + size_of::<Occurrence>())
+        self.tokens.len() * (size_of::<TermAt>() + size_of::<Occurrence>())
             + self.rows.len() * 2 * size_of::<TokenRow>()
     }
 
@@ -182,7 +183,7 @@ impl Tokens {
 
 /// Sets the terms of the tokens at the places in `waiting`.
 #[inline(never)]
-fn number_waiting(waiting: &mut Vec<(usize, Prepared)>, tokens: &mut [Token], vocabulary: &mut Vocabulary) {
+fn number_waiting(waiting: &mut Vec<(usize, Prepared)>, tokens: &mut [TermAt], vocabulary: &mut Vocabulary) {
     for (place, term) in waiting.iter() {
         tokens[*place].term = vocabulary.number_later(term);
     }

@@ -7,36 +7,45 @@
 mod analyzer;
 mod build;
 mod candidates;
+mod clauses;
 mod dead;
 mod dictionary;
 mod documents;
 mod folding;
 mod inversion;
+mod logic;
+mod matching;
 mod normalizer;
 mod options;
 mod part;
+mod pattern;
 mod phrase;
 mod positions;
 mod postings;
 mod query;
 mod ranker;
+mod scorer;
 mod segment;
+mod spans;
 mod stored;
 mod terms;
 mod texts;
 mod unicode;
 mod unindexed;
+mod version_1;
 mod vocabulary;
 
 use arrow_schema::DataType;
 
-pub use self::options::{FullText, Language, TextMode};
+pub(crate) use self::logic::{Leaf, Logic};
+pub use self::options::{FullText, Language, Tokenizer};
 pub(crate) use self::part::Part;
-pub(crate) use self::query::{Counts, Scorer, TextQuery};
-pub(crate) use self::ranker::{Collector, Ranker, RowScope};
+pub(crate) use self::query::{AnalyzedQuery, ColumnQuery};
+pub(crate) use self::ranker::{Collector, ROUNDING_MARGIN, Ranker, RowScope};
+pub(crate) use self::scorer::{Counts, Scorer};
 pub(crate) use self::segment::TextSegment;
-pub(crate) use self::texts::check_type;
-use super::{Index, IndexKind, SegmentInput};
+pub use self::spans::Token;
+use super::{FilterIndex, Index, IndexKind, SegmentInput};
 use crate::base::Result;
 use crate::io::FileRef;
 
@@ -58,7 +67,7 @@ impl IndexKind for FullText {
     }
 
     fn check(&self, data_type: &DataType) -> Result<()> {
-        check_type(data_type)
+        texts::check_type(data_type)
     }
 
     fn tolerated_tail(&self) -> u64 {
@@ -67,5 +76,13 @@ impl IndexKind for FullText {
 
     fn build(&self, input: SegmentInput<'_>) -> Result<FileRef> {
         build::build(self, input.column, input.store, input.control)
+    }
+
+    fn for_filters(&self) -> Option<&dyn FilterIndex> {
+        Some(self)
+    }
+
+    fn needs_column(&self) -> bool {
+        true
     }
 }

@@ -2,12 +2,13 @@
 
 use rust_stemmers::{Algorithm, Stemmer};
 
+use super::FullText;
 use super::folding::{fold, fold_turkish};
 use super::options::Analysis;
 use super::unicode::{TextPiece, TextPieces, is_apostrophe, is_emoji, is_ignorable, is_unspaced, sign_of};
 use super::vocabulary::{Strings, Vocabulary, VocabularyTerm};
-use super::{FullText, TextMode};
 use crate::base::Result;
+use crate::filter::TextMode;
 
 /// A longer word is stored as its start and a hash, so that two such terms fit in 255 bytes.
 pub(super) const LONGEST_TERM: usize = 127;

@@ -26,6 +26,7 @@ pub struct FullText {
     pub(super) stop_words: Vec<String>,
     /// The number of an [`Analysis`].
     analysis: u32,
+    pub(super) tokenizer: Tokenizer,
 }
 
 /// A [`FullText`] as it is stored. Its defaults are those of format version 1.
@@ -41,6 +42,8 @@ struct FullTextRecord {
     stop_words: Vec<String>,
     #[prost(uint32, tag = "5")]
     analysis: u32,
+    #[prost(bool, tag = "6")]
+    is_code: bool,
 }
 
 /// The rules that turn text into terms. Segments can be read only by the rules that made them, so an index
@@ -72,7 +75,13 @@ impl FullText {
             stemmer: String::new(),
             stop_words: Vec::new(),
             analysis: Analysis::V2 as u32,
+            tokenizer: Tokenizer::Text,
         }
+    }
+
+    /// How text is cut into words.
+    pub fn tokenizer(self, tokenizer: Tokenizer) -> Self {
+        Self { tokenizer, ..self }
     }
 
     /// Whether to keep where each word stands. Without positions the index is smaller, and a search
@@ -106,15 +115,23 @@ impl FullText {
         Self { analysis: Self::new().analysis, ..self }
     }
 
+    /// The same settings for the start of a word, which is no stop word and has no stem.
+    pub(super) fn for_prefixes(&self) -> Self {
+        Self { stemmer: String::new(), stop_words: Vec::new(), ..*self }
+    }
+
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        let Self { omit_positions, fold_accents, stemmer, stop_words, analysis } = self.clone();
-        FullTextRecord { omit_positions, fold_accents, stemmer, stop_words, analysis }.encode_to_vec()
+        let Self { omit_positions, fold_accents, stemmer, stop_words, analysis, tokenizer } = self.clone();
+        let is_code = tokenizer == Tokenizer::Code;
+        FullTextRecord { omit_positions, fold_accents, stemmer, stop_words, analysis, is_code }
+            .encode_to_vec()
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let FullTextRecord { omit_positions, fold_accents, stemmer, stop_words, analysis } =
+        let FullTextRecord { omit_positions, fold_accents, stemmer, stop_words, analysis, is_code } =
             decode::<FullTextRecord>(bytes)?;
-        Ok(Self { omit_positions, fold_accents, stemmer, stop_words, analysis })
+        let tokenizer = if is_code { Tokenizer::Code } else { Tokenizer::Text };
+        Ok(Self { omit_positions, fold_accents, stemmer, stop_words, analysis, tokenizer })
     }
 
     pub(super) fn analysis(&self) -> Result<Analysis> {
@@ -175,17 +192,15 @@ impl FromStr for Language {
     }
 }
 
-/// Which rows a text query matches.
+/// How text is cut into words.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum TextMode {
-    /// Those with at least one of its words.
+pub enum Tokenizer {
+    /// For prose, in any script.
     #[default]
-    Any,
-    /// Those with every one of its words.
-    All,
-    /// Those with its words side by side, in order.
-    Phrase,
+    Text,
+    /// For source code. `parseHTTPResponse` and `parse_http_response` are each three words, and also found as one.
+    Code,
 }
 
-named!(TextMode as "mode" { Any = "any", All = "all", Phrase = "phrase" });
+named!(Tokenizer as "tokenizer" { Text = "text", Code = "code" });

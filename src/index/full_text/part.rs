@@ -13,9 +13,12 @@ use super::documents::Documents;
 use super::inversion::Occurrence;
 use super::positions::{self, WordPositions};
 use super::postings::{self, Postings};
-use super::{Counts, TextMode, TextQuery};
+use super::query::ColumnQuery;
+use super::scorer::Counts;
 use crate::base::{Control, Result};
+use crate::bitset::Mask;
 use crate::io::BlockFile;
+use crate::kernel::vectorized;
 
 /// One term's encoded postings and, for a phrase, its positions.
 #[derive(Clone, Default)]
@@ -48,12 +51,61 @@ impl TermList {
         }
         frequencies.sort();
         frequencies.dedup_by_key(|&mut (document, _)| document);
-        let mut bounds = vec![0];
-        for &(_, Reverse(count)) in &frequencies {
-            bounds.push(bounds[bounds.len() - 1] + count as usize);
+        let frequencies = frequencies.into_iter().map(|(document, Reverse(count))| (document, count));
+        Self { postings: postings::encode_frequencies(frequencies).into(), ..Self::default() }
+    }
+
+    /// The list, without positions, of a term that stands wherever one of `lists` or of `occurrences` does, in
+    /// a part of this many `documents`.
+    pub fn sum(lists: &[Postings<'_>], occurrences: &[Occurrence], documents: usize) -> Self {
+        let mut all = Vec::with_capacity(
+            occurrences.len() + lists.iter().map(Postings::document_frequency).sum::<usize>(),
+        );
+        all.extend(occurrences.iter().map(|occurrence| (occurrence.document(), 1)));
+        vectorized(
+            #[inline(always)]
+            || {
+                for list in lists {
+                    list.for_each(|document, frequency| all.push((document, frequency)));
+                }
+            },
+        );
+        all.retain(|&(document, _)| (document as usize) < documents);
+        // A document's place among the holders is its rank in a bitmap of them, which needs no sort.
+        let mut holders = vec![0_u64; documents.div_ceil(64)];
+        for &(document, _) in &all {
+            holders[document as usize / 64] |= 1 << (document % 64);
         }
-        let documents = frequencies.into_iter().map(|(document, _)| document).collect();
-        Self { postings: postings::encode_grouped(documents, bounds).0.into(), ..Self::default() }
+        let sums = vectorized(
+            #[inline(always)]
+            || {
+                let mut count = 0;
+                let ranks: Vec<u32> = holders
+                    .iter()
+                    .map(|word| {
+                        count += word.count_ones();
+                        count
+                    })
+                    .collect();
+                let mut sums = vec![0_u32; count as usize];
+                for &(document, frequency) in &all {
+                    let word = document as usize / 64;
+                    let sum =
+                        &mut sums[(ranks[word] - (holders[word] >> (document % 64)).count_ones()) as usize];
+                    *sum = sum.saturating_add(frequency);
+                }
+                sums
+            },
+        );
+        let holders = Mask::from_words(holders, documents);
+        let frequencies = holders.ones().map(|document| document as u32).zip(sums);
+        Self { postings: postings::encode_frequencies(frequencies).into(), ..Self::default() }
+    }
+
+    /// With the bytes that it takes, for the cache.
+    pub fn with_size(self) -> (Self, usize) {
+        let bytes = self.postings.len() + self.positions.len();
+        (self, bytes)
     }
 
     fn occurrences(&self) -> Vec<Occurrence> {
@@ -118,9 +170,9 @@ impl DocumentsByRow {
 
 impl Part<'_> {
     /// Turns its lists, one for each of the stored terms of `query`, into one for each of its terms.
-    pub(super) fn united(mut self, query: &TextQuery<'_>, control: &Control) -> Result<Self> {
+    pub(super) fn united(mut self, query: &ColumnQuery, control: &Control) -> Result<Self> {
         let Some(alternatives) = query.alternatives() else { return Ok(self) };
-        let is_phrase = query.mode == TextMode::Phrase;
+        let with_positions = query.needs_positions();
         let list_of = |(term, &[first, second]): (&[u8], &[u32; 2])| {
             let lists = [&self.lists[first as usize], &self.lists[second as usize]];
             match lists.map(|list| Postings::new(&list.postings).document_frequency()) {
@@ -130,11 +182,9 @@ impl Part<'_> {
                 }
                 _ => {}
             }
-            let key = foldhash::quality::FixedState::default().hash_one((term, is_phrase));
+            let key = foldhash::quality::FixedState::default().hash_one((term, with_positions));
             let union = self.cached((self.ids.start, key), control, || {
-                let union = TermList::union(lists, is_phrase);
-                let bytes = union.postings.len() + union.positions.len();
-                Ok((union, bytes))
+                Ok(TermList::union(lists, with_positions).with_size())
             })?;
             Ok(TermList::clone(&union))
         };

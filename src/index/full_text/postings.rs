@@ -1,8 +1,12 @@
 //! The documents that hold one term, and how often, laid out to be searched without decoding.
 //!
-//! A list is a row of slots, each with a byte of frequency. A common term is *dense*: every document
-//! has a slot. Otherwise only those that hold the term do, each with the low 16 bits of its number, and a table says
-//! where each bucket of numbers starts: finding a document takes one look-up and one vector compare.
+//! A list is a row of slots. A common term is *dense*: every document has a slot. Otherwise only those that hold
+//! the term do, each with the low 16 bits of its number, and a table says where each bucket of numbers starts:
+//! finding a document takes one look-up and one vector compare.
+//!
+//! The frequencies of each 64 slots are bit-sliced (O'Neil and Quass, "Improved Query Performance with Variant
+//! Indexes", 1997): a word holds one bit of them all. So they take only as many bits as the greatest needs, and a few
+//! operations compare or add them all.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -10,19 +14,22 @@ use std::ops::Range;
 use super::documents::LONGEST_SPAN;
 use super::inversion::Occurrence;
 use super::stored::{U32s, after, lanes_at, prefetch_at, put_u32s};
-use crate::kernel::lanes::{LANES, byte_mask, equal_u16_mask};
+use crate::kernel::lanes::{LANES, equal_u16_mask};
 use crate::kernel::packing::ones;
+use crate::kernel::vectorized;
 
-/// How many slots share a peak frequency, and a width for their positions.
+/// How many slots share their bit slices, a peak frequency, and a width for their positions.
 pub(super) const GROUP: usize = LANES;
-/// Stands for this frequency and any above it.
+/// As a peak, stands for this frequency and any above it.
 pub(super) const SATURATED: u32 = u8::MAX as u32;
 /// A list is dense if one document in this many holds the term.
 const DENSE_FROM: usize = 16;
 /// How many slots one compare covers.
 const COMPARED: usize = LANES / 2;
 const LOW_BITS: u32 = u16::BITS;
-const HEADER_LEN: usize = 20;
+const HEADER_LEN: usize = 16;
+/// This many bit slices are read whether or not a group has them, as a branch on that would be mispredicted.
+const USUAL_SLICES: usize = 4;
 
 /// Encodes ascending `occurrences`. Also returns where each slot's occurrences start, then their end.
 pub(super) fn encode(occurrences: &[Occurrence]) -> (Vec<u8>, Vec<usize>) {
@@ -30,8 +37,19 @@ pub(super) fn encode(occurrences: &[Occurrence]) -> (Vec<u8>, Vec<usize>) {
     encode_grouped(documents, bounds)
 }
 
+/// Encodes ascending documents, each with its frequency.
+pub(super) fn encode_frequencies(frequencies: impl Iterator<Item = (u32, u32)>) -> Vec<u8> {
+    let mut bounds = vec![0];
+    let mut documents = Vec::new();
+    for (document, frequency) in frequencies {
+        documents.push(document);
+        bounds.push(bounds[bounds.len() - 1] + frequency as usize);
+    }
+    encode_grouped(documents, bounds).0
+}
+
 /// Like [`encode`], given the ascending documents and where each one's occurrences start, then their end.
-pub(super) fn encode_grouped(documents: Vec<u32>, mut bounds: Vec<usize>) -> (Vec<u8>, Vec<usize>) {
+fn encode_grouped(documents: Vec<u32>, mut bounds: Vec<usize>) -> (Vec<u8>, Vec<usize>) {
     let span = documents.last().map_or(0, |&last| last as usize + 1);
     let is_dense = span <= documents.len() * DENSE_FROM;
     let (shift, starts) = if is_dense { (0, Vec::new()) } else { buckets(&documents, span) };
@@ -41,29 +59,42 @@ pub(super) fn encode_grouped(documents: Vec<u32>, mut bounds: Vec<usize>) -> (Ve
             span,
         );
     }
-    let frequencies = || bounds.windows(2).map(|pair| (pair[1] - pair[0]).min(u32::MAX as usize) as u32);
-    let mut large = Vec::new();
-    let mut excesses = Vec::<u32>::new();
-    for (slot, frequency) in (0..).zip(frequencies()).filter(|&(_, frequency)| frequency > SATURATED) {
-        large.push(slot);
-        excesses.push(excesses.last().unwrap_or(&0).wrapping_add(frequency - SATURATED));
-    }
-
     let slots = bounds.len() - 1;
-    let lows = if is_dense { &[][..] } else { &documents };
-    let mut bytes =
-        Vec::with_capacity(HEADER_LEN + 2 * lows.len() + slots + slots / GROUP + 4 * starts.len() + LANES);
-    put_u32s(
-        &mut bytes,
-        [documents.len(), slots, shift as usize, starts.len(), large.len()].map(|value| value as u32),
+    let groups = slots.div_ceil(GROUP);
+    let least = u32::from(!is_dense);
+    let mut peaks = Vec::with_capacity(groups);
+    let mut ends = Vec::with_capacity(groups);
+    let mut slices = Vec::<u64>::with_capacity(2 * groups);
+    vectorized(
+        #[inline(always)]
+        || {
+            for first in (0..slots).step_by(GROUP) {
+                let mut stored = [0; GROUP];
+                for (stored, pair) in stored.iter_mut().zip(bounds[first..].windows(2)) {
+                    *stored = ((pair[1] - pair[0]).min(u32::MAX as usize) as u32).saturating_sub(least);
+                }
+                let peak = stored.into_iter().fold(0, u32::max);
+                for bit in 0..u32::BITS - peak.leading_zeros() {
+                    slices.push(
+                        (0..GROUP).fold(0, |slice, lane| slice | u64::from(stored[lane] >> bit & 1) << lane),
+                    );
+                }
+                peaks.push((peak + least).min(SATURATED) as u8);
+                ends.push(slices.len() as u32);
+            }
+        },
     );
+    let lows = if is_dense { &[][..] } else { &documents };
+    let mut bytes = Vec::with_capacity(
+        HEADER_LEN + 5 * groups + 8 * slices.len() + 2 * lows.len() + 4 * starts.len() + 2 * LANES,
+    );
+    put_u32s(&mut bytes, [documents.len(), slots, shift as usize, starts.len()].map(|value| value as u32));
+    put_u32s(&mut bytes, [0].into_iter().chain(ends));
+    bytes.extend(slices.into_iter().flat_map(u64::to_le_bytes));
     bytes.extend(lows.iter().flat_map(|&document| (document as u16).to_le_bytes()));
-    bytes.extend(frequencies().map(|frequency| frequency.min(SATURATED) as u8));
     let end = bytes.len();
-    for group in (end - slots..end).step_by(GROUP) {
-        bytes.push(peak_of(&bytes[group..end.min(group + GROUP)]));
-    }
-    put_u32s(&mut bytes, starts.into_iter().map(|start| start as u32).chain(large).chain(excesses));
+    bytes.extend(peaks);
+    put_u32s(&mut bytes, starts.into_iter().map(|start| start as u32));
     bytes.resize(bytes.len().max(end + LANES), 0);
     (bytes, bounds)
 }
@@ -103,42 +134,43 @@ fn buckets(documents: &[u32], span: usize) -> (u32, Vec<usize>) {
     (shift, spread(ends, ((span - 1) >> shift) + 1))
 }
 
-#[inline(always)]
-fn peak_of(frequencies: &[u8]) -> u8 {
-    frequencies.iter().copied().fold(0, u8::max)
-}
-
 /// A view of what [`encode`] wrote. No bytes at all are an empty list.
 #[derive(Clone, Copy)]
 pub(super) struct Postings<'a> {
     document_frequency: usize,
     slots: usize,
     shift: u32,
-    /// Like `frequencies`, this runs on past the last slot, so that whole lanes can be loaded.
+    /// Where each group's bit slices start, and then their end.
+    slice_starts: U32s<'a>,
+    /// Like `lows`, this runs on past its last, so that whole lanes can be loaded.
+    slices: &'a [[u8; 8]],
     lows: &'a [u8],
-    frequencies: &'a [u8],
     peaks: &'a [u8],
     /// Empty in a dense list.
     starts: U32s<'a>,
-    /// The slots whose frequency passes [`SATURATED`], and the running sum of by how much.
-    large: U32s<'a>,
-    excesses: U32s<'a>,
 }
 
 impl<'a> Postings<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        let [document_frequency, slots, shift, starts, large] =
-            std::array::from_fn(|at| U32s::new(bytes).get(at) as usize);
-        let lows = after(bytes, HEADER_LEN);
-        let frequencies = after(lows, if starts == 0 { 0 } else { 2 * slots });
-        let slots = slots.min(frequencies.len());
-        let peaks = &frequencies[slots..];
-        let (starts, rest) = U32s::new(after(peaks, slots.div_ceil(GROUP))).split(starts);
-        let (large, excesses) = rest.split(large);
-        let document_frequency = document_frequency.min(slots);
-        let shift = (shift as u32).min(LOW_BITS);
-        Self { document_frequency, slots, shift, lows, frequencies, peaks, starts, large, excesses }
+        let (header, rest) = U32s::new(bytes).split(HEADER_LEN / 4);
+        let [document_frequency, slots, shift, starts] = std::array::from_fn(|at| header.get(at) as usize);
+        let slots = slots.min(GROUP * rest.len()).min(LONGEST_SPAN as usize);
+        let groups = slots.div_ceil(GROUP);
+        let (slice_starts, _) = rest.split(groups + 1);
+        let slices = after(bytes, HEADER_LEN + 4 * (groups + 1));
+        let lows = after(slices, 8 * slice_starts.get(groups) as usize);
+        let peaks = after(lows, if starts == 0 { 0 } else { 2 * slots });
+        Self {
+            document_frequency: document_frequency.min(slots),
+            slots,
+            shift: (shift as u32).min(LOW_BITS),
+            slice_starts,
+            slices: slices.as_chunks().0,
+            lows,
+            peaks,
+            starts: U32s::new(after(peaks, groups)).split(starts).0,
+        }
     }
 
     /// How many documents hold the term.
@@ -151,12 +183,6 @@ impl<'a> Postings<'a> {
     #[inline(always)]
     pub fn is_dense(&self) -> bool {
         self.starts.len() == 0
-    }
-
-    /// Each document's frequency, up to the last holder's, if the list stores just that.
-    #[inline(always)]
-    pub fn by_document(&self) -> Option<&'a [u8]> {
-        (self.is_dense() && self.large.len() == 0).then(|| &self.frequencies[..self.slots])
     }
 
     /// A range of slots that takes in those of the documents `first..=last`.
@@ -194,55 +220,88 @@ impl<'a> Postings<'a> {
     /// Sets each of `frequencies` to how often the same one of `documents` holds the term.
     #[inline(always)]
     pub fn frequencies_in(&self, documents: &[u32], frequencies: &mut [u32]) {
-        let pairs = frequencies.iter_mut().zip(documents);
-        if let Some(stored) = self.by_document() {
-            for (frequency, &document) in pairs {
-                *frequency = stored.get(document as usize).map_or(0, |&stored| stored.into());
-            }
-            return;
-        }
         // Far-apart documents each miss the cache, and a short loop keeps many such loads in flight.
         if documents.len() < self.starts.len() {
             for &document in documents {
                 let slot = self.starts.get((document >> self.shift) as usize) as usize;
                 prefetch_at(self.lows, 2 * slot);
                 prefetch_at(self.lows, 2 * slot + LANES - 1);
-                prefetch_at(self.frequencies, slot);
             }
         }
-        for (frequency, &document) in pairs {
+        if self.is_dense() {
+            for (frequency, &document) in frequencies.iter_mut().zip(documents) {
+                *frequency = self.stored(document as usize);
+            }
+            return;
+        }
+        for (frequency, &document) in frequencies.iter_mut().zip(documents) {
             *frequency = self.frequency_in(document);
+        }
+    }
+
+    /// What every slot's frequency is stored less.
+    #[inline(always)]
+    fn least(&self) -> u32 {
+        u32::from(!self.is_dense())
+    }
+
+    /// The bit slices of `group`, the lowest first, and all that follows them; and how many it has.
+    #[inline(always)]
+    fn slices_from(&self, group: usize) -> (&'a [[u8; 8]], usize) {
+        let start = self.slice_starts.get(group);
+        let count = self.slice_starts.get(group + 1).saturating_sub(start).min(u32::BITS);
+        (self.slices.get(start as usize..).unwrap_or_default(), count as usize)
+    }
+
+    #[inline(always)]
+    fn slices_of(&self, group: usize) -> impl Iterator<Item = u64> + 'a {
+        let (slices, count) = self.slices_from(group);
+        slices.iter().take(count).map(|&slice| u64::from_le_bytes(slice))
+    }
+
+    #[inline(always)]
+    fn stored(&self, slot: usize) -> u32 {
+        let bit_of = |(bit, &slice): (usize, &[u8; 8])| {
+            ((u64::from_le_bytes(slice) >> (slot % GROUP)) as u32 & 1) << bit
+        };
+        let (slices, count) = self.slices_from(slot / GROUP);
+        match slices.first_chunk::<USUAL_SLICES>() {
+            Some(usual) if count <= USUAL_SLICES => {
+                usual.iter().enumerate().map(bit_of).sum::<u32>() & !(u32::MAX << count)
+            }
+            _ => slices.iter().take(count).enumerate().map(bit_of).sum(),
         }
     }
 
     #[inline(always)]
     pub fn frequency(&self, slot: usize) -> u32 {
-        match self.frequencies.get(slot).map_or(0, |&frequency| frequency.into()) {
-            SATURATED => SATURATED.saturating_add(self.excess(slot..slot + 1)),
-            exact => exact,
-        }
+        self.stored(slot).saturating_add(self.least())
     }
 
-    #[cold]
-    fn excess(&self, slots: Range<usize>) -> u32 {
-        let before = |slot: usize| {
-            let count = self.large.partition_point(|large| (large as usize) < slot);
-            count.checked_sub(1).map_or(0, |last| self.excesses.get(last))
-        };
-        before(slots.end).wrapping_sub(before(slots.start))
+    /// The frequency of each slot of `group`.
+    #[inline(always)]
+    pub fn frequencies_of(&self, group: usize) -> [u32; GROUP] {
+        let mut frequencies = [self.least(); GROUP];
+        for (bit, slice) in self.slices_of(group).enumerate() {
+            let halves = [slice as u32, (slice >> 32) as u32];
+            for (frequencies, half) in frequencies.as_chunks_mut::<32>().0.iter_mut().zip(halves) {
+                for (lane, frequency) in frequencies.iter_mut().enumerate() {
+                    *frequency = frequency.wrapping_add((half >> lane & 1) << bit);
+                }
+            }
+        }
+        frequencies
     }
 
     /// The sum of the frequencies that come before `slot` in its group.
     #[inline(always)]
     pub fn occurrences_before(&self, slot: usize) -> usize {
-        let group = slot - slot % GROUP;
-        let count = (slot % GROUP) as u8;
-        let mut earlier = *lanes_at(self.frequencies, group);
-        for (lane, frequency) in (0..).zip(&mut earlier) {
-            *frequency = if lane < count { *frequency } else { 0 };
-        }
-        let sum: usize = earlier.into_iter().map(usize::from).sum();
-        sum + if self.large.len() > 0 { self.excess(group..slot) as usize } else { 0 }
+        let earlier = !(u64::MAX << (slot % GROUP));
+        let sums = self
+            .slices_of(slot / GROUP)
+            .enumerate()
+            .map(|(bit, slice)| ((slice & earlier).count_ones() as usize) << bit);
+        sums.sum::<usize>() + slot % GROUP * self.least() as usize
     }
 
     /// No document in `first..=last` has a greater frequency, unless this is [`SATURATED`].
@@ -250,7 +309,7 @@ impl<'a> Postings<'a> {
     pub fn peak(&self, first: u32, last: u32) -> u32 {
         let slots = self.around(first, last);
         let peaks = self.peaks.get(slots.start / GROUP..slots.end.div_ceil(GROUP));
-        if slots.is_empty() { 0 } else { peak_of(peaks.unwrap_or_default()).into() }
+        if slots.is_empty() { 0 } else { peaks.unwrap_or_default().iter().copied().fold(0, u8::max).into() }
     }
 
     /// The slots in stretches whose documents differ only in their low bits, with the high bits.
@@ -274,19 +333,40 @@ impl<'a> Postings<'a> {
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(u32, u32)) {
         for (high, slots) in self.stretches() {
-            for start in slots.clone().step_by(LANES) {
-                for lane in ones(self.at_least(start..slots.end, 1)) {
-                    visit(self.document(high, start + lane), self.frequency(start + lane));
+            for (group, lanes) in groups_of(slots) {
+                let holders = lanes & self.at_least(group, 1);
+                if holders != 0 {
+                    let frequencies = self.frequencies_of(group);
+                    for lane in ones(holders) {
+                        visit(self.document(high, group * GROUP + lane), frequencies[lane]);
+                    }
                 }
             }
         }
     }
 
-    /// A bit for each of the first [`LANES`] of `slots` whose frequency is at least `least`.
+    /// A bit for each slot of `group` whose frequency is at least `least`. Those past the last are arbitrary.
     #[inline(always)]
-    pub fn at_least(&self, slots: Range<usize>, least: u8) -> u64 {
-        let missing = LANES.saturating_sub(slots.end.min(self.slots).saturating_sub(slots.start));
-        byte_mask(lanes_at(self.frequencies, slots.start), |frequency| frequency >= least)
-            & u64::MAX.unbounded_shr(missing as u32)
+    pub fn at_least(&self, group: usize, least: u8) -> u64 {
+        let mut wanted = u32::from(least).saturating_sub(self.least());
+        let mut passing = u64::MAX;
+        if self.peaks.get(group).is_none_or(|&peak| peak < least) {
+            return 0;
+        }
+        for slice in self.slices_of(group) {
+            passing = select_unpredictable(wanted & 1 == 1, passing & slice, passing | slice);
+            wanted >>= 1;
+        }
+        if wanted == 0 { passing } else { 0 }
     }
+}
+
+/// Each group that `slots` reach into, with a bit for each of its slots that is among them.
+#[inline(always)]
+pub(super) fn groups_of(slots: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+    (slots.start / GROUP..slots.end.div_ceil(GROUP)).map(move |group| {
+        let before =
+            |slot: usize| !u64::MAX.unbounded_shl(slot.saturating_sub(group * GROUP).min(GROUP) as u32);
+        (group, before(slots.end) & !before(slots.start))
+    })
 }

@@ -5,22 +5,23 @@
 //! them. Documents are numbered by rising length, so a window's first is its shortest. That length and the
 //! terms' peak frequencies bound what a row can score there, and most postings are dropped by their frequency
 //! alone, 64 at a time. For any of the words, each further term then leads in turn, until those that remain
-//! cannot reach the threshold together.
+//! cannot reach the threshold together. For a query with more logic than that, the sum of its terms' scores is a
+//! bound, and the logic is evaluated for the documents whose bound reaches the threshold.
 
 use std::cell::OnceCell;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::TextMode;
 use super::candidates::{CAPACITY, Candidates, Join};
+use super::clauses::{BATCH, ClauseLists};
 use super::documents::Documents;
+use super::logic::Logic;
 use super::part::{DocumentsByRow, Part};
 use super::phrase::{PhraseCounter, PhraseWord};
-use super::postings::{Postings, SATURATED};
-use super::query::{QueryWord, Scorer, score};
-use crate::base::{Control, Counter, Result, sort};
+use super::postings::{GROUP, Postings, SATURATED, groups_of};
+use super::scorer::{Scorer, Scoring, WeightedTerm, score};
+use crate::base::{Control, Counter, Result};
 use crate::bitset::RowSet;
-use crate::kernel::lanes::LANES;
 use crate::kernel::packing::ones;
 use crate::kernel::{multiversion, vectorized};
 
@@ -39,8 +40,10 @@ const SPARSE_WINDOW: usize = 256;
 const MOST_LEADS: usize = 24;
 /// Scoring one named row takes about as long as passing this many postings.
 const POSTINGS_PER_PROBE: u64 = 16;
+/// For fewer of a group's slots, reading each frequency alone is quicker than unpacking all.
+const FEW_OF_GROUP: u32 = 8;
 /// Lowers a threshold by more than rounding can move a bound.
-const ROUNDING_MARGIN: f32 = 1.0 - 1e-4;
+pub(crate) const ROUNDING_MARGIN: f32 = 1.0 - 1e-4;
 
 /// Receives the rows that may be among the best.
 pub(crate) trait Collector {
@@ -58,8 +61,8 @@ pub(crate) struct RowScope<'a> {
 }
 
 /// One term of the query.
-struct Clause<'a> {
-    term: usize,
+struct TermPostings<'a> {
+    is_required: bool,
     /// Its score at an endless frequency, and so the most that it can add.
     weight: Score,
     postings: Postings<'a>,
@@ -67,10 +70,10 @@ struct Clause<'a> {
 
 /// What one clause means for the window in hand.
 #[derive(Clone, Copy, Default)]
-struct ClauseBound {
+struct TermBound {
     /// The most that it can add to a score.
     own: Score,
-    /// The most that the clauses after it can add.
+    /// The most that the terms after it can add.
     rest: Score,
     /// The least frequency with which a document can reach the threshold.
     least_frequency: u8,
@@ -78,7 +81,7 @@ struct ClauseBound {
 
 struct RankerScratch<'a> {
     candidates: Candidates,
-    bounds: Vec<ClauseBound>,
+    bounds: Vec<TermBound>,
     phrase: PhraseCounter<'a>,
     considered: u64,
 }
@@ -88,36 +91,56 @@ pub(crate) struct Ranker<'a> {
     part: &'a Part<'a>,
     scorer: &'a Scorer<'a>,
     control: &'a Control,
-    mode: TextMode,
     documents: Documents<'a>,
-    /// Rarest first. None, if the part lacks a term that is required.
-    clauses: Vec<Clause<'a>>,
+    /// In the scorer's order. None, if the part lacks a term that is required.
+    terms: Vec<TermPostings<'a>>,
+    /// How many of the first of those lead.
+    leads: usize,
     /// Of a phrase, rarest first.
     words: Vec<PhraseWord<'a>>,
     by_row: OnceCell<Arc<DocumentsByRow>>,
+    lists: OnceCell<ClauseLists<'a>>,
 }
 
 impl<'a> Ranker<'a> {
     pub fn new(part: &'a Part<'a>, scorer: &'a Scorer<'a>, control: &'a Control) -> Self {
-        let mode = scorer.query.mode;
-        let postings = |term: usize| Postings::new(&part.lists[term].postings);
-        let clause = |&(term, weight): &(usize, f32)| Clause { term, weight, postings: postings(term) };
-        let mut clauses: Vec<_> = scorer.weights.iter().map(clause).collect();
-        clauses.retain(|clause| clause.postings.document_frequency() > 0);
-        if mode != TextMode::Any && clauses.len() < scorer.weights.len() {
-            clauses.clear();
+        let mut terms = Vec::with_capacity(scorer.terms.len());
+        let mut leads = 0;
+        for &WeightedTerm { term, weight, is_lead, is_required } in &scorer.terms {
+            let postings = Postings::new(&part.lists[term].postings);
+            if postings.document_frequency() > 0 {
+                terms.push(TermPostings { is_required, weight, postings });
+                leads += usize::from(is_lead);
+            } else if is_required {
+                (terms, leads) = (Vec::new(), 0);
+                break;
+            }
         }
-        let mut words = Vec::new();
-        if mode == TextMode::Phrase && !clauses.is_empty() {
-            words.extend(scorer.query.words.iter().map(|&QueryWord { term, position }| PhraseWord {
-                postings: postings(term),
-                positions: &part.lists[term].positions,
-                offset: position.into(),
-            }));
-            sort::sort_by_key(&mut words, |word| word.postings.document_frequency());
-        }
+        let words = match scorer.scoring {
+            Scoring::Phrase(clause) if leads > 0 => PhraseWord::all(clause, part),
+            _ => Vec::new(),
+        };
         let documents = Documents::new(&part.documents);
-        Self { part, scorer, control, mode, documents, clauses, words, by_row: OnceCell::new() }
+        Self {
+            part,
+            scorer,
+            control,
+            documents,
+            terms,
+            leads,
+            words,
+            by_row: OnceCell::new(),
+            lists: OnceCell::new(),
+        }
+    }
+
+    fn lists(&self) -> &ClauseLists<'a> {
+        self.lists.get_or_init(|| ClauseLists::new(self.scorer.query, self.part))
+    }
+
+    #[inline(always)]
+    fn is_phrase(&self) -> bool {
+        matches!(self.scorer.scoring, Scoring::Phrase(_))
     }
 
     /// The range that holds the ids of its rows.
@@ -127,10 +150,9 @@ impl<'a> Ranker<'a> {
 
     /// Offers `collector` every matching row in `scope` that can reach its threshold.
     pub fn search(&self, scope: &RowScope<'_>, collector: &mut dyn Collector) -> Result<()> {
-        // Where every term is required, the rarest one's postings hold all the matches.
-        let leads = if self.mode == TextMode::Any { self.clauses.len() } else { self.clauses.len().min(1) };
+        let leads = self.leads;
         let postings: usize =
-            self.clauses[..leads].iter().map(|clause| clause.postings.document_frequency()).sum();
+            self.terms[..leads].iter().map(|clause| clause.postings.document_frequency()).sum();
         if let Some(filter) = scope.filter
             && filter.len() * POSTINGS_PER_PROBE < postings as u64
         {
@@ -172,47 +194,64 @@ impl<'a> Ranker<'a> {
     pub fn score_of(&self, id: u64) -> Result<Option<Score>> {
         let Some(document) = self.document_of(id)? else { return Ok(None) };
         let norm = self.scorer.norm(self.documents.length(document));
+        if let Scoring::Logic(logic) = self.scorer.scoring {
+            let (matching, scores) = self.evaluate(logic, &[document], &[norm]);
+            return Ok((matching != 0).then_some(scores[0]));
+        }
         let mut sum = 0.0;
-        let mut held = 0;
-        for clause in &self.clauses {
-            let frequency = clause.postings.frequency_in(document);
-            sum += score(clause.weight, frequency, norm);
-            held += usize::from(frequency > 0);
+        for clause in &self.terms {
+            match clause.postings.frequency_in(document) {
+                0 if clause.is_required => return Ok(None),
+                frequency => sum += score(clause.weight, frequency, norm),
+            }
         }
-        let needed = if self.mode == TextMode::Any { 1 } else { self.clauses.len().max(1) };
-        if held < needed {
-            return Ok(None);
-        }
-        if self.mode != TextMode::Phrase {
-            return Ok(Some(sum));
+        if sum == 0.0 || !self.is_phrase() {
+            return Ok((sum > 0.0).then_some(sum));
         }
         let mut phrase = PhraseCounter::default();
         phrase.locate(&self.words, &[document]);
         Ok(self.score_phrase(phrase.count(&self.words, 0, document), norm))
     }
 
-    /// Whether the row `id` holds the query's term number `term`.
-    pub fn holds(&self, id: u64, term: usize) -> Result<bool> {
-        let Some(Clause { postings, .. }) = self.clauses.iter().find(|clause| clause.term == term) else {
-            return Ok(false);
-        };
-        Ok(self.document_of(id)?.is_some_and(|document| postings.frequency_in(document) > 0))
+    /// The score of the query's clause number `clause` in the row `id`, if it holds that.
+    pub fn clause_score(&self, id: u64, clause: usize) -> Result<Option<Score>> {
+        let Some(document) = self.document_of(id)? else { return Ok(None) };
+        let frequency = self.lists().frequency(clause, document);
+        let norm = || self.scorer.norm(self.documents.length(document));
+        Ok((frequency > 0).then(|| score(self.scorer.weights[clause], frequency, norm())))
     }
 
-    /// Visits the rows in `scope` that hold the query's term number `term`.
-    pub fn for_each_row_with(
-        &self,
-        term: usize,
-        scope: &RowScope<'_>,
-        mut visit: impl FnMut(u64) -> Result<()>,
-    ) -> Result<()> {
-        let mut outcome = Ok(());
-        Postings::new(&self.part.lists[term].postings).for_each(|document, _| {
-            if outcome.is_ok() && self.allows(scope, document) {
-                outcome = visit(self.id_of(document));
-            }
+    /// Adds to `ids` the rows in `scope` that may hold the query's clause number `clause`.
+    pub fn gather_holders(&self, clause: usize, scope: &RowScope<'_>, ids: &mut Vec<u64>) {
+        self.lists().rarest(clause).postings.for_each(|document, _| {
+            ids.extend(self.allows(scope, document).then(|| self.id_of(document)));
         });
-        outcome
+    }
+
+    fn evaluate(&self, logic: &Logic, documents: &[DocId], norms: &[Norm]) -> (u64, [Score; BATCH]) {
+        let weights = &self.scorer.weights;
+        self.lists().evaluate(logic, documents, |clause, place, frequency| {
+            score(weights[clause], frequency, norms[place])
+        })
+    }
+
+    /// Offers those of `documents` that match `logic`.
+    fn offer_matching(
+        &self,
+        logic: &Logic,
+        (documents, norms): (&[DocId], &[Norm]),
+        scope: &RowScope<'_>,
+        collector: &mut dyn Collector,
+    ) -> Result<()> {
+        for (documents, norms) in documents.chunks(BATCH).zip(norms.chunks(BATCH)) {
+            let (matching, scores) = self.evaluate(logic, documents, norms);
+            for place in ones(matching) {
+                if scores[place] >= collector.threshold() && self.allows(scope, documents[place]) {
+                    collector.offer(self.id_of(documents[place]), scores[place])?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn document_of(&self, id: u64) -> Result<Option<DocId>> {
@@ -240,7 +279,7 @@ impl<'a> Ranker<'a> {
             & scope.filter.map_or_else(|| self.is_live(document), |filter| filter.contains(id))
     }
 
-    /// Offers the rows whose first term, in the order of the clauses, is that of clause `lead`.
+    /// Offers the rows whose first term, in the order of the terms, is that of clause `lead`.
     #[inline(always)]
     fn lead_with(
         &self,
@@ -249,13 +288,13 @@ impl<'a> Ranker<'a> {
         collector: &mut dyn Collector,
         scratch: &mut RankerScratch<'a>,
     ) -> Result<()> {
-        let clauses = &self.clauses[lead..];
-        let postings = clauses[0].postings;
-        let ceiling: Score = clauses.iter().map(|clause| clause.weight).sum();
+        let terms = &self.terms[lead..];
+        let postings = terms[0].postings;
+        let ceiling: Score = terms.iter().map(|clause| clause.weight).sum();
         let widest = if postings.is_dense() { CAPACITY } else { SPARSE_WINDOW };
         let mut lengths = self.documents.lengths();
         let mut size = FIRST_WINDOW;
-        scratch.bounds.resize(clauses.len(), ClauseBound::default());
+        scratch.bounds.resize(terms.len(), TermBound::default());
         for (high, mut slots) in postings.stretches() {
             while !slots.is_empty() {
                 let threshold = collector.threshold() * ROUNDING_MARGIN;
@@ -271,13 +310,13 @@ impl<'a> Ranker<'a> {
                 let last = postings.document(high, window.end - 1);
                 let least_norm = self.scorer.norm(lengths.of(first));
                 let RankerScratch { candidates, bounds, considered, .. } = scratch;
-                if !self.bound(clauses, first..=last, least_norm, threshold, bounds) {
+                if !self.bound(terms, first..=last, least_norm, threshold, bounds) {
                     continue;
                 }
-                gather(clauses, bounds, high, window, candidates);
+                gather(terms, bounds, high, window, candidates);
                 *considered += candidates.documents().len() as u64;
                 candidates.start(
-                    clauses[0].weight,
+                    terms[0].weight,
                     threshold - bounds[0].rest,
                     #[inline(always)]
                     |document| self.scorer.norm(lengths.of(document)),
@@ -289,7 +328,7 @@ impl<'a> Ranker<'a> {
         Ok(())
     }
 
-    /// Adds the scores of the clauses after `lead` to the candidates, and drops those that fall behind, that the
+    /// Adds the scores of the terms after `lead` to the candidates, and drops those that fall behind, that the
     /// filter refuses, or that an earlier lead has offered already.
     #[inline(always)]
     fn probe_others(
@@ -297,26 +336,26 @@ impl<'a> Ranker<'a> {
         lead: usize,
         scope: &RowScope<'_>,
         threshold: Score,
-        bounds: &[ClauseBound],
+        bounds: &[TermBound],
         candidates: &mut Candidates,
     ) {
-        let (earlier, clauses) = self.clauses.split_at(lead);
-        debug_assert_eq!(clauses.len(), bounds.len());
-        let join = match self.mode {
-            TextMode::Any => Join::Optional,
-            TextMode::All => Join::Required,
-            TextMode::Phrase => Join::Least,
-        };
+        let (earlier, terms) = self.terms.split_at(lead);
+        debug_assert_eq!(terms.len(), bounds.len());
         if scope.filter.is_some() {
             candidates.retain(
                 #[inline(always)]
                 |document| self.allows(scope, document),
             );
         }
-        for (clause, bound) in clauses.iter().zip(bounds).skip(1) {
+        for (clause, bound) in terms.iter().zip(bounds).skip(1) {
+            let join = match clause.is_required {
+                _ if self.is_phrase() => Join::Least,
+                true => Join::Required,
+                false => Join::Optional,
+            };
             candidates.join(&clause.postings, clause.weight, join, threshold - bound.rest);
         }
-        for Clause { postings, .. } in earlier.iter().rev() {
+        for TermPostings { postings, .. } in earlier.iter().rev() {
             candidates.retain(
                 #[inline(always)]
                 |document| postings.frequency_in(document) == 0,
@@ -328,16 +367,16 @@ impl<'a> Ranker<'a> {
     #[inline(always)]
     fn bound(
         &self,
-        clauses: &[Clause<'_>],
+        terms: &[TermPostings<'_>],
         documents: RangeInclusive<DocId>,
         norm: Norm,
         threshold: Score,
-        bounds: &mut [ClauseBound],
+        bounds: &mut [TermBound],
     ) -> bool {
         // A phrase occurs no more often than any of its words, so each bounds the score alone. Other terms add up.
-        let is_phrase = self.mode == TextMode::Phrase;
+        let is_phrase = self.is_phrase();
         let mut total = 0.0;
-        for (Clause { postings, weight, .. }, bound) in clauses.iter().zip(&mut *bounds).rev() {
+        for (TermPostings { postings, weight, .. }, bound) in terms.iter().zip(&mut *bounds).rev() {
             // Until there is a score to beat, the peak is not worth looking up.
             let peak =
                 if threshold > 0.0 { postings.peak(*documents.start(), *documents.end()) } else { SATURATED };
@@ -348,10 +387,10 @@ impl<'a> Ranker<'a> {
             }
         }
         let mut is_reachable = true;
-        for (at, (Clause { weight, .. }, bound)) in clauses.iter().zip(bounds).enumerate() {
+        for (at, (TermPostings { weight, is_required, .. }, bound)) in terms.iter().zip(bounds).enumerate() {
             let from_others = if is_phrase { 0.0 } else { total - bound.own };
             let needed = threshold - from_others;
-            let is_required = at == 0 || self.mode != TextMode::Any;
+            let is_required = at == 0 || *is_required;
             let is_absent = bound.own <= 0.0;
             is_reachable &= needed <= bound.own && !(is_required && is_absent);
             // The inverse of `score`. The cast saturates, as stored frequencies do.
@@ -370,11 +409,19 @@ impl<'a> Ranker<'a> {
         scratch: &mut RankerScratch<'a>,
     ) -> Result<()> {
         /// How many documents' positions and ids are loaded together.
-        const BATCH: usize = 16;
+        const LOADED: usize = 16;
         let RankerScratch { candidates, phrase, .. } = scratch;
-        let is_phrase = self.mode == TextMode::Phrase;
+        if let Scoring::Logic(logic) = self.scorer.scoring {
+            return self.offer_matching(
+                logic,
+                (candidates.documents(), candidates.norms()),
+                scope,
+                collector,
+            );
+        }
+        let is_phrase = self.is_phrase();
         let mut threshold = 0.0;
-        for (first, documents) in (0..).step_by(BATCH).zip(candidates.documents().chunks(BATCH)) {
+        for (first, documents) in (0..).step_by(LOADED).zip(candidates.documents().chunks(LOADED)) {
             if is_phrase {
                 phrase.locate(&self.words, documents);
             } else {
@@ -403,7 +450,7 @@ impl<'a> Ranker<'a> {
 
     #[inline(always)]
     fn score_phrase(&self, count: u32, norm: Norm) -> Option<Score> {
-        (count > 0).then(|| score(self.clauses[0].weight, count, norm))
+        (count > 0).then(|| score(self.terms[0].weight, count, norm))
     }
 
     /// Scores every row that holds a term.
@@ -412,15 +459,24 @@ impl<'a> Ranker<'a> {
         let norms: Vec<_> =
             self.documents.numbers().map(|document| self.scorer.norm(lengths.of(document))).collect();
         let mut sums = vec![0.0; norms.len()];
-        for Clause { weight, postings, .. } in &self.clauses {
+        for TermPostings { weight, postings, .. } in &self.terms {
             self.control.check()?;
             add_scores(postings, *weight, &norms, &mut sums);
         }
-        let mut threshold = collector.threshold() * ROUNDING_MARGIN;
-        for (document, sum) in (0..).zip(sums) {
-            if sum >= threshold && sum > 0.0 && self.allows(scope, document) {
-                collector.offer(self.id_of(document), sum)?;
-                threshold = collector.threshold() * ROUNDING_MARGIN;
+        let mut documents = Vec::with_capacity(BATCH);
+        for (first, sums) in (0..).step_by(BATCH).zip(sums.chunks(BATCH)) {
+            let threshold = (collector.threshold() * ROUNDING_MARGIN).max(f32::MIN_POSITIVE);
+            documents.clear();
+            documents.extend(
+                (first..).zip(sums).filter(|&(_, &sum)| sum >= threshold).map(|(document, _)| document),
+            );
+            if let Scoring::Logic(logic) = self.scorer.scoring {
+                let norms: Vec<_> = documents.iter().map(|&document| norms[document as usize]).collect();
+                self.offer_matching(logic, (&documents, &norms), scope, collector)?;
+                continue;
+            }
+            for &document in documents.iter().filter(|&&document| self.allows(scope, document)) {
+                collector.offer(self.id_of(document), sums[(document - first) as usize])?;
             }
         }
         Ok(())
@@ -431,44 +487,53 @@ impl<'a> Ranker<'a> {
 /// if the lead is one, the others are tested in the same sweep.
 #[inline(always)]
 fn gather(
-    clauses: &[Clause<'_>],
-    bounds: &[ClauseBound],
+    terms: &[TermPostings<'_>],
+    bounds: &[TermBound],
     high: u32,
     window: Range<usize>,
     candidates: &mut Candidates,
 ) {
-    let lead = clauses[0].postings;
-    let mut masks = [u64::MAX; CAPACITY / LANES];
-    for (at, (Clause { postings, .. }, bound)) in clauses.iter().zip(bounds).enumerate() {
-        if at == 0 || (lead.is_dense() && postings.is_dense() && bound.least_frequency > 0) {
-            for (mask, start) in masks.iter_mut().zip(window.clone().step_by(LANES)) {
-                *mask &= postings.at_least(start..window.end, bound.least_frequency);
+    let lead = terms[0].postings;
+    candidates.clear();
+    for (group, mut mask) in groups_of(window) {
+        mask &= lead.at_least(group, bounds[0].least_frequency);
+        if lead.is_dense() {
+            for (TermPostings { postings, .. }, bound) in terms.iter().zip(bounds).skip(1) {
+                if mask != 0 && postings.is_dense() && bound.least_frequency > 0 {
+                    mask &= postings.at_least(group, bound.least_frequency);
+                }
             }
         }
-    }
-    candidates.clear();
-    for (mask, start) in masks.into_iter().zip(window.step_by(LANES)) {
-        candidates.extend(ones(mask).map(
-            #[inline(always)]
-            |lane| (lead.document(high, start + lane), lead.frequency(start + lane)),
-        ));
+        let first = group * GROUP;
+        if mask.count_ones() < FEW_OF_GROUP {
+            candidates.extend(ones(mask).map(
+                #[inline(always)]
+                |lane| (lead.document(high, first + lane), lead.frequency(first + lane)),
+            ));
+        } else {
+            let frequencies = lead.frequencies_of(group);
+            candidates.extend(ones(mask).map(
+                #[inline(always)]
+                |lane| (lead.document(high, first + lane), frequencies[lane]),
+            ));
+        }
     }
 }
 
 multiversion! {
     /// Adds a term's score to the sum of each document that holds it.
     fn add_scores(postings: &Postings<'_>, weight: Score, norms: &[Norm], sums: &mut [Score]) {
-        match postings.by_document() {
-            Some(frequencies) => {
-                for ((sum, &norm), &frequency) in sums.iter_mut().zip(norms).zip(frequencies) {
-                    *sum += score(weight, frequency.into(), norm);
-                }
-            }
-            None => postings.for_each(#[inline(always)] |document, frequency| {
+        if !postings.is_dense() {
+            return postings.for_each(#[inline(always)] |document, frequency| {
                 if let Some((sum, &norm)) = sums.get_mut(document as usize).zip(norms.get(document as usize)) {
                     *sum += score(weight, frequency, norm);
                 }
-            }),
+            });
+        }
+        for (group, (sums, norms)) in sums.chunks_mut(GROUP).zip(norms.chunks(GROUP)).enumerate() {
+            for ((sum, &norm), frequency) in sums.iter_mut().zip(norms).zip(postings.frequencies_of(group)) {
+                *sum += score(weight, frequency, norm);
+            }
         }
     }
 }

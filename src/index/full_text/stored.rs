@@ -27,11 +27,6 @@ impl<'a> U32s<'a> {
     }
 
     #[inline(always)]
-    pub fn prefetch(self, at: usize) {
-        prefetch_at(self.0, at);
-    }
-
-    #[inline(always)]
     pub fn split(self, at: usize) -> (Self, Self) {
         let (head, tail) = self.0.split_at(at.min(self.len()));
         (Self(head), Self(tail))

@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 
 use crate::base::{Error, Result};
 
-fn is_string(data_type: &DataType) -> bool {
+pub(super) fn is_string(data_type: &DataType) -> bool {
     match data_type {
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => true,
         DataType::Dictionary(_, values) => is_string(values),
@@ -53,15 +53,25 @@ impl Texts {
         Ok(Self { strings: lists.values().as_string_view().clone(), lists: Some(lists) })
     }
 
+    pub fn is_list(&self) -> bool {
+        self.lists.is_some()
+    }
+
     /// The strings of `row`, or `None` if it is null.
     #[inline]
     pub fn row(&self, row: usize) -> Option<impl Iterator<Item = &str>> {
+        self.items(row).map(Iterator::flatten)
+    }
+
+    /// The same with the nulls of a list.
+    #[inline]
+    pub fn items(&self, row: usize) -> Option<impl Iterator<Item = Option<&str>>> {
         let (is_valid, strings) = match &self.lists {
             Some(lists) => {
                 (lists.is_valid(row), lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize)
             }
             None => (self.strings.is_valid(row), row..row + 1),
         };
-        is_valid.then(|| strings.filter(|&at| self.strings.is_valid(at)).map(|at| self.strings.value(at)))
+        is_valid.then(|| strings.map(|at| self.strings.is_valid(at).then(|| self.strings.value(at))))
     }
 }

@@ -7,8 +7,8 @@ use super::documents::LONGEST_SPAN;
 use super::inversion::{Tokens, number_documents};
 use super::normalizer::Purpose;
 use super::part::{Part, TermList};
+use super::query::ColumnQuery;
 use super::texts::Texts;
-use super::{TextMode, TextQuery};
 use crate::base::{Control, Result};
 use crate::index::Column;
 use crate::runtime::Context;
@@ -20,7 +20,7 @@ impl Part<'_> {
     /// The parts that `column` comes to, in id order.
     pub fn read(
         column: &dyn Column,
-        query: &TextQuery<'_>,
+        query: &ColumnQuery,
         context: &Context,
         control: &Control,
     ) -> Result<Vec<Self>> {
@@ -38,31 +38,33 @@ impl Part<'_> {
             });
             parts.extend(context.map(shares, |rows| {
                 control.check()?;
-                Self::read_rows(&ids, &texts, rows, query, context, control)
+                Self::read_rows(&ids, &texts, rows, query, false, context, control)
             })?);
         }
         Ok(parts)
     }
 
-    fn read_rows(
+    /// Rows with none of the query's terms are documents only with `keep_empty`.
+    pub(super) fn read_rows(
         ids: &[u64],
         texts: &Texts,
         rows: Range<usize>,
-        query: &TextQuery<'_>,
+        query: &ColumnQuery,
+        keep_empty: bool,
         context: &Context,
         control: &Control,
     ) -> Result<Self> {
-        let mut analyzer = Analyzer::new(query.options, Purpose::Row)?;
+        let mut analyzer = Analyzer::new(&query.options, Purpose::Row)?;
         let mut tokens = Tokens::default();
         let span = ids[rows.start]..ids[rows.end - 1] + 1;
         let rows = rows.map(|row| (row, (ids[row] - span.start) as u32));
-        tokens.read_some(&mut analyzer, texts, rows, query.stored_terms());
+        tokens.read_some(&mut analyzer, texts, rows, query, keep_empty);
         tokens.sort();
         let documents = number_documents(std::iter::once(&mut tokens)).into();
         let rows = tokens.documents;
         let words = tokens.words;
         let inverted = tokens.invert(query.stored_terms().len(), context);
-        let list = |term| TermList::encode(inverted.of(term), query.mode == TextMode::Phrase);
+        let list = |term| TermList::encode(inverted.of(term), query.needs_positions());
         let lists = (0..query.stored_terms().len()).map(list).collect();
         Self { ids: span, rows, words, documents, lists, file: None, dead: None }.united(query, control)
     }
@@ -73,7 +75,8 @@ mod tests {
     use arrow_array::StringArray;
 
     use super::*;
-    use crate::index::full_text::{Collector, Counts, FullText, Ranker, RowScope, Scorer};
+    use crate::filter::{TextMode, TextQuery};
+    use crate::index::full_text::{AnalyzedQuery, Collector, Counts, FullText, Ranker, RowScope, Scorer};
 
     struct Count(usize);
 
@@ -97,13 +100,19 @@ mod tests {
         let ids = Vec::from_iter(0..200);
         let settings = FullText::new();
         let control = Control::new();
-        for mode in [TextMode::Any, TextMode::All, TextMode::Phrase] {
-            let query = TextQuery::new(&settings, "a a b", mode).unwrap();
+        let queries =
+            [TextMode::Any, TextMode::All, TextMode::Phrase].map(|mode| TextQuery::words("a a b", mode));
+        for query in queries.into_iter().chain([TextQuery::phrase("a a b", 2) & !TextQuery::phrase("b a", 0)])
+        {
+            let columns = vec![ColumnQuery::of_strings(&settings)];
+            let AnalyzedQuery { columns, logic } =
+                AnalyzedQuery::new(&query, TextMode::Any, columns).unwrap();
+            let query = &columns[0];
             let mut part =
-                Part::read_rows(&ids, &texts, 0..200, &query, &Context::default(), &control).unwrap();
+                Part::read_rows(&ids, &texts, 0..200, query, false, &Context::default(), &control).unwrap();
             let mut counts = Counts::default();
             part.count(&mut counts, &control);
-            let scorer = Scorer::new(&query, &counts, 1.0);
+            let scorer = Scorer::new(query, Some(&logic), &counts, 1.0);
             let mut found = Count(0);
             for turn in 0..3000 {
                 let pick = |part: &'_ mut Part<'_>, bytes| {

@@ -41,9 +41,13 @@ pub(crate) fn audit(
     store: &Store,
     control: &Control,
 ) -> Result<FileRef> {
+    let footer = ModelFooter::of(&store.open(model)?)?;
+    // Its walks only suggest rows. The recall comes from measuring those for as long as good ones turn up.
+    if footer.is_of_multivectors {
+        return Ok(*model);
+    }
     control.progress("checking", 0, 1);
     let quiet = &control.without_progress();
-    let footer = ModelFooter::of(&store.open(model)?)?;
     let model = Model::open(store, model, quiet)?;
     let open = |file| VectorSegment::open(store, file, model.clone(), quiet);
     let segments = segments.iter().map(open).collect::<Result<Vec<_>>>()?;
@@ -53,7 +57,7 @@ pub(crate) fn audit(
     let wanted = (FIRST_JOBS_OF_ROWS + 2 * LATER_ROUNDS) * QUERIES_PER_JOB;
     // Few of a column's rows may have a vector yet.
     let sample = column.sample(wanted * column.rows().div_ceil(footer.rows.max(1)) as usize)?;
-    let values = Vectors::read(&sample, model.dimension())?.values;
+    let values = Vectors::read(&sample, model.dimension(), metric)?.values;
     let mut rows: Vec<_> =
         values.chunks_exact(model.dimension()).filter(|row| is_searchable(metric, row)).collect();
     fastrand::Rng::with_seed(0).shuffle(&mut rows);
@@ -225,7 +229,7 @@ impl StoredVectors for Taken<'_> {
             let ids: Vec<_> = piece.iter().map(|&(id, _)| id).collect();
             let array = self.column.take(&ids)?;
             // Every row that a segment names has a vector.
-            let values = Vectors::read(&array, self.dimension)?.values;
+            let values = Vectors::read(&array, self.dimension, self.metric)?.values;
             for (&(id, query), vector) in piece.iter().zip(values.chunks_exact(self.dimension)) {
                 measured.push((query, Neighbor { id, score: self.metric.score(queries[query], vector) }));
             }

@@ -201,11 +201,11 @@ impl<'a> VectorSegmentBuilder<'a> {
             let (ids, array) = batch?;
             self.add(ids.chunks(job_rows).enumerate(), |(job, ids)| {
                 let array = array.slice(job * job_rows, ids.len());
-                let vectors = Vectors::read(&array, model.dimension())?;
+                let vectors = Vectors::read(&array, model.dimension(), model.metric())?;
                 Ok(encode(model, &vectors.ids(ids), vectors.values.chunks_exact(model.dimension())))
             })?;
             self.rows_read += ids.len() as u64;
-            self.control.progress("encoding", self.rows_read, column.rows());
+            self.control.progress("encoding", self.rows_read.min(column.rows()), column.rows());
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use super::space::Units;
 use super::stopping::FEWEST_VOTERS;
+use crate::index::vector::Neighbor;
 use crate::kernel::vector::least;
 
 /// The k-th of fewer upper ends too often lies under the true k-th distance.
@@ -172,6 +173,13 @@ impl From<SentShortlist> for Shortlist {
 impl Shortlist {
     pub fn is_empty(&self) -> bool {
         self.candidates.is_empty()
+    }
+
+    /// Each candidate with the estimate of its score.
+    pub fn estimates(&self) -> impl Iterator<Item = Neighbor> {
+        self.candidates
+            .iter()
+            .map(|found| Neighbor { id: found.id, score: self.units.to_score(found.estimate) })
     }
 
     /// Makes one guess at the `k`-th score of all the `lists` of a query and of its `known` scores, and drops

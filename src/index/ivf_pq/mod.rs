@@ -35,7 +35,7 @@ pub(crate) use self::rerank::{StoredVectors, rerank};
 pub(crate) use self::scan::SearchedSegment;
 pub(crate) use self::search::{DEFAULT_RECALL, Goal, RowFilter, Searcher, VectorQuery, likely_nanos};
 pub(crate) use self::segment::VectorSegment;
-pub(crate) use self::stopping::FEWEST_VOTERS;
+pub(crate) use self::stopping::{FEWEST_VOTERS, Votes, next_end};
 use super::{Column, Index, IndexKind, SegmentInput, Trainer, vector};
 use crate::base::{Control, Result};
 use crate::io::{FileRef, Store};
@@ -59,7 +59,7 @@ impl IndexKind for IvfPq {
 
     fn check(&self, data_type: &DataType) -> Result<()> {
         self.check_ranges()?;
-        vector::check_type(data_type)
+        vector::check_type(vector::vector_type(data_type).unwrap_or(data_type), self.metric())
     }
 
     fn tolerated_tail(&self) -> u64 {
@@ -67,7 +67,13 @@ impl IndexKind for IvfPq {
     }
 
     fn build(&self, input: SegmentInput<'_>) -> Result<FileRef> {
-        build::build(input.model()?, input.earlier, input.column, input.store, input.control)
+        let flattened = vector::Flattened::of(input.column)?;
+        let column = flattened.as_ref().map_or(input.column, |flattened| flattened);
+        build::build(input.model()?, input.earlier, column, input.store, input.control)
+    }
+
+    fn needs_column(&self) -> bool {
+        true
     }
 
     fn trainer(&self) -> Option<&dyn Trainer> {

@@ -50,6 +50,9 @@ pub(super) struct ModelFooter {
     /// What searches of its first segments reached. Version 1 has none.
     #[prost(float, optional, tag = "4")]
     pub recall: Option<f32>,
+    /// Such a model has no audit, and so no recall.
+    #[prost(bool, tag = "5")]
+    pub is_of_multivectors: bool,
 }
 
 impl ModelFooter {

@@ -140,7 +140,7 @@ pub struct TrainedIvfPq {
     /// The bits that it stores for each dimension, once those are padded to a multiple of 32.
     pub bits: f64,
     /// The recall of the top 10 at the default target, on sampled rows and queries that were not trained on.
-    /// `None` for an index that pilum 0.1 trained.
+    /// `None` for multivectors, and for an index that pilum 0.1 trained.
     pub recall: Option<f32>,
 }
 

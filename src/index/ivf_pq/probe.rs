@@ -6,9 +6,10 @@ use super::ranking::{RankedPartition, Ranking};
 use super::scan::{Estimator, PartitionVisit, SearchedSegment, Seeker};
 use super::search::{RowFilter, Searcher};
 use super::space::ROUNDING;
-use super::stopping::{Limit, Votes, next_end};
+use super::stopping::{LEADERS, LEADERS_DOUBT, Limit, Votes, next_end};
 use crate::base::{Counter, Result};
 use crate::index::vector::Metric;
+use crate::kernel::vector::least;
 use crate::runtime::costs;
 
 /// The fewest in a first round.
@@ -137,10 +138,22 @@ impl<'a> Probe<'a> {
                     nearness = votes.mean(estimates) / last.key;
                 }
                 let limit = limit.at(nearness);
-                (0, next_end(votes.position().max(self.searcher.least_position), self.end, limit))
+                let position = votes.position().max(self.searcher.least_position);
+                let leading = self.leaders().position();
+                let (position, limit) =
+                    if leading > position { (leading, limit / LEADERS_DOUBT) } else { (position, limit) };
+                (0, next_end(position, self.end, limit))
             }
             _ => (0, f32::INFINITY),
         }
+    }
+
+    /// The votes of the very best rows.
+    fn leaders(&self) -> Votes {
+        let estimates: Vec<_> = self.candidates.iter().map(|candidate| candidate.estimate).collect();
+        let mut best = Vec::with_capacity(2 * LEADERS);
+        least::within(&estimates, least::bound(&estimates, LEADERS), &mut best);
+        Votes::of(best.into_iter().map(|at| self.positions[self.candidates[at as usize].rank as usize]))
     }
 
     /// Adds the visits of this walk's next round, and returns the rows in them.

@@ -84,7 +84,9 @@ fn set_keys(
         let Bands { low, high } = bands_of(segment);
         match segment.model.metric() {
             Metric::Dot => lower_dot_keys(keys, distances, &lifts[first..], &high[first..], query.length),
-            Metric::L2 | Metric::Cosine => lower_keys(keys, distances, &low[first..], &high[first..]),
+            Metric::L2 | Metric::Cosine | Metric::Hamming => {
+                lower_keys(keys, distances, &low[first..], &high[first..])
+            }
         }
     }
 }

@@ -159,7 +159,7 @@ impl<'a> Searcher<'a> {
 
     /// A first walk prunes by a guess at the k-th distance. Where exact distances do not bear that out, a
     /// second one prunes only by them.
-    fn walk(
+    pub fn walk(
         &self,
         batch: &mut [VectorQuery],
         is_first: bool,
@@ -198,14 +198,18 @@ impl<'a> Searcher<'a> {
         Ok(true)
     }
 
+    /// The ids of the rows that are in no list, which no walk finds.
+    pub fn long_rows(&self) -> impl Iterator<Item = u64> {
+        self.sources.iter().flat_map(|source| source.segment.long_rows(source.mask.as_ref()))
+    }
+
     fn measure_long_rows(
         &self,
         batch: &mut [VectorQuery],
         stored: &dyn StoredVectors,
         row_filter: Option<&mut RowFilter>,
     ) -> Result<bool> {
-        let long_rows = self.sources.iter().flat_map(|source| source.segment.long_rows(source.mask.as_ref()));
-        let mut ids: Vec<_> = long_rows.collect();
+        let mut ids: Vec<_> = self.long_rows().collect();
         if ids.is_empty() {
             return Ok(true);
         }

@@ -178,7 +178,7 @@ impl Space {
         let gain = f64::from(self.stored.gain);
         let squared = gain.powi(-2);
         let (scale, units) = match self.metric {
-            Metric::L2 => (1.0, Units { offset: 0.0, factor: squared }),
+            Metric::L2 | Metric::Hamming => (1.0, Units { offset: 0.0, factor: squared }),
             Metric::Cosine => (length.recip(), Units { offset: 0.0, factor: squared / 2.0 }),
             Metric::Dot => {
                 let scale = self.query_length / length.max(1e-100);

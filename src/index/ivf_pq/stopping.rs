@@ -7,9 +7,14 @@
 
 /// Fewer votes are noisy, and a search would stop at the first lull.
 pub(crate) const FEWEST_VOTERS: usize = 64;
+/// The very best rows usually lie earlier in the order than the other voters. Where they lie later, they are of a
+/// kind that the order does not suit, such as a small topic among the partitions of others. Then they alone vote,
+/// within a limit that is this many times lower, as they are few.
+pub(super) const LEADERS: usize = 10;
+pub(super) const LEADERS_DOUBT: f32 = 2.0;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Votes {
+pub(crate) struct Votes {
     voters: u32,
     squares: f64,
 }
@@ -65,7 +70,7 @@ impl Limit {
 
 /// How far to search next, having reached `end` with voters at the typical `position`. It is `end` once the
 /// mean vote is within `limit`.
-pub(super) fn next_end(position: f32, end: f32, limit: f32) -> f32 {
+pub(crate) fn next_end(position: f32, end: f32, limit: f32) -> f32 {
     /// A shorter step is not worth a round.
     const LEAST_STEP: f32 = 1.15;
     let excess = (position / end).powi(2) / limit;

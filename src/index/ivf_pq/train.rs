@@ -15,7 +15,7 @@ use super::trial::try_out;
 use super::{IvfPq, Quantizer};
 use crate::base::{Control, Error, Result};
 use crate::index::Column;
-use crate::index::vector::{Metric, Vectors, first_dimension, fixed_dimension};
+use crate::index::vector::{Flattened, Metric, Vectors, first_dimension, fixed_dimension};
 use crate::io::{FileRef, Store};
 use crate::kernel::vector::{WIDTH_STEP, distance};
 use crate::runtime::Context;
@@ -60,6 +60,8 @@ pub(crate) fn train(
     control: &Control,
 ) -> Result<Option<FileRef>> {
     options.check_ranges()?;
+    let flattened = Flattened::of(column)?;
+    let column = flattened.as_ref().map_or(column, |flattened| flattened);
     if column.rows() < FEWEST_VECTORS as u64 {
         return Ok(None);
     }
@@ -67,9 +69,9 @@ pub(crate) fn train(
     let context = store.context();
     let partitions =
         |rows: u64| options.partition_count.map_or(default_partitions(rows), |count| count as usize);
-    let sample = column.sample(sample_size(column, partitions(column.rows()), context)?)?;
-    let Some(dimension) = first_dimension(&sample)? else { return Ok(None) };
-    let values = Vectors::read(&sample, dimension)?.values;
+    let sample = column.sample(sample_size(column, metric, partitions(column.rows()), context)?)?;
+    let Some(dimension) = first_dimension(&sample, metric)? else { return Ok(None) };
+    let values = Vectors::read(&sample, dimension, metric)?.values;
     let mut vectors: Vec<_> =
         values.chunks_exact(dimension).filter(|vector| is_searchable(metric, vector)).collect();
     if vectors.len() < FEWEST_VECTORS {
@@ -110,14 +112,20 @@ pub(crate) fn train(
     let model = Arc::new(model);
     let (calibration, fit) = try_out(&model, trial, queries, context, control)?;
     let calibration = calibration.of_trial(trial.len() as f32 / rows as f32);
-    model.write(&calibration, ModelFooter { rows, fit, ..ModelFooter::default() }, store).map(Some)
+    model
+        .write(
+            &calibration,
+            ModelFooter { rows, fit, is_of_multivectors: flattened.is_some(), ..ModelFooter::default() },
+            store,
+        )
+        .map(Some)
 }
 
 /// The sample is held twice, as it is read and as points, and both must fit in the budget.
-fn sample_size(column: &dyn Column, partitions: usize, context: &Context) -> Result<usize> {
-    let dimension = match fixed_dimension(column.data_type()) {
+fn sample_size(column: &dyn Column, metric: Metric, partitions: usize, context: &Context) -> Result<usize> {
+    let dimension = match fixed_dimension(column.data_type(), metric) {
         Some(dimension) => dimension,
-        None => first_dimension(&column.sample(FEWEST_VECTORS)?)?.unwrap_or(1024),
+        None => first_dimension(&column.sample(FEWEST_VECTORS)?, metric)?.unwrap_or(1024),
     };
     let affordable =
         context.memory() * 3 / 4 / (2 * size_of::<f32>() * dimension.next_multiple_of(WIDTH_STEP));
@@ -213,7 +221,7 @@ pub(crate) fn needs_retraining(model: &FileRef, segments: &[&FileRef], store: &S
         mates += fit.pairs / (fit.rows as f64 - 1.0).max(1.0);
     }
     let trial_rows = trained.fit.rows as f64;
-    Ok(trained.recall.is_none()
+    Ok(trained.recall.is_none() && !trained.is_of_multivectors
         || rows > GROWTH * trained.rows as f64
         || log_residuals / rows > trained.fit.log_residuals / trial_rows + RESIDUAL_GROWTH.ln()
         || mates / rows > CROWDING * trained.fit.pairs / (trial_rows * (trial_rows - 1.0)))

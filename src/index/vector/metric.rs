@@ -16,21 +16,24 @@ pub enum Metric {
     Cosine = 1,
     /// One minus their dot product.
     Dot = 2,
+    /// The number of bits that differ, between vectors of bytes or binary values.
+    Hamming = 3,
 }
 
-named!(Metric as "metric" { L2 = "l2", Cosine = "cosine", Dot = "dot" });
+named!(Metric as "metric" { L2 = "l2", Cosine = "cosine", Dot = "dot", Hamming = "hamming" });
 
 impl Metric {
     /// The reverse of `as u32`.
     pub(crate) fn from_tag(tag: u32) -> Result<Self> {
-        let known = [Self::L2, Self::Cosine, Self::Dot].get(tag as usize).copied();
+        let known = [Self::L2, Self::Cosine, Self::Dot, Self::Hamming].get(tag as usize).copied();
         known.ok_or_else(|| Error::unsupported(format!("metric number {tag} is of a newer pilum")))
     }
 
     /// Sets `out` to the score of each of `rows`. An undefined one is not finite.
     pub(super) fn scores(self, query: &[f32], rows: &[f32], out: &mut [f64]) {
         match self {
-            Self::L2 => distance::l2(query, rows, out),
+            // Where bits are read as floats, that is their squared distance.
+            Self::L2 | Self::Hamming => distance::l2(query, rows, out),
             Self::Cosine => distance::cosine(query, rows, out),
             Self::Dot => distance::negative_dot(query, rows, out),
         }
@@ -48,7 +51,7 @@ impl Metric {
         if self == Self::Dot { f64::MIN } else { 0.0 }
     }
 
-    fn offset(self) -> f64 {
+    pub(super) fn offset(self) -> f64 {
         if self == Self::Dot { 1.0 } else { 0.0 }
     }
 

@@ -2,7 +2,10 @@
 
 use std::cmp::Ordering;
 
-use super::Metric;
+use arrow_array::Array;
+
+use super::{Metric, Vectors};
+use crate::base::Result;
 use crate::index::hits::{Best, Scored};
 use crate::kernel::vector::{distance, least};
 use crate::kernel::vectorized;
@@ -42,23 +45,48 @@ impl Scored for Neighbor {
 /// A vector's share of a lower bound on its scores, which allows for rounding:
 /// `a.offset + b.offset - (dot(a, b) + a.slack * b.slack) * a.factor * b.factor`.
 #[derive(Clone, Copy)]
-struct Screen {
+pub(super) struct Screen {
     offset: f32,
     slack: f32,
     factor: f32,
 }
 
 impl Screen {
-    fn of(metric: Metric, vector: &[f32]) -> Self {
+    pub fn of(metric: Metric, vector: &[f32]) -> Self {
         let square = distance::square(vector);
         let error = (vector.len() + 16) as f32 * f32::EPSILON;
         let (offset, slack, factor) = match metric {
             _ if !distance::is_safe_square(square) => (f32::NEG_INFINITY, 0.0, 0.0),
-            Metric::L2 => (square * (1.0 - error), 0.0, std::f32::consts::SQRT_2),
+            Metric::L2 | Metric::Hamming => (square * (1.0 - error), 0.0, std::f32::consts::SQRT_2),
             Metric::Cosine => (0.5 - error, 0.0, square.sqrt().recip()),
             Metric::Dot => (0.0, (2.0 * error * square).sqrt(), 1.0),
         };
         Self { offset, slack, factor }
+    }
+
+    /// Turns the dot `products` of its vector with some `rows` into lower bounds on their scores.
+    #[inline(always)]
+    pub fn bound(self, rows: &Screens, products: &mut [f32]) {
+        let rows = rows.offsets.iter().zip(&rows.slacks).zip(&rows.factors);
+        for (bound, ((offset, slack), factor)) in products.iter_mut().zip(rows) {
+            let product = (*bound + self.slack * slack) * self.factor * factor;
+            *bound = (self.offset + offset - product).max(f32::MIN);
+        }
+    }
+}
+
+/// The [`Screen`] of each of some rows, by field.
+pub(super) struct Screens {
+    offsets: Vec<f32>,
+    slacks: Vec<f32>,
+    factors: Vec<f32>,
+}
+
+impl Screens {
+    pub fn of(metric: Metric, rows: &[f32], dimension: usize) -> Self {
+        let terms = rows.chunks_exact(dimension).map(|row| Screen::of(metric, row));
+        let (offsets, slacks, factors) = terms.map(|row| (row.offset, row.slack, row.factor)).collect();
+        Self { offsets, slacks, factors }
     }
 }
 
@@ -67,7 +95,7 @@ impl Screen {
 pub(crate) struct Nearest {
     k: usize,
     /// No farther row can be among them.
-    bound: f64,
+    pub(super) bound: f64,
     hits: Vec<Neighbor>,
 }
 
@@ -123,6 +151,8 @@ pub(crate) struct NearestEach<'a> {
     metric: Metric,
     dimension: usize,
     queries: &'a [f32],
+    /// For the Hamming distance, the queries' bits in bytes.
+    packed: Vec<u8>,
     /// Empty where there are too few queries to screen.
     screen_terms: Vec<Screen>,
     pub each: Vec<Nearest>,
@@ -133,7 +163,33 @@ impl<'a> NearestEach<'a> {
         let each = vec![start.clone(); queries.len() / dimension];
         let screened = queries.chunks_exact(dimension).filter(|_| each.len() >= SCREENED_QUERIES);
         let screen_terms = screened.map(|query| Screen::of(metric, query)).collect();
-        Self { metric, dimension, queries, screen_terms, each }
+        let bytes = queries.as_chunks::<8>().0.iter().filter(|_| metric == Metric::Hamming);
+        let packed = bytes.map(|bits| bits.iter().rfold(0, |byte, &bit| byte << 1 | bit as u8)).collect();
+        Self { metric, dimension, queries, packed, screen_terms, each }
+    }
+
+    /// Considers the rows of `array`, whose ids are `ids`.
+    pub fn measure_array(&mut self, ids: &[u64], array: &dyn Array) -> Result<()> {
+        if self.metric != Metric::Hamming {
+            let vectors = Vectors::read(array, self.dimension, self.metric)?;
+            self.measure(&vectors.ids(ids), &vectors.values);
+            return Ok(());
+        }
+        let vectors = Vectors::read_packed(array, self.dimension)?;
+        let ids = vectors.ids(ids);
+        let len = self.dimension / 8;
+        let mut distances = vec![0.0; ids.len().min(4 * TILE)];
+        let mut near = Vec::new();
+        for (ids, rows) in ids.chunks(4 * TILE).zip(vectors.values.chunks(4 * TILE * len)) {
+            let distances = &mut distances[..ids.len()];
+            for (nearest, query) in self.each.iter_mut().zip(self.packed.chunks_exact(len)) {
+                distance::hamming(query, rows, distances);
+                least::within(distances, nearest.bound.min(f32::MAX.into()) as f32, &mut near);
+                let rows = near.drain(..).map(|row| row as usize);
+                nearest.extend(rows.map(|row| Neighbor { id: ids[row], score: distances[row].into() }));
+            }
+        }
+        Ok(())
     }
 
     /// Considers the vectors `rows`, whose ids are `ids`.
@@ -153,9 +209,7 @@ impl<'a> NearestEach<'a> {
     fn screen(&mut self, ids: &[u64], rows: &[f32], products: &mut [f32]) {
         let metric = self.metric;
         let dimension = self.dimension;
-        let terms = rows.chunks_exact(dimension).map(|row| Screen::of(metric, row));
-        let (offsets, slacks, factors): (Vec<_>, Vec<_>, Vec<_>) =
-            terms.map(|row| (row.offset, row.slack, row.factor)).collect();
+        let screens = Screens::of(metric, rows, dimension);
         let mut near = Vec::new();
         let tiles = self.queries.chunks(TILE * dimension).zip(self.screen_terms.chunks(TILE));
         for ((queries, terms), each) in tiles.zip(self.each.chunks_mut(TILE)) {
@@ -163,16 +217,10 @@ impl<'a> NearestEach<'a> {
             distance::products(queries, rows, dimension, products);
             let queries =
                 queries.chunks_exact(dimension).zip(terms).zip(products.chunks_exact_mut(ids.len()));
-            for (((query, &Screen { offset, slack, factor }), bounds), nearest) in queries.zip(each) {
+            for (((query, screen), bounds), nearest) in queries.zip(each) {
                 vectorized(
                     #[inline(always)]
-                    || {
-                        let rows = offsets.iter().zip(&slacks).zip(&factors);
-                        for (bound, ((row_offset, row_slack), row_factor)) in bounds.iter_mut().zip(rows) {
-                            let product = (*bound + slack * row_slack) * factor * row_factor;
-                            *bound = (offset + row_offset - product).max(f32::MIN);
-                        }
-                    },
+                    || screen.bound(&screens, bounds),
                 );
                 least::within(bounds, (nearest.bound as f32).next_up(), &mut near);
                 for row in near.drain(..).map(|row| row as usize) {

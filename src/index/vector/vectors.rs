@@ -1,34 +1,81 @@
-//! Reads the Arrow types that hold vectors as rows of `f32`.
+//! Reads the Arrow types that hold vectors as rows of `f32`. For the Hamming distance, each bit is one value.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float16Type, Float32Type, Float64Type};
+use arrow_array::types::{Float16Type, Float32Type, Float64Type, Int8Type, UInt8Type};
 use arrow_array::{Array, ArrayRef, downcast_integer_array};
-use arrow_buffer::ArrowNativeType;
-use arrow_schema::DataType;
+use arrow_buffer::{ArrowNativeType, NullBuffer};
+use arrow_schema::{DataType, Field};
 use half::slice::HalfFloatSliceExt;
 
+use super::Metric;
 use crate::base::{Error, Extension, Result};
 use crate::kernel::vectorized;
 
 /// The most values in a vector.
 const MAX_DIMENSION: usize = 1 << 16;
 
-/// Refuses types other than lists of numbers.
-pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
+/// The items of any kind of list.
+pub(super) fn item_of(data_type: &DataType) -> Option<&Field> {
     use DataType::*;
     match data_type {
-        FixedSizeList(item, _) | List(item) | LargeList(item) | ListView(item) | LargeListView(item)
-            if item.data_type().is_floating()
-                || item.data_type().is_integer()
-                || Extension::of(item) == Some(Extension::BFloat16) =>
-        {
-            fixed_dimension(data_type).map_or(Ok(()), check_dimension)
+        FixedSizeList(item, _) | List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
+            Some(item)
         }
-        _ => Err(Error::invalid(format!("vectors are lists of floats or integers, not {data_type}"))),
+        _ => None,
     }
+}
+
+pub(super) fn is_binary(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::FixedSizeBinary(_) | DataType::Binary | DataType::LargeBinary)
+}
+
+/// The metric of a search of vectors of this type that names none, and has no index.
+pub(crate) fn default_metric(data_type: &DataType) -> Metric {
+    if is_binary(data_type) { Metric::Hamming } else { Metric::L2 }
+}
+
+/// Refuses types other than lists of numbers or, for the Hamming distance, bytes.
+pub(crate) fn check_type(data_type: &DataType, metric: Metric) -> Result<()> {
+    let item = item_of(data_type);
+    let is_number = |item: &Field| {
+        item.data_type().is_floating()
+            || item.data_type().is_integer()
+            || Extension::of(item) == Some(Extension::BFloat16)
+    };
+    let is_byte = |item: &Field| matches!(item.data_type(), DataType::UInt8 | DataType::Int8);
+    let rule = match metric {
+        Metric::Hamming if is_binary(data_type) || item.is_some_and(is_byte) => None,
+        Metric::Hamming => Some("the Hamming distance is between lists of uint8 or binary values"),
+        _ if item.is_some_and(is_number) => None,
+        _ if is_binary(data_type) => {
+            Some("without the metric hamming, vectors are lists of floats or integers")
+        }
+        _ => Some("vectors are lists of floats or integers"),
+    };
+    rule.map_or(Ok(()), |rule| Err(Error::invalid(format!("{rule}, not {data_type}"))))?;
+    fixed_dimension(data_type, metric).map_or(Ok(()), check_dimension)
+}
+
+/// How many values an item of a vector stands for.
+fn values_per_item(metric: Metric) -> usize {
+    if metric == Metric::Hamming { 8 } else { 1 }
+}
+
+/// Each bit of `bytes` as 0 or 1.
+pub(crate) fn bits_of(bytes: &[u8]) -> Vec<f32> {
+    let mut bits = vec![[0.0; 8]; bytes.len()];
+    vectorized(
+        #[inline(always)]
+        || {
+            for (bits, &byte) in bits.iter_mut().zip(bytes) {
+                *bits = std::array::from_fn(|bit| (i32::from(byte) >> bit & 1) as f32);
+            }
+        },
+    );
+    bits.into_flattened()
 }
 
 pub(crate) fn check_dimension(dimension: usize) -> Result<()> {
@@ -41,32 +88,57 @@ pub(crate) fn check_dimension(dimension: usize) -> Result<()> {
 }
 
 /// The length of every vector, if the type says.
-pub(crate) fn fixed_dimension(data_type: &DataType) -> Option<usize> {
+pub(crate) fn fixed_dimension(data_type: &DataType, metric: Metric) -> Option<usize> {
     match data_type {
-        DataType::FixedSizeList(_, len) => Some(*len as usize),
+        DataType::FixedSizeList(_, len) | DataType::FixedSizeBinary(len) => {
+            Some(*len as usize * values_per_item(metric))
+        }
         _ => None,
     }
 }
 
 /// The length of the first vector in `array`, if there is one.
-pub(crate) fn first_dimension(array: &dyn Array) -> Result<Option<usize>> {
-    let (_, range_of) = lists(array)?;
-    let lengths = (0..array.len()).filter(|&row| array.is_valid(row)).map(|row| range_of(row).len());
+pub(crate) fn first_dimension(array: &dyn Array, metric: Metric) -> Result<Option<usize>> {
+    check_type(array.data_type(), metric)?;
+    let range_of = if metric == Metric::Hamming { byte_lists(array).2 } else { lists(array).1 };
+    let lengths = (0..array.len())
+        .filter(|&row| array.is_valid(row))
+        .map(|row| range_of(row).len() * values_per_item(metric));
     lengths.filter(|&len| len > 0).map(|len| check_dimension(len).map(|()| len)).next().transpose()
 }
 
 type RangeOf<'a> = Box<dyn Fn(usize) -> Range<usize> + 'a>;
 
-/// The values of any kind of list array, and where each row lies in them.
-fn lists<'a>(array: &'a dyn Array) -> Result<(&'a ArrayRef, RangeOf<'a>)> {
-    fn between<O: ArrowNativeType>(offsets: &[O]) -> RangeOf<'_> {
-        Box::new(|row| offsets[row].as_usize()..offsets[row + 1].as_usize())
+fn between<O: ArrowNativeType>(offsets: &[O]) -> RangeOf<'_> {
+    Box::new(|row| offsets[row].as_usize()..offsets[row + 1].as_usize())
+}
+
+fn each<'a>(len: usize) -> RangeOf<'a> {
+    Box::new(move |row| row * len..(row + 1) * len)
+}
+
+/// The bytes of binary values or of lists of bytes, which of them are null, and where each row lies in them.
+fn byte_lists<'a>(array: &'a dyn Array) -> (&'a [u8], Option<&'a NullBuffer>, RangeOf<'a>) {
+    if let Some(values) = array.as_fixed_size_binary_opt() {
+        (values.value_data(), None, each(values.value_length() as usize))
+    } else if let Some(values) = array.as_binary_opt::<i32>() {
+        (values.value_data(), None, between(values.offsets()))
+    } else if let Some(values) = array.as_binary_opt::<i64>() {
+        (values.value_data(), None, between(values.offsets()))
+    } else {
+        let (items, range_of) = lists(array);
+        let signed = || items.as_primitive::<Int8Type>().values().inner();
+        let bytes = items.as_primitive_opt::<UInt8Type>().map_or_else(signed, |items| items.values().inner());
+        (bytes, items.nulls(), range_of)
     }
+}
+
+/// The values of any kind of list array, and where each row lies in them.
+pub(super) fn lists<'a>(array: &'a dyn Array) -> (&'a ArrayRef, RangeOf<'a>) {
     fn sized<'a, O: ArrowNativeType>(offsets: &'a [O], sizes: &'a [O]) -> RangeOf<'a> {
         Box::new(|row| offsets[row].as_usize()..offsets[row].as_usize() + sizes[row].as_usize())
     }
-    check_type(array.data_type())?;
-    Ok(if let Some(list) = array.as_list_opt::<i32>() {
+    if let Some(list) = array.as_list_opt::<i32>() {
         (list.values(), between(list.offsets()))
     } else if let Some(list) = array.as_list_opt::<i64>() {
         (list.values(), between(list.offsets()))
@@ -76,33 +148,57 @@ fn lists<'a>(array: &'a dyn Array) -> Result<(&'a ArrayRef, RangeOf<'a>)> {
         (list.values(), sized(list.offsets(), list.sizes()))
     } else {
         let list = array.as_fixed_size_list();
-        let len = list.value_length() as usize;
-        (list.values(), Box::new(move |row| row * len..(row + 1) * len))
-    })
+        (list.values(), each(list.value_length() as usize))
+    }
 }
 
 /// The rows of an array that hold a vector: not null, not empty, and with no null value.
-pub(crate) struct Vectors<'a> {
+pub(crate) struct Vectors<'a, T: Clone = f32> {
     /// The vectors, one after another.
-    pub values: Cow<'a, [f32]>,
+    pub values: Cow<'a, [T]>,
     /// Their rows in the array, unless every row has one.
     rows: Option<Vec<usize>>,
 }
 
 impl<'a> Vectors<'a> {
     /// Fails if a vector has other than `dimension` values.
-    pub fn read(array: &'a dyn Array, dimension: usize) -> Result<Self> {
-        let (items, range_of) = lists(array)?;
-        let has_no_nulls = array.null_count() == 0 && items.null_count() == 0;
-        if has_no_nulls && fixed_dimension(array.data_type()) == Some(dimension) {
-            return Ok(Self { values: floats(items, 0..array.len() * dimension), rows: None });
+    pub fn read(array: &'a dyn Array, dimension: usize, metric: Metric) -> Result<Self> {
+        if metric == Metric::Hamming {
+            let Vectors { values, rows } = Vectors::read_packed(array, dimension)?;
+            return Ok(Self { values: bits_of(&values).into(), rows });
+        }
+        check_type(array.data_type(), metric)?;
+        let (items, range_of) = lists(array);
+        Self::gather(array, (items.nulls(), range_of), dimension, &|range| floats(items, range))
+    }
+}
+
+impl<'a> Vectors<'a, u8> {
+    /// The bytes of vectors of this many `bits`.
+    pub fn read_packed(array: &'a dyn Array, bits: usize) -> Result<Self> {
+        check_type(array.data_type(), Metric::Hamming)?;
+        let (bytes, nulls, range_of) = byte_lists(array);
+        Self::gather(array, (nulls, range_of), bits / 8, &|range| bytes[range].into())
+    }
+}
+
+impl<'a, T: Clone> Vectors<'a, T> {
+    fn gather(
+        array: &dyn Array,
+        (item_nulls, range_of): (Option<&NullBuffer>, RangeOf),
+        dimension: usize,
+        items: &dyn Fn(Range<usize>) -> Cow<'a, [T]>,
+    ) -> Result<Self> {
+        let has_no_nulls = array.null_count() == 0 && item_nulls.is_none_or(|nulls| nulls.null_count() == 0);
+        if has_no_nulls && fixed_dimension(array.data_type(), Metric::L2) == Some(dimension) {
+            return Ok(Self { values: items(0..array.len() * dimension), rows: None });
         }
         let mut rows = Vec::new();
         let mut runs = Vec::<Range<usize>>::new();
         for row in (0..array.len()).filter(|&row| array.is_valid(row)) {
             let range = range_of(row);
             let len = range.len();
-            if len == 0 || items.nulls().is_some_and(|nulls| nulls.slice(range.start, len).null_count() > 0) {
+            if len == 0 || item_nulls.is_some_and(|nulls| nulls.slice(range.start, len).null_count() > 0) {
                 continue;
             }
             if len != dimension {
@@ -117,8 +213,8 @@ impl<'a> Vectors<'a> {
             }
         }
         let values = match &runs[..] {
-            [run] => floats(items, run.clone()),
-            _ => runs.into_iter().map(|run| floats(items, run)).collect::<Vec<_>>().concat().into(),
+            [run] => items(run.clone()),
+            _ => runs.into_iter().map(items).collect::<Vec<_>>().concat().into(),
         };
         Ok(Self { values, rows: (rows.len() < array.len()).then_some(rows) })
     }

@@ -61,7 +61,34 @@ pub(crate) fn is_safe_square(square: f32) -> bool {
     (1e-30..1e30).contains(&square)
 }
 
+#[inline(always)]
+fn count_differing(query: &[u8], rows: &[u8], out: &mut [f32]) {
+    let (words, bytes) = query.as_chunks::<8>();
+    for (row, out) in rows.chunks_exact(query.len()).zip(out) {
+        let (row_words, row_bytes) = row.as_chunks::<8>();
+        let of_words = words
+            .iter()
+            .zip(row_words)
+            .map(|(&a, &b)| (u64::from_le_bytes(a) ^ u64::from_le_bytes(b)).count_ones());
+        let of_bytes = bytes.iter().zip(row_bytes).map(|(a, b)| (a ^ b).count_ones());
+        *out = (of_words.sum::<u32>() + of_bytes.sum::<u32>()) as i32 as f32;
+    }
+}
+
 multiversion! {
+    /// Sets `out` to the number of bits in which `query` differs from each of `rows`.
+    pub(crate) fn hamming(query: &[u8], rows: &[u8], out: &mut [f32]) {
+        // With the length known, the loop over a row is unrolled.
+        match query.len() {
+            8 => count_differing(&query[..8], rows, out),
+            16 => count_differing(&query[..16], rows, out),
+            32 => count_differing(&query[..32], rows, out),
+            48 => count_differing(&query[..48], rows, out),
+            64 => count_differing(&query[..64], rows, out),
+            _ => count_differing(query, rows, out),
+        }
+    }
+
     /// The sum of the squares of `vector`.
     pub(crate) fn square(vector: &[f32]) -> f32 {
         inline_dot(vector, vector)

@@ -1,20 +1,21 @@
 //! Ranks rows by the sum of their scores in several columns, whose parts need not line up.
 //!
 //! Each column is given a share of the threshold. A row that reaches the threshold has at least its
-//! share in some column, so each column is searched alone for that, and the others are only probed.
-
-use std::collections::HashMap;
+//! share in some column, so each column is searched alone for that, and the others are only probed. The sum bounds the
+//! row's score, which the query's logic then gives.
 
 use super::top::Top;
 use crate::base::Result;
-use crate::index::full_text::{Collector, Counts, Ranker, RowScope, TextQuery};
+use crate::index::full_text::{
+    Collector, ColumnQuery, Counts, Leaf, Logic, ROUNDING_MARGIN, Ranker, RowScope,
+};
 
 /// With this many times k matches, the threshold soon rises enough to prune.
 const PLENTY: f64 = 16.0;
 
 /// One searched column.
 pub(super) struct RankedColumn<'a> {
-    pub query: &'a TextQuery<'a>,
+    pub query: &'a ColumnQuery,
     pub counts: &'a Counts,
     /// More than any row scores in it.
     pub ceiling: f32,
@@ -22,8 +23,8 @@ pub(super) struct RankedColumn<'a> {
     pub rankers: Vec<Ranker<'a>>,
 }
 
-impl RankedColumn<'_> {
-    fn ranker_of(&self, id: u64) -> Option<&Ranker<'_>> {
+impl<'a> RankedColumn<'a> {
+    fn ranker_of(&self, id: u64) -> Option<&Ranker<'a>> {
         let ranker = self.rankers.get(self.rankers.partition_point(|ranker| ranker.ids().end <= id));
         ranker.filter(|ranker| ranker.ids().contains(&id))
     }
@@ -33,96 +34,62 @@ impl RankedColumn<'_> {
     }
 }
 
-/// A word of the query: its term in each column.
-type Terms = Vec<usize>;
-
-/// The words that a row must hold. One that is a stop word in any column is not required.
-fn required_words(columns: &[RankedColumn<'_>]) -> Vec<Terms> {
-    let mut by_position: HashMap<u32, Terms> = HashMap::new();
-    for word in columns.iter().flat_map(|column| &column.query.words) {
-        by_position.entry(word.position).or_default().push(word.term);
-    }
-    let mut words: Vec<_> = by_position.into_values().filter(|terms| terms.len() == columns.len()).collect();
-    words.sort_by_cached_key(|word| (document_frequency(columns, word), word.clone()));
-    words.dedup();
-    words
+/// How many rows hold the rarest word of a clause.
+fn holders(columns: &[RankedColumn<'_>], leaf: Leaf) -> u64 {
+    let RankedColumn { query, counts, .. } = columns[leaf.column];
+    counts.document_frequency_of(query.clauses[leaf.clause].rarest(counts))
 }
 
-fn document_frequency(columns: &[RankedColumn<'_>], word: &Terms) -> u64 {
-    let each = columns.iter().zip(word).map(|(column, &term)| column.counts.document_frequency_of(term));
-    each.fold(0, u64::saturating_add)
+/// Offers `top` the row `id`, if it matches.
+fn offer_matching(columns: &[RankedColumn<'_>], logic: &Logic, id: u64, top: &mut Top) -> Result<()> {
+    let mut failure = None;
+    let mut score = [0.0];
+    let matching = logic.evaluate(1, &mut score, &mut |Leaf { column, clause }, _, [score]| {
+        let own = columns[column].ranker_of(id).map_or(Ok(None), |ranker| ranker.clause_score(id, clause));
+        let own = own.map_err(|error| failure = Some(error)).unwrap_or_default();
+        *score += own.unwrap_or(0.0);
+        own.is_some().into()
+    });
+    failure.map_or(Ok(()), Err)?;
+    if matching == 0 { Ok(()) } else { top.offer(id, score[0]) }
 }
 
-/// How many rows would hold all `words` if they fell at random.
-fn expected_matches(columns: &[RankedColumn<'_>], words: &[Terms]) -> f64 {
-    let rows = columns.iter().map(|column| column.counts.rows).fold(1, u64::max) as f64;
-    words.iter().map(|word| (document_frequency(columns, word) as f64 / rows).min(1.0)).product::<f64>()
-        * rows
-}
-
-fn holds_all(columns: &[RankedColumn<'_>], words: &[Terms], id: u64) -> Result<bool> {
-    for word in words {
-        if !holds(columns, word, id)? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-fn holds(columns: &[RankedColumn<'_>], word: &Terms, id: u64) -> Result<bool> {
-    for (column, &term) in columns.iter().zip(word) {
-        if column.ranker_of(id).map_or(Ok(false), |ranker| ranker.holds(id, term))? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-/// Offers `top` the rows in `scope` that match in any column, or with `needs_all` hold each word in one.
+/// Offers `top` the rows in `scope` that match.
 pub(super) fn search(
     columns: &[RankedColumn<'_>],
-    needs_all: bool,
+    logic: &Logic,
     scope: &RowScope<'_>,
     top: &mut Top,
 ) -> Result<()> {
-    let required = if needs_all { required_words(columns) } else { Vec::new() };
-    // Where few rows match, the threshold stays low, and it is quicker to try those with the rarest word.
-    let is_selective = expected_matches(columns, &required) < PLENTY * top.k() as f64;
-    let Some((rarest, others)) = required.split_first().filter(|_| is_selective) else {
-        let ceiling: f32 = columns.iter().map(|column| column.ceiling).sum();
-        for (own, column) in columns.iter().enumerate() {
-            let mut completer =
-                Completer { columns, required: &required, own, share: column.ceiling / ceiling, top };
-            column.rankers.iter().try_for_each(|ranker| ranker.search(scope, &mut completer))?;
+    let rows = columns.iter().map(|column| column.counts.rows).fold(1, u64::max) as f64;
+    // Where few rows match, the threshold stays low, and it is quicker to try those with the rarest words.
+    if logic.share(&|leaf| holders(columns, leaf) as f64 / rows) * rows < PLENTY * top.k() as f64 {
+        let mut ids = Vec::new();
+        for Leaf { column, clause } in logic.cover(&|leaf| holders(columns, leaf)).unwrap_or_default().0 {
+            columns[column].rankers.iter().for_each(|ranker| ranker.gather_holders(clause, scope, &mut ids));
         }
-        return Ok(());
-    };
+        ids.sort_unstable();
+        ids.dedup();
+        return ids.into_iter().try_for_each(|id| offer_matching(columns, logic, id, top));
+    }
+    let ceiling: f32 = columns.iter().map(|column| column.ceiling).sum();
     for (own, column) in columns.iter().enumerate() {
-        let mut visit = |id| {
-            // The first column that holds the rarest word offers the row.
-            if !holds_all(columns, others, id)? || holds(&columns[..own], rarest, id)? {
-                return Ok(());
-            }
-            top.offer(id, columns.iter().map(|column| column.score_of(id)).sum::<Result<f32>>()?)
-        };
-        column
-            .rankers
-            .iter()
-            .try_for_each(|ranker| ranker.for_each_row_with(rarest[own], scope, &mut visit))?;
+        let mut completer = Completer { columns, logic, own, share: column.ceiling / ceiling, top };
+        column.rankers.iter().try_for_each(|ranker| ranker.search(scope, &mut completer))?;
     }
     Ok(())
 }
 
 /// Adds the other columns' scores to the rows that column `own` offers.
-struct Completer<'a> {
-    columns: &'a [RankedColumn<'a>],
-    required: &'a [Terms],
+struct Completer<'a, 'c> {
+    columns: &'a [RankedColumn<'c>],
+    logic: &'a Logic,
     own: usize,
     share: f32,
     top: &'a mut Top,
 }
 
-impl Collector for Completer<'_> {
+impl Collector for Completer<'_, '_> {
     fn threshold(&self) -> f32 {
         self.top.threshold() * self.share
     }
@@ -139,7 +106,9 @@ impl Collector for Completer<'_> {
             }
             sum += score;
         }
-        let is_wanted = sum >= self.top.threshold() && holds_all(self.columns, self.required, id)?;
-        if is_wanted { self.top.offer(id, sum) } else { Ok(()) }
+        if sum < self.top.threshold() * ROUNDING_MARGIN {
+            return Ok(());
+        }
+        offer_matching(self.columns, self.logic, id, self.top)
     }
 }

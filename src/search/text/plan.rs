@@ -7,16 +7,14 @@ use super::TextSearch;
 use super::columns::{self, RankedColumn};
 use super::top::Top;
 use crate::base::{ColumnPath, Error, Result, sort};
-use crate::index::Index;
+use crate::filter::TextMode;
 use crate::index::full_text::{
-    self, Counts, FullText, Part, Ranker, RowScope, Scorer, TextMode, TextQuery, TextSegment,
+    AnalyzedQuery, ColumnQuery, Counts, Part, Ranker, RowScope, Scorer, TextSegment,
 };
 use crate::search::hits::{Best, Hit};
 use crate::search::request::Request;
 use crate::table::{IndexEntry, SegmentEntry, plan_filter, read_footers_ahead, select_rows, table_column};
 
-/// The settings of a column that has no index.
-static DEFAULT_SETTINGS: FullText = FullText::new();
 /// The most rows without a segment that one task reads.
 const UNINDEXED_ROWS_PER_TASK: u64 = 1 << 18;
 /// About the most memory that a row without a segment takes between the two steps.
@@ -28,7 +26,6 @@ const PARALLEL_POSTINGS: usize = 1 << 20;
 struct SearchedColumn<'a> {
     path: &'a ColumnPath,
     weight: f32,
-    query: TextQuery<'a>,
     /// The index, if its segments can answer the query.
     index: Option<&'a IndexEntry>,
 }
@@ -51,14 +48,16 @@ pub(super) struct TextPlan<'a> {
     request: &'a Request,
     mode: TextMode,
     targets: Vec<SearchedColumn<'a>>,
+    pub query: AnalyzedQuery,
 }
 
 impl<'a> TextPlan<'a> {
     pub fn new(search: &'a TextSearch) -> Result<Self> {
-        let TextSearch { request, columns, words, mode } = search;
+        let TextSearch { request, columns, query, mode, .. } = search;
         let snapshot = &request.snapshot;
         let target = |(at, (path, weight)): (usize, &'a (ColumnPath, f32))| {
-            full_text::check_type(path.resolve(&snapshot.schema)?.field.data_type())
+            let (index, settings) = snapshot.full_text_on(path);
+            let query = ColumnQuery::new(settings, path.resolve(&snapshot.schema)?.field.data_type())
                 .map_err(|error| error.at(path))?;
             if !(1e-12..=1e12).contains(weight) {
                 return Err(Error::invalid(format!(
@@ -68,24 +67,21 @@ impl<'a> TextPlan<'a> {
             if columns[..at].iter().any(|(earlier, _)| earlier == path) {
                 return Err(Error::invalid(format!("the search names {path} twice")));
             }
-            let found = snapshot.indexes_on(path)?.find_map(|entry| match &entry.index {
-                Index::FullText(settings) => Some((entry, settings)),
-                _ => None,
-            });
-            let settings = found.map_or(&DEFAULT_SETTINGS, |(_, settings)| settings);
-            let query = if *mode == TextMode::All && columns.len() > 1 {
-                TextQuery::for_one_of_several(settings, words)?
-            } else {
-                TextQuery::new(settings, words, *mode)?
-            };
-            let index = found.map(|(entry, _)| entry).filter(|_| query.can_use_segments());
-            Ok(SearchedColumn { path, weight: *weight, query, index })
+            Ok((SearchedColumn { path, weight: *weight, index }, query))
         };
-        Ok(Self {
-            request,
-            mode: *mode,
-            targets: columns.iter().enumerate().map(target).collect::<Result<_>>()?,
-        })
+        let (mut targets, queries): (Vec<_>, _) =
+            columns.iter().enumerate().map(target).collect::<Result<_>>()?;
+        let query = AnalyzedQuery::new(query, *mode, queries)?;
+        if query.logic.cover(&|_| 0).is_none() {
+            return Err(Error::invalid(
+                "the query matches rows just for lacking words, which gives them no rank; join each NOT to some \
+                 words with AND, or use the query as a filter",
+            ));
+        }
+        for (target, query) in targets.iter_mut().zip(&query.columns) {
+            target.index.take_if(|_| !query.can_use_segments());
+        }
+        Ok(Self { request, mode: *mode, targets, query })
     }
 
     fn all_ids(&self) -> Range<u64> {
@@ -147,14 +143,22 @@ impl<'a> TextPlan<'a> {
 
     /// The parts that overlap `ids`.
     pub fn look_up(&self, ids: &Range<u64>) -> Result<Parts<'a>> {
-        self.targets.iter().map(|target| self.look_up_column(target, ids)).collect()
+        self.targets
+            .iter()
+            .zip(&self.query.columns)
+            .map(|(target, query)| self.look_up_column(target, query, ids))
+            .collect()
     }
 
-    fn look_up_column(&self, target: &SearchedColumn<'a>, ids: &Range<u64>) -> Result<Vec<Part<'a>>> {
+    fn look_up_column(
+        &self,
+        target: &SearchedColumn<'a>,
+        query: &ColumnQuery,
+        ids: &Range<u64>,
+    ) -> Result<Vec<Part<'a>>> {
         let Request { snapshot, control, .. } = self.request;
         let store = &snapshot.store;
-        let query = &target.query;
-        if query.words.is_empty() {
+        if query.clauses.is_empty() {
             return Ok(Vec::new());
         }
         let timer = control.phase("look up");
@@ -220,20 +224,22 @@ impl<'a> TextPlan<'a> {
             .transpose()?;
         let _timer = control.phase("rank");
         let scope = RowScope { ids, filter: filter.as_ref() };
-        let targets = self.targets.iter().zip(counts);
-        let scorers: Vec<_> =
-            targets.map(|(target, counts)| Scorer::new(&target.query, counts, target.weight)).collect();
+        let AnalyzedQuery { columns: queries, logic } = &self.query;
+        let own_logic = (queries.len() == 1).then_some(logic);
+        let targets = self.targets.iter().zip(queries).zip(counts);
+        let scorers: Vec<_> = targets
+            .map(|((target, query), counts)| Scorer::new(query, own_logic, counts, target.weight))
+            .collect();
         if let ([parts], [scorer]) = (&parts[..], &scorers[..]) {
             return self.rank_one_column(parts, scorer, &scope);
         }
-        let columns = self.targets.iter().zip(parts).zip(scorers.iter().zip(counts));
-        let columns = columns.filter(|((target, _), _)| !target.query.words.is_empty());
-        let columns = columns.map(|((target, parts), (scorer, counts))| {
+        let columns = queries.iter().zip(parts).zip(scorers.iter().zip(counts));
+        let columns = columns.map(|((query, parts), (scorer, counts))| {
             let rankers = parts.iter().map(|part| Ranker::new(part, scorer, control)).collect();
-            RankedColumn { query: &target.query, counts, ceiling: scorer.ceiling(), rankers }
+            RankedColumn { query, counts, ceiling: scorer.ceiling(), rankers }
         });
         let mut top = Top::new(*k);
-        columns::search(&columns.collect::<Vec<_>>(), self.mode == TextMode::All, &scope, &mut top)?;
+        columns::search(&columns.collect::<Vec<_>>(), logic, &scope, &mut top)?;
         Ok(top.finish())
     }
 
@@ -261,7 +267,9 @@ impl<'a> TextPlan<'a> {
     pub fn explain(&self) -> Result<String> {
         let Request { snapshot, control, k, .. } = self.request;
         let mut text = format!("text search: top {k} by BM25, mode {}\n", self.mode);
-        for target @ SearchedColumn { path, weight, query, .. } in &self.targets {
+        for (target @ SearchedColumn { path, weight, .. }, query) in
+            self.targets.iter().zip(&self.query.columns)
+        {
             let terms: Vec<_> = query.terms().map(String::from_utf8_lossy).collect();
             let segments = target.segments().len();
             let unindexed = self.unindexed_rows(target)?;

@@ -5,10 +5,11 @@ use prost::Message;
 use super::TextSearch;
 use super::plan::TextPlan;
 use crate::base::{ColumnPath, Control, Error, Result};
-use crate::filter::Filter;
+use crate::filter::{Filter, TextQuery};
 use crate::index::full_text::Counts;
 use crate::search::hits::{Best, Hit};
 use crate::search::request::Request;
+use crate::search::runner::HitLists;
 use crate::search::task::{Round, SearchTask, TaskKind, TaskOutput};
 use crate::table::Table;
 
@@ -24,8 +25,8 @@ struct WeightedColumn {
 pub(in crate::search) struct TextTask {
     #[prost(message, repeated, tag = "1")]
     columns: Vec<WeightedColumn>,
-    #[prost(string, tag = "2")]
-    words: String,
+    #[prost(bytes, tag = "2")]
+    query: Vec<u8>,
     #[prost(string, tag = "3")]
     mode: String,
     #[prost(uint64, tag = "4")]
@@ -51,17 +52,12 @@ struct TextOutput {
     hits: Vec<Hit>,
 }
 
-pub(super) fn first_round(search: &TextSearch) -> Result<Vec<SearchTask>> {
-    search.request.explain_output()?;
-    round(search, TaskKind::CountWords, Vec::new())
-}
-
 fn round(search: &TextSearch, step: TaskKind, counts: Vec<Counts>) -> Result<Vec<SearchTask>> {
     let column =
         |(path, weight): &(ColumnPath, f32)| WeightedColumn { names: path.names().to_vec(), weight: *weight };
     let shared = TextTask {
         columns: search.columns.iter().map(column).collect(),
-        words: search.words.clone(),
+        query: search.query.to_bytes(),
         mode: search.mode.to_string(),
         k: search.request.k as u64,
         prefilter: search.request.prefilter().map(Filter::to_bytes),
@@ -86,7 +82,8 @@ pub(in crate::search) fn run_task(task: TextTask, table: &Table, control: &Contr
     let search = TextSearch {
         request: Request { k: task.k as usize, filter, control: control.clone(), ..Request::new(table) },
         columns: task.columns.into_iter().map(|column| (column.names.into(), column.weight)).collect(),
-        words: task.words,
+        query: TextQuery::from_bytes(&task.query)?,
+        highlights: false,
         mode: task.mode.parse()?,
     };
     let plan = TextPlan::new(&search)?;
@@ -102,7 +99,11 @@ pub(in crate::search) fn run_task(task: TextTask, table: &Table, control: &Contr
 }
 
 impl TextSearch {
-    pub(in crate::search) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round<Vec<Hit>>> {
+    pub(in crate::search) fn first_round(&self) -> Result<Vec<SearchTask>> {
+        round(self, TaskKind::CountWords, Vec::new())
+    }
+
+    pub(in crate::search) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round<HitLists>> {
         let step = TaskOutput::step_of(&self.request.snapshot, outputs)?;
         let bodies = || outputs.iter().map(TaskOutput::body).collect::<Result<Vec<TextOutput>>>();
         match step {
@@ -117,7 +118,7 @@ impl TextSearch {
             }
             TaskKind::ScoreText => {
                 let hits = bodies()?.into_iter().flat_map(|output| output.hits).collect();
-                Ok(Round::Hits(Best::Highest.top(hits, self.request.k)))
+                Ok(Round::Hits(vec![Best::Highest.top(hits, self.request.k)]))
             }
             _ => Err(Error::invalid("these outputs are not from the tasks of a text search")),
         }

@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::Array;
+
+use super::Queries;
 use crate::base::{ColumnPath, Control, Counter, Error, Result};
 use crate::file::Rows;
-use crate::index::vector::Vectors;
+use crate::index::vector::Metric;
 use crate::runtime::costs;
 use crate::table::{Fragment, Projection, Snapshot, innermost, project};
 
@@ -13,15 +16,16 @@ use crate::table::{Fragment, Projection, Snapshot, innermost, project};
 const LOCAL_PIECE_BYTES: usize = 256 << 10;
 const REMOTE_PIECE_BYTES: usize = 8 << 20;
 
-/// Takes some row ids and their vectors. Rows without a vector are left out.
-pub(super) trait VectorVisitor: FnMut(&[u64], &[f32]) {}
-impl<F: FnMut(&[u64], &[f32])> VectorVisitor for F {}
+/// Takes some row ids and their values.
+pub(super) trait VectorVisitor: FnMut(&[u64], &dyn Array) -> Result<()> {}
+impl<F: FnMut(&[u64], &dyn Array) -> Result<()>> VectorVisitor for F {}
 
 pub(super) struct VectorColumn<'a> {
     snapshot: &'a Snapshot,
     path: &'a ColumnPath,
     projection: Arc<Projection>,
-    dimension: usize,
+    /// About how many floats take the room of one row's value.
+    pub row_floats: usize,
     control: &'a Control,
 }
 
@@ -29,22 +33,30 @@ impl<'a> VectorColumn<'a> {
     pub fn new(
         snapshot: &'a Snapshot,
         path: &'a ColumnPath,
-        dimension: usize,
+        queries: &Queries,
+        metric: Metric,
         control: &'a Control,
     ) -> Result<Self> {
         let projection = project(snapshot, Some(std::slice::from_ref(path)))?;
-        Ok(Self { snapshot, path, projection, dimension, control })
+        let mut row_floats = queries.dimension().div_ceil(if metric == Metric::Hamming { 32 } else { 1 });
+        if queries.is_multi()
+            && let Some(largest) = snapshot.fragments.iter().max_by_key(|fragment| fragment.rows())
+        {
+            let bytes = projection.decoded_bytes(largest, 0..largest.rows(), control)?;
+            row_floats = row_floats.max((bytes / largest.rows().max(1)) as usize / size_of::<f32>());
+        }
+        Ok(Self { snapshot, path, projection, row_floats, control })
     }
 
     /// How many rows to read at a time.
     pub fn piece_rows(&self) -> usize {
         let bytes = if self.snapshot.store.is_remote() { REMOTE_PIECE_BYTES } else { LOCAL_PIECE_BYTES };
-        (bytes / size_of::<f32>() / self.dimension).clamp(16, 1 << 14)
+        (bytes / size_of::<f32>() / self.row_floats).clamp(4, 1 << 14)
     }
 
     /// About how long reading and measuring one chosen row takes.
     pub fn nanos_per_row(&self) -> f32 {
-        costs::chosen_vector(self.dimension)
+        costs::chosen_vector(self.row_floats)
     }
 
     /// Reads the live rows at `offsets` of `fragment`.
@@ -94,8 +106,6 @@ impl<'a> VectorColumn<'a> {
         self.control.count(Counter::Reranked, ids.len() as u64);
         let batch = self.projection.read(fragment, rows, self.control)?;
         let array = innermost(batch.column(0), self.path.names().len() - 1)?;
-        let vectors = Vectors::read(&array, self.dimension).map_err(|error| error.at(self.path))?;
-        visit(&vectors.ids(ids), &vectors.values);
-        Ok(())
+        visit(ids, &array).map_err(|error| error.at(self.path))
     }
 }

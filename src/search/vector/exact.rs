@@ -1,12 +1,14 @@
-//! Exact search: measures every eligible row, for all queries in one pass.
+//! Exact search: measures every eligible row, for all queries in one pass. Multivectors go a query at a time.
 
 use std::ops::Range;
 use std::sync::Mutex;
 
+use arrow_array::Array;
+
 use super::plan::VectorPlan;
 use crate::base::{Result, locked};
 use crate::bitset::RowSet;
-use crate::index::vector::{Nearest, NearestEach};
+use crate::index::vector::{Nearest, NearestEach, NearestMultivectors};
 use crate::runtime::costs;
 use crate::table::Fragment;
 
@@ -32,21 +34,26 @@ impl VectorPlan<'_> {
             starts
                 .map(move |start| VectorPiece::Offsets(fragment, start..offsets.end.min(start + step as u64)))
         });
-        self.exact(pieces, rows, queries)
+        self.exact(pieces, rows, queries, &self.no_hits())
     }
 
     /// The nearest to each of `queries` among `rows`.
     pub fn exact_among(&self, rows: &RowSet, queries: &[f32]) -> Result<Vec<Nearest>> {
+        self.exact_from(&self.no_hits(), rows, queries)
+    }
+
+    /// The same, for as many rows, and within such a bound, as the empty `start` has.
+    pub fn exact_from(&self, start: &Nearest, rows: &RowSet, queries: &[f32]) -> Result<Vec<Nearest>> {
         let mut ids = rows.iter();
         let step = self.column.piece_rows();
         let pieces = std::iter::repeat_with(|| ids.by_ref().take(step).collect::<Vec<_>>());
-        self.exact(pieces.take_while(|ids| !ids.is_empty()).map(VectorPiece::Ids), rows.len(), queries)
+        self.exact(pieces.take_while(|ids| !ids.is_empty()).map(VectorPiece::Ids), rows.len(), queries, start)
     }
 
     /// About how long the exact search of `rows` takes on one thread. Rows in long runs are quicker to read
     /// than scattered ones.
     pub fn exact_nanos(&self, rows: u64, is_scattered: bool, queries: usize) -> f32 {
-        let dimension = self.search.queries.dimension();
+        let dimension = self.column.row_floats;
         let mut reading =
             if is_scattered { self.column.nanos_per_row() } else { costs::streamed_vector(dimension) };
         if self.snapshot().store.is_remote() {
@@ -60,27 +67,34 @@ impl VectorPlan<'_> {
         pieces: impl Iterator<Item = VectorPiece<'p>> + Send,
         rows: u64,
         queries: &[f32],
+        start: &Nearest,
     ) -> Result<Vec<Nearest>> {
         let context = self.snapshot().store.context();
         let dimension = self.search.queries.dimension();
         let count = queries.len() / dimension;
+        let is_multi = self.search.queries.is_multi();
         if rows == 0 {
-            return Ok(vec![self.no_hits(); count]);
+            return Ok(vec![start.clone(); if is_multi { 1 } else { count }]);
         }
         let _timer = self.control().phase("exact search");
         let pieces = Mutex::new(pieces);
         let next_piece = || locked(&pieces).next();
-        let work = |_| {
-            let mut nearest = NearestEach::new(self.metric, queries, dimension, &self.no_hits());
-            let measure = &mut |ids: &[u64], vectors: &[f32]| nearest.measure(ids, vectors);
-            while let Some(piece) = next_piece() {
-                match piece {
-                    VectorPiece::Offsets(fragment, offsets) => {
-                        self.column.read_range(fragment, offsets, measure)?
-                    }
-                    VectorPiece::Ids(ids) => self.column.read_ids(&ids, measure)?,
+        let read = |mut measure: &mut dyn FnMut(&[u64], &dyn Array) -> Result<()>| {
+            std::iter::from_fn(next_piece).try_for_each(|piece| match piece {
+                VectorPiece::Offsets(fragment, offsets) => {
+                    self.column.read_range(fragment, offsets, &mut measure)
                 }
+                VectorPiece::Ids(ids) => self.column.read_ids(&ids, &mut measure),
+            })
+        };
+        let work = |_| {
+            if is_multi {
+                let mut found = NearestMultivectors::new(self.metric, queries, dimension, start.clone());
+                read(&mut |ids, array| found.measure_array(ids, array))?;
+                return Ok(vec![found.nearest]);
             }
+            let mut nearest = NearestEach::new(self.metric, queries, dimension, start);
+            read(&mut |ids, array| nearest.measure_array(ids, array))?;
             Ok(nearest.each)
         };
         let workers = ((self.exact_nanos(rows, true, count) / costs::PARALLEL_SEARCH) as usize)

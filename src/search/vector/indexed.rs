@@ -42,7 +42,7 @@ pub(super) struct IndexedRows<'a> {
     plan: &'a VectorPlan<'a>,
     segments: Vec<&'a VectorSegment>,
     /// The rows that they were built over, and how many of those are still alive.
-    rows: u64,
+    pub rows: u64,
     pub live_rows: u64,
 }
 
@@ -131,15 +131,9 @@ impl<'a> IndexedRows<'a> {
         CANDIDATES_PER_HIT * self.plan.search.request.k.max(FEWEST_VOTERS) as f32 / selectivity
     }
 
-    /// Each query's outcome, given its `nearest` among the rows that are not indexed; `None` for a query that
-    /// is left to an exact search. `None` for all if testing was given up.
-    pub fn search(
-        &self,
-        eligible: Eligible,
-        nearest: &[Nearest],
-        reranking: Reranking,
-    ) -> Result<Option<Vec<Option<Outcome>>>> {
-        let search = self.plan.search;
+    /// The segments to search, how many of their rows are eligible, and whether candidates need a
+    /// [`row_filter`](Self::row_filter) besides.
+    pub fn sources(&self, eligible: Eligible) -> (Vec<SearchedSegment<'a>>, u64, bool) {
         let (rows, count) = match eligible {
             Eligible::Among(rows, count) => (Some(rows), count),
             _ => (None, self.live_rows),
@@ -154,6 +148,19 @@ impl<'a> IndexedRows<'a> {
             Eligible::Tested(..) => true,
             Eligible::Among(..) => sources.iter().any(|source| source.mask.is_none()),
         };
+        (sources, count, is_filtered)
+    }
+
+    /// Each query's outcome, given its `nearest` among the rows that are not indexed; `None` for a query that
+    /// is left to an exact search. `None` for all if testing was given up.
+    pub fn search(
+        &self,
+        eligible: Eligible,
+        nearest: &[Nearest],
+        reranking: Reranking,
+    ) -> Result<Option<Vec<Option<Outcome>>>> {
+        let search = self.plan.search;
+        let (sources, count, is_filtered) = self.sources(eligible);
         let mut goal = self.plan.goal();
         goal.selectivity = count as f32 / self.rows as f32;
         let budget = self.budget(count);
@@ -250,7 +257,11 @@ impl<'a> IndexedRows<'a> {
     }
 
     /// Tests the candidates of a batch of `queries`.
-    fn row_filter(&self, eligible: Eligible, queries: usize) -> impl FnMut(&[u64]) -> Result<Option<Mask>> {
+    pub fn row_filter(
+        &self,
+        eligible: Eligible,
+        queries: usize,
+    ) -> impl FnMut(&[u64]) -> Result<Option<Mask>> {
         let snapshot = self.plan.snapshot();
         let control = self.plan.control();
         // For each query, on average.

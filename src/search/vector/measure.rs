@@ -5,7 +5,7 @@ use super::{Queries, Search};
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::Filter;
 use crate::index::Column;
-use crate::index::vector::{Neighbor, Vectors, check_type, first_dimension};
+use crate::index::vector::{Neighbor, Vectors, check_type, first_dimension, flatten, vector_type};
 use crate::table::{Table, table_column};
 
 /// The rows that are drawn as queries. They give the recall of a top 10 to within about 0.005.
@@ -78,11 +78,11 @@ impl MeasureRecall {
             None => sample(&self.search)?,
         };
         let depth = if own_ids.is_empty() { k } else { k.saturating_add(1) };
-        let search = Search { queries, ..self.search.clone() }.k(depth);
+        let search = self.search.with_queries(queries).k(depth).prepared()?.into_owned();
         let truths = neighbors(&search.clone().recall(1.0))?;
         let recall = |(number, (query, mut truth)): (usize, (&[f32], Vec<Neighbor>))| {
             // Each goes alone, since a batch may be quicker to search exactly.
-            let mut found = neighbors(&search.with_queries(query.into()))?.concat();
+            let mut found = neighbors(&search.with_queries(search.queries.with(&[query])))?.concat();
             for rows in [&mut found, &mut truth] {
                 rows.retain(|row| Some(&row.id) != own_ids.get(number));
                 rows.truncate(k);
@@ -108,9 +108,12 @@ fn sample(search: &Search) -> Result<(Queries, Vec<u64>)> {
     let snapshot = &search.request.snapshot;
     let control = &search.request.control;
     let column = table_column(snapshot, &search.column, 0..snapshot.next_row_id, control)?;
-    check_type(column.data_type()).map_err(|error| error.at(&search.column))?;
-    let metric = search.metric_given(search.index()?);
-    let wanted = (SAMPLED_NEIGHBORS / search.request.k).clamp(FEWEST_QUERIES, SAMPLED_QUERIES);
+    let (metric, is_multi) = search.form()?;
+    let vectors = vector_type(column.data_type()).unwrap_or(column.data_type());
+    check_type(vectors, metric).map_err(|error| error.at(&search.column))?;
+    // Each exact search of multivectors is a pass of its own.
+    let most = if is_multi { SAMPLED_QUERIES / 10 } else { SAMPLED_QUERIES };
+    let wanted = (SAMPLED_NEIGHBORS / search.request.k).clamp(FEWEST_QUERIES, most);
     let mut rng = fastrand::Rng::with_seed(0);
     let mut dimension = None;
     let mut values = Vec::new();
@@ -122,18 +125,24 @@ fn sample(search: &Search) -> Result<(Queries, Vec<u64>)> {
         let draw = |_| snapshot.id_at(rng.u64(..column.rows()), control);
         let ids = (0..wanted).map(draw).collect::<Result<Vec<_>>>()?;
         let array = column.take(&ids)?;
-        dimension = dimension.or(first_dimension(&array)?);
+        let draws = Vec::from_iter(0..ids.len() as u64);
+        let (draws, array) = if is_multi { flatten(&array, &draws)? } else { (draws, array) };
+        dimension = dimension.or(first_dimension(&array, metric)?);
         let Some(dimension) = dimension else { continue };
-        let vectors = Vectors::read(&array, dimension).map_err(|error| error.at(&search.column))?;
-        for (&id, vector) in vectors.ids(&ids).iter().zip(vectors.values.chunks_exact(dimension)) {
-            if own_ids.len() < wanted && Queries::from(vector).check(metric).is_ok() {
-                values.extend(vector);
-                own_ids.push(id);
+        let vectors = Vectors::read(&array, dimension, metric).map_err(|error| error.at(&search.column))?;
+        let mut rest = &vectors.values[..];
+        for own in vectors.ids(&draws).chunk_by(|a, b| a == b) {
+            let query = rest.split_off(..own.len() * dimension).unwrap_or_default();
+            if own_ids.len() < wanted && Queries::matrix(query, dimension).check(metric).is_ok() {
+                values.push(query.to_vec());
+                own_ids.push(ids[own[0] as usize]);
             }
         }
     }
     match dimension {
-        Some(dimension) if !own_ids.is_empty() => Ok((Queries::matrix(values, dimension), own_ids)),
+        Some(dimension) if !own_ids.is_empty() => {
+            Ok((Queries::of_rows(&values, dimension, is_multi, metric), own_ids))
+        }
         _ => Err(Error::invalid(format!("found no vector in {} to use as a query", search.column))),
     }
 }

@@ -4,11 +4,13 @@ mod column;
 mod exact;
 mod indexed;
 mod measure;
+mod multivector;
 mod plan;
 mod queries;
 mod rerank;
 mod tasks;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float32Array, RecordBatch, UInt32Array};
@@ -18,17 +20,20 @@ use self::plan::VectorPlan;
 pub use self::queries::Queries;
 pub(super) use self::tasks::run_task;
 use super::hits::Hit;
+use super::ranking::Ranking;
 use super::request::{Request, request_methods};
-use super::task::{Merged, Round, SearchTask, TaskOutput};
+use super::runner::{Halt, HitLists, Runner};
+use super::task::{Round, SearchTask, TaskOutput};
 use crate::base::{ColumnPath, Result};
 use crate::index::ivf_pq::DEFAULT_RECALL;
-use crate::index::vector::Metric;
+use crate::index::vector::{Metric, default_metric, vector_type};
 use crate::table::Table;
 
 impl Table {
     /// Starts a search for the rows whose vectors in `column` are nearest to `query`.
     ///
-    /// Without a vector index on the column, the search is exact.
+    /// Without a vector index on the column, the search is exact. If each row holds a list of vectors, so does the
+    /// query, and their distance is the sum over the query's vectors of the least distance to one of the row's.
     ///
     /// ```
     /// # fn example(table: &pilum::Table) -> pilum::Result<()> {
@@ -74,7 +79,7 @@ impl Search {
         Self { recall, ..self }
     }
 
-    /// The default is the index's metric, else L2. Any other than the index's is searched exactly.
+    /// The default is the index's metric, else L2, or Hamming for binary values. Any other than the index's is searched exactly.
     pub fn metric(self, metric: Metric) -> Self {
         Self { metric: Some(metric), ..self }
     }
@@ -102,45 +107,66 @@ impl Search {
     /// [`InvalidInput`](crate::Error::InvalidInput) if the column holds no vectors, or a query has another
     /// dimension or no defined distance.
     pub fn run(&self) -> Result<RecordBatch> {
-        self.note_read();
-        self.request.control.plan(|| self.explain().unwrap_or_default());
-        self.output(self.hits()?)
+        self.run_here()
     }
 
     /// The plan, as text.
     pub fn explain(&self) -> Result<String> {
-        Ok(self.explain_hits()? + &self.request.explain_output()?)
+        Ok(self.explain_hits()? + &self.explain_output()?)
     }
 
-    /// The first round of the search, as tasks that can run anywhere. Pass their outputs to
-    /// [`merge`](Self::merge).
-    pub fn tasks(&self) -> Result<Vec<SearchTask>> {
-        self.request.explain_output()?;
-        tasks::first_round(self)
+    fn explain_output(&self) -> Result<String> {
+        self.request.explain_output(&self.prepared()?.added(&[]))
     }
 
-    /// Turns the outputs of one round of tasks into the next round, or into the result.
-    pub fn merge(&self, outputs: &[TaskOutput]) -> Result<Merged> {
-        match self.merge_hits(outputs)? {
-            Round::Tasks(tasks) => Ok(Merged::Tasks(tasks)),
-            Round::Hits(hits) => self.output(hits).map(Merged::Rows),
-        }
+    /// The metric, and whether each row holds several vectors.
+    fn form(&self) -> Result<(Metric, bool)> {
+        let field = self.column.resolve(&self.request.snapshot.schema)?.field;
+        let inner = vector_type(field.data_type());
+        let metric = self.metric.or(self.index()?.map(|(_, metric)| metric));
+        Ok((metric.unwrap_or(default_metric(inner.unwrap_or(field.data_type()))), inner.is_some()))
     }
 
-    /// Like [`merge`](Self::merge), without fetching. There are always two rounds.
-    pub(super) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round<Vec<Vec<Hit>>>> {
-        tasks::merge(self, outputs)
+    /// The same search with its queries in the form in which they meet the column.
+    fn prepared(&self) -> Result<Cow<'_, Self>> {
+        let (metric, is_multi) = self.form()?;
+        let queries = self.queries.prepared(metric, is_multi)?;
+        Ok(queries.map_or(Cow::Borrowed(self), |queries| Cow::Owned(self.with_queries(queries))))
+    }
+
+    pub(super) fn query_count(&self) -> Result<usize> {
+        let search = self.prepared()?;
+        VectorPlan::whole(&search).map(|_| search.queries.len())
+    }
+
+    /// Whether it is sure to find the true nearest rows.
+    pub(super) fn is_exact(&self) -> Result<bool> {
+        Ok(VectorPlan::whole(&*self.prepared()?)?.segments().is_empty())
+    }
+
+    /// The same search for one of the [`query_count`](Self::query_count) alone.
+    pub(super) fn for_query(&self, query: usize) -> Result<Self> {
+        let queries = &self.prepared()?.queries;
+        Ok(self.with_queries(queries.with(&[queries.get(query)])))
+    }
+
+    pub(super) fn first_round(&self) -> Result<Vec<SearchTask>> {
+        tasks::first_round(&*self.prepared()?)
+    }
+
+    /// There are always two rounds.
+    pub(super) fn merge_hits(&self, outputs: &[TaskOutput]) -> Result<Round<HitLists>> {
+        tasks::merge(&*self.prepared()?, outputs)
     }
 
     /// Each query's hits, nearest first, before any postfilter.
-    pub(super) fn hits(&self) -> Result<Vec<Vec<Hit>>> {
-        let plan = VectorPlan::whole(self)?;
-        Ok(plan.hits(plan.neighbors()?))
+    pub(super) fn hits(&self) -> Result<HitLists> {
+        VectorPlan::whole(&*self.prepared()?)?.all_hits()
     }
 
     /// The lines of the plan that lead to the hits.
     pub(super) fn explain_hits(&self) -> Result<String> {
-        VectorPlan::whole(self)?.explain()
+        VectorPlan::whole(&*self.prepared()?)?.explain()
     }
 
     /// The same search for other queries.
@@ -148,14 +174,26 @@ impl Search {
         Self { request: self.request.clone(), column: self.column.clone(), queries, ..*self }
     }
 
-    fn output(&self, mut hits: Vec<Vec<Hit>>) -> Result<RecordBatch> {
+    fn rows(&self, runner: &mut Runner) -> Result<RecordBatch, Halt> {
+        let search = self.prepared()?;
+        let mut hits = if matches!(runner, Runner::Here) && self.request.is_plain() {
+            VectorPlan::whole(&search)?.all_hits()?
+        } else {
+            Ranking::from(Self::clone(&search)).page(runner)?
+        };
         hits.iter_mut().try_for_each(|hits| self.request.postfilter(hits))?;
-        let (ids, distances): (Vec<_>, Vec<_>) = hits.iter().flatten().map(|hit| (hit.id, hit.score)).unzip();
+        let ids: Vec<_> = hits.iter().flatten().map(|hit| hit.id).collect();
+        Ok(self.request.fetch(&ids, &search.added(&hits))?)
+    }
+
+    /// The columns that the search adds for `hits`.
+    fn added(&self, hits: &[Vec<Hit>]) -> Vec<(&'static str, ArrayRef)> {
+        let distances: Vec<_> = hits.iter().flatten().map(|hit| hit.score).collect();
         let mut added = vec![("_distance", Arc::new(Float32Array::from(distances)) as ArrayRef)];
         if self.queries.is_matrix {
-            let numbers = (0..).zip(&hits).flat_map(|(number, hits)| std::iter::repeat_n(number, hits.len()));
+            let numbers = (0..).zip(hits).flat_map(|(number, hits)| std::iter::repeat_n(number, hits.len()));
             added.push(("_query", Arc::new(UInt32Array::from(numbers.collect::<Vec<u32>>()))));
         }
-        self.request.fetch(&ids, &added)
+        added
     }
 }

@@ -10,7 +10,9 @@ use crate::base::{Control, Error, Result};
 use crate::bitset::RowSet;
 use crate::index::Index;
 use crate::index::ivf_pq::{Goal, Shortlist, VectorQuery};
-use crate::index::vector::{Metric, Nearest, Neighbor, check_type, fixed_dimension};
+use crate::index::vector::{
+    Metric, Nearest, Neighbor, check_type, default_metric, fixed_dimension, vector_type,
+};
 use crate::search::hits::Hit;
 use crate::table::{FilterPlan, IndexEntry, SegmentEntry, Snapshot, plan_filter};
 
@@ -19,7 +21,7 @@ pub(super) struct VectorPlan<'a> {
     pub search: &'a Search,
     pub metric: Metric,
     pub column: VectorColumn<'a>,
-    ids: Range<u64>,
+    pub ids: Range<u64>,
     /// The segments within `ids`, or why there are none to use.
     segments: Result<&'a [SegmentEntry], &'static str>,
     /// The rest of `ids`.
@@ -46,7 +48,7 @@ impl Outcome {
         (!query.gave_up).then(|| Self { neighbors: query.nearest.finish(), shortlist: query.shortlist })
     }
 
-    fn exact(nearest: Nearest) -> Self {
+    pub fn exact(nearest: Nearest) -> Self {
         Self { neighbors: nearest.finish(), shortlist: Shortlist::default() }
     }
 }
@@ -73,17 +75,14 @@ impl Search {
         }))
     }
 
-    pub(super) fn metric_given(&self, index: Option<(&IndexEntry, Metric)>) -> Metric {
-        self.metric.or(index.map(|(_, metric)| metric)).unwrap_or(Metric::L2)
-    }
-
     /// Fails unless the queries have `dimension` values, as the column's vectors do.
     pub(super) fn check_dimension(&self, dimension: usize) -> Result<()> {
         let column = &self.column;
         let found = self.queries.dimension();
         if found != dimension {
+            let unit = if self.form()?.0 == Metric::Hamming { "bits" } else { "values" };
             return Err(Error::invalid(format!(
-                "the query has {found} values, but vectors in {column} have {dimension}"
+                "the query has {found} {unit}, but vectors in {column} have {dimension}"
             )));
         }
         Ok(())
@@ -100,12 +99,12 @@ impl<'a> VectorPlan<'a> {
         let snapshot = &*search.request.snapshot;
         let control = &search.request.control;
         let found = search.column.resolve(&snapshot.schema)?;
-        check_type(found.field.data_type()).map_err(|error| error.at(&search.column))?;
-        fixed_dimension(found.field.data_type())
-            .map_or(Ok(()), |dimension| search.check_dimension(dimension))?;
-        search.check_settings()?;
+        let vectors = vector_type(found.field.data_type()).unwrap_or(found.field.data_type());
         let index = search.index()?;
-        let metric = search.metric_given(index);
+        let metric = search.metric.or(index.map(|(_, metric)| metric)).unwrap_or(default_metric(vectors));
+        check_type(vectors, metric).map_err(|error| error.at(&search.column))?;
+        fixed_dimension(vectors, metric).map_or(Ok(()), |dimension| search.check_dimension(dimension))?;
+        search.check_settings()?;
         search.queries.check(metric)?;
         let entry = match index {
             None => Err("the column has no vector index"),
@@ -122,7 +121,7 @@ impl<'a> VectorPlan<'a> {
         Ok(Self {
             search,
             metric,
-            column: VectorColumn::new(snapshot, &search.column, search.queries.dimension(), control)?,
+            column: VectorColumn::new(snapshot, &search.column, &search.queries, metric, control)?,
             segments: entry.map(within),
             uncovered: entry.map_or_else(|_| vec![ids.clone()], |entry| entry.uncovered(ids.clone())),
             ids,
@@ -152,7 +151,7 @@ impl<'a> VectorPlan<'a> {
         Nearest::new(self.search.request.k, self.metric.greatest_score(self.search.max_distance))
     }
 
-    fn plan_filter(&self, ids: Range<u64>) -> Result<Option<FilterPlan>> {
+    pub fn plan_filter(&self, ids: Range<u64>) -> Result<Option<FilterPlan>> {
         self.search
             .request
             .prefilter()
@@ -160,7 +159,7 @@ impl<'a> VectorPlan<'a> {
             .transpose()
     }
 
-    fn select(&self, filter: &FilterPlan) -> Result<RowSet> {
+    pub fn select(&self, filter: &FilterPlan) -> Result<RowSet> {
         let _timer = self.control().phase("filter");
         filter.select(self.control())
     }
@@ -170,7 +169,14 @@ impl<'a> VectorPlan<'a> {
         Ok(self.run(Reranking::Now)?.into_iter().map(|outcome| outcome.neighbors).collect())
     }
 
+    pub fn all_hits(&self) -> Result<Vec<Vec<Hit>>> {
+        Ok(self.hits(self.neighbors()?))
+    }
+
     pub fn run(&self, reranking: Reranking) -> Result<Vec<Outcome>> {
+        if self.search.queries.is_multi() {
+            return self.run_multivectors();
+        }
         let queries = &self.search.queries.values;
         let exactly = |nearest: Vec<Nearest>| Ok(nearest.into_iter().map(Outcome::exact).collect());
         let filter = self.plan_filter(self.ids.clone())?;
@@ -263,7 +269,11 @@ impl<'a> VectorPlan<'a> {
         let index = IndexedRows::open(self)?;
         let filter = self.plan_filter(self.ids.clone())?;
         let rows = snapshot.fragments.count(self.ids.clone(), self.control())?;
-        let uses_index = index.beats_exact(index.live_rows);
+        let uses_index = if queries.is_multi() {
+            self.suits_multivector_index(index.live_rows)
+        } else {
+            index.beats_exact(index.live_rows)
+        };
         if uses_index {
             let indexed = index.live_rows;
             let segments = self.segments().len();
@@ -281,10 +291,10 @@ impl<'a> VectorPlan<'a> {
             ));
         }
         if let Some(filter) = filter {
-            if uses_index && index.affordable_tests(&filter).is_some() {
+            if uses_index && !queries.is_multi() && index.affordable_tests(&filter).is_some() {
                 line(format_args!("prefilter: test candidates as they come, unless too few of them pass"));
             }
-            if uses_index {
+            if uses_index && !queries.is_multi() {
                 let fewest = index.fewest_rows();
                 line(format_args!("prefilter: exact search if under {fewest} rows pass, else a masked scan"));
             }

@@ -1,9 +1,11 @@
 //! Measures the rows that an index names, from the table.
 
+use arrow_array::Array;
+
 use super::plan::VectorPlan;
 use crate::base::Result;
 use crate::index::ivf_pq::StoredVectors;
-use crate::index::vector::Neighbor;
+use crate::index::vector::{Neighbor, Vectors};
 use crate::runtime::costs;
 
 /// The rows that a remote store fetches side by side.
@@ -48,13 +50,16 @@ impl VectorPlan<'_> {
         let ids: Vec<_> = wanted.iter().map(|&(id, _)| id).collect();
         let mut wanted = wanted.iter();
         let mut measured = Vec::with_capacity(ids.len());
-        self.column.read_ids(&ids, &mut |ids, vectors| {
-            for (&id, vector) in ids.iter().zip(vectors.chunks_exact(self.search.queries.dimension())) {
+        self.column.read_ids(&ids, &mut |ids: &[u64], array: &dyn Array| {
+            let dimension = self.search.queries.dimension();
+            let vectors = Vectors::read(array, dimension, self.metric)?;
+            for (&id, vector) in vectors.ids(ids).iter().zip(vectors.values.chunks_exact(dimension)) {
                 // Rows without a vector are passed over.
                 if let Some(&(_, query)) = wanted.find(|wanted| wanted.0 == id) {
                     measured.push((query, Neighbor { id, score: self.metric.score(queries[query], vector) }));
                 }
             }
+            Ok(())
         })?;
         Ok(measured)
     }

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use prost::Message;
 
+use super::Search;
 use super::plan::{Outcome, Reranking, VectorPlan};
 use super::queries::SentQueries;
-use super::{Queries, Search};
 use crate::base::{Control, Error, Result};
 use crate::filter::Filter;
 use crate::index::ivf_pq::{SentShortlist, Shortlist, VectorQuery, rerank};
@@ -123,7 +123,7 @@ pub(super) fn first_round(search: &Search) -> Result<Vec<SearchTask>> {
     for ids in &plan.uncovered {
         let parts = snapshot.split(
             ids.clone(),
-            EXACT_TASK_VALUES / search.queries.dimension() as u64,
+            EXACT_TASK_VALUES / plan.column.row_floats as u64 + 1,
             plan.control(),
         )?;
         ranges.extend(parts.into_iter().map(|(ids, _)| ids));
@@ -138,6 +138,7 @@ pub(super) fn first_round(search: &Search) -> Result<Vec<SearchTask>> {
 /// Does one task of either round, and returns the body of its output.
 pub(in crate::search) fn run_task(task: VectorTask, table: &Table, control: &Control) -> Result<Vec<u8>> {
     let search = task.search(table, control)?;
+    let search = search.prepared()?;
     let plan = VectorPlan::new(&search, task.first_id..task.end_id.max(task.first_id))?;
     let queries = match task.found {
         None => plan.run(Reranking::Later)?.into_iter().map(FoundRecord::from).collect(),
@@ -209,13 +210,13 @@ fn confirmed(plan: &VectorPlan, merged: Vec<(Vec<Neighbor>, Vec<Shortlist>)>) ->
         let bound = nearest.tighten().1;
         if search.refine.is_none() && lists.iter().any(|list| bound > list.guess) {
             doubted.push(all.len());
-            values.extend(query);
+            values.push(query);
         }
         all.push(neighbors);
     }
     if !doubted.is_empty() {
         tracing::debug!(queries = doubted.len(), "the merge ruled out too much, so it searches again");
-        let again = search.with_queries(Queries::matrix(values, search.queries.dimension()));
+        let again = search.with_queries(search.queries.with(&values));
         let found = VectorPlan::whole(&again)?.neighbors()?;
         doubted.into_iter().zip(found).for_each(|(query, neighbors)| all[query] = neighbors);
     }

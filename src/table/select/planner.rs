@@ -30,6 +30,7 @@ pub(crate) fn plan_filter(
         schema: &snapshot.schema,
         categories: &|path| snapshot.categories_at(path),
         is_indexed: &|expression| snapshot.indexes_of(expression).next().is_some(),
+        text_matcher: &|path, data_type, query| snapshot.text_matcher(path, data_type, query).map(Some),
     };
     let mut tree = filter.bind(scope)?.try_map(&|term| planner.step(term))?;
     let fragments = snapshot.fragments[snapshot.fragments.overlapping(ids.clone())].to_vec();
@@ -165,6 +166,7 @@ fn guess(term: &Term) -> Outlook {
         }
         Test::Like { negated, .. } => (costs::PATTERN_TEST, if *negated { 0.9 } else { 0.1 }),
         Test::Json { negated, .. } => (costs::JSON_TEST, if *negated { 0.9 } else { 0.1 }),
+        Test::Matches { negated, .. } => (costs::WORDS_TEST, if *negated { 0.9 } else { 0.1 }),
         Test::HasAny { negated, .. } => (costs::LABEL_TEST, if *negated { 0.8 } else { 0.2 }),
         Test::Compare { .. } => (costs::COLUMN_TEST, 0.5),
     };

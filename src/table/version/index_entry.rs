@@ -88,7 +88,14 @@ pub(crate) struct SegmentEntry {
     pub(crate) file: FileRef,
     /// The trained model that it was built with.
     pub(crate) model: Option<FileRef>,
-    reader: Arc<OnceBox<Box<dyn Any + Send + Sync>>>,
+    readers: Arc<SegmentReaders>,
+}
+
+/// Each is made on first use, and shared by later versions.
+#[derive(Default)]
+struct SegmentReaders {
+    for_searches: OnceBox<Box<dyn Any + Send + Sync>>,
+    for_filters: OnceBox<Box<dyn FilterSegment>>,
 }
 
 impl PartialEq for SegmentEntry {
@@ -99,22 +106,26 @@ impl PartialEq for SegmentEntry {
 
 impl SegmentEntry {
     pub(crate) fn new(ids: Range<u64>, rows: u64, file: FileRef, model: Option<FileRef>) -> Self {
-        Self { ids, rows, file, model, reader: Arc::default() }
+        Self { ids, rows, file, model, readers: Arc::default() }
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.reader.get().is_some()
+        self.readers.for_searches.get().is_some() || self.readers.for_filters.get().is_some()
     }
 
     /// The reader of a segment of an index that serves filters.
     pub(crate) fn for_filters(&self, index: &Index, store: &Store) -> Result<&dyn FilterSegment> {
         let kind = index.kind().for_filters().expect("only such an index is asked");
-        Ok(&**self.reader(|| kind.open(store, &self.file, self.ids.clone(), self.rows))?)
+        let open = || kind.open(store, &self.file, self.ids.clone(), self.rows).map(Box::new);
+        Ok(&**self.readers.for_filters.get_or_try_init(open)?)
     }
 
-    /// The segment's reader, made by `open` on first use and shared by later versions.
+    /// The segment's reader for searches, which `open` makes.
     pub(crate) fn reader<T: Any + Send + Sync>(&self, open: impl FnOnce() -> Result<T>) -> Result<&T> {
-        let reader = self.reader.get_or_try_init(|| Ok::<_, Error>(Box::new(Box::new(open()?) as Box<_>)))?;
+        let reader = self
+            .readers
+            .for_searches
+            .get_or_try_init(|| Ok::<_, Error>(Box::new(Box::new(open()?) as Box<_>)))?;
         reader.downcast_ref().ok_or_else(|| Error::corrupt("two kinds of index name the same segment"))
     }
 }

@@ -1,10 +1,13 @@
 //! What an index is built on: a column, or an expression over some.
 
+use arrow_schema::DataType;
+
 use super::index_entry::IndexEntry;
 use super::snapshot::Snapshot;
 use crate::base::{ColumnPath, Error, Extension, FieldId, ROW_ID, Result};
-use crate::filter::{Expr, call, col};
+use crate::filter::{Expr, TextMatcher, TextQuery, call, col};
 use crate::index::Index;
+use crate::index::full_text::FullText;
 
 /// What an index is built on. A column's name, a [`ColumnPath`] and an [`Expr`] each convert into one.
 ///
@@ -120,10 +123,14 @@ impl Snapshot {
         let field = self.program(subject)?.field("");
         index.kind().check(field.data_type()).map_err(|error| error.at(name_of(subject)))?;
         if target.expression.is_some() {
-            if index.kind().for_filters().is_none() {
+            if index.kind().needs_column() {
                 return Err(Error::invalid(format!(
                     "a {index} index needs a column; add the expression as one"
                 )));
+            } else if subject.has_text_query() {
+                return Err(Error::invalid(
+                    "what a text query matches depends on its column's settings; give that a full_text index",
+                ));
             } else if Extension::of(&field) == Some(Extension::Json) {
                 return Err(Error::invalid(
                     "JSON has no order to index; take its value with ->> or json_get_int",
@@ -156,6 +163,25 @@ impl Snapshot {
         let field = self.field_ids[path.resolve(&self.schema)?.column];
         let on_columns = self.indexes.iter().filter(|entry| entry.expression.is_none());
         Ok(on_columns.filter(move |entry| entry.field == field && entry.children == path.names()[1..]))
+    }
+
+    /// The full-text index of the column at `path`, if it has one, and the settings by which its text is read.
+    pub(crate) fn full_text_on(&self, path: &ColumnPath) -> (Option<&IndexEntry>, &FullText) {
+        static DEFAULT_SETTINGS: FullText = FullText::new();
+        let found = self.indexes_on(path).into_iter().flatten().find_map(|entry| match &entry.index {
+            Index::FullText(settings) => Some((Some(entry), settings)),
+            _ => None,
+        });
+        found.unwrap_or((None, &DEFAULT_SETTINGS))
+    }
+
+    pub(crate) fn text_matcher(
+        &self,
+        path: &ColumnPath,
+        data_type: &DataType,
+        query: &TextQuery,
+    ) -> Result<Box<dyn TextMatcher>> {
+        self.full_text_on(path).1.matcher(data_type, query, self.store.context())
     }
 
     /// The indexes of a column or an expression.

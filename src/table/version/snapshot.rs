@@ -183,7 +183,12 @@ impl Snapshot {
     }
 
     pub(crate) fn program_on(&self, expr: &Expr, schema: &Schema) -> Result<Program> {
-        Program::new(expr, Scope { categories: &|path| self.categories_at(path), ..Scope::of(schema) })
+        let scope = Scope {
+            categories: &|path| self.categories_at(path),
+            text_matcher: &|path, data_type, query| self.text_matcher(path, data_type, query).map(Some),
+            ..Scope::of(schema)
+        };
+        Program::new(expr, scope)
     }
 
     /// The id of the live row at `position`; past the last row, an id above them all.

@@ -1,0 +1,106 @@
+//! How the clauses of a query combine.
+
+use crate::kernel::packing::ones;
+
+/// A clause of one of the searched columns, by their numbers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Leaf {
+    pub column: usize,
+    pub clause: usize,
+}
+
+/// A row's score is the sum of those of the parts that it matches, and nothing from a part that fails as a whole.
+pub(crate) enum Logic {
+    Leaf(Leaf),
+    All(Vec<Logic>),
+    /// With no parts, no row matches.
+    Any(Vec<Logic>),
+    Not(Box<Logic>),
+}
+
+impl Logic {
+    /// `None` for no parts.
+    pub(super) fn all(parts: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let inner = |part| if let Self::All(inner) = part { inner } else { vec![part] };
+        Self::joined(parts.into_iter().flat_map(inner).collect(), Self::All)
+    }
+
+    pub(super) fn any(parts: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let inner = |part| if let Self::Any(inner) = part { inner } else { vec![part] };
+        Self::joined(parts.into_iter().flat_map(inner).collect(), Self::Any)
+    }
+
+    fn joined(mut parts: Vec<Self>, join: fn(Vec<Self>) -> Self) -> Option<Self> {
+        if parts.len() > 1 { Some(join(parts)) } else { parts.pop() }
+    }
+
+    /// Whether it is one clause, or joins only clauses.
+    pub fn is_flat(&self) -> bool {
+        match self {
+            Self::Leaf(_) => true,
+            Self::All(parts) | Self::Any(parts) => parts.iter().all(|part| matches!(part, Self::Leaf(_))),
+            Self::Not(_) => false,
+        }
+    }
+
+    /// Clauses of which every matching row has one: those with the least `cost` in all, and that.
+    /// `None` if a row may match with none.
+    pub fn cover(&self, cost: &impl Fn(Leaf) -> u64) -> Option<(Vec<Leaf>, u64)> {
+        match self {
+            Self::Leaf(leaf) => Some((vec![*leaf], cost(*leaf))),
+            Self::All(parts) => {
+                parts.iter().filter_map(|part| part.cover(cost)).min_by_key(|&(_, cost)| cost)
+            }
+            Self::Any(parts) => parts.iter().try_fold((Vec::new(), 0_u64), |(mut all, sum), part| {
+                let (leaves, cost) = part.cover(cost)?;
+                all.extend(leaves);
+                Some((all, sum.saturating_add(cost)))
+            }),
+            Self::Not(_) => None,
+        }
+    }
+
+    /// Clauses that every matching row has.
+    pub fn required(&self) -> Vec<Leaf> {
+        match self {
+            Self::Leaf(leaf) => vec![*leaf],
+            Self::All(parts) => parts.iter().flat_map(Self::required).collect(),
+            Self::Any(_) | Self::Not(_) => Vec::new(),
+        }
+    }
+
+    /// The share of the rows that would match if each clause's `share` fell at random.
+    pub fn share(&self, share: &impl Fn(Leaf) -> f64) -> f64 {
+        match self {
+            Self::Leaf(leaf) => share(*leaf).min(1.0),
+            Self::All(parts) => parts.iter().map(|part| part.share(share)).product(),
+            Self::Any(parts) => 1.0 - parts.iter().map(|part| 1.0 - part.share(share)).product::<f64>(),
+            Self::Not(part) => 1.0 - part.share(share),
+        }
+    }
+
+    /// Which of the `wanted` ones among up to 64 rows match. Their scores are added to `scores`; those of
+    /// the others are arbitrary. `clause` does the same for one clause, but adds only to the rows that it matches.
+    pub fn evaluate<const ROWS: usize>(
+        &self,
+        wanted: u64,
+        scores: &mut [f32; ROWS],
+        clause: &mut impl FnMut(Leaf, u64, &mut [f32; ROWS]) -> u64,
+    ) -> u64 {
+        match self {
+            _ if wanted == 0 => 0,
+            Self::Leaf(leaf) => clause(*leaf, wanted, scores),
+            Self::All(parts) => parts.iter().fold(wanted, |left, part| part.evaluate(left, scores, clause)),
+            Self::Any(parts) => parts.iter().fold(0, |matching, part| {
+                if let Self::Leaf(leaf) = part {
+                    return matching | clause(*leaf, wanted, scores);
+                }
+                let mut own = [0.0; ROWS];
+                let found = part.evaluate(wanted, &mut own, clause);
+                ones(found).for_each(|row| scores[row] += own[row]);
+                matching | found
+            }),
+            Self::Not(part) => wanted & !part.evaluate(wanted, &mut [0.0; ROWS], clause),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A text query as a filter: all the rows that match, from a segment or from the text itself.
+
+use std::ops::Range;
+
+use arrow_array::Array;
+use arrow_schema::DataType;
+
+use super::clauses::{BATCH, ClauseLists};
+use super::documents::Documents;
+use super::logic::Leaf;
+use super::part::Part;
+use super::query::{AnalyzedQuery, ColumnQuery};
+use super::texts::Texts;
+use super::{FullText, TextSegment};
+use crate::base::{Control, Result};
+use crate::bitset::{Mask, RowSet};
+use crate::filter::{Term, Test, TextMatcher, TextMode, TextQuery};
+use crate::index::{Estimate, FilterIndex, FilterSegment, Found, Named};
+use crate::io::{FileRef, Store};
+use crate::kernel::packing::ones;
+use crate::kernel::vectorized;
+use crate::runtime::{Context, costs};
+
+impl FullText {
+    /// Reads `query` for a column of `data_type` with these settings.
+    pub(crate) fn matcher(
+        &self,
+        data_type: &DataType,
+        query: &TextQuery,
+        context: &Context,
+    ) -> Result<Box<dyn TextMatcher>> {
+        let query = AnalyzedQuery::new(query, TextMode::Any, vec![ColumnQuery::new(self, data_type)?])?;
+        Ok(Box::new(RowMatcher { query, context: context.clone() }))
+    }
+
+    /// The query of a test that a matcher has accepted already, and whether it is negated.
+    fn read_test(&self, test: &Test) -> Result<Option<(AnalyzedQuery, bool)>> {
+        let Test::Matches { query, negated, .. } = test else { return Ok(None) };
+        Ok(Some((AnalyzedQuery::new(query, TextMode::Any, vec![ColumnQuery::of_strings(self)])?, *negated)))
+    }
+}
+
+impl Part<'_> {
+    /// A bit for each of its ids, set if the row is a document that matches, or with `negated` one that does not.
+    fn matching(&self, query: &AnalyzedQuery, negated: bool) -> Mask {
+        let AnalyzedQuery { columns, logic } = query;
+        let documents = Documents::new(&self.documents);
+        let count = documents.numbers().len();
+        let lists = ClauseLists::new(&columns[0], self);
+        let postings = |leaf: Leaf| lists.rarest(leaf.clause).postings;
+        let mut candidates = Mask::all(count);
+        let mut is_settled = false;
+        if let Some((cover, _)) = logic.cover(&|leaf| postings(leaf).document_frequency() as u64) {
+            is_settled =
+                logic.is_flat() && cover.len() == columns[0].clauses.len() && !columns[0].needs_positions();
+            candidates = Mask::none(count);
+            for leaf in cover {
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        postings(leaf).for_each(|document, _| {
+                            if (document as usize) < count {
+                                candidates.set(document as usize);
+                            }
+                        });
+                    },
+                );
+            }
+        }
+        if !is_settled {
+            let all: Vec<_> = candidates.ones().map(|document| document as u32).collect();
+            candidates = Mask::none(count);
+            for batch in all.chunks(BATCH) {
+                let (matching, _) = lists.evaluate(logic, batch, |_, _, _| 0.0);
+                ones(matching).for_each(|place| candidates.set(batch[place] as usize));
+            }
+        }
+        let mut rows = Mask::none((self.ids.end - self.ids.start) as usize);
+        for document in if negated { candidates.inverted() } else { candidates }.ones() {
+            let row = documents.row(document as u32) as usize;
+            if row < rows.len() {
+                rows.set(row);
+            }
+        }
+        rows
+    }
+}
+
+struct RowMatcher {
+    query: AnalyzedQuery,
+    context: Context,
+}
+
+impl TextMatcher for RowMatcher {
+    fn matching(&self, array: &dyn Array) -> Result<Mask> {
+        const ROWS_AT_ONCE: usize = 1 << 16;
+        let texts = Texts::new(array)?;
+        let ids = Vec::from_iter(0..array.len() as u64);
+        let keeps_empty = self.query.logic.cover(&|_| 0).is_none();
+        let mut matching = Mask::none(ids.len());
+        for start in (0..ids.len()).step_by(ROWS_AT_ONCE) {
+            let rows = start..ids.len().min(start + ROWS_AT_ONCE);
+            let query = &self.query.columns[0];
+            let part =
+                Part::read_rows(&ids, &texts, rows, query, keeps_empty, &self.context, &Control::default())?;
+            matching.insert(start, part.matching(&self.query, false).words());
+        }
+        Ok(matching)
+    }
+}
+
+impl FilterIndex for FullText {
+    fn serves(&self, test: &Test) -> bool {
+        matches!(self.read_test(test), Ok(Some((query, _))) if query.columns[0].can_use_segments())
+    }
+
+    fn open(
+        &self,
+        store: &Store,
+        file: &FileRef,
+        ids: Range<u64>,
+        rows: u64,
+    ) -> Result<Box<dyn FilterSegment>> {
+        Ok(Box::new(MatchedSegment {
+            segment: TextSegment::open(store, file)?,
+            settings: self.clone(),
+            ids,
+            rows,
+        }))
+    }
+}
+
+struct MatchedSegment {
+    segment: TextSegment,
+    settings: FullText,
+    ids: Range<u64>,
+    rows: u64,
+}
+
+impl MatchedSegment {
+    fn query(&self, term: &Term) -> Result<(AnalyzedQuery, bool)> {
+        Ok(self.settings.read_test(&term.test)?.expect("the index serves the term"))
+    }
+}
+
+impl FilterSegment for MatchedSegment {
+    fn estimate(&self, term: &Term, control: &Control) -> Result<Estimate> {
+        /// To count the rows of a pattern is to find them, so each clause is taken to be in this share.
+        const USUAL_SHARE: f64 = 0.01;
+        let (AnalyzedQuery { columns, logic }, negated) = self.query(term)?;
+        let query = &columns[0];
+        let mut counts = super::Counts::default();
+        for part in self.segment.parts_within(&self.ids).filter(|_| !query.has_patterns()) {
+            self.segment.look_up(part, query, control)?.count(&mut counts, control);
+        }
+        let rows = self.rows as f64;
+        let holders = |leaf: Leaf| match query.has_patterns() {
+            true => USUAL_SHARE * rows,
+            false => counts.document_frequency_of(query.clauses[leaf.clause].rarest(&counts)) as f64,
+        };
+        let share = logic.share(&|leaf| holders(leaf) / rows.max(1.0));
+        let passing = rows * if negated { 1.0 - share } else { share };
+        let tested = logic.cover(&|leaf| holders(leaf) as u64).map_or(rows, |(_, postings)| postings as f64);
+        Ok(Estimate { rows: passing, cost: (tested * query.clauses.len() as f64 + passing) * costs::POSTING })
+    }
+
+    fn find(&self, term: &Term, control: &Control) -> Result<Found> {
+        let (query, negated) = self.query(term)?;
+        let of_part = |number| {
+            control.check()?;
+            let part = self.segment.look_up(number, &query.columns[0], control)?;
+            Ok(RowSet::from_mask(part.ids.start, part.matching(&query, negated)))
+        };
+        let parts = self.segment.parts_within(&self.ids).map(of_part).collect::<Result<_>>()?;
+        Ok(Found { ids: RowSet::union(parts), meaning: Named::Passing })
+    }
+}
