@@ -21,12 +21,23 @@ from pilum._errors import (
     Unsupported,
 )
 from pilum._pilum import Case, Column, Context, Expr, Filter, Profile, __version__, call, col, lit, sql, when
-from pilum._results import Changes, Cleaned, Compacted, IndexInfo, Repaired, Upserted, Verified, VersionInfo
+from pilum._results import (
+    BackedUp,
+    Changes,
+    Cleaned,
+    Compacted,
+    IndexInfo,
+    Repaired,
+    Upserted,
+    Verified,
+    VersionInfo,
+)
 from pilum._table import Table, exists, open, repair, write
 from pilum._view import View
 
 __all__ = [
     "AlreadyExists",
+    "BackedUp",
     "Blob",
     "Case",
     "Catalog",

@@ -35,6 +35,15 @@ class Cleaned(NamedTuple):
     bytes: int
 
 
+class BackedUp(NamedTuple):
+    """The latest version that a backup has, and the versions, files and bytes that were copied to it."""
+
+    version: int
+    versions: int
+    files: int
+    bytes: int
+
+
 class Verified(NamedTuple):
     """What a verification read and found whole."""
 

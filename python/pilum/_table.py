@@ -14,7 +14,17 @@ from pilum._blob import opened
 from pilum._commits import commits
 from pilum._errors import Conflict, InvalidInput
 from pilum._pilum import Column, Context, Expr, Filter
-from pilum._results import Changes, Cleaned, Compacted, IndexInfo, Repaired, Upserted, Verified, VersionInfo
+from pilum._results import (
+    BackedUp,
+    Changes,
+    Cleaned,
+    Compacted,
+    IndexInfo,
+    Repaired,
+    Upserted,
+    Verified,
+    VersionInfo,
+)
 from pilum._secrets import Entrusted, Settings
 from pilum._view import Columns, Key, Name, SortKey, View, Where
 
@@ -350,6 +360,15 @@ class Table(View):
         """
         access = self._access if storage_options is None else Access(storage_options, self._access.context)
         return Table(access.to(path).copy(self._handle), access)
+
+    def backup(self, path: Path, *, storage_options: StorageOptions = None) -> BackedUp:
+        """Copies every kept version, with the tags, to a place that is then a table too.
+
+        A later call copies only what is new, and deletes what this table's cleanups have deleted.
+        `storage_options` are those of the destination; by default this table's.
+        """
+        access = self._access if storage_options is None else Access(storage_options, self._access.context)
+        return BackedUp(*access.to(path).backup(self._handle))
 
     @commits
     def tag(self, name: str, version: Version | None = None) -> None:

@@ -91,6 +91,12 @@ impl Place {
         call::run_change(py, control, copy).map(Handle::from)
     }
 
+    /// The fields of `pilum.BackedUp`.
+    fn backup(&self, py: Python<'_>, table: &Handle) -> PyResult<(u64, u64, u64, u64)> {
+        let done = table.read(py, |table, control| table.with_control(control).backup(self.0.clone()))?;
+        Ok((done.version, done.versions, done.files, done.bytes))
+    }
+
     fn repair(&self, py: Python<'_>, lose_rows: bool, dry_run: bool) -> PyResult<(Handle, RepairedFields)> {
         let done = self.run(py, |options| options.repairing().lose_rows(lose_rows).dry_run(dry_run).run())?;
         Ok((done.table.into(), (done.steps, done.lost_rows, done.lost_versions)))

@@ -218,6 +218,12 @@ pub(super) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Copy the table with its history, or bring such a copy up to date
+    Backup {
+        table: PathBuf,
+        /// A path or an s3:// URL
+        to: PathBuf,
+    },
     /// Check every checksum and reference
     Verify {
         #[command(flatten)]

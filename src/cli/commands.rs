@@ -165,6 +165,11 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
                 if dry_run { table.cleanup_dry_run(older_than)? } else { table.cleanup(older_than)? };
             output.report(&json!({ "dry_run": dry_run, "versions": gone.versions, "files": gone.files, "bytes": gone.bytes }))
         }
+        Command::Backup { table, to } => {
+            let to = Table::at(to).storage_options(pairs("storage-option", &session.shared.storage_option)?);
+            let done = session.open(&table)?.backup(to)?;
+            output.report(&json!({ "version": done.version, "versions": done.versions, "files": done.files, "bytes": done.bytes }))
+        }
         Command::Verify { source, history } => {
             let table = session.read(&source)?;
             let whole = if history { table.verify_history()? } else { table.verify()? };

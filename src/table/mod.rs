@@ -32,7 +32,7 @@ pub use self::open::{Location, TableOptions};
 pub use self::read::{Batches, FileReader, Get, OutputColumn, Scan, ScanTask, SortKey, StoredPages, Take};
 pub(crate) use self::read::{Outputs, Selection, bind_outputs, computed_outputs, table_column, take_by_ids};
 pub(crate) use self::select::{FilterPlan, plan_filter, select_rows};
-pub use self::upkeep::{Cleaned, Compacted, Repair, Repaired, Verified};
+pub use self::upkeep::{BackedUp, Cleaned, Compacted, Repair, Repaired, Verified};
 use self::version::Fact;
 pub(crate) use self::version::{
     Fragment, IndexEntry, Projection, Reach, SegmentEntry, Snapshot, innermost, one_batch, project,

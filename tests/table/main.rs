@@ -4,6 +4,7 @@
 mod common;
 
 mod appends;
+mod backup;
 mod bulk;
 mod categories;
 mod changes;

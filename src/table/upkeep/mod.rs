@@ -1,11 +1,13 @@
-//! Keeping a table quick, small and whole: compaction, tidying, cleanup, verification and repair.
+//! Keeping a table quick, small and whole: compaction, tidying, cleanup, verification, repair and backups.
 
+mod backup;
 mod cleanup;
 mod compact;
 mod ownership;
 mod repair;
 mod verify;
 
+pub use self::backup::BackedUp;
 pub use self::cleanup::Cleaned;
 pub use self::compact::Compacted;
 pub use self::repair::{Repair, Repaired};

@@ -1,5 +1,6 @@
 //! Tells a table's own files from a user's in the same folder, which are never deleted.
 
+use super::backup::BACKUP_NOTE;
 use crate::base::{Error, FileId, Result};
 use crate::io::{BOOKMARK, Entry, FILES_DIR, FileKind, Store, is_temporary, starts_as_ours};
 use crate::table::change::JOBS_DIR;
@@ -42,7 +43,7 @@ impl TableOptions {
                     VERSIONS_DIR => versions::parse_name(&entry.name).is_some(),
                     JOBS_DIR => is_job_note(&entry.name),
                     FILES_DIR => own_file(store, entry)?.is_some(),
-                    _ => [BOOKMARK, TURN].contains(&&*entry.name) || is_temporary(&entry.name),
+                    _ => [BOOKMARK, TURN, BACKUP_NOTE].contains(&&*entry.name) || is_temporary(&entry.name),
                 };
                 Ok(is_ours.then(|| format!("{dir}/{}", entry.name).trim_start_matches('/').to_owned()))
             };
