@@ -121,7 +121,7 @@ def _map(remote_args: RemoteArgs, function: Callable[[Any], Any], items: Iterabl
     for item in items:
         if len(running) >= room:
             # Enough are waiting to keep every core busy, and to make a cluster that scales grow.
-            room = 2 * int(ray.cluster_resources().get("CPU", 0)) + 16  # type: ignore[no-untyped-call]
+            room = 2 * int(ray.cluster_resources().get("CPU", 0)) + 16
         if len(running) >= room:
             done, running = ray.wait(running)
             ray.get(done)

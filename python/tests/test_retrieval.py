@@ -1,5 +1,7 @@
 """Pages, groups, several rankings, hashes and multivectors, held against naive versions."""
 
+from itertools import chain
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -75,7 +77,7 @@ def test_groups_are_those_of_the_whole_ranking(chunks, size):
         want = best_groups(search(*sought, k=len(chunks), columns=["id", "doc"], **exact), size)
         for offset in (0, 5, 300):
             page = {"k": 5, "offset": offset, "group_by": "doc", "group_size": size} | exact
-            assert ids(search(*sought, **page)) == sum(want[offset : offset + 5], []), (verb, offset)
+            assert ids(search(*sought, **page)) == [*chain(*want[offset : offset + 5])], (verb, offset)
             assert distributed.search(map, chunks, verb, *sought, **page) == search(*sought, **page)
 
 
@@ -85,9 +87,9 @@ def test_pages_of_groups_never_repeat_one_and_batches_have_their_own(chunks):
         assert len(set(pa.concat_tables(pages)["doc"].to_pylist())) == 180, verb
     queries = clustered(np.random.default_rng(2), 3, 24)
     page = {"k": 40, "group_by": "doc", "group_size": 2, "recall": 1}
-    assert ids(chunks.search("v", queries, **page)) == sum(
-        (ids(chunks.search("v", q, **page)) for q in queries), []
-    )
+    assert ids(chunks.search("v", queries, **page)) == [
+        *chain(*(ids(chunks.search("v", q, **page)) for q in queries))
+    ]
     for bad, cause in [
         ({"group_by": "v"}, "plain values"),
         ({"group_by": "doc", "group_size": 0}, "group_size"),
@@ -140,7 +142,7 @@ def test_hamming_distances_count_the_bits_that_differ(write, length, kind):
         assert hits["_distance"].to_pylist() == distances[ids(hits)].tolist()
     with pytest.raises(pilum.InvalidInput, match="bytes"):
         table.search("h", [0.5] * length)
-    with pytest.raises(pilum.InvalidInput, match="bits|values"):
+    with pytest.raises(pilum.InvalidInput, match=r"bits|values"):
         table.search("h", [1] * (length + 1))
 
 

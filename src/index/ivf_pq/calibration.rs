@@ -23,7 +23,7 @@ fn vote_at(rung: usize) -> f32 {
 }
 
 pub(super) fn limit_at(rung: usize) -> Limit {
-    Limit { calibrated: vote_at(rung), most: Limit::MOST }
+    Limit { calibrated: vote_at(rung), most: Limit::MOST, most_for_strays: Limit::MOST }
 }
 
 /// The share of neighbours missed at each rung. The curves are empty for a model of version 1.
@@ -101,7 +101,8 @@ impl Calibration {
             None if curve.is_empty() => misses / 2.0,
             None => vote_at(RUNGS - 1) * (misses / curve[RUNGS - 1]).powi(2),
         };
-        Limit { calibrated, most: (MOST_TRUST * misses.sqrt()).min(Limit::MOST) }
+        let most = (MOST_TRUST * misses.sqrt()).min(Limit::MOST);
+        Limit { calibrated, most, most_for_strays: misses.min(most) }
     }
 }
 

@@ -6,14 +6,15 @@ use super::ranking::{RankedPartition, Ranking};
 use super::scan::{Estimator, PartitionVisit, SearchedSegment, Seeker};
 use super::search::{RowFilter, Searcher};
 use super::space::ROUNDING;
-use super::stopping::{LEADERS, LEADERS_DOUBT, Limit, Votes, next_end};
+use super::stopping::{Limit, Votes, next_end};
 use crate::base::{Counter, Result};
 use crate::index::vector::Metric;
-use crate::kernel::vector::least;
 use crate::runtime::costs;
 
 /// The fewest in a first round.
 const FIRST_PARTITIONS: usize = 6;
+/// A stray query's squared distance to any centroid is over this many times a usual row's to its own.
+const STRAY: f32 = 2.0;
 /// A round multiplies the rows passed by at most this, so that its bound is not far out of date.
 const GROWTH: f32 = 6.0;
 /// A walk that is set to cost more than its budget gives up once it has spent this share of it.
@@ -137,23 +138,17 @@ impl<'a> Probe<'a> {
                 {
                     nearness = votes.mean(estimates) / last.key;
                 }
-                let limit = limit.at(nearness);
-                let position = votes.position().max(self.searcher.least_position);
-                let leading = self.leaders().position();
-                let (position, limit) =
-                    if leading > position { (leading, limit / LEADERS_DOUBT) } else { (position, limit) };
-                (0, next_end(position, self.end, limit))
+                let limit = limit.at(nearness, self.is_stray());
+                (0, next_end(votes.position().max(self.searcher.least_position), self.end, limit))
             }
             _ => (0, f32::INFINITY),
         }
     }
 
-    /// The votes of the very best rows.
-    fn leaders(&self) -> Votes {
-        let estimates: Vec<_> = self.candidates.iter().map(|candidate| candidate.estimate).collect();
-        let mut best = Vec::with_capacity(2 * LEADERS);
-        least::within(&estimates, least::bound(&estimates, LEADERS), &mut best);
-        Votes::of(best.into_iter().map(|at| self.positions[self.candidates[at as usize].rank as usize]))
+    /// Whether the query lies much farther from its first centroids than rows do from theirs.
+    fn is_stray(&self) -> bool {
+        let is_far = |ranked: &RankedPartition| ranked.distance > STRAY * self.searcher.usual_residual;
+        self.searcher.model.has_distances_as_keys && self.passed().iter().take(FIRST_PARTITIONS).all(is_far)
     }
 
     /// Adds the visits of this walk's next round, and returns the rows in them.

@@ -90,6 +90,8 @@ pub(crate) struct Searcher<'a> {
     /// Voters count as lying at least this far along. Copies of one row are found together, so a few
     /// partitions can fill all the votes by luck.
     pub(super) least_position: f32,
+    /// The geometric mean of the rows' squared distances to their centroids.
+    pub(super) usual_residual: f32,
 }
 
 impl<'a> Searcher<'a> {
@@ -101,6 +103,8 @@ impl<'a> Searcher<'a> {
         let step = (rows / partitions).max(1.0);
         let least_position = step * (partitions.sqrt() / 8.0).min(4.0);
         let calibration = &model.calibration;
+        let log_residuals: f64 =
+            sources.iter().map(|source| source.segment.mean_log_residual * source.segment.len as f64).sum();
         Self {
             model,
             sources,
@@ -111,6 +115,7 @@ impl<'a> Searcher<'a> {
             rows,
             longest_step: 2.0 * step,
             least_position,
+            usual_residual: (log_residuals as f32 / rows.max(1.0)).exp(),
         }
     }
 

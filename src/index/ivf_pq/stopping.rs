@@ -7,11 +7,6 @@
 
 /// Fewer votes are noisy, and a search would stop at the first lull.
 pub(crate) const FEWEST_VOTERS: usize = 64;
-/// The very best rows usually lie earlier in the order than the other voters. Where they lie later, they are of a
-/// kind that the order does not suit, such as a small topic among the partitions of others. Then they alone vote,
-/// within a limit that is this many times lower, as they are few.
-pub(super) const LEADERS: usize = 10;
-pub(super) const LEADERS_DOUBT: f32 = 2.0;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Votes {
@@ -50,6 +45,9 @@ pub(super) struct Limit {
     pub calibrated: f32,
     /// How far any calibration is trusted.
     pub most: f32,
+    /// How far it is trusted for a query that lies far from every centroid. Its neighbours may be a few stray rows,
+    /// scattered among the partitions of others, which no calibration has seen.
+    pub most_for_strays: f32,
 }
 
 impl Limit {
@@ -60,11 +58,11 @@ impl Limit {
     ///
     /// The farther that partition lies beyond the voters, the fewer neighbours a late vote stands for. Calibration
     /// measures walks that are weighed so, and any weight would keep the recall: this one spends less on it.
-    pub fn at(self, nearness: f32) -> f32 {
+    pub fn at(self, nearness: f32, is_stray: bool) -> f32 {
         const MOST_WEIGHT: f32 = 4.0;
         let weight =
             if nearness.is_nan() { 1.0 } else { nearness.powi(3).clamp(1.0 / MOST_WEIGHT, MOST_WEIGHT) };
-        (self.calibrated / weight).min(self.most)
+        (self.calibrated / weight).min(if is_stray { self.most_for_strays } else { self.most })
     }
 }
 
