@@ -24,6 +24,9 @@ use crate::base::{ColumnPath, Error, Extension, ROW_ID, Result};
 /// A filter that is ready to evaluate.
 pub(crate) type Predicate = Tree<Term>;
 
+type MatcherMaker<'a> =
+    dyn Fn(&ColumnPath, &DataType, &TextQuery) -> Result<Option<Box<dyn TextMatcher>>> + 'a;
+
 /// What an expression is bound to.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
@@ -33,7 +36,7 @@ pub(crate) struct Scope<'a> {
     /// Whether there is an index on an expression, which is normalised.
     pub is_indexed: &'a dyn Fn(&Expr) -> bool,
     /// Reads a query by the settings of the column at a path; by the defaults if there is no such column.
-    pub text_matcher: &'a dyn Fn(&ColumnPath, &DataType, &TextQuery) -> Result<Option<Box<dyn TextMatcher>>>,
+    pub text_matcher: &'a MatcherMaker<'a>,
 }
 
 impl<'a> Scope<'a> {

@@ -254,9 +254,9 @@ pub(super) fn put_blocks(page: &mut Vec<u8>, postings: Block, positions: Block) 
 
 impl<'a> TermEntry<'a> {
     /// Takes the first entry off `page`.
-    #[inline]
+    #[inline(always)]
     pub fn read(page: &mut &'a [u8]) -> Result<Self> {
-        match decode_varint(page).map_err(|_| malformed())? {
+        match take_varint(page).ok_or_else(malformed)? {
             0 => Self::read_blocks(page),
             len => page.split_off(..len as usize).map(Self::Inline).ok_or_else(malformed),
         }
@@ -270,18 +270,29 @@ impl<'a> TermEntry<'a> {
     }
 }
 
+/// Most are a byte or two, and need no call.
+#[inline(always)]
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let (value, rest) = match **bytes {
+        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7F) | u64::from(high) << 7, rest),
+        _ => return decode_varint(bytes).ok(),
+    };
+    *bytes = rest;
+    Some(value)
+}
+
 /// Appends the occurrences of an inline entry to `occurrences`.
 pub(super) fn read_inline(mut body: &[u8], occurrences: &mut Vec<Occurrence>) -> Result<()> {
     let mut document = 0_u64;
-    while let (Ok(gap), Ok(position)) = (decode_varint(&mut body), decode_varint(&mut body)) {
+    occurrences.reserve(body.len() / 2);
+    while !body.is_empty() {
+        let (gap, position) = take_varint(&mut body).zip(take_varint(&mut body)).ok_or_else(malformed)?;
         document = document.saturating_add(gap);
         if document >= super::documents::LONGEST_SPAN.into() {
             return Err(malformed());
         }
         occurrences.push(Occurrence::new(document as u32, position as u32));
-        if body.is_empty() {
-            break;
-        }
     }
     Ok(())
 }

@@ -21,17 +21,28 @@ pub(crate) enum Logic {
 impl Logic {
     /// `None` for no parts.
     pub(super) fn all(parts: impl IntoIterator<Item = Self>) -> Option<Self> {
-        let inner = |part| if let Self::All(inner) = part { inner } else { vec![part] };
-        Self::joined(parts.into_iter().flat_map(inner).collect(), Self::All)
+        Self::joined(parts, Self::All, |part| matches!(part, Self::All(_)))
     }
 
     pub(super) fn any(parts: impl IntoIterator<Item = Self>) -> Option<Self> {
-        let inner = |part| if let Self::Any(inner) = part { inner } else { vec![part] };
-        Self::joined(parts.into_iter().flat_map(inner).collect(), Self::Any)
+        Self::joined(parts, Self::Any, |part| matches!(part, Self::Any(_)))
     }
 
-    fn joined(mut parts: Vec<Self>, join: fn(Vec<Self>) -> Self) -> Option<Self> {
-        if parts.len() > 1 { Some(join(parts)) } else { parts.pop() }
+    /// Takes over the parts of those that are joined in the same way.
+    fn joined(
+        parts: impl IntoIterator<Item = Self>,
+        join: fn(Vec<Self>) -> Self,
+        is_same: fn(&Self) -> bool,
+    ) -> Option<Self> {
+        let mut flat = Vec::new();
+        for part in parts {
+            match (is_same(&part), part) {
+                (true, Self::All(inner) | Self::Any(inner)) if flat.is_empty() => flat = inner,
+                (true, Self::All(inner) | Self::Any(inner)) => flat.extend(inner),
+                (_, part) => flat.push(part),
+            }
+        }
+        if flat.len() > 1 { Some(join(flat)) } else { flat.pop() }
     }
 
     /// Whether it is one clause, or joins only clauses.

@@ -16,7 +16,6 @@ use super::postings::{self, Postings};
 use super::query::ColumnQuery;
 use super::scorer::Counts;
 use crate::base::{Control, Result};
-use crate::bitset::Mask;
 use crate::io::BlockFile;
 use crate::kernel::vectorized;
 
@@ -87,19 +86,17 @@ impl TermList {
                         count
                     })
                     .collect();
-                let mut sums = vec![0_u32; count as usize];
+                let mut sums = vec![(0, 0_u32); count as usize];
                 for &(document, frequency) in &all {
                     let word = document as usize / 64;
-                    let sum =
+                    let (own, sum) =
                         &mut sums[(ranks[word] - (holders[word] >> (document % 64)).count_ones()) as usize];
-                    *sum = sum.saturating_add(frequency);
+                    (*own, *sum) = (document, sum.saturating_add(frequency));
                 }
                 sums
             },
         );
-        let holders = Mask::from_words(holders, documents);
-        let frequencies = holders.ones().map(|document| document as u32).zip(sums);
-        Self { postings: postings::encode_frequencies(frequencies).into(), ..Self::default() }
+        Self { postings: postings::encode_frequencies(sums.into_iter()).into(), ..Self::default() }
     }
 
     /// With the bytes that it takes, for the cache.

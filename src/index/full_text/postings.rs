@@ -39,12 +39,14 @@ pub(super) fn encode(occurrences: &[Occurrence]) -> (Vec<u8>, Vec<usize>) {
 
 /// Encodes ascending documents, each with its frequency.
 pub(super) fn encode_frequencies(frequencies: impl Iterator<Item = (u32, u32)>) -> Vec<u8> {
-    let mut bounds = vec![0];
-    let mut documents = Vec::new();
-    for (document, frequency) in frequencies {
-        documents.push(document);
-        bounds.push(bounds[bounds.len() - 1] + frequency as usize);
-    }
+    let mut end = 0;
+    let with_end = |(document, frequency)| {
+        end += frequency as usize;
+        (document, end)
+    };
+    let mut lists = (Vec::new(), vec![0]);
+    lists.extend(frequencies.map(with_end));
+    let (documents, bounds) = lists;
     encode_grouped(documents, bounds).0
 }
 

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use arrow_array::Array;
 
+use super::column::VectorVisitor;
 use super::plan::VectorPlan;
 use crate::base::{Result, locked};
 use crate::bitset::RowSet;
@@ -79,7 +80,7 @@ impl VectorPlan<'_> {
         let _timer = self.control().phase("exact search");
         let pieces = Mutex::new(pieces);
         let next_piece = || locked(&pieces).next();
-        let read = |mut measure: &mut dyn FnMut(&[u64], &dyn Array) -> Result<()>| {
+        let read = |mut measure: &mut dyn VectorVisitor| {
             std::iter::from_fn(next_piece).try_for_each(|piece| match piece {
                 VectorPiece::Offsets(fragment, offsets) => {
                     self.column.read_range(fragment, offsets, &mut measure)
@@ -90,11 +91,11 @@ impl VectorPlan<'_> {
         let work = |_| {
             if is_multi {
                 let mut found = NearestMultivectors::new(self.metric, queries, dimension, start.clone());
-                read(&mut |ids, array| found.measure_array(ids, array))?;
+                read(&mut |ids: &[u64], array: &dyn Array| found.measure_array(ids, array))?;
                 return Ok(vec![found.nearest]);
             }
             let mut nearest = NearestEach::new(self.metric, queries, dimension, start);
-            read(&mut |ids, array| nearest.measure_array(ids, array))?;
+            read(&mut |ids: &[u64], array: &dyn Array| nearest.measure_array(ids, array))?;
             Ok(nearest.each)
         };
         let workers = ((self.exact_nanos(rows, true, count) / costs::PARALLEL_SEARCH) as usize)
