@@ -74,6 +74,22 @@ def test_rows_are_shown_by_head_take_and_search(ask, command, table, scenes):
     assert "cosine" in command("search", table.path, "embedding", "--vector", vector, "--explain")
 
 
+def test_searches_have_pages_groups_and_text_queries(ask, command, table, write):
+    query = "fuzzy('brigde') AND NOT 'rain'"
+    page = {"k": 2, "offset": 1, "group_by": "vehicle", "group_size": 2, "highlight": True, "columns": "id"}
+    want = table.search_text("note", pilum.text.parse(query), **page).to_pylist()
+    flags = ["-k", 2, "--offset", 1, "--group-by", "vehicle", "--group-size", 2, "--highlight", "-c", "id"]
+    hits = ask("search", table.path, "note", "--query", query, *flags)
+    assert [(hit["id"], hit["_matches"]) for hit in hits] == [(row["id"], row["_matches"]) for row in want]
+    assert len(hits) == 4
+    command("index", table.path, "note", "full_text", "--tokenizer", "code")
+    tokens = ask("analyze", table.path, "note", "aB")[0]["tokens"]
+    assert [token["term"] for token in tokens] == ["ab", "a", "b"]
+    lists = write({"m": [[[0.0, 1.0]], [[1.0, 0.0], [0.0, 3.0]]]})
+    hits = ask("search", lists.path, "m", "--vector", "[[1, 0], [0, 3]]")
+    assert [hit["_distance"] for hit in hits] == [0, 6]
+
+
 def test_the_recall_is_measured_for_sampled_rows_or_a_file_of_queries(ask, command, table, scenes):
     command("index", table.path, "embedding", "ivf_pq", "--quantizer", "pq", "--bits", 2)
     [index] = ask("info", table.path)[0]["indexes"]

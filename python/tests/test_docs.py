@@ -33,7 +33,9 @@ def test_a_page_runs(page, tmp_path):
     run(script, folder)
 
 
-@pytest.mark.parametrize("name", ["driving_scenes.py", "semantic_search.py", "train_on_images.py"])
+@pytest.mark.parametrize(
+    "name", ["driving_scenes.py", "near_duplicates.py", "semantic_search.py", "train_on_images.py"]
+)
 def test_an_example_runs(name, tmp_path):
     run(ROOT / "examples" / name, tmp_path)
 

@@ -311,6 +311,16 @@ def test_one_statement_filters_searches_joins_groups_and_sorts(write, table, sce
     assert sum(row[1] for row in got) == len(hits.filter(pc.field("id") >= 100))
 
 
+def test_sql_searches_have_pages_groups_and_text_queries(table):
+    want = table.search_text(
+        "note", pilum.text.prefix("brid"), k=2, offset=1, group_by="vehicle", group_size=3
+    )
+    settings = "2, null, null, 'query', 1, 'vehicle', 3"
+    call = f"full_text_search('{table.path}', 'note', 'prefix(''brid'')', {settings})"
+    assert datafusion_on()(f"select id from {call}") == [(id,) for id in want["id"].to_pylist()]
+    assert len(want) == 6
+
+
 def test_text_is_searched_from_sql_at_a_tag(table):
     want = table.search_text("note", "rain fog", k=7, mode="phrase")
     table.tag("before")

@@ -5,6 +5,8 @@ import itertools
 import math
 import pickle
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 import tantivy
@@ -162,6 +164,19 @@ def test_the_same_rows_match_as_in_tantivy(write):
         for ours, theirs in pairs:
             want = {searcher.doc(place)["id"][0] for _, place in searcher.search(theirs, 2000).hits}
             assert set(table.search_text("body", ours, k=2000)["id"].to_pylist()) == want, ours
+
+
+def test_a_segment_of_format_version_1_answers_as_a_new_one_does(write, tmp_path):
+    old = pilum.open(
+        shutil.copytree(Path(__file__).parents[2] / "tests/format/golden_table/v1", tmp_path / "v1")
+    )
+    new = write(old.to_arrow(["id", "symbols"]))
+    (index,) = [index for index in old.indexes() if index.kind == "full_text"]
+    assert index.indexed_rows > 0
+    for query in (prefix("su"), fuzzy("bsu"), phrase("bus suv", 2) & ~words("truck")):
+        hits = old.search_text("symbols", query, columns="id")
+        assert len(hits) > 0 and hits == new.search_text("symbols", query, columns="id")
+        assert old.count(col("symbols").matches(query)) == new.count(col("symbols").matches(query))
 
 
 def marked(table, query):
