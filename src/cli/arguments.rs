@@ -297,7 +297,7 @@ pub(super) struct SearchArguments {
     #[arg(long, group = "sought", allow_hyphen_values = true)]
     pub text: Option<String>,
     /// A text query, such as "fuzzy('tokoi') AND NOT phrase('red fox', 1)"
-    #[arg(long, group = "sought")]
+    #[arg(long, group = "sought", value_parser = TextQuery::parse)]
     pub query: Option<TextQuery>,
     /// How many rows, or groups
     #[arg(short, default_value_t = 10)]

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use super::logic::{Leaf, Logic};
+use super::logic::{ClauseRef, Logic};
 use super::part::Part;
 use super::phrase::{PhraseCounter, PhraseWord};
 use super::query::{Clause, ColumnQuery};
@@ -56,7 +56,7 @@ impl<'a> ClauseLists<'a> {
     ) -> (u64, [f32; BATCH]) {
         let mut scores = [0.0; BATCH];
         let all = !u64::MAX.unbounded_shl(documents.len() as u32);
-        let matching = logic.evaluate(all, &mut scores, &mut |Leaf { clause, .. }, wanted, scores| {
+        let matching = logic.evaluate(all, &mut scores, &mut |ClauseRef { clause, .. }, wanted, scores| {
             vectorized(
                 #[inline(always)]
                 || {

@@ -4,14 +4,14 @@ use crate::kernel::packing::ones;
 
 /// A clause of one of the searched columns, by their numbers.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Leaf {
+pub(crate) struct ClauseRef {
     pub column: usize,
     pub clause: usize,
 }
 
 /// A row's score is the sum of those of the parts that it matches, and nothing from a part that fails as a whole.
 pub(crate) enum Logic {
-    Leaf(Leaf),
+    Leaf(ClauseRef),
     All(Vec<Logic>),
     /// With no parts, no row matches.
     Any(Vec<Logic>),
@@ -56,7 +56,7 @@ impl Logic {
 
     /// Clauses of which every matching row has one: those with the least `cost` in all, and that.
     /// `None` if a row may match with none.
-    pub fn cover(&self, cost: &impl Fn(Leaf) -> u64) -> Option<(Vec<Leaf>, u64)> {
+    pub fn cover(&self, cost: &impl Fn(ClauseRef) -> u64) -> Option<(Vec<ClauseRef>, u64)> {
         match self {
             Self::Leaf(leaf) => Some((vec![*leaf], cost(*leaf))),
             Self::All(parts) => {
@@ -72,7 +72,7 @@ impl Logic {
     }
 
     /// Clauses that every matching row has.
-    pub fn required(&self) -> Vec<Leaf> {
+    pub fn required(&self) -> Vec<ClauseRef> {
         match self {
             Self::Leaf(leaf) => vec![*leaf],
             Self::All(parts) => parts.iter().flat_map(Self::required).collect(),
@@ -81,7 +81,7 @@ impl Logic {
     }
 
     /// The share of the rows that would match if each clause's `share` fell at random.
-    pub fn share(&self, share: &impl Fn(Leaf) -> f64) -> f64 {
+    pub fn share(&self, share: &impl Fn(ClauseRef) -> f64) -> f64 {
         match self {
             Self::Leaf(leaf) => share(*leaf).min(1.0),
             Self::All(parts) => parts.iter().map(|part| part.share(share)).product(),
@@ -96,7 +96,7 @@ impl Logic {
         &self,
         wanted: u64,
         scores: &mut [f32; ROWS],
-        clause: &mut impl FnMut(Leaf, u64, &mut [f32; ROWS]) -> u64,
+        clause: &mut impl FnMut(ClauseRef, u64, &mut [f32; ROWS]) -> u64,
     ) -> u64 {
         match self {
             _ if wanted == 0 => 0,

@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 
 use super::clauses::{BATCH, ClauseLists};
 use super::documents::Documents;
-use super::logic::Leaf;
+use super::logic::ClauseRef;
 use super::part::Part;
 use super::query::{AnalyzedQuery, ColumnQuery};
 use super::texts::Texts;
@@ -47,7 +47,7 @@ impl Part<'_> {
         let documents = Documents::new(&self.documents);
         let count = documents.numbers().len();
         let lists = ClauseLists::new(&columns[0], self);
-        let postings = |leaf: Leaf| lists.rarest(leaf.clause).postings;
+        let postings = |leaf: ClauseRef| lists.rarest(leaf.clause).postings;
         let mut candidates = Mask::all(count);
         let mut is_settled = false;
         if let Some((cover, _)) = logic.cover(&|leaf| postings(leaf).document_frequency() as u64) {
@@ -154,7 +154,7 @@ impl FilterSegment for MatchedSegment {
             self.segment.look_up(part, query, control)?.count(&mut counts, control);
         }
         let rows = self.rows as f64;
-        let holders = |leaf: Leaf| match query.has_patterns() {
+        let holders = |leaf: ClauseRef| match query.has_patterns() {
             true => USUAL_SHARE * rows,
             false => counts.document_frequency_of(query.clauses[leaf.clause].rarest(&counts)) as f64,
         };

@@ -37,7 +37,7 @@ mod vocabulary;
 
 use arrow_schema::DataType;
 
-pub(crate) use self::logic::{Leaf, Logic};
+pub(crate) use self::logic::{ClauseRef, Logic};
 pub use self::options::{FullText, Language, Tokenizer};
 pub(crate) use self::part::Part;
 pub(crate) use self::query::{AnalyzedQuery, ColumnQuery};

@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 
 use super::FullText;
 use super::analyzer::{Analyzer, STRING_GAP};
-use super::logic::{Leaf, Logic};
+use super::logic::{ClauseRef, Logic};
 use super::normalizer::{OR, Purpose};
 use super::pattern::{Fuzzy, TermPattern};
 use super::scorer::Counts;
@@ -233,7 +233,7 @@ impl AnalyzedQuery {
         let query = &mut self.columns[column];
         query.needs_positions |= clause.words.len() > 1;
         query.clauses.push(clause);
-        Logic::Leaf(Leaf { column, clause: query.clauses.len() - 1 })
+        Logic::Leaf(ClauseRef { column, clause: query.clauses.len() - 1 })
     }
 
     /// A clause for each distinct one of `terms`.

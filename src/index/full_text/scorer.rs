@@ -2,7 +2,7 @@
 //!
 //! Robertson and Zaragoza, "The Probabilistic Relevance Framework: BM25 and Beyond", 2009.
 
-use super::logic::{Leaf, Logic};
+use super::logic::{ClauseRef, Logic};
 use super::query::{Clause, ColumnQuery};
 use crate::base::sort;
 
@@ -102,7 +102,7 @@ impl<'a> Scorer<'a> {
         let mut terms: Vec<_> = query.clauses.iter().zip(&weights).map(weighted).collect();
         let mut scoring = Scoring::Sum;
         if let Some(logic) = logic {
-            let cost = |leaf: Leaf| counts.document_frequency_of(terms[leaf.clause].term);
+            let cost = |leaf: ClauseRef| counts.document_frequency_of(terms[leaf.clause].term);
             let (cover, _) = logic.cover(&cost).unwrap_or_default();
             cover.into_iter().for_each(|leaf| terms[leaf.clause].is_lead = true);
             logic.required().into_iter().for_each(|leaf| terms[leaf.clause].is_required = true);

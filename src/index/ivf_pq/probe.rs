@@ -2,7 +2,7 @@
 //! of lists. The walks of many queries take their rounds together, and so share those reads.
 
 use super::candidate::{Candidate, Cut, Shortlist, retain, take_best};
-use super::ranking::{RankedPartition, Ranking};
+use super::ranking::{PartitionOrder, RankedPartition};
 use super::scan::{Estimator, PartitionVisit, SearchedSegment, Seeker};
 use super::search::{RowFilter, Searcher};
 use super::space::ROUNDING;
@@ -34,7 +34,7 @@ pub(super) enum Until {
 pub(super) struct Probe<'a> {
     searcher: &'a Searcher<'a>,
     estimator: Estimator,
-    ranking: Ranking<'a>,
+    ranking: PartitionOrder<'a>,
     /// The position of the middle of each partition that has been passed, in rows, and of the end of the last.
     positions: Vec<f32>,
     end: f32,
@@ -58,7 +58,7 @@ impl<'a> Probe<'a> {
             estimator: Estimator::new(model, &query, goal.margins),
             cut: Cut::new(goal.k, query.units.to_space(ceiling), may_guess),
             gave_up: query.is_clamped,
-            ranking: Ranking::new(model, sources, query),
+            ranking: PartitionOrder::new(model, sources, query),
             positions: Vec::with_capacity(128),
             end: 0.0,
             candidates: Vec::with_capacity(256),

@@ -38,7 +38,7 @@ struct CentroidBlock {
     error: (f32, f32),
 }
 
-pub(super) struct Ranking<'a> {
+pub(super) struct PartitionOrder<'a> {
     model: &'a Model,
     sources: &'a [SearchedSegment<'a>],
     pub query: PlacedQuery,
@@ -91,7 +91,7 @@ fn set_keys(
     }
 }
 
-impl<'a> Ranking<'a> {
+impl<'a> PartitionOrder<'a> {
     pub fn new(model: &'a Model, sources: &'a [SearchedSegment<'a>], query: PlacedQuery) -> Self {
         let group_distances = model.tree.distances_to_origins(&query.point);
         let mut keys = vec![f32::INFINITY; group_distances.len()];

@@ -7,7 +7,7 @@
 use super::top::Top;
 use crate::base::Result;
 use crate::index::full_text::{
-    Collector, ColumnQuery, Counts, Leaf, Logic, ROUNDING_MARGIN, Ranker, RowScope,
+    ClauseRef, Collector, ColumnQuery, Counts, Logic, ROUNDING_MARGIN, Ranker, RowScope,
 };
 
 /// With this many times k matches, the threshold soon rises enough to prune.
@@ -35,7 +35,7 @@ impl<'a> RankedColumn<'a> {
 }
 
 /// How many rows hold the rarest word of a clause.
-fn holders(columns: &[RankedColumn<'_>], leaf: Leaf) -> u64 {
+fn holders(columns: &[RankedColumn<'_>], leaf: ClauseRef) -> u64 {
     let RankedColumn { query, counts, .. } = columns[leaf.column];
     counts.document_frequency_of(query.clauses[leaf.clause].rarest(counts))
 }
@@ -44,7 +44,7 @@ fn holders(columns: &[RankedColumn<'_>], leaf: Leaf) -> u64 {
 fn offer_matching(columns: &[RankedColumn<'_>], logic: &Logic, id: u64, top: &mut Top) -> Result<()> {
     let mut failure = None;
     let mut score = [0.0];
-    let matching = logic.evaluate(1, &mut score, &mut |Leaf { column, clause }, _, [score]| {
+    let matching = logic.evaluate(1, &mut score, &mut |ClauseRef { column, clause }, _, [score]| {
         let own = columns[column].ranker_of(id).map_or(Ok(None), |ranker| ranker.clause_score(id, clause));
         let own = own.map_err(|error| failure = Some(error)).unwrap_or_default();
         *score += own.unwrap_or(0.0);
@@ -65,7 +65,8 @@ pub(super) fn search(
     // Where few rows match, the threshold stays low, and it is quicker to try those with the rarest words.
     if logic.share(&|leaf| holders(columns, leaf) as f64 / rows) * rows < PLENTY * top.k() as f64 {
         let mut ids = Vec::new();
-        for Leaf { column, clause } in logic.cover(&|leaf| holders(columns, leaf)).unwrap_or_default().0 {
+        for ClauseRef { column, clause } in logic.cover(&|leaf| holders(columns, leaf)).unwrap_or_default().0
+        {
             columns[column].rankers.iter().for_each(|ranker| ranker.gather_holders(clause, scope, &mut ids));
         }
         ids.sort_unstable();
