@@ -10,7 +10,8 @@ use arrow_array::{
     RecordBatchReader, StringArray, TimestampMillisecondArray,
 };
 use pilum::{
-    Access, Expr, Filter, FullText, Index, IvfPq, MemoryStorage, Metric, Storage, Table, TextMode, TextQuery, col,
+    Access, Expr, Filter, FullText, Index, IvfPq, MemoryStorage, Metric, Storage, Table, TextMode, TextQuery,
+    col,
 };
 
 use crate::{CONTEXT, MOST_ROWS, check, edits};
@@ -217,7 +218,9 @@ pub fn text_index(input: &[u8]) {
         let patterns = TextQuery::fuzzy("snwo", 2) | TextQuery::prefix("n1");
         let query = patterns & !TextQuery::phrase("night glare", 2);
         check(table.search_text("note", &query).highlight(true).columns(["id"]).run());
-        check(table.scan().filter(col("note").matches(!query).using(pilum::Access::Index)).count());
+        check(
+            table.scan().filter(col("note").matches(!query).using(Access::Index)).columns(["id"]).to_batch(),
+        );
         check(table.search_text("note", "n149 snow").filter(col("id").gt(300)).columns(["id"]).run());
     });
 }
