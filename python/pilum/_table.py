@@ -57,6 +57,10 @@ class Access:
         twin.storage_options = None if self.storage_options is None else Entrusted(self.storage_options)
         return twin
 
+    def elsewhere(self, storage_options: StorageOptions) -> Access:
+        """For a destination with these settings, or by default the same."""
+        return self if storage_options is None else Access(storage_options, self.context)
+
     def to(self, path: Path) -> _pilum.Place:
         return _pilum.Place(path, self.storage_options, self.context)
 
@@ -219,7 +223,8 @@ class Table(View):
 
         A key is a column, or a struct's field as `col("meta", "page")` or `"meta.page"`. Fields that a dict
         leaves out keep their values. A value is a constant, as a string always is, or an expression of the
-        row as it was, from `pilum.col` or `pilum.sql`. The rows get new ids, and move to the end.
+        row as it was, from `pilum.col` or `pilum.sql`. The rows get new ids and move to the end, unless that
+        would copy much more than rewriting the columns that change.
         """
         from pilum._new_columns import to_values
 
@@ -358,7 +363,7 @@ class Table(View):
 
         `storage_options` are those of the destination; by default this table's.
         """
-        access = self._access if storage_options is None else Access(storage_options, self._access.context)
+        access = self._access.elsewhere(storage_options)
         return Table(access.to(path).copy(self._handle), access)
 
     def backup(self, path: Path, *, storage_options: StorageOptions = None) -> BackedUp:
@@ -367,7 +372,7 @@ class Table(View):
         A later call copies only what is new, and deletes what this table's cleanups have deleted.
         `storage_options` are those of the destination; by default this table's.
         """
-        access = self._access if storage_options is None else Access(storage_options, self._access.context)
+        access = self._access.elsewhere(storage_options)
         return BackedUp(*access.to(path).backup(self._handle))
 
     @commits

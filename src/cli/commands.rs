@@ -15,7 +15,7 @@ use super::output::Printer;
 use super::progress::Bar;
 use crate::{
     Catalog, Control, Expr, Filter, Index, IndexOptions, Indexed, IvfPq, NewColumns, OutputColumn, Queries,
-    Scan, SortKey, Table, TableOptions, Update, VersionInfo, VersionRef, WriteMode,
+    Scan, Search, SortKey, Table, TableOptions, Update, VersionInfo, VersionRef, WriteMode,
 };
 
 /// How many of the latest versions `info` shows.
@@ -318,12 +318,8 @@ fn search(table: &Table, arguments: SearchArguments, output: &Printer) -> Result
         let query = query.unwrap_or_else(|| text.unwrap_or_default().into());
         return finish!(table.search_text(column, query).mode(mode).highlight(highlight));
     };
-    finish!(
-        metric
-            .into_iter()
-            .fold(table.search(column, vectors(&vector)?).recall(recall), |search, metric| search
-                .metric(metric))
-    )
+    let search = table.search(column, vectors(&vector)?).recall(recall);
+    finish!(metric.into_iter().fold(search, Search::metric))
 }
 
 /// Reads a vector, or a matrix whose rows each end in a bracket.

@@ -43,7 +43,7 @@ pub(crate) use order::{Lane, Order, is_ordered, value_type};
 pub(crate) use pattern::fold_into;
 pub(crate) use ranges::Ranges;
 pub(crate) use subject::Computed;
-pub(crate) use term::{Lists, Reached, Term, Test, descend, item_type};
+pub(crate) use term::{Lists, Reached, Term, Test, descend, item_type, list_item};
 pub(crate) use text_query::{Sought, TextMatcher};
 pub use text_query::{TextMode, TextQuery};
 pub(crate) use tree::{Outlook, Tree, Weighed};

@@ -238,12 +238,19 @@ pub(crate) fn item_type(data_type: &DataType) -> Result<&DataType> {
 }
 
 pub(super) fn item_field(data_type: &DataType) -> Result<&Field> {
+    let values = value_type(data_type);
+    list_item(values)
+        .ok_or_else(|| Error::invalid(format!("labels are kept in a list, and this is {values}")))
+}
+
+/// The items, if `data_type` itself is any kind of list.
+pub(crate) fn list_item(data_type: &DataType) -> Option<&Field> {
     use DataType::*;
-    match value_type(data_type) {
+    match data_type {
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
-            Ok(item)
+            Some(item)
         }
-        other => Err(Error::invalid(format!("labels are kept in a list, and this is {other}"))),
+        _ => None,
     }
 }
 

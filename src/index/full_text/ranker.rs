@@ -205,12 +205,13 @@ impl<'a> Ranker<'a> {
                 frequency => sum += score(clause.weight, frequency, norm),
             }
         }
-        if sum == 0.0 || !self.is_phrase() {
-            return Ok((sum > 0.0).then_some(sum));
-        }
-        let mut phrase = PhraseCounter::default();
-        phrase.locate(&self.words, &[document]);
-        Ok(self.score_phrase(phrase.count(&self.words, 0, document), norm))
+        Ok(match self.scorer.scoring {
+            _ if sum == 0.0 => None,
+            Scoring::Phrase(clause) => {
+                self.score_phrase(PhraseCounter::default().count_alone(clause, &self.words, document), norm)
+            }
+            _ => Some(sum),
+        })
     }
 
     /// The score of the query's clause number `clause` in the row `id`, if it holds that.

@@ -6,6 +6,7 @@ use arrow_cast::cast;
 use arrow_schema::DataType;
 
 use crate::base::{Error, Result};
+use crate::filter::list_item;
 
 pub(super) fn is_string(data_type: &DataType) -> bool {
     match data_type {
@@ -18,13 +19,7 @@ pub(super) fn is_string(data_type: &DataType) -> bool {
 
 /// Refuses types other than strings and lists of strings.
 pub(crate) fn check_type(data_type: &DataType) -> Result<()> {
-    use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView};
-    let strings = match data_type {
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
-            item.data_type()
-        }
-        other => other,
-    };
+    let strings = list_item(data_type).map_or(data_type, |item| item.data_type());
     if !is_string(strings) {
         return Err(Error::invalid(format!(
             "full-text search needs strings or lists of strings, not {data_type}"

@@ -35,7 +35,7 @@ pub(crate) use self::rerank::{StoredVectors, rerank};
 pub(crate) use self::scan::SearchedSegment;
 pub(crate) use self::search::{DEFAULT_RECALL, Goal, RowFilter, Searcher, VectorQuery, likely_nanos};
 pub(crate) use self::segment::VectorSegment;
-pub(crate) use self::stopping::{FEWEST_VOTERS, Votes, next_end};
+pub(crate) use self::stopping::{FEWEST_VOTERS, Limit, Votes, next_end};
 use super::{Column, Index, IndexKind, SegmentInput, Trainer, vector};
 use crate::base::{Control, Result};
 use crate::io::{FileRef, Store};

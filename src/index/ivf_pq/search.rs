@@ -119,6 +119,12 @@ impl<'a> Searcher<'a> {
         }
     }
 
+    /// One for each run of `sources` that share a model, as those are walked as one.
+    pub fn by_model(sources: &'a [SearchedSegment<'a>], goal: Goal, control: &'a Control) -> Vec<Self> {
+        let runs = sources.chunk_by(|a, b| a.segment.model.id == b.segment.model.id);
+        runs.map(|sources| Self::new(sources, goal, control)).collect()
+    }
+
     /// For the walks that calibrate.
     pub(super) fn for_family(
         sources: &'a [SearchedSegment<'a>],

@@ -40,7 +40,7 @@ impl Votes {
 
 /// The mean vote at which a walk stops.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Limit {
+pub(crate) struct Limit {
     /// What calibration has found, for a nearness of one.
     pub calibrated: f32,
     /// How far any calibration is trusted.

@@ -7,9 +7,10 @@ use arrow_array::{Array, ArrayRef, UInt64Array};
 use arrow_schema::DataType;
 
 use super::nearest::{Screen, Screens};
-use super::vectors::{is_binary, item_of, lists};
+use super::vectors::{is_binary, lists};
 use super::{Metric, Nearest, Neighbor, Vectors};
 use crate::base::{Error, Extension, Result};
+use crate::filter::list_item;
 use crate::index::{Column, ColumnBatches};
 use crate::kernel::vector::distance;
 use crate::kernel::vectorized;
@@ -17,8 +18,8 @@ use crate::kernel::vectorized;
 /// The type of the vectors in each row, if a column of `data_type` holds lists of them.
 pub(crate) fn vector_type(data_type: &DataType) -> Option<&DataType> {
     let item =
-        item_of(data_type).filter(|item| Extension::of(item) != Some(Extension::BFloat16))?.data_type();
-    (item_of(item).is_some() || is_binary(item)).then_some(item)
+        list_item(data_type).filter(|item| Extension::of(item) != Some(Extension::BFloat16))?.data_type();
+    (list_item(item).is_some() || is_binary(item)).then_some(item)
 }
 
 /// The vectors of all rows of `array`, and beside each the one of `ids` that is its row's.

@@ -12,21 +12,11 @@ use half::slice::HalfFloatSliceExt;
 
 use super::Metric;
 use crate::base::{Error, Extension, Result};
+use crate::filter::list_item;
 use crate::kernel::vectorized;
 
 /// The most values in a vector.
 const MAX_DIMENSION: usize = 1 << 16;
-
-/// The items of any kind of list.
-pub(super) fn item_of(data_type: &DataType) -> Option<&Field> {
-    use DataType::*;
-    match data_type {
-        FixedSizeList(item, _) | List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
-            Some(item)
-        }
-        _ => None,
-    }
-}
 
 pub(super) fn is_binary(data_type: &DataType) -> bool {
     matches!(data_type, DataType::FixedSizeBinary(_) | DataType::Binary | DataType::LargeBinary)
@@ -39,7 +29,7 @@ pub(crate) fn default_metric(data_type: &DataType) -> Metric {
 
 /// Refuses types other than lists of numbers or, for the Hamming distance, bytes.
 pub(crate) fn check_type(data_type: &DataType, metric: Metric) -> Result<()> {
-    let item = item_of(data_type);
+    let item = list_item(data_type);
     let is_number = |item: &Field| {
         item.data_type().is_floating()
             || item.data_type().is_integer()

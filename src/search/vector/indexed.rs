@@ -167,10 +167,7 @@ impl<'a> IndexedRows<'a> {
         // The mean cost of a large batch is watched below. A few queries that give up have a whole pass to pay for.
         goal.budget = if search.queries.len() >= 32 { 2.0 * budget } else { budget };
         goal.is_parallel = search.queries.len() < self.plan.snapshot().store.context().threads();
-        // Segments that share a model are walked as one.
-        let by_model = sources.chunk_by(|a, b| a.segment.model.id == b.segment.model.id);
-        let searchers: Vec<_> =
-            by_model.map(|sources| Searcher::new(sources, goal, self.plan.control())).collect();
+        let searchers = Searcher::by_model(&sources, goal, self.plan.control());
         let together = |mut batch: Vec<VectorQuery>| {
             let mut row_filter = self.row_filter(eligible, batch.len());
             for (number, searcher) in searchers.iter().enumerate() {

@@ -5,7 +5,7 @@ use super::{Queries, Search};
 use crate::base::{ColumnPath, Error, Result};
 use crate::filter::Filter;
 use crate::index::Column;
-use crate::index::vector::{Neighbor, Vectors, check_type, first_dimension, flatten, vector_type};
+use crate::index::vector::{Neighbor, Vectors, check_type, first_dimension, flatten};
 use crate::table::{Table, table_column};
 
 /// The rows that are drawn as queries. They give the recall of a top 10 to within about 0.005.
@@ -108,9 +108,9 @@ fn sample(search: &Search) -> Result<(Queries, Vec<u64>)> {
     let snapshot = &search.request.snapshot;
     let control = &search.request.control;
     let column = table_column(snapshot, &search.column, 0..snapshot.next_row_id, control)?;
-    let (metric, is_multi) = search.form()?;
-    let vectors = vector_type(column.data_type()).unwrap_or(column.data_type());
-    check_type(vectors, metric).map_err(|error| error.at(&search.column))?;
+    let (vectors, is_multi) = search.vectors()?;
+    let metric = search.metric_given(search.index()?, &vectors);
+    check_type(&vectors, metric).map_err(|error| error.at(&search.column))?;
     // Each exact search of multivectors is a pass of its own.
     let most = if is_multi { SAMPLED_QUERIES / 10 } else { SAMPLED_QUERIES };
     let wanted = (SAMPLED_NEIGHBORS / search.request.k).clamp(FEWEST_QUERIES, most);

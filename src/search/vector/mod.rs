@@ -26,7 +26,7 @@ use super::runner::{Halt, HitLists, Runner};
 use super::task::{Round, SearchTask, TaskOutput};
 use crate::base::{ColumnPath, Result};
 use crate::index::ivf_pq::DEFAULT_RECALL;
-use crate::index::vector::{Metric, default_metric, vector_type};
+use crate::index::vector::Metric;
 use crate::table::Table;
 
 impl Table {
@@ -119,18 +119,10 @@ impl Search {
         self.request.explain_output(&self.prepared()?.added(&[]))
     }
 
-    /// The metric, and whether each row holds several vectors.
-    fn form(&self) -> Result<(Metric, bool)> {
-        let field = self.column.resolve(&self.request.snapshot.schema)?.field;
-        let inner = vector_type(field.data_type());
-        let metric = self.metric.or(self.index()?.map(|(_, metric)| metric));
-        Ok((metric.unwrap_or(default_metric(inner.unwrap_or(field.data_type()))), inner.is_some()))
-    }
-
     /// The same search with its queries in the form in which they meet the column.
     fn prepared(&self) -> Result<Cow<'_, Self>> {
-        let (metric, is_multi) = self.form()?;
-        let queries = self.queries.prepared(metric, is_multi)?;
+        let (vectors, is_multi) = self.vectors()?;
+        let queries = self.queries.prepared(self.metric_given(self.index()?, &vectors), is_multi)?;
         Ok(queries.map_or(Cow::Borrowed(self), |queries| Cow::Owned(self.with_queries(queries))))
     }
 

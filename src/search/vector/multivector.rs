@@ -6,11 +6,11 @@
 //! late, by the vote that stops a walk. An order that runs out is made again from more vectors.
 
 use super::indexed::{Eligible, IndexedRows};
-use super::plan::{Outcome, VectorPlan};
+use super::plan::{Outcome, VectorPlan, within};
 use crate::base::Result;
 use crate::bitset::RowSet;
 use crate::index::hits::Best;
-use crate::index::ivf_pq::{Goal, RowFilter, Searcher, VectorQuery, Votes, next_end};
+use crate::index::ivf_pq::{Goal, Limit, RowFilter, Searcher, VectorQuery, Votes, next_end};
 use crate::index::vector::{Nearest, Neighbor};
 
 /// The fewest of the best rows that vote. Each costs far more to find than in a walk.
@@ -36,19 +36,16 @@ impl VectorPlan<'_> {
         let passing = self.plan_filter(self.ids.clone())?.map(|filter| self.select(&filter)).transpose()?;
         let exact_in = |ranges: &[std::ops::Range<u64>], query| {
             let found = match &passing {
-                Some(rows) => {
-                    let within = ranges.iter().map(|ids| rows.within(ids.clone()));
-                    self.exact_among(&RowSet::union(within.collect()), query)
-                }
+                Some(rows) => self.exact_among(&within(rows, ranges), query),
                 None => self.exact_in(ranges, query),
             };
             found.map(|mut found| found.remove(0))
         };
         let index = IndexedRows::open(self)?;
-        let covered: Vec<_> = self.segments().iter().map(|segment| segment.ids.clone()).collect();
-        let eligible = passing.as_ref().map_or(Eligible::Live, |rows| {
-            Eligible::Among(rows, covered.iter().map(|ids| rows.within(ids.clone()).len()).sum())
-        });
+        let covered = self.covered();
+        let eligible = passing
+            .as_ref()
+            .map_or(Eligible::Live, |rows| Eligible::Among(rows, within(rows, &covered).len()));
         let outcome = |query| {
             let mut nearest = exact_in(&self.uncovered, query)?;
             match self.measure_in_order(&index, eligible, query)? {
@@ -73,7 +70,7 @@ impl VectorPlan<'_> {
         }
         let voters = self.voters();
         // No build has measured how the vote relates to the misses, so it is taken as it is.
-        let limit = (1.0 - self.search.recall).min(1.0 / 9.0);
+        let limit = (1.0 - self.search.recall).min(Limit::MOST);
         let mut best = Vec::<Neighbor>::new();
         let mut measured = foldhash::HashSet::default();
         let mut depth = FIRST_DEPTH * voters;
@@ -82,9 +79,7 @@ impl VectorPlan<'_> {
             let mut goal = Goal::new(self.metric, depth, WALK_RECALL);
             goal.selectivity = count as f32 / index.rows as f32;
             goal.probes = self.search.probes;
-            let by_model = sources.chunk_by(|a, b| a.segment.model.id == b.segment.model.id);
-            let searchers: Vec<_> =
-                by_model.map(|sources| Searcher::new(sources, goal, self.control())).collect();
+            let searchers = Searcher::by_model(&sources, goal, self.control());
             let Some(order) = self.order(index, (eligible, is_filtered), &searchers, query, depth)? else {
                 break;
             };

@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::ops::Range;
 
+use arrow_schema::DataType;
+
 use super::Search;
 use super::column::VectorColumn;
 use super::indexed::{Eligible, IndexedRows};
@@ -53,6 +55,11 @@ impl Outcome {
     }
 }
 
+/// Those of `rows` whose ids are in `ranges`.
+pub(super) fn within(rows: &RowSet, ranges: &[Range<u64>]) -> RowSet {
+    RowSet::union(ranges.iter().map(|ids| rows.within(ids.clone())).collect())
+}
+
 impl Search {
     fn check_settings(&self) -> Result<()> {
         if !(self.recall > 0.0 && self.recall <= 1.0) {
@@ -75,12 +82,23 @@ impl Search {
         }))
     }
 
+    /// The type of the column's vectors, and whether each row holds several.
+    pub(super) fn vectors(&self) -> Result<(DataType, bool)> {
+        let field = self.column.resolve(&self.request.snapshot.schema)?.field;
+        let inner = vector_type(field.data_type());
+        Ok((inner.unwrap_or(field.data_type()).clone(), inner.is_some()))
+    }
+
+    pub(super) fn metric_given(&self, index: Option<(&IndexEntry, Metric)>, vectors: &DataType) -> Metric {
+        self.metric.or(index.map(|(_, metric)| metric)).unwrap_or(default_metric(vectors))
+    }
+
     /// Fails unless the queries have `dimension` values, as the column's vectors do.
     pub(super) fn check_dimension(&self, dimension: usize) -> Result<()> {
         let column = &self.column;
         let found = self.queries.dimension();
         if found != dimension {
-            let unit = if self.form()?.0 == Metric::Hamming { "bits" } else { "values" };
+            let unit = if self.queries.is_unpacked { "bits" } else { "values" };
             return Err(Error::invalid(format!(
                 "the query has {found} {unit}, but vectors in {column} have {dimension}"
             )));
@@ -98,12 +116,11 @@ impl<'a> VectorPlan<'a> {
     pub fn new(search: &'a Search, ids: Range<u64>) -> Result<Self> {
         let snapshot = &*search.request.snapshot;
         let control = &search.request.control;
-        let found = search.column.resolve(&snapshot.schema)?;
-        let vectors = vector_type(found.field.data_type()).unwrap_or(found.field.data_type());
+        let (vectors, _) = search.vectors()?;
         let index = search.index()?;
-        let metric = search.metric.or(index.map(|(_, metric)| metric)).unwrap_or(default_metric(vectors));
-        check_type(vectors, metric).map_err(|error| error.at(&search.column))?;
-        fixed_dimension(vectors, metric).map_or(Ok(()), |dimension| search.check_dimension(dimension))?;
+        let metric = search.metric_given(index, &vectors);
+        check_type(&vectors, metric).map_err(|error| error.at(&search.column))?;
+        fixed_dimension(&vectors, metric).map_or(Ok(()), |dimension| search.check_dimension(dimension))?;
         search.check_settings()?;
         search.queries.check(metric)?;
         let entry = match index {
@@ -113,7 +130,7 @@ impl<'a> VectorPlan<'a> {
             Some((entry, _)) if entry.segments.is_empty() => Err("the index has too few rows to train on"),
             Some((entry, _)) => Ok(entry),
         };
-        let within = |entry: &'a IndexEntry| {
+        let segments_of = |entry: &'a IndexEntry| {
             let rest =
                 &entry.segments[entry.segments.partition_point(|segment| segment.ids.start < ids.start)..];
             &rest[..rest.partition_point(|segment| segment.ids.end <= ids.end)]
@@ -122,7 +139,7 @@ impl<'a> VectorPlan<'a> {
             search,
             metric,
             column: VectorColumn::new(snapshot, &search.column, &search.queries, metric, control)?,
-            segments: entry.map(within),
+            segments: entry.map(segments_of),
             uncovered: entry.map_or_else(|_| vec![ids.clone()], |entry| entry.uncovered(ids.clone())),
             ids,
         })
@@ -138,6 +155,11 @@ impl<'a> VectorPlan<'a> {
 
     pub fn segments(&self) -> &'a [SegmentEntry] {
         self.segments.unwrap_or_default()
+    }
+
+    /// The ids of its segments.
+    pub fn covered(&self) -> Vec<Range<u64>> {
+        self.segments().iter().map(|segment| segment.ids.clone()).collect()
     }
 
     pub fn goal(&self) -> Goal {
@@ -184,10 +206,7 @@ impl<'a> VectorPlan<'a> {
             return exactly(self.exact_in(&[], queries)?);
         }
         let index = IndexedRows::open(self)?;
-        let covered: Vec<_> = self.segments().iter().map(|segment| segment.ids.clone()).collect();
-        let within = |rows: &RowSet, ranges: &[Range<u64>]| {
-            RowSet::union(ranges.iter().map(|ids| rows.within(ids.clone())).collect())
-        };
+        let covered = self.covered();
         let Some(filter) = filter else {
             if !index.beats_exact(index.live_rows) {
                 return exactly(self.exact_in(std::slice::from_ref(&self.ids), queries)?);

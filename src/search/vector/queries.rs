@@ -15,7 +15,7 @@ pub struct Queries {
     /// For multivectors, where each query's values end.
     ends: Option<Vec<usize>>,
     /// Whether each value is a bit of what were bytes.
-    is_unpacked: bool,
+    pub(super) is_unpacked: bool,
 }
 
 /// [`Queries`] as they travel in a task.
