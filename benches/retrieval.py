@@ -111,7 +111,7 @@ def text(data: pa.Table, folder: Path) -> None:
 
 
 def nearest(column: pa.Array, queries: list[Any], metric: str, kind: str, folder: Path) -> None:
-    """Lance gets the quickest of its settings that reaches the recall."""
+    """Lance gets the first of these settings that reaches the recall."""
     data = pa.table({"id": np.arange(len(column)), "v": column})
     ours = pilum.write(data, folder / "pilum")
     ours.create_index("v", "ivf_pq", metric=metric)
