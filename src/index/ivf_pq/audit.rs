@@ -7,7 +7,7 @@
 use std::iter::zip;
 
 use super::calibration::{
-    Calibration, DEPTHS, Misses, QUERIES_PER_JOB, QueryFamily, RUNG_RATIO, RUNGS, limit_at,
+    Calibration, DEPTHS, Misses, QUERIES_PER_JOB, QueryFamily, RUNG_RATIO, RUNGS, limit_at, misses_of,
 };
 use super::candidate::Candidate;
 use super::model::{Model, ModelFooter};
@@ -25,8 +25,8 @@ use crate::runtime::costs;
 
 /// The jobs of queries like the rows, which also measure the recall. Other families start with one.
 const FIRST_JOBS_OF_ROWS: usize = 3;
-/// Each round gives two more jobs to the family that sets the limit, as its doubt is what costs time.
-const LATER_ROUNDS: usize = 2;
+/// For each of these recalls, the family that sets the limit gets two more jobs, as its doubt is what costs time.
+const LATER_TARGETS: [f32; 2] = [0.99, DEFAULT_RECALL];
 /// Walks end once the last two rungs have found no more than this share of their top 10.
 const SETTLED: f32 = 0.004;
 /// The best estimates of a long walk that are measured, to find its top 10 and its top 64.
@@ -54,7 +54,7 @@ pub(crate) fn audit(
     let sources: Vec<_> = segments.iter().map(|segment| SearchedSegment { segment, mask: None }).collect();
 
     let metric = model.metric();
-    let wanted = (FIRST_JOBS_OF_ROWS + 2 * LATER_ROUNDS) * QUERIES_PER_JOB;
+    let wanted = (FIRST_JOBS_OF_ROWS + 2 * LATER_TARGETS.len()) * QUERIES_PER_JOB;
     // Few of a column's rows may have a vector yet.
     let sample = column.sample(wanted * column.rows().div_ceil(footer.rows.max(1)) as usize)?;
     let values = Vectors::read(&sample, model.dimension(), metric)?.values;
@@ -68,28 +68,30 @@ pub(crate) fn audit(
     let mut walked = vec![Vec::new(); families.len()];
     let mut next: Vec<_> = (1..families.len()).map(|family| (family, 0)).collect();
     next.extend((0..FIRST_JOBS_OF_ROWS).map(|job| (0, job)));
-    let usual = Goal::new(metric, DEPTHS[0], DEFAULT_RECALL);
-    let calibration_of =
-        |walks: &[Walked]| Calibration::of(&Vec::from_iter(walks.iter().map(|walk| walk.misses)));
-    for _ in 0..=LATER_ROUNDS {
+    let calibration_of = |walks: &[Walked], errors| {
+        Calibration::of(&Vec::from_iter(walks.iter().map(|walk| walk.misses)), errors)
+    };
+    for round in 0..=LATER_TARGETS.len() {
         next.retain(|&(_, job)| job < jobs.len());
         let walk =
             |&(family, job): &(usize, usize)| walk_far(&sources, families[family], jobs[job], &stored, quiet);
         for (walks, &(family, _)) in store.context().map(&next, walk)?.into_iter().zip(&next) {
             walked[family].extend(walks);
         }
-        let limits = walked.iter().map(|walks| calibration_of(walks).limit(&usual)).enumerate();
-        match limits.min_by(|a, b| a.1.calibrated.total_cmp(&b.1.calibrated)) {
-            Some((family, limit)) if limit.calibrated < 2.0 * limit.most => {
-                let job = walked[family].len().div_ceil(QUERIES_PER_JOB);
-                next = vec![(family, job), (family, job + 1)];
-            }
-            _ => break,
+        next.clear();
+        let Some(&target) = LATER_TARGETS.get(round) else { break };
+        let goal = Goal::new(metric, DEPTHS[0], target);
+        let limits = walked.iter().map(|walks| calibration_of(walks, 1.0).limit(&goal, 1.0)).enumerate();
+        let least = limits.min_by(|a, b| a.1.calibrated.total_cmp(&b.1.calibrated));
+        if let Some((family, _)) = least.filter(|(_, limit)| limit.calibrated < 2.0 * limit.most) {
+            let job = walked[family].len().div_ceil(QUERIES_PER_JOB);
+            next = vec![(family, job), (family, job + 1)];
         }
     }
-    let tried = walked.iter().filter(|walks| !walks.is_empty());
-    let calibration =
-        tried.fold(model.calibration.clone(), |worst, walks| worst.worse(&calibration_of(walks)));
+    // The worst of the other families' means errs on the safe side as it is.
+    let tried = zip(families, &walked).filter(|(_, walks)| !walks.is_empty());
+    let tried = tried.map(|(&family, walks)| calibration_of(walks, f32::from(family == QueryFamily::Rows)));
+    let calibration = tried.fold(model.calibration.clone(), |worst, next| worst.worse(&next));
 
     let checks = jobs.iter().zip(walked[0].chunks(QUERIES_PER_JOB)).take(FIRST_JOBS_OF_ROWS);
     let check = |(rows, walks): (&&[&[f32]], _)| recalls(&sources, &calibration, rows, walks, &stored, quiet);
@@ -123,41 +125,37 @@ fn walk_far(
     let own = own_rows(stored.metric, family);
     let queries = family.queries(rows);
     let queries: Vec<_> = queries.chunks_exact(stored.dimension).collect();
-    let mut probes: Vec<_> =
-        queries.iter().map(|query| Probe::new(&searcher, query, f64::MAX, true, 0.0)).collect();
+    let mut probes: Vec<_> = queries.iter().map(|query| Probe::recorded(&searcher, query)).collect();
     // For each rung, how many partitions each walk had passed.
     let mut passed: Vec<Vec<u32>> = Vec::new();
     let found_after = |passed: u32, best: &[Candidate], k: usize| {
         best.iter().skip(own).take(k).filter(|found| found.rank >= passed).count() as f32 / k as f32
     };
-    let (mut best, lately) = loop {
-        let rung = passed.len();
+    let lately = |passed: &[Vec<u32>], best: &[Vec<Candidate>], k: usize| {
+        let found = zip(&passed[passed.len() - 3], best).map(|(&passed, best)| found_after(passed, best, k));
+        found.sum::<f32>() / best.len() as f32
+    };
+    let best = |probes: &[Probe], count| Vec::from_iter(probes.iter().map(|probe| probe.best(count)));
+    // The limits of the first rungs are much alike, as all are held to the same most.
+    for rung in 1..RUNGS {
         Probe::walk(&mut probes, Until::Vote(limit_at(rung)), None)?;
         passed.push(probes.iter().map(|probe| probe.passed().len() as u32).collect());
-        let Some(earlier) = rung.checked_sub(2) else { continue };
-        let best: Vec<_> = probes.iter().map(Probe::best).collect();
-        let lately = DEPTHS.map(|k| {
-            zip(&passed[earlier], &best).map(|(&passed, best)| found_after(passed, best, k)).sum::<f32>()
-                / best.len() as f32
-        });
-        if lately[0] <= SETTLED || rung + 1 == RUNGS {
-            break (best, lately);
+        if passed.len() >= 3 && lately(&passed, &best(&probes, DEPTHS[0] + own), DEPTHS[0]) <= SETTLED {
+            break;
         }
-    };
+    }
+    let mut best = best(&probes, MEASURED);
+    let lately = DEPTHS.map(|k| lately(&passed, &best, k));
     let nearest = order_exactly(&mut best, &queries, stored)?;
     // What is still to be found falls in step with the limit, if the vote's own assumption holds.
     let beyond = lately.map(|lately| lately / (RUNG_RATIO.powi(-2) - 1.0));
-    let last = passed.len() - 1;
-    let walked = |(query, nearest): (usize, Vec<Neighbor>)| Walked {
-        misses: std::array::from_fn(|rung| {
-            std::array::from_fn(|depth| match rung.checked_sub(last) {
-                None => found_after(passed[rung][query], &best[query], DEPTHS[depth]) + beyond[depth],
-                Some(further) => beyond[depth] * RUNG_RATIO.powi(further as i32),
-            })
-        }),
-        nearest,
+    let walked = |((probe, best), nearest): ((&Probe, &Vec<Candidate>), Vec<Neighbor>)| {
+        let missed = |depth: usize, (passed, allowed)| {
+            found_after(passed, best, DEPTHS[depth]) + beyond[depth] * allowed
+        };
+        Walked { misses: misses_of(&probe.replay(), searcher.step, missed), nearest }
     };
-    Ok(nearest.into_iter().enumerate().map(walked).collect())
+    Ok(zip(zip(&probes, &best), nearest).map(walked).collect())
 }
 
 /// Puts the first of each query's `best` in the order of their exact scores, and returns those.

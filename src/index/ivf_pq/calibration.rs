@@ -1,6 +1,7 @@
 //! The share of the true neighbours that a walk misses when it stops at each mean vote, and the kinds of search
 //! that it is measured on: by a [trial](super::trial) on a sample, and by an [audit](super::audit) of the index.
 
+use super::replay::Replay;
 use super::search::Goal;
 use super::stopping::{FEWEST_VOTERS, Limit};
 use crate::index::vector::Metric;
@@ -15,15 +16,29 @@ pub(super) const DEPTHS: [usize; 2] = [10, FEWEST_VOTERS];
 const MOST_TRUST: f32 = 0.5;
 pub(super) const QUERIES_PER_JOB: usize = 64;
 
-/// For each rung and depth, the share of one query's neighbours that its walk had yet to reach.
-pub(super) type Misses = [[f32; DEPTHS.len()]; RUNGS];
+/// A walk's length has a weight of one at this many partitions. Any other would only shift the rungs.
+const USUAL_PARTITIONS: f32 = 64.0;
+
+/// For each rung, the share of one query's neighbours that its walk had yet to reach: at each depth, and then at the
+/// first if the walk's length is weighed.
+pub(super) type Misses = [[f32; DEPTHS.len() + 1]; RUNGS];
+
+/// The misses of a walk whose partitions have about `step` rows. `missed` is given a depth's number, and what
+/// [`Replay::passed`] returns.
+pub(super) fn misses_of(replay: &Replay, step: f32, missed: impl Fn(usize, (u32, f32)) -> f32) -> Misses {
+    std::array::from_fn(|rung| {
+        let plain = replay.passed(limit_at(rung));
+        let weighed = replay.passed(Limit { usual_end: Some(USUAL_PARTITIONS * step), ..limit_at(rung) });
+        [missed(0, plain), missed(1, plain), missed(0, weighed)]
+    })
+}
 
 fn vote_at(rung: usize) -> f32 {
     0.3 * RUNG_RATIO.powi(rung as i32)
 }
 
 pub(super) fn limit_at(rung: usize) -> Limit {
-    Limit { calibrated: vote_at(rung), most: Limit::MOST, most_for_strays: Limit::MOST }
+    Limit { calibrated: vote_at(rung), usual_end: None, most: Limit::MOST, most_for_strays: Limit::MOST }
 }
 
 /// The share of neighbours missed at each rung. The curves are empty for a model of version 1.
@@ -32,7 +47,7 @@ pub(super) struct Calibration {
     /// At the worse of the depths.
     #[prost(float, repeated, tag = "1")]
     misses: Vec<f32>,
-    /// Of the top 10.
+    /// Of the top 10, where a walk's length is weighed.
     #[prost(float, repeated, tag = "2")]
     shallow_misses: Vec<f32>,
     /// Of the trial alone, whose top 64 are like the table's top `trial_depth`.
@@ -43,13 +58,14 @@ pub(super) struct Calibration {
 }
 
 impl Calibration {
-    /// The mean misses of some `walks`, each plus its standard error.
-    pub fn of(walks: &[Misses]) -> Self {
-        let curve =
-            |depth: usize| (0..RUNGS).map(move |rung| high_mean(walks.iter().map(|walk| walk[rung][depth])));
+    /// The mean misses of some `walks`, each plus so many standard `errors`.
+    pub fn of(walks: &[Misses], errors: f32) -> Self {
+        let curve = |depth: usize| {
+            (0..RUNGS).map(move |rung| high_mean(walks.iter().map(|walk| walk[rung][depth]), errors))
+        };
         Self {
             misses: curve(0).zip(curve(1)).map(|(a, b)| a.max(b)).collect(),
-            shallow_misses: curve(0).collect(),
+            shallow_misses: curve(2).collect(),
             ..Self::default()
         }
     }
@@ -76,7 +92,8 @@ impl Calibration {
     }
 
     /// The mean vote at which walks miss at most the share of the neighbours that `goal` allows them, on average.
-    pub fn limit(&self, goal: &Goal) -> Limit {
+    /// Their partitions have about `step` rows.
+    pub fn limit(&self, goal: &Goal, step: f32) -> Limit {
         let misses = goal.walk_misses;
         // This many rows, eligible or not, lie as near as the last neighbour.
         let depth = goal.k as f32 / goal.selectivity;
@@ -102,15 +119,16 @@ impl Calibration {
             None => vote_at(RUNGS - 1) * (misses / curve[RUNGS - 1]).powi(2),
         };
         let most = (MOST_TRUST * misses.sqrt()).min(Limit::MOST);
-        Limit { calibrated, most, most_for_strays: misses.min(most) }
+        let usual_end = (is_shallow && !curve.is_empty()).then_some(USUAL_PARTITIONS * step);
+        Limit { calibrated, usual_end, most, most_for_strays: misses.min(most) }
     }
 }
 
-/// The mean of `values`, plus its standard error.
-fn high_mean(values: impl ExactSizeIterator<Item = f32> + Clone) -> f32 {
+/// The mean of `values`, plus so many of its standard `errors`.
+fn high_mean(values: impl ExactSizeIterator<Item = f32> + Clone, errors: f32) -> f32 {
     let count = values.len() as f32;
     let mean = values.clone().sum::<f32>() / count;
-    mean + values.map(|value| (value - mean).powi(2)).sum::<f32>().sqrt() / count
+    mean + errors * values.map(|value| (value - mean).powi(2)).sum::<f32>().sqrt() / count
 }
 
 /// A kind of search.

@@ -40,15 +40,10 @@ impl Margins {
         Self { below: standard_score(chance), above: 1.25 }
     }
 
-    #[inline]
-    pub fn estimate(self, lower: f32, upper: f32) -> f32 {
-        lower + self.below / (self.below + self.above) * (upper - lower)
-    }
-
-    /// The standard deviation of the error of a candidate's estimate.
+    /// The standard deviation of the error of a candidate's estimate, if it is a neighbour.
     #[inline]
     pub fn deviation(self, candidate: &Candidate) -> f32 {
-        (candidate.upper - candidate.lower) * (self.below + self.above).recip()
+        (candidate.estimate - candidate.lower) * self.below.recip()
     }
 }
 
@@ -80,21 +75,70 @@ impl Cut {
         if self.ceiling < f32::INFINITY { FEWEST_VOTERS } else { self.k.max(FEWEST_VOTERS) }
     }
 
-    /// Takes account of some eligible rows.
-    pub fn tighten(&mut self, estimates: &[f32], uppers: &[f32]) {
+    /// Takes account of some eligible rows, by a `bound` from [`least`].
+    pub fn tighten(&mut self, estimates: &[f32], uppers: &[f32], bound: fn(&[f32], usize, f32) -> f32) {
         if let Some(guess) = &mut self.guess {
-            *guess = guess.min(least::bound(uppers, self.k.max(FEWEST_TO_GUESS_FROM)));
+            *guess = bound(uppers, self.k.max(FEWEST_TO_GUESS_FROM), *guess);
         }
-        let mut last = least::bound(estimates, self.k.max(FEWEST_VOTERS));
-        if self.k > FEWEST_VOTERS && last > self.ceiling {
-            last = self.ceiling.max(least::bound(estimates, FEWEST_VOTERS));
+        self.last_voter = bound(estimates, self.k.max(FEWEST_VOTERS), self.last_voter);
+        if self.k > FEWEST_VOTERS && self.last_voter > self.ceiling {
+            self.last_voter = self.ceiling.max(bound(estimates, FEWEST_VOTERS, self.last_voter));
         }
-        self.last_voter = self.last_voter.min(last);
     }
 
     pub fn prune(&self, candidates: &mut Vec<Candidate>) {
         let bound = self.bound();
         retain(candidates, |candidate| (candidate.lower <= bound) | (candidate.estimate <= self.last_voter));
+    }
+}
+
+/// The rows that set a walk's [`Cut`].
+#[derive(Default)]
+pub(super) struct Leaders {
+    /// The estimates of the voters, and the positions at which they were found.
+    pub estimates: Vec<f32>,
+    pub positions: Vec<f32>,
+    /// The upper ends that are within the guess.
+    uppers: Vec<f32>,
+    places: Vec<u32>,
+}
+
+impl Leaders {
+    /// Tightens `cut` by some eligible rows, which were `found` in the partitions at `positions`.
+    pub fn admit(&mut self, found: &[Candidate], positions: &[f32], cut: &mut Cut) {
+        let Self { estimates, uppers, places, .. } = self;
+        let known = (estimates.len(), uppers.len());
+        estimates.extend(found.iter().map(|row| row.estimate));
+        self.positions.extend(found.iter().map(|row| positions[row.rank as usize]));
+        uppers.extend(found.iter().map(|row| row.upper));
+        let mut drop_beyond = |cut: &Cut, estimates: &mut Vec<f32>, uppers: &mut Vec<f32>| {
+            keep_within(estimates, cut.last_voter, places);
+            keep_places(&mut self.positions, places);
+            keep_within(uppers, cut.guess.unwrap_or(f32::NEG_INFINITY), places);
+        };
+        drop_beyond(cut, estimates, uppers);
+        // Late in a walk, most rounds bring no new leader of one kind or the other.
+        let if_grown = |values: &[f32], known: usize| if values.len() > known { values.len() } else { 0 };
+        cut.tighten(
+            &estimates[..if_grown(estimates, known.0)],
+            &uppers[..if_grown(uppers, known.1)],
+            least::bound,
+        );
+        drop_beyond(cut, estimates, uppers);
+    }
+}
+
+/// Keeps the `values` that are within `limit`, and sets `places` to where they were.
+fn keep_within(values: &mut Vec<f32>, limit: f32, places: &mut Vec<u32>) {
+    places.clear();
+    least::within(values, limit, places);
+    keep_places(values, places);
+}
+
+fn keep_places(values: &mut Vec<f32>, places: &[u32]) {
+    if places.len() < values.len() {
+        places.iter().enumerate().for_each(|(to, &from)| values[to] = values[from as usize]);
+        values.truncate(places.len());
     }
 }
 
@@ -115,8 +159,8 @@ pub(super) fn take_best(waiting: &mut Vec<Candidate>, count: usize) -> Vec<Candi
         return std::mem::take(waiting);
     }
     let estimates: Vec<_> = waiting.iter().map(|candidate| candidate.estimate).collect();
-    let mut best = Vec::with_capacity(count);
-    least::within(&estimates, least::bound(&estimates, count), &mut best);
+    let mut best = Vec::new();
+    least::within(&estimates, least::bound(&estimates, count, f32::INFINITY), &mut best);
     // Any number may tie.
     best.truncate(2 * count);
     best.into_iter().rev().map(|at| waiting.swap_remove(at as usize)).collect()

@@ -65,22 +65,33 @@ impl VectorCodec {
         }
     }
 
-    /// The variance of a row's error along any one direction, in units of its scale.
+    /// The variance of a row's error along any one direction at a right angle to its residual, in units of its scale.
     pub fn variance(&self) -> f32 {
-        /// Rounding normal values to any of the grids errs by at most this.
-        const GRID_ERROR: f32 = 0.32;
-        /// A scale is stored with this relative error, which counts along the code's whole length.
-        const SCALE_ERROR: f32 = 0.006;
-        let of_code = match self {
+        match self {
             // The error is the part of `g` that does not lie along the residual. With a share of the
             // values encoded, `g·g` falls by that share, and the part along the residual by its square.
-            Self::RaBitQ { values, width, .. } => {
+            Self::RaBitQ { grid, values, width } => {
                 let share = *values as f32 / *width as f32;
-                share * GRID_ERROR.powi(2) + share * (1.0 - share) / std::f32::consts::TAU
+                share * grid.error().powi(2) + share * (1.0 - share) / std::f32::consts::TAU
             }
             Self::Product(product) => product.variance(),
-        };
-        of_code + (SCALE_ERROR * self.length()).powi(2)
+        }
+    }
+
+    /// What storing a scale adds to that, and to the variance along the residual.
+    pub fn scale_variance(&self) -> f32 {
+        /// A scale is stored with this relative error, which counts along the code's whole length.
+        const SCALE_ERROR: f32 = 0.006;
+        (SCALE_ERROR * self.length()).powi(2)
+    }
+
+    /// The least and the greatest length that a residual is likely to have, for each unit of its scale.
+    pub fn radii_per_scale(&self) -> (f32, f32) {
+        let Self::RaBitQ { grid, values, width } = self else { return (0.0, f32::MAX) };
+        let typical = self.length() * grid.length_and_cosine().1 * (*values as f32 / *width as f32).sqrt();
+        // A cosine is a mean over the values, and this is several of its standard errors.
+        let doubt = 1.0 + 2.0 / (*values as f32).sqrt();
+        (typical / doubt, typical * doubt)
     }
 
     /// Fills `codes` with the code of each of `residuals`, whose centroids are `centroids`.

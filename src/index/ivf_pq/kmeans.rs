@@ -2,7 +2,7 @@
 //!
 //! Each is Lloyd's algorithm ("Least squares quantization in PCM", 1982).
 
-use super::tree::{CentroidTree, Centroids, GroupBuckets};
+use super::tree::{CentroidTree, Centroids, GroupBuckets, POINTS_AT_ONCE};
 use crate::base::{Control, Result};
 use crate::kernel::prefetch;
 use crate::kernel::vector::add_scaled;
@@ -57,16 +57,20 @@ fn cluster(points: Points, members: &[u32], k: usize, control: &Control) -> Resu
     let scales: Vec<_> = pairs.map(|(point, bytes)| quantize(point, &origin, bytes)).collect();
     let steps: Vec<_> = scales[..k].iter().map(|scale| scale.step).collect();
     let mut centroids = Centroids::from_bytes(origin, &bytes[..k * width], &steps);
-    let mut distances = vec![0.0; centroids.rounded.padded_len()];
+    let mut distances = Vec::new();
+    let mut nearest = Vec::new();
     for round in 1..=ROUNDS {
         control.check()?;
         let mut sums = vec![0.0; k * width];
         let mut counts = vec![0; k];
-        for (point, &scale) in bytes.chunks_exact(width).zip(&scales) {
-            centroids.rounded.distances(point, scale, &mut distances);
-            let nearest = centroids.nearest(&distances);
-            add_scaled(&mut sums[nearest * width..][..width], point, scale.step);
-            counts[nearest] += 1;
+        for (points, scales) in bytes.chunks(POINTS_AT_ONCE * width).zip(scales.chunks(POINTS_AT_ONCE)) {
+            distances.clear();
+            centroids.distances(points, scales, &mut distances);
+            centroids.nearest(&distances, 1, &mut nearest);
+            for ((point, scale), &nearest) in points.chunks_exact(width).zip(scales).zip(&nearest) {
+                add_scaled(&mut sums[nearest as usize * width..][..width], point, scale.step);
+                counts[nearest as usize] += 1;
+            }
         }
         let mut means = centroids.origin.repeat(k);
         for (at, mean) in means.chunks_exact_mut(width).enumerate() {

@@ -237,13 +237,7 @@ impl Model {
 
     /// The group of partitions nearest to `query`.
     pub(crate) fn group_of(&self, query: &[f32]) -> usize {
-        let mut distances = Vec::new();
-        self.tree.top.distances(
-            &self.space.place_query(query).point,
-            &mut vec![0; self.space.width()],
-            &mut distances,
-        );
-        self.tree.top.nearest(&distances)
+        self.tree.near_groups(&self.space.place_query(query).point, 1).0[0] as usize
     }
 
     /// The bytes in one row's code.

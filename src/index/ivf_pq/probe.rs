@@ -1,14 +1,17 @@
 //! One query's walk through the partitions, the most promising first, in rounds that each read one batch
 //! of lists. The walks of many queries take their rounds together, and so share those reads.
 
-use super::candidate::{Candidate, Cut, Shortlist, retain, take_best};
+use super::candidate::{Candidate, Cut, Leaders, Shortlist, retain, take_best};
+use super::estimator::{CENTROID_DOUBT, Estimator};
 use super::ranking::{PartitionOrder, RankedPartition};
-use super::scan::{Estimator, PartitionVisit, SearchedSegment, Seeker};
+use super::replay::{Replay, tally};
+use super::scan::{PartitionVisit, SearchedSegment, Seeker};
 use super::search::{RowFilter, Searcher};
 use super::space::ROUNDING;
-use super::stopping::{Limit, Votes, next_end};
+use super::stopping::{Limit, Standing, Votes};
 use crate::base::{Counter, Result};
 use crate::index::vector::Metric;
+use crate::kernel::vector::least;
 use crate::runtime::costs;
 
 /// The fewest in a first round.
@@ -16,7 +19,7 @@ const FIRST_PARTITIONS: usize = 6;
 /// A stray query's squared distance to any centroid is over this many times a usual row's to its own.
 const STRAY: f32 = 2.0;
 /// A round multiplies the rows passed by at most this, so that its bound is not far out of date.
-const GROWTH: f32 = 6.0;
+pub(super) const GROWTH: f32 = 6.0;
 /// A walk that is set to cost more than its budget gives up once it has spent this share of it.
 const PATIENCE: f32 = 0.15;
 /// The codes that one thread scans at a time, and that one batch of reads holds at most.
@@ -40,12 +43,15 @@ pub(super) struct Probe<'a> {
     end: f32,
     candidates: Vec<Candidate>,
     cut: Cut,
+    leaders: Leaders,
     /// The work of this query so far.
     pub nanos: f32,
     /// Whether an exact search would be quicker than going on.
     pub gave_up: bool,
     /// The end that the walk has reached.
     reached: Option<Until>,
+    /// If the walk is to be replayed, every row that it has had a use for.
+    history: Option<Vec<Candidate>>,
 }
 
 impl<'a> Probe<'a> {
@@ -57,20 +63,42 @@ impl<'a> Probe<'a> {
             searcher,
             estimator: Estimator::new(model, &query, goal.margins),
             cut: Cut::new(goal.k, query.units.to_space(ceiling), may_guess),
+            leaders: Leaders::default(),
             gave_up: query.is_clamped,
             ranking: PartitionOrder::new(model, sources, query),
-            positions: Vec::with_capacity(128),
+            positions: Vec::with_capacity(256),
             end: 0.0,
-            candidates: Vec::with_capacity(256),
+            candidates: Vec::with_capacity(384),
             nanos: nanos + costs::query_start(model.space.width()),
             reached: None,
+            history: None,
         }
+    }
+
+    /// Starts a walk that can be [replayed](Self::replay).
+    pub fn recorded(searcher: &'a Searcher<'a>, query: &[f32]) -> Self {
+        Self { history: Some(Vec::new()), ..Self::new(searcher, query, f64::MAX, true, 0.0) }
+    }
+
+    /// What a recorded walk would have seen after each of the partitions that it has passed.
+    pub fn replay(&self) -> Replay {
+        let history = self.history.as_deref().unwrap_or_default();
+        let mut standings = Vec::with_capacity(self.positions.len());
+        let mut end = 0.0;
+        tally(history, &self.positions, |voters| {
+            let rank = standings.len();
+            end += self.length(self.rows(self.ranking.ranked[rank].partition));
+            standings.push(self.standing(rank, end, voters));
+        });
+        let (partitions, end) = self.first_round();
+        let first = standings.partition_point(|standing| standing.end < end).max(partitions - 1);
+        Replay { standings, first }
     }
 
     /// Takes walks of one searcher to their end. False if `row_filter` gave up.
     pub fn walk(probes: &mut [Self], until: Until, mut row_filter: Option<&mut RowFilter>) -> Result<bool> {
         loop {
-            let mut visits = Vec::with_capacity(64 * probes.len());
+            let mut visits = Vec::with_capacity(128 * probes.len());
             let mut rows = 0;
             for (number, probe) in probes.iter_mut().enumerate() {
                 let before = visits.len();
@@ -101,9 +129,13 @@ impl<'a> Probe<'a> {
         &self.ranking.ranked[..self.positions.len()]
     }
 
-    /// The rows that it still has a use for, the best estimate first.
-    pub fn best(&self) -> Vec<Candidate> {
-        let mut best = self.candidates.clone();
+    /// At least `count` rows of a recorded walk, the best estimate first.
+    pub fn best(&self, count: usize) -> Vec<Candidate> {
+        let history = self.history.as_deref().unwrap_or_default();
+        let estimates: Vec<_> = history.iter().map(|row| row.estimate).collect();
+        let mut places = Vec::new();
+        least::within(&estimates, least::rough_bound(&estimates, count, f32::INFINITY), &mut places);
+        let mut best: Vec<_> = places.into_iter().map(|at| history[at as usize]).collect();
         best.sort_unstable_by(|a, b| a.estimate.total_cmp(&b.estimate));
         best
     }
@@ -118,31 +150,44 @@ impl<'a> Probe<'a> {
 
     /// The partitions that the walk must pass, and the position that it is now set to end at.
     fn destination(&self, until: Until) -> (usize, f32) {
-        let is_first = self.positions.is_empty();
-        match until {
-            Until::Partitions(count) if is_first || self.cut.bound() < f32::INFINITY => (count, 0.0),
-            Until::Vote(_) if is_first => {
-                (FIRST_PARTITIONS, 2.0 * self.cut.voters() as f32 / self.searcher.goal.selectivity)
+        match (until, self.positions.len().checked_sub(1)) {
+            (Until::Partitions(count), last) if last.is_none() || self.cut.bound() < f32::INFINITY => {
+                (count, 0.0)
             }
-            Until::Vote(limit) if self.cut.last_voter < f32::INFINITY => {
-                let mut votes = Votes::default();
-                let mut estimates = 0.0;
-                // Half of the candidates vote, in no order, so a branch would be mispredicted.
-                for candidate in &self.candidates {
-                    let is_voter = candidate.estimate <= self.cut.last_voter;
-                    votes.add(self.positions[candidate.rank as usize], is_voter);
-                    estimates += f32::from_bits(candidate.estimate.to_bits() * u32::from(is_voter));
-                }
-                let mut nearness = 1.0;
-                if let Some(last) = self.passed().last().filter(|_| self.searcher.model.has_distances_as_keys)
-                {
-                    nearness = votes.mean(estimates) / last.key;
-                }
-                let limit = limit.at(nearness, self.is_stray());
-                (0, next_end(votes.position().max(self.searcher.least_position), self.end, limit))
+            (Until::Vote(_), None) => self.first_round(),
+            (Until::Vote(limit), Some(last)) if self.cut.last_voter < f32::INFINITY => {
+                let voters =
+                    (Votes::of(self.leaders.positions.iter().copied()), self.leaders.estimates.iter().sum());
+                (0, limit.destination(self.standing(last, self.end, Some(voters))))
             }
             _ => (0, f32::INFINITY),
         }
+    }
+
+    fn first_round(&self) -> (usize, f32) {
+        (FIRST_PARTITIONS, 2.0 * self.cut.voters() as f32 / self.searcher.goal.selectivity)
+    }
+
+    /// At the `end` of the partition at `rank`, with the votes of a full number of voters and the sum of their estimates.
+    fn standing(&self, rank: usize, end: f32, voters: Option<(Votes, f32)>) -> Standing {
+        let Searcher { model, least_position, .. } = self.searcher;
+        let nearness =
+            |(votes, estimates): (Votes, f32)| votes.mean(estimates) / self.ranking.ranked[rank].key;
+        Standing {
+            end,
+            position: voters.map_or(f32::INFINITY, |(votes, _)| votes.position().max(*least_position)),
+            nearness: voters.filter(|_| model.has_distances_as_keys).map_or(1.0, nearness),
+            is_stray: self.is_stray(),
+        }
+    }
+
+    fn rows(&self, partition: u32) -> u64 {
+        self.searcher.sources.iter().map(|source| u64::from(source.segment.rows(partition))).sum()
+    }
+
+    /// How far a partition of so many `rows` advances the walk. A heap of copies says little of other rows.
+    fn length(&self, rows: u64) -> f32 {
+        (rows as i64 as f32).max(1.0).min(2.0 * self.searcher.step)
     }
 
     /// Whether the query lies much farther from its first centroids than rows do from theirs.
@@ -153,7 +198,7 @@ impl<'a> Probe<'a> {
 
     /// Adds the visits of this walk's next round, and returns the rows in them.
     fn plan_round(&mut self, until: Until, number: usize, visits: &mut Vec<PartitionVisit>) -> u64 {
-        let Searcher { sources, goal, model, group_stride, .. } = self.searcher;
+        let Searcher { goal, model, group_stride, .. } = self.searcher;
         let (partitions, destination) = self.destination(until);
         let first_rank = self.positions.len();
         let first_visit = visits.len();
@@ -163,15 +208,14 @@ impl<'a> Probe<'a> {
         while self.positions.len() < partitions || self.end < end {
             let rank = self.positions.len();
             let Some(next) = self.ranking.get(rank) else { break };
-            let count: u64 =
-                sources.iter().map(|source| u64::from(source.segment.rows(next.partition))).sum();
+            let count = self.rows(next.partition);
             let is_eligible =
                 *group_stride == 1 || model.tree.group_of(next.partition).is_multiple_of(*group_stride);
             if is_eligible && !self.is_out_of_reach(&next) {
                 visits.push(PartitionVisit::new(next.partition, number, rank));
                 rows += count;
             }
-            let length = (count as f32).clamp(1.0, self.searcher.longest_step);
+            let length = self.length(count);
             self.positions.push(self.end + length / 2.0);
             self.end += length;
         }
@@ -196,8 +240,6 @@ impl<'a> Probe<'a> {
 
     /// Whether the triangle inequality puts every row of a partition beyond the bound.
     fn is_out_of_reach(&self, ranked: &RankedPartition) -> bool {
-        /// The standard deviations that are allowed for the error of the centroid's distance.
-        const DOUBT: f32 = 3.0;
         // Voters are needed even where there are no neighbours.
         if self.cut.last_voter == f32::INFINITY {
             return false;
@@ -205,10 +247,10 @@ impl<'a> Probe<'a> {
         let Searcher { model, sources, .. } = self.searcher;
         let partition = ranked.partition as usize;
         let radii = sources.iter().map(|source| source.segment.radii[partition].greatest);
-        let radius = radii.fold(0.0, f32::max) * (1.0 + DOUBT * ROUNDING);
-        let distance = ranked.distance - DOUBT * ranked.error;
+        let radius = radii.fold(0.0, f32::max) * (1.0 + CENTROID_DOUBT * ROUNDING);
+        let distance = ranked.distance - CENTROID_DOUBT * ranked.error;
         let least = if model.metric() == Metric::Dot {
-            let lift = model.centroid_lifts[partition] * (1.0 + DOUBT * ROUNDING);
+            let lift = model.centroid_lifts[partition] * (1.0 + CENTROID_DOUBT * ROUNDING);
             distance - lift - 2.0 * self.ranking.query.length * radius
         } else {
             (distance.max(0.0).sqrt() - radius).max(0.0).powi(2)
@@ -226,15 +268,17 @@ impl<'a> Probe<'a> {
         let Searcher { model, sources, goal, control, .. } = probes[0].searcher;
         control.count(Counter::Partitions, visits.len() as u64);
         control.count(Counter::Candidates, rows);
-        visits.sort_unstable();
-        let seekers = probes.iter().map(|Self { estimator, ranking, cut, .. }| Seeker {
+        let file = &sources[0].segment.file;
+        if probes.len() > 1 || file.is_remote() {
+            PartitionVisit::sort(&mut visits, model.partitions());
+        }
+        let seekers = probes.iter().map(|Self { estimator, ranking, cut, history, .. }| Seeker {
             estimator,
             ranked: &ranking.ranked,
             cut: *cut,
-            may_tighten,
+            may_tighten: may_tighten && history.is_none(),
         });
         let seekers: Vec<_> = seekers.collect();
-        let file = &sources[0].segment.file;
         let is_long = rows as usize * model.code_len() > 2 * SHARED_JOB_BYTES;
         let is_parallel = file.is_remote() || goal.is_parallel && is_long;
         let job_bytes = if is_parallel && !file.is_remote() { SHARED_JOB_BYTES } else { LONE_JOB_BYTES };
@@ -285,11 +329,13 @@ impl<'a> Probe<'a> {
         if found.is_empty() {
             return;
         }
+        self.history.iter_mut().for_each(|history| history.extend_from_slice(found));
+        self.leaders.admit(found, &self.positions, &mut self.cut);
+        if self.candidates.len() + found.len() > self.candidates.capacity() {
+            let bound = self.cut.bound();
+            retain(&mut self.candidates, |candidate| candidate.lower <= bound);
+        }
         self.candidates.extend_from_slice(found);
-        let (estimates, uppers): (Vec<_>, Vec<_>) =
-            self.candidates.iter().map(|candidate| (candidate.estimate, candidate.upper)).unzip();
-        self.cut.tighten(&estimates, &uppers);
-        self.cut.prune(&mut self.candidates);
     }
 }
 

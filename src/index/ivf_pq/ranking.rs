@@ -11,7 +11,7 @@ use crate::kernel::vector::byte_dots::quantize;
 use crate::kernel::vector::{LANES, least};
 
 /// The partitions that are ranked first. Each later stage doubles them.
-const FIRST_STAGE: usize = 64;
+const FIRST_STAGE: usize = 48;
 /// Groups are opened until the best partitions vote that at most this share of their like is in the others.
 /// Those would be the last of their stage, and the next stage finds them.
 const UNOPENED_SHARE: f32 = 1.0 / 16.0;
@@ -46,30 +46,22 @@ pub(super) struct PartitionOrder<'a> {
     /// The squared distance to each group's origin.
     group_distances: Vec<f32>,
     /// The groups that have rows, in order. The first `open` have been opened.
-    groups: Vec<usize>,
+    groups: Vec<u32>,
     open: usize,
     /// For each partition of the open groups, its squared distance and its key: infinity once it is ranked.
     distances: Vec<f32>,
     keys: Vec<f32>,
     blocks: Vec<CentroidBlock>,
-    /// For each ranked partition, its place in `keys`.
-    places: Vec<u32>,
+    /// Those of the ranked partitions, by the positions of their groups.
+    votes: Votes,
     pub ranked: Vec<RankedPartition>,
 }
 
 /// The places of the `keys` that are within `bound`, and finite.
 fn places_within(keys: &[f32], bound: f32) -> Vec<u32> {
-    let mut places = Vec::with_capacity(2 * FIRST_STAGE);
+    let mut places = Vec::new();
     least::within(keys, bound.min(f32::MAX), &mut places);
     places
-}
-
-/// Sorts `places` by their `keys`.
-fn sorted(places: Vec<u32>, keys: &[f32]) -> impl Iterator<Item = usize> + use<> {
-    let sortable = |at: u32| i64::from(least::flip(keys[at as usize].to_bits() as i32)) << 32 | i64::from(at);
-    let mut order: Vec<_> = places.into_iter().map(sortable).collect();
-    order.sort_unstable();
-    order.into_iter().map(|sorted| sorted as u32 as usize)
 }
 
 /// Lowers `keys` to those of the partitions or groups from `first` on, in each of `sources`.
@@ -97,6 +89,8 @@ impl<'a> PartitionOrder<'a> {
         let mut keys = vec![f32::INFINITY; group_distances.len()];
         let lifts = (0, &model.origin_lifts[..]);
         set_keys(&mut keys, &group_distances, lifts, (sources, |segment| &segment.group_bands), &query);
+        let mut groups = places_within(&keys, f32::INFINITY);
+        least::sort_places(&mut groups, &keys);
         let room = (model.partitions() + LANES * keys.len()).min(32 * FIRST_STAGE);
         Self {
             model,
@@ -104,12 +98,12 @@ impl<'a> PartitionOrder<'a> {
             spare: vec![0; query.point.len()],
             query,
             group_distances,
-            groups: sorted(places_within(&keys, f32::INFINITY), &keys).collect(),
+            groups,
             open: 0,
             distances: Vec::with_capacity(room),
             keys: Vec::with_capacity(room),
             blocks: Vec::with_capacity(room / LANES),
-            places: Vec::with_capacity(3 * FIRST_STAGE),
+            votes: Votes::default(),
             ranked: Vec::with_capacity(3 * FIRST_STAGE),
         }
     }
@@ -127,48 +121,51 @@ impl<'a> PartitionOrder<'a> {
     fn rank_more(&mut self) {
         let count = self.ranked.len().max(FIRST_STAGE);
         let share = (self.ranked.len() + count) as f32 / self.model.partitions() as f32;
-        let mut wanted = (share.sqrt() * self.groups.len() as f32).ceil() as usize;
-        let best = loop {
+        // The last stage has shown how the groups that are needed compare with the partitions.
+        let grown = self.open as f32 * (1.0 + count as f32 / self.ranked.len().max(1) as f32).sqrt();
+        let mut wanted = (share.sqrt() * self.groups.len() as f32).max(grown).ceil() as usize;
+        let mut best = loop {
             self.open_up_to(wanted);
-            let bound = least::bound(&self.keys, count);
+            let bound = least::rough_bound(&self.keys, count, f32::INFINITY);
             let best = places_within(&self.keys, bound);
-            let voters = self.places.iter().chain(&best).map(|&at| self.blocks[at as usize / LANES].position);
-            wanted = (Votes::of(voters).position() / UNOPENED_SHARE.sqrt()) as usize;
+            if self.open == self.groups.len() {
+                break best;
+            }
+            let mut votes = self.votes;
+            best.iter().for_each(|&at| votes.add(self.blocks[at as usize / LANES].position));
+            wanted = (votes.position() / UNOPENED_SHARE.sqrt()) as usize;
             if bound == f32::INFINITY {
                 wanted = wanted.max(2 * self.open + 1);
             }
-            if wanted <= self.open || self.open == self.groups.len() {
+            if wanted <= self.open {
+                self.votes = votes;
                 break best;
             }
             wanted += wanted / 4;
         };
-        for at in sorted(best, &self.keys) {
+        least::sort_places(&mut best, &self.keys);
+        self.ranked.extend(best.into_iter().map(|at| at as usize).map(|at| {
             let CentroidBlock { first, error: (fixed, rising), .. } = self.blocks[at / LANES];
+            let partition = first + (at % LANES) as u32;
+            self.sources.iter().for_each(|source| source.segment.prefetch(partition));
             let distance = self.distances[at].max(0.0);
-            let error = fixed + rising * distance.sqrt();
-            self.ranked.push(RankedPartition {
-                partition: first + (at % LANES) as u32,
-                distance,
-                error,
-                key: self.keys[at],
-            });
-            self.places.push(at as u32);
-            self.keys[at] = f32::INFINITY;
-        }
+            let key = std::mem::replace(&mut self.keys[at], f32::INFINITY);
+            RankedPartition { partition, distance, error: fixed + rising * distance.sqrt(), key }
+        }));
     }
 
     fn open_up_to(&mut self, count: usize) {
         let count = count.min(self.groups.len());
         while self.open < count {
             if self.open + 1 < count {
-                self.model.tree.groups[self.groups[self.open + 1]].rounded.prefetch();
+                self.model.tree.groups[self.groups[self.open + 1] as usize].rounded.prefetch();
             }
             self.open_next();
         }
     }
 
     fn open_next(&mut self) {
-        let number = self.groups[self.open];
+        let number = self.groups[self.open] as usize;
         let group = &self.model.tree.groups[number];
         let square = self.group_distances[number];
         let mut scale = quantize(&self.query.point, &group.origin, &mut self.spare);
@@ -186,7 +183,7 @@ impl<'a> PartitionOrder<'a> {
         }
         let from = self.keys.len();
         let partitions = self.model.tree.partitions_of(number);
-        group.distances_of_rounded(&self.spare, scale, &mut self.distances);
+        group.distances(&self.spare, &[scale], &mut self.distances);
         self.keys.resize(self.distances.len(), f32::INFINITY);
         set_keys(
             &mut self.keys[from..][..group.len],

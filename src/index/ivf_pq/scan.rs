@@ -3,16 +3,14 @@
 use std::cell::Cell;
 
 use super::candidate::{Candidate, Cut, Margins};
-use super::model::Model;
+use super::estimator::{Estimator, ListErrors};
 use super::ranking::RankedPartition;
 use super::segment::{InvertedList, VectorSegment};
-use super::space::{PlacedQuery, ROUNDING};
+use super::tree::GroupBuckets;
 use crate::base::{Control, Result};
 use crate::bitset::Mask;
-use crate::index::vector::Metric;
-use crate::kernel::vector::code_scan::{CodeScan, End, Kept, Unpacked};
-use crate::kernel::vector::codes::Tables;
-use crate::kernel::vector::{LANES, VectorLine, distance, least};
+use crate::kernel::vector::code_scan::{CodeScan, Kept, Unpacked};
+use crate::kernel::vector::{LANES, VectorLine, least};
 use crate::kernel::{multiversion, prefetch};
 
 /// A segment, and which of its rows to search.
@@ -20,75 +18,6 @@ pub(crate) struct SearchedSegment<'a> {
     pub segment: &'a VectorSegment,
     /// From [`VectorSegment::mask`]. `None` is every row.
     pub mask: Option<Mask>,
-}
-
-/// What one query needs to turn codes into intervals.
-pub(super) struct Estimator {
-    tables: Tables,
-    /// The query, where each partition needs tables of its own.
-    local: Option<PlacedQuery>,
-    margins: Margins,
-    /// The variance of a code's error along any one direction, in units of its scale.
-    code_variance: f32,
-    /// The variance that rounding the tables adds to a dot product.
-    table_variance: f32,
-    /// The variance that rounding a bias adds, for each unit of the squares that it is made of.
-    bias_variance: f32,
-}
-
-/// The standard deviation of the relative error of a stored bias.
-const BIAS_ERROR: f32 = 2e-4;
-
-/// The variance that rounding adds to each dot product from `tables`. It errs alike for rows with like codes,
-/// so its deviation counts twice.
-pub(super) fn table_variance(tables: &Tables) -> f32 {
-    4.0 * tables.variance()
-}
-
-impl Estimator {
-    pub fn new(model: &Model, query: &PlacedQuery, margins: Margins) -> Self {
-        let tables = model.codec.tables(&query.point);
-        Self {
-            table_variance: table_variance(&tables),
-            tables,
-            local: model.has_local_tables.then(|| query.clone()),
-            margins,
-            code_variance: model.codec.variance(),
-            bias_variance: (BIAS_ERROR * model.codec.length()).powi(2),
-        }
-    }
-
-    /// Where the model asks for them, tables for one partition alone. They come with its unrounded distance.
-    #[inline]
-    fn localized(&self, model: &Model, ranked: &RankedPartition) -> Option<(Self, RankedPartition)> {
-        let PlacedQuery { point, noise, .. } = self.local.as_ref()?;
-        let offset = model.tree.offset(point, ranked.partition);
-        let distance = distance::square(&offset);
-        let error = ROUNDING * distance + noise * (noise + 2.0 * distance.sqrt());
-        let tables = model.codec.tables(&offset);
-        let estimator = Self { table_variance: table_variance(&tables), tables, local: None, ..*self };
-        Some((estimator, RankedPartition { distance, error, ..*ranked }))
-    }
-
-    /// The lower and upper ends of the intervals of a partition's rows.
-    fn ends(&self, segment: &VectorSegment, ranked: &RankedPartition) -> [End; 2] {
-        let partition = ranked.partition as usize;
-        let radii = &segment.radii[partition];
-        let mut base = ranked.distance;
-        let mut of_centroid = ranked.error;
-        let mut squares = radii.least * radii.least;
-        if segment.model.metric() == Metric::Dot {
-            let lift = segment.model.centroid_lifts[partition];
-            let base_lift = segment.model.base_lifts[partition];
-            base -= base_lift;
-            of_centroid += ROUNDING * lift + BIAS_ERROR * (lift - base_lift).abs();
-            squares = lift;
-        }
-        let of_code = ranked.distance * (self.code_variance + radii.excess);
-        let for_each_scale = 2.0 * (of_code + self.table_variance + squares * self.bias_variance).sqrt();
-        [-self.margins.below, self.margins.above]
-            .map(|score| End { base: base + score * of_centroid, margin: score * for_each_scale })
-    }
 }
 
 /// One query's part in a scan.
@@ -122,28 +51,52 @@ impl PartitionVisit {
         self.0 as u32 & 0xFF_FFFF
     }
 
+    /// Brings together those to each of so many `partitions`.
+    pub fn sort(visits: &mut Vec<Self>, partitions: usize) {
+        if visits.len() * 8 < partitions {
+            return visits.sort_unstable();
+        }
+        let keys: Vec<_> = visits.iter().map(|visit| visit.partition()).collect();
+        *visits = GroupBuckets::new(&keys, partitions).all().iter().map(|&at| visits[at as usize]).collect();
+    }
+
     /// Cuts sorted visits into those of each partition.
     pub fn by_partition(visits: &[Self]) -> impl Iterator<Item = &[Self]> {
         visits.chunk_by(|a, b| a.partition() == b.partition())
     }
 }
 
+/// A visit that kept rows.
+struct KeptRun {
+    /// Where they end among all that are kept.
+    end: u32,
+    list: u32,
+    rank: u32,
+    errors: ListErrors,
+}
+
 /// What one seeker has kept.
 #[derive(Default)]
 struct Haul {
     kept: Kept,
-    /// For each visit that kept rows: where they end in `kept`, the list and its rank.
-    visits: Vec<[u32; 3]>,
+    runs: Vec<KeptRun>,
+}
+
+#[derive(Default)]
+struct ScanMemory {
+    hauls: Vec<Haul>,
+    gaps: Vec<f32>,
+    near: Vec<u32>,
 }
 
 thread_local! {
-    /// Fresh memory is seldom in the processor's cache, so each thread's scans reuse these.
-    static SPARE: Cell<Vec<Haul>> = const { Cell::new(Vec::new()) };
+    /// Fresh memory is seldom in the processor's cache, so each thread's scans reuse this.
+    static SPARE: Cell<ScanMemory> = Cell::default();
 }
 const MOST_SPARE_ROWS: usize = 1 << 19;
 
 impl SearchedSegment<'_> {
-    /// Adds to each of `found` its seeker's candidates. `visits` are sorted, and none is to an empty list.
+    /// Adds to each of `found` its seeker's candidates. The `visits` to a list are together, and none is empty.
     pub(super) fn scan(
         &self,
         visits: &[PartitionVisit],
@@ -152,17 +105,18 @@ impl SearchedSegment<'_> {
         control: &Control,
     ) -> Result<()> {
         control.check()?;
-        let mut partitions = Vec::with_capacity(visits.len());
-        partitions.extend(PartitionVisit::by_partition(visits).map(|visits| visits[0].partition()));
-        self.segment.with_lists(partitions.into_iter(), control, |lists| {
-            let mut hauls = SPARE.take();
+        let partitions = PartitionVisit::by_partition(visits).map(|visits| visits[0].partition());
+        self.segment.with_lists(partitions, control, |lists| {
+            let mut memory = SPARE.take();
+            let ScanMemory { hauls, gaps, near } = &mut memory;
             hauls.resize_with(hauls.len().max(seekers.len()), Haul::default);
-            self.scan_lists(lists, visits, seekers, &mut hauls);
+            self.scan_lists(lists, visits, seekers, hauls);
             for ((haul, seeker), found) in hauls.iter_mut().zip(seekers).zip(found) {
-                haul.unload(self.segment, lists, seeker, found)?;
+                let bound = haul.choose(seeker, gaps, near);
+                haul.unload(self.segment, lists, seeker.estimator, (near, bound), found)?;
             }
             if hauls.iter().map(|haul| haul.kept.rows.capacity()).sum::<usize>() <= MOST_SPARE_ROWS {
-                SPARE.set(hauls);
+                SPARE.set(memory);
             }
             Ok(())
         })
@@ -187,7 +141,7 @@ impl SearchedSegment<'_> {
             if let Some(later) = lists.get(at + 3) {
                 later.blocks.iter().step_by(16).take(5).for_each(prefetch);
             }
-            let mut next = lists.get(at + 1).map_or(&[][..], |next| next.blocks);
+            let mut next = Some(lists.get(at + 1).map_or(&[][..], |next| next.blocks));
             // A mask leaves some blocks unscanned, so it takes more visits to pay for unpacking all.
             let mut unpacked = None;
             if visits.len() >= if masks.is_empty() { 2 } else { 4 } {
@@ -195,7 +149,9 @@ impl SearchedSegment<'_> {
             }
             for visit in visits {
                 if let Some(later) = later_visits.next() {
-                    prefetch(&seekers[later.seeker()].ranked[later.rank() as usize]);
+                    let Seeker { estimator, ranked, .. } = &seekers[later.seeker()];
+                    prefetch(&ranked[later.rank() as usize]);
+                    prefetch(*estimator);
                     prefetch(&self.segment.radii[later.partition() as usize]);
                 }
                 let Seeker { estimator, ranked, cut, .. } = &seekers[visit.seeker()];
@@ -206,29 +162,23 @@ impl SearchedSegment<'_> {
                     Some((estimator, ranked)) => (estimator, ranked),
                     None => (*estimator, ranked),
                 };
-                let [lower, upper] = estimator.ends(self.segment, ranked);
+                let errors = estimator.errors(self.segment, ranked);
                 let before = haul.kept.rows.len();
-                let next = std::mem::take(&mut next);
-                let tables = &estimator.tables;
-                // A voter is one whose estimate is within that of the last so far.
-                let or_negative = End {
-                    base: estimator.margins.estimate(lower.base, upper.base) - cut.last_voter,
-                    margin: estimator.margins.estimate(lower.margin, upper.margin),
-                };
                 CodeScan {
-                    tables,
+                    tables: &estimator.tables,
                     blocks,
                     masks,
                     unpacked,
-                    next,
-                    lower,
-                    upper,
-                    bound: cut.bound(),
-                    or_negative,
+                    next: next.take(),
+                    base: errors.base,
+                    deviation: errors.deviation,
+                    reach: estimator.reach(&errors, cut.bound()),
+                    least_reach: cut.last_voter,
                 }
                 .run(&mut haul.kept);
-                if haul.kept.rows.len() > before {
-                    haul.visits.push([haul.kept.rows.len() as u32, at as u32, visit.rank()]);
+                let end = haul.kept.rows.len() as u32;
+                if end as usize > before {
+                    haul.runs.push(KeptRun { end, list: at as u32, rank: visit.rank(), errors });
                 }
             }
         }
@@ -236,54 +186,61 @@ impl SearchedSegment<'_> {
 }
 
 impl Haul {
-    /// Moves the rows that the seeker wants to `found`, with their ids.
+    /// Sets `near` to the places of the rows that the seeker still wants, and returns its bound.
+    fn choose(&self, seeker: &Seeker, gaps: &mut Vec<f32>, near: &mut Vec<u32>) -> f32 {
+        let Kept { estimates, deviations, rows } = &self.kept;
+        let mut cut = seeker.cut;
+        near.clear();
+        if !seeker.may_tighten || rows.len() / 4 <= cut.voters() {
+            near.extend(0..rows.len() as u32);
+            return cut.bound();
+        }
+        let Margins { below, above } = seeker.estimator.margins;
+        let pairs = estimates.iter().zip(deviations);
+        gaps.clear();
+        gaps.extend(pairs.clone().map(|(estimate, deviation)| estimate + above * deviation));
+        cut.tighten(estimates, gaps, least::rough_bound);
+        let bound = cut.bound();
+        for (gap, (estimate, deviation)) in gaps.iter_mut().zip(pairs) {
+            let reach = bound + below * deviation;
+            *gap = estimate - if reach > cut.last_voter { reach } else { cut.last_voter };
+        }
+        least::within(gaps, 0.0, near);
+        bound
+    }
+
+    /// Moves the rows that were [chosen](Self::choose) to `found`, with their ids, and drops the rest.
     fn unload(
         &mut self,
         segment: &VectorSegment,
         lists: &[InvertedList],
-        seeker: &Seeker,
+        estimator: &Estimator,
+        (near, bound): (&[u32], f32),
         found: &mut Vec<Candidate>,
     ) -> Result<()> {
-        let Kept { lower, upper, rows } = &self.kept;
-        if rows.is_empty() {
-            return Ok(());
-        }
-        let margins = seeker.estimator.margins;
-        let estimates: Vec<_> =
-            lower.iter().zip(upper).map(|(&lower, &upper)| margins.estimate(lower, upper)).collect();
-        let mut cut = seeker.cut;
-        if seeker.may_tighten && rows.len() / 4 > cut.voters() {
-            cut.tighten(&estimates, upper);
-        }
-        // A row is of use if either of its gaps is not positive.
-        let bound = cut.bound();
-        let gap = |(lower, estimate): (&f32, &f32)| (lower - bound).min(estimate - cut.last_voter);
-        let gaps: Vec<_> = lower.iter().zip(&estimates).map(gap).collect();
-        let mut near = Vec::with_capacity(rows.len());
-        least::within(&gaps, 0.0, &mut near);
-        let located = || {
-            near.iter().scan(0, |visit, &at| {
-                while self.visits[*visit][0] <= at {
-                    *visit += 1;
-                }
-                let [_, list, rank] = self.visits[*visit];
-                Some((at as usize, &lists[list as usize], rank))
-            })
-        };
-        // Ids are seldom in the cache, so all are asked for before any is used.
-        located().for_each(|(at, list, _)| prefetch(&list.slots[rows[at] as usize / LANES]));
+        let Kept { estimates, deviations, rows } = &self.kept;
+        let mut runs = &self.runs[..];
+        // Ids are seldom in the cache, so all are asked for before any is used. Until then, each holds its row's place.
+        let first = found.len();
         found.reserve(near.len());
-        for (at, list, rank) in located() {
+        for at in near.iter().map(|&at| at as usize) {
+            while runs[0].end as usize <= at {
+                runs = &runs[1..];
+            }
+            let run = &runs[0];
+            prefetch(&lists[run.list as usize].slots[rows[at] as usize / LANES]);
+            let interval = estimator.interval(&run.errors, estimates[at], deviations[at], bound);
             found.push(Candidate {
-                id: segment.id(list, rows[at] as usize)?,
-                lower: lower[at],
-                estimate: estimates[at],
-                upper: upper[at],
-                rank,
+                id: u64::from(run.list) << 32 | u64::from(rows[at]),
+                rank: run.rank,
+                ..interval
             });
         }
+        for Candidate { id, .. } in &mut found[first..] {
+            *id = segment.id(&lists[(*id >> 32) as usize], *id as u32 as usize)?;
+        }
         self.kept.clear();
-        self.visits.clear();
+        self.runs.clear();
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! A search of the segments that share a model: a walk, the re-ranking of what it finds, and a second walk
 //! if that shows the first to have ruled out too much.
 
-use super::calibration::{Calibration, QueryFamily};
+use super::calibration::{Calibration, DEPTHS, QueryFamily};
 use super::candidate::{Margins, Shortlist, retain};
 use super::model::Model;
 use super::probe::{Probe, Until};
@@ -85,8 +85,8 @@ pub(crate) struct Searcher<'a> {
     pub(super) group_stride: usize,
     pub(super) control: &'a Control,
     pub(super) rows: f32,
-    /// The most that one partition advances a walk's position. A heap of copies says little of other rows.
-    pub(super) longest_step: f32,
+    /// The mean rows in a partition.
+    pub(super) step: f32,
     /// Voters count as lying at least this far along. Copies of one row are found together, so a few
     /// partitions can fill all the votes by luck.
     pub(super) least_position: f32,
@@ -113,7 +113,7 @@ impl<'a> Searcher<'a> {
             group_stride: 1,
             control,
             rows,
-            longest_step: 2.0 * step,
+            step,
             least_position,
             usual_residual: (log_residuals as f32 / rows.max(1.0)).exp(),
         }
@@ -125,14 +125,14 @@ impl<'a> Searcher<'a> {
         runs.map(|sources| Self::new(sources, goal, control)).collect()
     }
 
-    /// For the walks that calibrate.
+    /// For the walks that calibrate. The best row may be the query itself.
     pub(super) fn for_family(
         sources: &'a [SearchedSegment<'a>],
         family: QueryFamily,
         control: &'a Control,
     ) -> Self {
         let group_stride = family.group_stride();
-        let mut goal = Goal::new(sources[0].segment.model.metric(), FEWEST_VOTERS, DEFAULT_RECALL);
+        let mut goal = Goal::new(sources[0].segment.model.metric(), DEPTHS[0] + 1, DEFAULT_RECALL);
         goal.selectivity = (group_stride as f32).recip();
         Self { group_stride, ..Self::new(sources, goal, control) }
     }
@@ -191,7 +191,7 @@ impl<'a> Searcher<'a> {
         let _timer = self.control.phase("index");
         let until = match self.goal.probes {
             Some(count) => Until::Partitions(count),
-            None => Until::Vote(self.calibration.limit(&self.goal)),
+            None => Until::Vote(self.calibration.limit(&self.goal, self.step)),
         };
         if !Probe::walk(&mut probes, until, row_filter)? {
             return Ok(false);

@@ -11,6 +11,7 @@ use crate::base::{Control, Error, Result, decode};
 use crate::bitset::{Mask, RowSet};
 use crate::index::vector::Metric;
 use crate::io::{Block, BlockFile, FileRef, Store};
+use crate::kernel::prefetch;
 use crate::kernel::vector::code_scan::Factors;
 use crate::kernel::vector::{LANES, VectorLine};
 
@@ -172,6 +173,13 @@ impl VectorSegment {
         RowSet::suits_mask(self.len, self.ids.end - self.ids.start).then(|| rows.mask(self.ids.clone()))
     }
 
+    /// Starts loading what it knows of `partition`.
+    #[inline]
+    pub(super) fn prefetch(&self, partition: u32) {
+        prefetch(&self.directory[partition as usize]);
+        prefetch(&self.radii[partition as usize]);
+    }
+
     pub(super) fn rows(&self, partition: u32) -> u32 {
         self.directory[partition as usize][1]
     }
@@ -202,7 +210,8 @@ impl VectorSegment {
             let cached = self.file.blocks(&partitions.map(block).collect::<Vec<_>>(), control)?;
             return read(&cached.iter().map(|bytes| self.list(bytes)).collect::<Vec<_>>());
         }
-        let ranges: Vec<_> = partitions.map(|partition| block(partition).sealed_range()).collect();
+        let mut ranges = Vec::with_capacity(partitions.size_hint().1.unwrap_or(0).min(self.directory.len()));
+        ranges.extend(partitions.map(|partition| block(partition).sealed_range()));
         let fetched = self.file.fetch(&ranges, control)?;
         let mut lists = Vec::with_capacity(ranges.len());
         for range in ranges {

@@ -17,14 +17,19 @@ pub(crate) struct Votes {
 impl Votes {
     pub fn of(positions: impl Iterator<Item = f32>) -> Self {
         let mut votes = Self::default();
-        positions.for_each(|position| votes.add(position, true));
+        positions.for_each(|position| votes.add(position));
         votes
     }
 
     #[inline]
-    pub fn add(&mut self, position: f32, is_voter: bool) {
-        self.voters += u32::from(is_voter);
-        self.squares += f64::from(f32::from_bits(position.to_bits() * u32::from(is_voter))).powi(2);
+    pub fn add(&mut self, position: f32) {
+        self.voters += 1;
+        self.squares += f64::from(position).powi(2);
+    }
+
+    pub fn remove(&mut self, position: f32) {
+        self.voters -= 1;
+        self.squares -= f64::from(position).powi(2);
     }
 
     /// The mean over the voters of what adds up to `sum`.
@@ -38,11 +43,24 @@ impl Votes {
     }
 }
 
+/// What a walk has seen, when it decides how much farther to go.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    /// The position that it has reached, and the typical one of its voters: infinity while they are too few.
+    pub end: f32,
+    pub position: f32,
+    /// The voters' mean distance, over the key of the partition that it has reached.
+    pub nearness: f32,
+    pub is_stray: bool,
+}
+
 /// The mean vote at which a walk stops.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Limit {
-    /// What calibration has found, for a nearness of one.
+    /// What calibration has found, for a weight of one.
     pub calibrated: f32,
+    /// If the walk's length is weighed too, the end at which its weight is one.
+    pub usual_end: Option<f32>,
     /// How far any calibration is trusted.
     pub most: f32,
     /// How far it is trusted for a query that lies far from every centroid. Its neighbours may be a few stray rows,
@@ -54,15 +72,23 @@ impl Limit {
     /// A walk in no order at all has a mean vote of 1/3, and so falls under any limit near that by chance.
     pub const MOST: f32 = 1.0 / 9.0;
 
-    /// For a walk whose voters lie at `nearness` times the key of the partition that it has reached.
+    /// The limit on the plain mean vote of this walk.
     ///
-    /// The farther that partition lies beyond the voters, the fewer neighbours a late vote stands for. Calibration
-    /// measures walks that are weighed so, and any weight would keep the recall: this one spends less on it.
-    pub fn at(self, nearness: f32, is_stray: bool) -> f32 {
+    /// The farther the last partition lies beyond the voters, the fewer neighbours a late vote stands for. And the
+    /// longer the walk, the more rows it takes to find them. Calibration measures walks that are weighed so, and any
+    /// weight would keep the recall: this one spends less on it.
+    pub(super) fn at(self, standing: Standing) -> f32 {
         const MOST_WEIGHT: f32 = 4.0;
-        let weight =
-            if nearness.is_nan() { 1.0 } else { nearness.powi(3).clamp(1.0 / MOST_WEIGHT, MOST_WEIGHT) };
-        (self.calibrated / weight).min(if is_stray { self.most_for_strays } else { self.most })
+        let bounded =
+            |weight: f32| if weight.is_nan() { 1.0 } else { weight.clamp(1.0 / MOST_WEIGHT, MOST_WEIGHT) };
+        let of_length = self.usual_end.map_or(1.0, |usual| (usual / standing.end).sqrt());
+        let weight = bounded(standing.nearness.powi(3)) * bounded(of_length);
+        (self.calibrated / weight).min(if standing.is_stray { self.most_for_strays } else { self.most })
+    }
+
+    /// Where the walk is now set to end.
+    pub(super) fn destination(self, standing: Standing) -> f32 {
+        next_end(standing.position, standing.end, self.at(standing))
     }
 }
 

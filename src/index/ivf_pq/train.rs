@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::codec::VectorCodec;
+use super::estimator::table_variance;
 use super::kmeans::{self, Points};
 use super::model::{Model, ModelFooter};
 use super::options::MAX_PARTITIONS;
 use super::product::ProductCodec;
-use super::scan::table_variance;
 use super::segment::SegmentFooter;
 use super::space::{Space, WILD, is_searchable};
 use super::tree::CentroidTree;
@@ -46,7 +46,7 @@ fn default_partitions(rows: u64) -> usize {
 fn default_bits(width: usize) -> f64 {
     match width {
         ..=32 => 4.0,
-        33..=512 => 2.0,
+        33..=256 => 2.0,
         _ => 1.0,
     }
 }
@@ -196,9 +196,10 @@ impl Residuals {
         let excess = *excesses.select_nth_unstable_by(count - 1 - count / 128, f32::total_cmp).1;
         let queries = self.centroids.chunks_exact(self.width).take(if has_local_tables { 0 } else { 16 });
         let of_tables = queries.map(|query| table_variance(&codec.tables(query))).sum::<f32>() / 16.0;
-        let variances = encoded
-            .iter()
-            .map(|row| row.scale.powi(2) * (2.0 * row.square * (codec.variance() + excess) + of_tables));
+        let variances = encoded.iter().map(|row| {
+            row.scale.powi(2)
+                * (2.0 * row.square * (codec.variance() + codec.scale_variance() + excess) + of_tables)
+        });
         variances.map(|variance| variance.max(f32::MIN_POSITIVE).ln()).sum::<f32>() / count as f32
     }
 }

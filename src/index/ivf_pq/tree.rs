@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use crate::kernel::vector::byte_dots::{Interleaved, Scale, quantize};
+use crate::kernel::vector::byte_dots::{Interleaved, Scale, quantize, quantize_each};
 use crate::kernel::vector::{add_scaled, distance, least};
 
 /// The groups in which a row's partition is looked for.
 const BEAM: usize = 4;
+/// Points that are measured together. Their bytes and distances stay in the processor's first cache.
+pub(super) const POINTS_AT_ONCE: usize = 16;
 /// Under this share of a point's squared length, bytes no longer tell which origin is the nearest.
 const BLURRED: f32 = 1.0 / 256.0;
 
@@ -29,6 +31,10 @@ impl GroupBuckets {
             *next += 1;
         }
         Self { starts, positions }
+    }
+
+    pub fn all(&self) -> &[u32] {
+        &self.positions
     }
 
     /// The positions that have `key`, ascending.
@@ -61,26 +67,20 @@ impl Centroids {
         Self { len: steps.len(), rounded, origin, extent }
     }
 
-    /// Appends the squared distance from `point` to each, then infinities up to a whole block.
-    /// Returns the scale to which the point was rounded, in `spare`.
+    /// Appends the squared distance from each of some rounded points to each, then infinities up to a whole block.
     #[inline]
-    pub fn distances(&self, point: &[f32], spare: &mut [i8], out: &mut Vec<f32>) -> Scale {
-        let scale = quantize(point, &self.origin, spare);
-        self.distances_of_rounded(spare, scale, out);
-        scale
-    }
-
-    #[inline]
-    pub fn distances_of_rounded(&self, bytes: &[i8], scale: Scale, out: &mut Vec<f32>) {
+    pub fn distances(&self, bytes: &[i8], scales: &[Scale], out: &mut Vec<f32>) {
         let from = out.len();
-        out.resize(from + self.rounded.padded_len(), 0.0);
-        self.rounded.distances(bytes, scale, &mut out[from..]);
+        out.resize(from + scales.len() * self.rounded.padded_len(), 0.0);
+        self.rounded.distances(bytes, scales, &mut out[from..]);
     }
 
-    /// Which is the nearest, given the distances to all.
+    /// Sets `nearest` to the `count` nearest to each point, given its [`distances`](Self::distances).
     #[inline]
-    pub fn nearest(&self, distances: &[f32]) -> usize {
-        least::position(distances).min(self.len - 1)
+    pub fn nearest(&self, distances: &[f32], count: usize, nearest: &mut Vec<u32>) {
+        nearest.clear();
+        least::positions(distances, self.rounded.padded_len(), count, nearest);
+        nearest.iter_mut().for_each(|at| *at = (*at).min(self.len as u32 - 1));
     }
 
     /// Sets `point` to centroid `at`.
@@ -94,7 +94,7 @@ impl Centroids {
 /// Partitions are numbered group by group.
 pub(super) struct CentroidTree {
     /// The origins of the groups.
-    pub top: Centroids,
+    top: Centroids,
     /// The same, not rounded.
     origins: Vec<f32>,
     pub groups: Vec<Centroids>,
@@ -161,37 +161,94 @@ impl CentroidTree {
         ((1 << 17) / self.width()).clamp(16, 2048)
     }
 
+    /// For each point, its `beam` nearest groups, and about its squared distance from the origin of each.
+    pub fn near_groups(&self, points: &[f32], beam: usize) -> (Vec<u32>, Vec<f32>) {
+        let width = self.width();
+        let padded = self.top.rounded.padded_len();
+        let mut memory = TreeMemory::new(width);
+        let mut groups = Vec::with_capacity(points.len() / width * beam);
+        let mut squares = Vec::with_capacity(groups.capacity());
+        for points in points.chunks(POINTS_AT_ONCE * width) {
+            memory.measure(
+                &self.top,
+                points.chunks_exact(width).map(|point| (point, distance::square(point))),
+                beam,
+            );
+            let TreeMemory { scales, distances, nearest, .. } = &mut memory;
+            let mut is_sharpened = false;
+            for (row, distances) in distances.chunks_exact_mut(padded).enumerate() {
+                if distances[nearest[row * beam] as usize] < scales[row].square * BLURRED {
+                    let exact = self.distances_to_origins(&points[row * width..][..width]);
+                    distances[..exact.len()].copy_from_slice(&exact);
+                    is_sharpened = true;
+                }
+            }
+            if is_sharpened {
+                self.top.nearest(distances, beam, nearest);
+            }
+            groups.extend_from_slice(nearest);
+            for (nearest, distances) in nearest.chunks_exact(beam).zip(distances.chunks_exact(padded)) {
+                squares.extend(nearest.iter().map(|&group| distances[group as usize]));
+            }
+        }
+        (groups, squares)
+    }
+
     /// The group of each point's partition, and the partition.
     pub fn assign(&self, points: &[f32]) -> Vec<(u32, u32)> {
         let width = self.width();
         let beam = BEAM.min(self.groups.len());
-        let mut spare = vec![0; width];
-        let mut distances = Vec::new();
-        let mut near_groups = Vec::with_capacity(points.len() / width * beam);
-        for point in points.chunks_exact(width) {
-            distances.clear();
-            let square = self.top.distances(point, &mut spare, &mut distances).square;
-            if distances[self.top.nearest(&distances)] < square * BLURRED {
-                distances.iter_mut().zip(self.distances_to_origins(point)).for_each(|(old, new)| *old = new);
-            }
-            for _ in 0..beam {
-                let group = self.top.nearest(&distances);
-                distances[group] = f32::INFINITY;
-                near_groups.push(group as u32);
-            }
-        }
+        let (near_groups, squares) = self.near_groups(points, beam);
         // Group by group, each one's centroids are loaded once.
         let by_group = GroupBuckets::new(&near_groups, self.groups.len());
+        let row_of = |pair: u32| (pair / beam as u32) as usize;
+        let mut memory = TreeMemory::new(width);
         let mut best = vec![(f32::INFINITY, (0, 0)); points.len() / width];
         for (number, group) in self.groups.iter().enumerate() {
-            for row in by_group.get(number).iter().map(|&pair| (pair / beam as u32) as usize) {
-                distances.clear();
-                group.distances(&points[row * width..][..width], &mut spare, &mut distances);
-                let nearest = group.nearest(&distances);
-                let found = (distances[nearest], (number as u32, self.starts[number] + nearest as u32));
-                best[row] = std::hint::select_unpredictable(found.0 < best[row].0, found, best[row]);
+            for pairs in by_group.get(number).chunks(POINTS_AT_ONCE) {
+                let point = |&pair: &u32| (&points[row_of(pair) * width..][..width], squares[pair as usize]);
+                memory.measure(group, pairs.iter().map(point), 1);
+                let distances = memory.distances.chunks_exact(group.rounded.padded_len());
+                for ((&pair, &nearest), distances) in pairs.iter().zip(&memory.nearest).zip(distances) {
+                    let found = (distances[nearest as usize], (number as u32, self.starts[number] + nearest));
+                    let best = &mut best[row_of(pair)];
+                    *best = std::hint::select_unpredictable(found.0 < best.0, found, *best);
+                }
             }
         }
         best.into_iter().map(|(_, place)| place).collect()
+    }
+}
+
+/// What measuring [`POINTS_AT_ONCE`] works in, and leaves.
+struct TreeMemory {
+    bytes: Vec<i8>,
+    scales: Vec<Scale>,
+    distances: Vec<f32>,
+    nearest: Vec<u32>,
+}
+
+impl TreeMemory {
+    fn new(width: usize) -> Self {
+        let bytes = vec![0; POINTS_AT_ONCE * width];
+        Self { bytes, scales: Vec::new(), distances: Vec::new(), nearest: Vec::new() }
+    }
+
+    /// Finds the `count` of `centroids` nearest to each of `points`, which come as [`quantize_each`] takes them.
+    fn measure<'a>(
+        &mut self,
+        centroids: &Centroids,
+        points: impl Iterator<Item = (&'a [f32], f32)>,
+        count: usize,
+    ) {
+        self.scales.clear();
+        self.distances.clear();
+        quantize_each(points, &centroids.origin, &mut self.bytes, &mut self.scales);
+        centroids.distances(
+            &self.bytes[..self.scales.len() * centroids.origin.len()],
+            &self.scales,
+            &mut self.distances,
+        );
+        centroids.nearest(&self.distances, count, &mut self.nearest);
     }
 }

@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use super::build::{VectorSegmentBuilder, encode};
-use super::calibration::{Calibration, DEPTHS, Misses, QUERIES_PER_JOB, QueryFamily, limit_at};
+use super::calibration::{
+    Calibration, DEPTHS, Misses, QUERIES_PER_JOB, QueryFamily, RUNGS, limit_at, misses_of,
+};
 use super::model::Model;
 use super::probe::{Probe, Until};
 use super::scan::SearchedSegment;
@@ -14,7 +16,7 @@ use super::search::Searcher;
 use super::segment::{Fit, VectorSegment};
 use super::stopping::FEWEST_VOTERS;
 use crate::base::{Control, Result};
-use crate::index::vector::{Nearest, NearestEach, Neighbor};
+use crate::index::vector::{Nearest, NearestEach};
 use crate::io::{MemoryStorage, Store};
 use crate::runtime::Context;
 
@@ -53,7 +55,10 @@ pub(super) fn try_out(
         trial.walk(queries, family, if family == QueryFamily::Regional { &regional } else { &all })
     };
     let walks = context.map(jobs, walk)?.concat();
-    let worst = walks.chunks(queries.len()).map(Calibration::of).reduce(|worst, next| worst.worse(&next));
+    let worst = walks
+        .chunks(queries.len())
+        .map(|walks| Calibration::of(walks, 1.0))
+        .reduce(|worst, next| worst.worse(&next));
     control.progress("calibrating", 1, 1);
     Ok((worst.unwrap_or_default(), fit))
 }
@@ -97,32 +102,33 @@ impl<'a> Trial<'a> {
         let none = Nearest::new(FEWEST_VOTERS, f64::MAX);
         let mut truths = NearestEach::new(model.metric(), queries, model.dimension(), &none);
         truths.measure(&eligible.ids, &eligible.values);
-        // For each partition, the last query that passed it.
-        let mut passed_by = vec![usize::MAX; model.partitions()];
+        let mut ranks = vec![u32::MAX; model.partitions()];
         let mut walks = Vec::new();
-        for (number, (query, truth)) in queries.chunks_exact(model.dimension()).zip(truths.each).enumerate() {
-            let truth = truth.finish();
-            let mut probe = [Probe::new(&searcher, query, f64::MAX, true, 0.0)];
-            let mut misses = Misses::default();
-            for (rung, misses) in misses.iter_mut().enumerate() {
-                let before = probe[0].passed().len();
+        for (query, truth) in queries.chunks_exact(model.dimension()).zip(truths.each) {
+            let partitions: Vec<_> = truth.finish().iter().map(|row| self.places[row.id as usize]).collect();
+            let missed = |ranks: &[u32], passed: u32, k: usize| {
+                let listed = partitions.iter().take(k).flatten();
+                listed.filter(|&&(_, partition)| ranks[partition as usize] >= passed).count() as f32
+                    / k as f32
+            };
+            let mut probe = [Probe::recorded(&searcher, query)];
+            // No limit misses anything once the walk has passed every neighbour.
+            for rung in (0..RUNGS).step_by(2) {
                 Probe::walk(&mut probe, Until::Vote(limit_at(rung)), None)?;
-                if probe[0].gave_up {
-                    break;
-                }
-                probe[0].passed()[before..]
-                    .iter()
-                    .for_each(|ranked| passed_by[ranked.partition as usize] = number);
-                let is_missed = |row: &&Neighbor| {
-                    self.places[row.id as usize]
-                        .is_some_and(|(_, partition)| passed_by[partition as usize] != number)
-                };
-                *misses = DEPTHS.map(|k| truth.iter().take(k).filter(is_missed).count() as f32 / k as f32);
-                if *misses == [0.0; DEPTHS.len()] {
+                (0..)
+                    .zip(probe[0].passed())
+                    .for_each(|(rank, ranked)| ranks[ranked.partition as usize] = rank);
+                if missed(&ranks, u32::MAX, FEWEST_VOTERS) == 0.0 {
                     break;
                 }
             }
-            walks.push(misses);
+            let [probe] = probe;
+            let missed = |depth: usize, (passed, _)| missed(&ranks, passed, DEPTHS[depth]);
+            walks.push(match probe.gave_up {
+                true => Misses::default(),
+                false => misses_of(&probe.replay(), searcher.step, missed),
+            });
+            probe.passed().iter().for_each(|ranked| ranks[ranked.partition as usize] = u32::MAX);
         }
         Ok(walks)
     }

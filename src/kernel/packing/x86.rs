@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::{Pairs, mask, word_at};
+use crate::kernel::registers::cast;
 
 /// For each of eight values of `width` bits, the bits before it.
 #[inline]
@@ -23,11 +24,16 @@ fn spreading(first_bits: __m512i) -> (__m512i, __m512i) {
 
 /// The 64 bytes at `at`, with zeros for any past the end.
 #[inline]
-#[target_feature(enable = "avx512f,avx512bw,bmi2")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi,bmi2")]
 pub(super) fn load(bytes: &[u8], at: usize) -> __m512i {
-    let left = bytes.len().saturating_sub(at).min(64) as u32;
+    let left = bytes.len().saturating_sub(at).min(64);
+    // A masked load waits even for the cache lines that it leaves out. Those before the bytes have just been read.
+    let unused = 64 - left;
+    let first = bytes.as_ptr().wrapping_add(at).wrapping_sub(unused);
     // SAFETY: the mask keeps to the bytes that the slice has from `at` on.
-    unsafe { _mm512_maskz_loadu_epi8(_bzhi_u64(u64::MAX, left), bytes.as_ptr().wrapping_add(at).cast()) }
+    let loaded = unsafe { _mm512_maskz_loadu_epi8(!_bzhi_u64(u64::MAX, unused as u32), first.cast()) };
+    let lanes: [u8; 64] = std::array::from_fn(|lane| lane as u8);
+    _mm512_permutexvar_epi8(_mm512_add_epi8(cast(lanes), _mm512_set1_epi8(unused as i8)), loaded)
 }
 
 /// Unpacks all of `out`.

@@ -5,7 +5,7 @@ use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use super::{LANES, VectorLine, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round};
+use super::{LANES, VectorLine, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round, total};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::kernel::registers::cast;
 use crate::kernel::{Level, level, prefetch, vectorized};
@@ -57,6 +57,39 @@ pub(crate) fn quantize(point: &[f32], origin: &[f32], bytes: &mut [i8]) -> Scale
             Scale::of(bytes, largest / 126.0)
         },
     )
+}
+
+/// Like [`quantize`] for each of `points`, which comes with about its squared distance from `origin`. That spares
+/// a pass, as a rotated point has next to no values beyond a few times their root mean square.
+pub(crate) fn quantize_each<'a>(
+    points: impl Iterator<Item = (&'a [f32], f32)>,
+    origin: &[f32],
+    bytes: &mut [i8],
+    scales: &mut Vec<Scale>,
+) {
+    const LARGEST: i32 = 63;
+    const CLAMPED_DEVIATIONS: f32 = 3.5;
+    let steps = (CLAMPED_DEVIATIONS / LARGEST as f32) / (origin.len() as f32).sqrt();
+    vectorized(
+        #[inline(always)]
+        move || {
+            for ((point, square), bytes) in points.zip(bytes.chunks_exact_mut(origin.len())) {
+                let step = (square.sqrt() * steps).max(1e-30);
+                let inverse = step.recip();
+                let mut sums = [0; LANES];
+                let mut squares = [0.0; LANES];
+                for ((&point, &origin), bytes) in chunks(point).zip(chunks(origin)).zip(chunks_mut(bytes)) {
+                    keep_loop();
+                    let offsets = lanes(|lane| point[lane] - origin[lane]);
+                    let rounded = lanes(|lane| round(offsets[lane] * inverse).max(-LARGEST).min(LARGEST));
+                    sums = lanes(|lane| sums[lane] + rounded[lane]);
+                    squares = lanes(|lane| squares[lane] + offsets[lane] * offsets[lane]);
+                    *bytes = lanes(|lane| rounded[lane] as i8);
+                }
+                scales.push(Scale { step, square: total(squares), sum: sums.iter().sum() });
+            }
+        },
+    );
 }
 
 /// A line at the start of a cache line.
@@ -124,22 +157,27 @@ impl Interleaved {
         self.scales[block][0][lane]
     }
 
-    /// Sets `out`, of the padded length, to the squared distance from a point to each vector.
-    /// The point is from [`quantize`].
-    pub fn distances(&self, point: &[i8], scale: Scale, out: &mut [f32]) {
-        assert!(point.len() == self.width && out.len() == self.padded_len());
+    /// For each of `points`, sets a padded length of `out` to its squared distance from each vector.
+    /// The points are from [`quantize`].
+    pub fn distances(&self, points: &[i8], scales: &[Scale], out: &mut [f32]) {
+        assert!(points.len() == scales.len() * self.width && out.len() == scales.len() * self.padded_len());
         let out = out.as_chunks_mut().0;
-        match level() {
-            #[cfg(target_arch = "x86_64")]
+        #[cfg(target_arch = "x86_64")]
+        if level() == Level::Avx512 {
             // SAFETY: the level's features were detected.
-            Level::Avx512 => unsafe { self.distances_avx512(point, scale, out) },
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: the level's features were detected.
-            Level::Avx2 => unsafe { self.distances_avx2(point, scale, out) },
-            #[cfg(target_arch = "aarch64")]
-            // SAFETY: NEON is part of AArch64.
-            Level::Neon => self.by_block(scale, out, |block| unsafe { dots_neon(block, point) }),
-            _ => self.by_block(scale, out, |block| dots_scalar(block, point)),
+            return unsafe { self.distances_avx512(points, scales, out) };
+        }
+        let each = points.chunks_exact(self.width).zip(scales);
+        for ((point, &scale), out) in each.zip(out.chunks_exact_mut(self.scales.len())) {
+            match level() {
+                #[cfg(target_arch = "x86_64")]
+                // SAFETY: the level's features were detected.
+                Level::Avx2 => unsafe { self.distances_avx2(point, scale, out) },
+                #[cfg(target_arch = "aarch64")]
+                // SAFETY: NEON is part of AArch64.
+                Level::Neon => self.by_block(scale, out, |block| unsafe { dots_neon(block, point) }),
+                _ => self.by_block(scale, out, |block| dots_scalar(block, point)),
+            }
         }
     }
 
@@ -178,52 +216,66 @@ impl Interleaved {
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
-    fn distances_avx512(&self, point: &[i8], scale: Scale, out: &mut [[f32; LANES]]) {
-        let mut at = 0;
-        while at < out.len() {
-            at += match out.len() - at {
-                1 => self.blocks_avx512::<1>(at, point, scale, out),
-                2 | 3 => self.blocks_avx512::<2>(at, point, scale, out),
-                _ => self.blocks_avx512::<4>(at, point, scale, out),
-            };
+    fn distances_avx512(&self, points: &[i8], scales: &[Scale], out: &mut [[f32; LANES]]) {
+        let blocks = self.scales.len();
+        let mut done = 0;
+        while done < scales.len() {
+            let rest = (&points[done * self.width..], &scales[done..]);
+            let out = &mut out[done * blocks..];
+            let is_lone = rest.1.len() < 4;
+            let mut at = 0;
+            while at < blocks {
+                at += match (is_lone, blocks - at) {
+                    (true, 1) => self.tile_avx512::<1, 1, 8>(at, rest, out),
+                    (true, 2 | 3) => self.tile_avx512::<1, 2, 4>(at, rest, out),
+                    (true, _) => self.tile_avx512::<1, 4, 2>(at, rest, out),
+                    (false, 1) => self.tile_avx512::<4, 1, 2>(at, rest, out),
+                    (false, 2 | 4) => self.tile_avx512::<4, 2, 1>(at, rest, out),
+                    (false, _) => self.tile_avx512::<4, 3, 1>(at, rest, out),
+                };
+            }
+            done += if is_lone { 1 } else { 4 };
         }
     }
 
-    /// Measures `N` blocks from `first`, on eight independent sums to hide their latency.
+    /// Measures the first `P` points against `B` blocks from `first`, each pair on `S` sums to hide their latency.
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
     #[inline]
-    fn blocks_avx512<const N: usize>(
+    fn tile_avx512<const P: usize, const B: usize, const S: usize>(
         &self,
         first: usize,
-        point: &[i8],
-        scale: Scale,
+        (points, scales): (&[i8], &[Scale]),
         out: &mut [[f32; LANES]],
     ) -> usize {
-        let point = point.as_chunks::<4>().0.as_chunks::<8>().0;
-        let lines = self.lines.as_chunks::<8>().0;
-        let mut blocks = [lines; N];
-        for (at, block) in blocks.iter_mut().enumerate() {
-            *block = &lines[(first + at) * point.len()..][..point.len()];
-        }
-        let mut sums = [_mm512_setzero_si512(); 8];
-        for (at, fours) in point.iter().enumerate() {
-            for (line, &four) in fours.iter().enumerate() {
-                let four = _mm512_set1_epi32(cast(four));
-                for (number, block) in blocks.iter().enumerate() {
-                    let sum = &mut sums[(line * N + number) % 8];
-                    *sum = _mm512_dpbusd_epi32(*sum, cast(block[at][line].0), four);
+        let len = self.width / 4 / S;
+        let points = points.as_chunks::<4>().0.as_chunks::<S>().0;
+        let points: [_; P] = std::array::from_fn(|at| &points[at * len..][..len]);
+        let lines = self.lines.as_chunks::<S>().0;
+        let blocks: [_; B] = std::array::from_fn(|at| &lines[(first + at) * len..][..len]);
+        let mut sums = [[[_mm512_setzero_si512(); S]; B]; P];
+        for at in 0..len {
+            for part in 0..S {
+                for point in 0..P {
+                    let four = _mm512_set1_epi32(cast(points[point][at][part]));
+                    for block in 0..B {
+                        let sum = &mut sums[point][block][part];
+                        *sum = _mm512_dpbusd_epi32(*sum, cast(blocks[block][at][part].0), four);
+                    }
                 }
             }
         }
-        for number in 0..N {
-            let mut dots = _mm512_set1_epi32(-128 * scale.sum);
-            for part in 0..8 / N {
-                dots = _mm512_add_epi32(dots, sums[part * N + number]);
+        for point in 0..P {
+            for block in 0..B {
+                let mut dots = _mm512_set1_epi32(-128 * scales[point].sum);
+                for sum in sums[point][block] {
+                    dots = _mm512_add_epi32(dots, sum);
+                }
+                out[point * self.scales.len() + first + block] =
+                    self.finish(first + block, cast(dots), scales[point]);
             }
-            out[first + number] = self.finish(first + number, cast(dots), scale);
         }
-        N
+        B
     }
 }
 
@@ -270,7 +322,10 @@ mod tests {
         assert_eq!(vectors.get(steps.len() - 1, &mut rounded), steps[steps.len() - 1]);
         assert_eq!(rounded, bytes[bytes.len() - width..]);
         let scale = quantize(point, &origin, &mut rounded);
-        vectors.distances(&rounded, scale, &mut out);
+        vectors.distances(&rounded, &[scale], &mut out);
+        let mut together = vec![0.0; 5 * out.len()];
+        vectors.distances(&rounded.repeat(5), &[scale; 5], &mut together);
+        assert_eq!(together, out.repeat(5));
         out
     }
 
@@ -304,7 +359,7 @@ mod tests {
             let scale = quantize(&seeded(seed, 32), &[-1.0; 32], &mut point);
             for_each_level(|level| {
                 let mut found = [0.0; LANES];
-                vectors.distances(&point, scale, &mut found);
+                vectors.distances(&point, &[scale], &mut found);
                 assert_eq!(*first.get_or_insert(found), found, "{level:?}");
             });
         }

@@ -10,6 +10,8 @@ use std::arch::aarch64::*;
 use std::arch::x86_64::*;
 
 use super::codes::Tables;
+#[cfg(target_arch = "x86_64")]
+use super::least::SET_BITS;
 use super::{LANES, VectorLine, lanes};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::kernel::registers::cast;
@@ -44,26 +46,32 @@ impl Factors {
     }
 }
 
-/// One end of a row's interval: `base + bias + scale * (margin - 2 * dot)`, where `dot` is the
-/// product of the query and the row's code.
+/// A number for each row of a partition: `base + scale * slope`, with the scale of the row's code.
 #[derive(Clone, Copy)]
-pub(crate) struct End {
+pub(crate) struct Linear {
     pub base: f32,
-    pub margin: f32,
+    pub slope: f32,
 }
 
-/// The rows that scans have kept, each by its place in its blocks, with the ends of their intervals.
+impl Linear {
+    #[inline(always)]
+    fn at(self, scale: f32) -> f32 {
+        self.base + scale * self.slope
+    }
+}
+
+/// The rows that scans have kept, each by its place in its blocks.
 #[derive(Default)]
 pub(crate) struct Kept {
-    pub lower: Vec<f32>,
-    pub upper: Vec<f32>,
+    pub estimates: Vec<f32>,
+    pub deviations: Vec<f32>,
     pub rows: Vec<u32>,
 }
 
 impl Kept {
     pub fn clear(&mut self) {
-        self.lower.clear();
-        self.upper.clear();
+        self.estimates.clear();
+        self.deviations.clear();
         self.rows.clear();
     }
 }
@@ -106,14 +114,14 @@ pub(crate) struct CodeScan<'a> {
     pub masks: &'a [u16],
     /// The codes of `blocks`, if several scans share them.
     pub unpacked: Option<&'a Unpacked>,
-    /// What will be scanned next, to be loaded meanwhile.
-    pub next: &'a [VectorLine],
-    pub lower: End,
-    pub upper: End,
-    /// A row is kept if its lower end is under this.
-    pub bound: f32,
-    /// A row is also kept if this end is negative.
-    pub or_negative: End,
+    /// What will be scanned next, to be loaded meanwhile. `None` if `blocks` have just been scanned.
+    pub next: Option<&'a [VectorLine]>,
+    /// A row's estimate is `base + bias - 2 * scale * dot`, where `dot` is the product of the query and its code.
+    pub base: f32,
+    pub deviation: Linear,
+    /// A row is kept if its estimate is under either of these.
+    pub reach: Linear,
+    pub least_reach: f32,
 }
 
 /// How far ahead of the scan lines are loaded.
@@ -142,23 +150,52 @@ impl CodeScan<'_> {
     }
 
     /// Calls `keep` for each block that has rows to keep, with its first row, their lanes, and the
-    /// two ends of its rows' intervals. `negative` gives the lanes whose value is.
+    /// estimates and deviations of its rows. `under` gives the lanes in which its first argument is the less.
     #[inline(always)]
     fn for_each_block(
         &self,
-        sums: impl Fn(usize, &[VectorLine], &[[VectorLine; 2]], &[VectorLine]) -> [i32; LANES],
-        negative: impl Fn([f32; LANES]) -> u16,
+        sums: impl Fn(usize, &[VectorLine], &[[VectorLine; 2]], Option<&[VectorLine]>) -> [i32; LANES],
+        under: impl Fn([f32; LANES], [f32; LANES]) -> u16,
         mut keep: impl FnMut(u32, u16, [f32; LANES], [f32; LANES]),
     ) {
-        let &Self { blocks, masks, next, lower, upper, bound, or_negative, .. } = self;
+        let &Self { blocks, masks, next, base, deviation, reach, least_reach, .. } = self;
         let tables = self.tables.lines();
         let weight = -2.0 * self.tables.step;
         let stride = tables.len() + 1;
         let zero = tables.len() as i32 * 8 * 128;
-        let blocks_ahead = (LINES_AHEAD as u32).div_ceil(stride as u32) as usize;
+        let mut scan = {
+            #[inline(always)]
+            |at: usize, mask: u16, block: &[VectorLine], ahead: Option<&[VectorLine]>| {
+                let first = (at * LANES) as u32;
+                let (codes, factors) = block.split_at(tables.len());
+                let sums = sums(at, codes, tables, ahead.map(|ahead| &ahead[..tables.len()]));
+                let factors = lanes(|lane| u32::from_le_bytes(factors[0].as_chunks().0[lane]));
+                let scales = lanes(|lane| Factors::scale(factors[lane]));
+                let estimates = lanes(|lane| {
+                    base + Factors::bias(factors[lane]) + scales[lane] * weight * (sums[lane] - zero) as f32
+                });
+                let reaches = lanes(|lane| {
+                    let reach = reach.at(scales[lane]);
+                    if reach > least_reach { reach } else { least_reach }
+                });
+                let passing = under(estimates, reaches) & mask;
+                if passing != 0 {
+                    keep(first, passing, estimates, lanes(|lane| deviation.at(scales[lane])));
+                }
+            }
+        };
         let mut rest = blocks;
         let mut at = 0;
+        if next.is_none() && masks.is_empty() {
+            while let Some(block) = rest.split_off(..stride) {
+                scan(at, u16::MAX, block, None);
+                at += 1;
+            }
+            return;
+        }
+        let blocks_ahead = (LINES_AHEAD as u32).div_ceil(stride as u32) as usize;
         let mut later = blocks.get(blocks_ahead * stride..).unwrap_or_default();
+        let next = next.unwrap_or_default();
         let mut next = &next[..next.len().min(blocks_ahead * stride)];
         let mask_of = |block: usize| masks.get(block).copied().unwrap_or(u16::MAX);
         while let Some(block) = rest.split_off(..stride) {
@@ -167,33 +204,15 @@ impl CodeScan<'_> {
                 None => next.split_off(..stride),
                 ahead => ahead,
             };
-            let first = (at * LANES) as u32;
-            let mask = mask_of(at);
+            match mask_of(at) {
+                0 => ahead.into_iter().flatten().for_each(prefetch),
+                mask => {
+                    let ahead = ahead.unwrap_or(block);
+                    prefetch(&ahead[tables.len()]);
+                    scan(at, mask, block, Some(ahead));
+                }
+            }
             at += 1;
-            if mask == 0 {
-                ahead.into_iter().flatten().for_each(prefetch);
-                continue;
-            }
-            let ((codes, factors), ahead) = (block.split_at(tables.len()), ahead.unwrap_or(block));
-            let sums = sums(at - 1, codes, tables, &ahead[..tables.len()]);
-            prefetch(&ahead[tables.len()]);
-            let factors = lanes(|lane| u32::from_le_bytes(factors[0].as_chunks().0[lane]));
-            let end = |End { base, margin }| {
-                lanes(|lane| {
-                    let spread = (sums[lane] - zero) as f32 * weight + margin;
-                    base + Factors::bias(factors[lane]) + Factors::scale(factors[lane]) * spread
-                })
-            };
-            let lower = end(lower);
-            let other = end(or_negative);
-            let gaps = lanes(|lane| {
-                let gap = lower[lane] - bound;
-                if other[lane] < gap { other[lane] } else { gap }
-            });
-            let passing = negative(gaps) & mask;
-            if passing != 0 {
-                keep(first, passing, lower, end(upper));
-            }
         }
         next.iter().for_each(prefetch);
     }
@@ -203,17 +222,17 @@ impl CodeScan<'_> {
         self.for_each_block(
             #[inline(always)]
             |_, codes, tables, ahead| {
-                ahead.iter().for_each(prefetch);
+                ahead.into_iter().flatten().for_each(prefetch);
                 sums(codes, tables)
             },
             #[inline(always)]
-            |gaps| (0..LANES).fold(0, |near, lane| near | u32::from(gaps[lane] < 0.0) << lane) as u16,
+            |a, b| (0..LANES).fold(0, |near, lane| near | u32::from(a[lane] < b[lane]) << lane) as u16,
             #[inline(always)]
-            |first, mut passing, lower, upper| {
+            |first, mut passing, estimates, deviations| {
                 while passing != 0 {
                     let lane = passing.trailing_zeros() as usize % LANES;
-                    kept.lower.push(lower[lane]);
-                    kept.upper.push(upper[lane]);
+                    kept.estimates.push(estimates[lane]);
+                    kept.deviations.push(deviations[lane]);
                     kept.rows.push(first + lane as u32);
                     passing &= passing - 1;
                 }
@@ -221,7 +240,7 @@ impl CodeScan<'_> {
         );
     }
 
-    /// Runs `scan`, which is given the ends of the lower, upper and row vectors of `kept`, with room for a whole
+    /// Runs `scan`, which is given the ends of the three vectors of `kept`, with room for a whole
     /// block at each of its own, and returns how many rows it has added.
     ///
     /// # Safety
@@ -231,17 +250,18 @@ impl CodeScan<'_> {
     #[inline(always)]
     unsafe fn run_in_place(&self, kept: &mut Kept, scan: impl FnOnce([*mut f32; 3]) -> usize) {
         let len = kept.rows.len();
-        assert!(kept.lower.len() == len && kept.upper.len() == len);
+        assert!(kept.estimates.len() == len && kept.deviations.len() == len);
         let room = self.blocks.len() / (self.tables.lines().len() + 1) * LANES;
-        kept.lower.reserve(room);
-        kept.upper.reserve(room);
+        kept.estimates.reserve(room);
+        kept.deviations.reserve(room);
         kept.rows.reserve(room);
-        let starts = [kept.lower.as_mut_ptr(), kept.upper.as_mut_ptr(), kept.rows.as_mut_ptr().cast()];
+        let starts =
+            [kept.estimates.as_mut_ptr(), kept.deviations.as_mut_ptr(), kept.rows.as_mut_ptr().cast()];
         let len = len + scan(starts.map(|start| start.wrapping_add(len)));
         // SAFETY: the caller has filled each vector up to `len`.
         unsafe {
-            kept.lower.set_len(len);
-            kept.upper.set_len(len);
+            kept.estimates.set_len(len);
+            kept.deviations.set_len(len);
             kept.rows.set_len(len);
         }
     }
@@ -257,21 +277,21 @@ impl CodeScan<'_> {
                         sums_avx2(&unpacked[block * codes.len()..][..codes.len()], tables, |&halves| halves)
                     }
                     None => {
-                        ahead.iter().for_each(prefetch);
+                        ahead.into_iter().flatten().for_each(prefetch);
                         sums_avx2(codes, tables, |line| unpack_avx2(line))
                     }
                 },
-                |gaps| {
-                    let [first, second]: [__m256; 2] = cast(gaps);
+                |a, b| {
+                    let [a, b]: [[__m256; 2]; 2] = [cast(a), cast(b)];
                     let under =
-                        |half| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(half, _mm256_setzero_ps()));
-                    (under(first) | under(second) << 8) as u16
+                        |half: usize| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(a[half], b[half]));
+                    (under(0) | under(1) << 8) as u16
                 },
-                |first, passing, lower, upper| {
-                    let ends: [[__m256; 2]; 2] = [cast(lower), cast(upper)];
+                |first, passing, estimates, deviations| {
+                    let columns: [[__m256; 2]; 2] = [cast(estimates), cast(deviations)];
                     for (half, passing) in passing.to_le_bytes().into_iter().enumerate() {
                         let picks = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(SET_BITS[usize::from(passing)]));
-                        let pick = |end: usize| _mm256_permutevar8x32_ps(ends[end][half], picks);
+                        let pick = |column: usize| _mm256_permutevar8x32_ps(columns[column][half], picks);
                         let rows = _mm256_add_epi32(picks, _mm256_set1_epi32(first as i32 + 8 * half as i32));
                         for (target, picked) in targets.into_iter().zip([pick(0), pick(1), cast(rows)]) {
                             // SAFETY: there is room for a whole store for every half, and `len` grows by no more.
@@ -293,11 +313,14 @@ impl CodeScan<'_> {
         let scan = |targets: [*mut f32; 3]| {
             let mut len = 0;
             self.for_each_block(
-                |_, codes, tables, ahead| sums_avx512(codes, tables, ahead),
-                |gaps| _mm512_cmplt_ps_mask(cast(gaps), _mm512_setzero_ps()),
-                |first, passing, lower, upper| {
+                |_, codes, tables, ahead| match ahead {
+                    Some(ahead) => sums_avx512::<true>(codes, tables, ahead),
+                    None => sums_avx512::<false>(codes, tables, codes),
+                },
+                |a, b| _mm512_cmplt_ps_mask(cast(a), cast(b)),
+                |first, passing, estimates, deviations| {
                     let rows = lanes(|lane| first + lane as u32);
-                    let sources: [__m512; 3] = [cast(lower), cast(upper), cast(rows)];
+                    let sources: [__m512; 3] = [cast(estimates), cast(deviations), cast(rows)];
                     for (target, source) in targets.into_iter().zip(sources) {
                         let picked = _mm512_mask_compress_ps(source, passing, source);
                         // SAFETY: there is room for a whole store for every block, and `len` grows by no more.
@@ -312,18 +335,6 @@ impl CodeScan<'_> {
         unsafe { self.run_in_place(kept, scan) }
     }
 }
-
-/// For each byte, the places of its set bits, one in each byte from the lowest.
-#[cfg(target_arch = "x86_64")]
-static SET_BITS: [i64; 256] = {
-    let mut table = [0; 256];
-    let mut byte: usize = 1;
-    while byte < 256 {
-        table[byte] = table[byte & (byte - 1)] << 8 | byte.trailing_zeros() as i64;
-        byte += 1;
-    }
-    table
-};
 
 fn sums_scalar(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES] {
     let mut sums = [0; LANES];
@@ -340,12 +351,18 @@ fn sums_scalar(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES]
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni")]
 #[inline]
-fn sums_avx512(codes: &[VectorLine], tables: &[[VectorLine; 2]], ahead: &[VectorLine]) -> [i32; LANES] {
+fn sums_avx512<const PREFETCHES: bool>(
+    codes: &[VectorLine],
+    tables: &[[VectorLine; 2]],
+    ahead: &[VectorLine],
+) -> [i32; LANES] {
     let nibble = _mm512_set1_epi8(15);
     let table_starts = _mm512_set1_epi32(0x3020_1000);
     let ones = _mm512_set1_epi8(1);
     let add = |sums: &mut [__m512i; 2], line: &VectorLine, tables: &[VectorLine; 2], ahead: &VectorLine| {
-        prefetch(ahead);
+        if PREFETCHES {
+            prefetch(ahead);
+        }
         let line: __m512i = cast(*line);
         for (half, codes) in [line, _mm512_srli_epi16::<4>(line)].into_iter().enumerate() {
             let places = _mm512_or_si512(_mm512_and_si512(codes, nibble), table_starts);
@@ -470,30 +487,31 @@ mod tests {
     }
 
     fn scan(tables: &Tables, blocks: &[VectorLine], masks: &[u16], bound: f32) -> Kept {
-        let lower = End { base: 0.0, margin: 0.0 };
-        let upper = End { base: 1.0, margin: 1.0 };
         let mut kept = Kept::default();
-        let or_negative = End { base: f32::INFINITY, margin: 0.0 };
         let alone = CodeScan {
             tables,
             blocks,
             masks,
             unpacked: None,
-            next: blocks,
-            lower,
-            upper,
-            bound,
-            or_negative,
+            next: Some(blocks),
+            base: 0.0,
+            deviation: Linear { base: 1.0, slope: 1.0 },
+            reach: Linear { base: bound, slope: 0.0 },
+            least_reach: f32::NEG_INFINITY,
         };
         alone.run(&mut kept);
         let mut unpacked = Unpacked::default();
         let mut shared = Kept::default();
-        CodeScan { unpacked: unpacked.of(blocks, tables.lines().len()), ..alone }.run(&mut shared);
-        assert_eq!((&shared.lower, &shared.upper, &shared.rows), (&kept.lower, &kept.upper, &kept.rows));
-        let mut by_other_end = Kept::default();
-        let or_negative = End { base: -bound, ..lower };
-        CodeScan { bound: f32::NEG_INFINITY, or_negative, ..alone }.run(&mut by_other_end);
-        assert_eq!(by_other_end.rows, kept.rows);
+        CodeScan { unpacked: unpacked.of(blocks, tables.lines().len()), next: None, ..alone }
+            .run(&mut shared);
+        assert_eq!(
+            (&shared.estimates, &shared.deviations, &shared.rows),
+            (&kept.estimates, &kept.deviations, &kept.rows)
+        );
+        let mut by_least_reach = Kept::default();
+        let reach = Linear { base: f32::NEG_INFINITY, slope: 0.0 };
+        CodeScan { reach, least_reach: bound, ..alone }.run(&mut by_least_reach);
+        assert_eq!(by_least_reach.rows, kept.rows);
         kept
     }
 
@@ -511,14 +529,14 @@ mod tests {
                 for_each_level(|level| {
                     let kept = scan(&grid.tables(&query), &blocks_of(grid, width, &rows), &[], f32::INFINITY);
                     let tolerance = 4.0 * 2.0 * error * square / (width as f32).sqrt();
-                    for (found, exact) in kept.lower.iter().zip(exact) {
+                    for (found, exact) in kept.estimates.iter().zip(exact) {
                         assert!(
                             (found + square - exact as f32).abs() < tolerance,
                             "{level:?}, {bits} bits, {width} wide"
                         );
                     }
                     assert!(kept.rows.iter().copied().eq(0..ROWS as u32), "{level:?}");
-                    let ends = (kept.lower, kept.upper);
+                    let ends = (kept.estimates, kept.deviations);
                     assert_eq!(first.get_or_insert_with(|| ends.clone()), &ends, "{level:?}");
                 });
             }
@@ -532,7 +550,7 @@ mod tests {
         let tables = grid.tables(&seeded(1, 64));
         let blocks = blocks_of(grid, 64, &seeded(2, ROWS * 64));
         for_each_level(|level| {
-            let all = scan(&tables, &blocks, &[], f32::INFINITY).lower;
+            let all = scan(&tables, &blocks, &[], f32::INFINITY).estimates;
             let bound = all.iter().sum::<f32>() / ROWS as f32;
             let passes = |row: &usize| all[*row] < bound && masks[row / LANES] >> (row % LANES) & 1 == 1;
             let wanted: Vec<_> = (0..ROWS).filter(passes).map(|row| row as u32).collect();
@@ -548,7 +566,7 @@ mod tests {
         let blocks = vec![[0xff; _]; grid.code_len(width) / 4];
         let blocks = [blocks, vec![bytemuck::cast([Factors::pack(1.0, |_| 0.0).to_le(); LANES])]].concat();
         for_each_level(|level| {
-            let found = scan(&tables, &blocks, &[], f32::INFINITY).lower;
+            let found = scan(&tables, &blocks, &[], f32::INFINITY).estimates;
             assert!(found.iter().all(|found| (found + 15.0 * width as f32).abs() < 1.0), "{level:?}");
         });
     }

@@ -97,6 +97,11 @@ impl Grid {
         }
     }
 
+    /// The most that rounding normal values to it errs by, at a right angle to them, in the distance between points.
+    pub fn error(self) -> f32 {
+        if self.bits == 1 { 0.302 } else { 0.32 }
+    }
+
     fn last(self) -> i32 {
         (1 << self.bits) - 1
     }
