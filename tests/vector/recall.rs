@@ -84,6 +84,22 @@ fn a_batch_finds_what_its_queries_find_alone() {
 }
 
 #[test]
+fn deleting_the_rows_around_each_query_leaves_the_next_to_be_found() {
+    let mut embedder = Embedder::new(8, 24);
+    let (mut table, queries) =
+        (indexed(&embedder.vectors(30_000), IvfPq::new(Metric::L2)), embedder.vectors(20));
+    let nearest = queries.iter().flat_map(|query| ids(table.search("vector", query).k(250).recall(1.0)));
+    table.delete(col("id").is_in(nearest.collect::<Vec<_>>())).unwrap();
+    // With every partition scanned, only ruling rows out too soon can lose one.
+    assert_recall(
+        recall_of(&queries, |query| table.search("vector", query).probes(1000)),
+        0.99,
+        "all partitions",
+    );
+    assert!(queries.iter().all(|query| ids(table.search("vector", query).probes(1)).len() == 10));
+}
+
+#[test]
 fn every_kind_and_size_of_code_keeps_the_target() {
     let mut embedder = Embedder::new(3, 250);
     let (vectors, queries) = (embedder.vectors(3000), embedder.vectors(60));

@@ -76,7 +76,7 @@ impl Cut {
     }
 
     /// Takes account of some eligible rows, by a `bound` from [`least`].
-    pub fn tighten(&mut self, estimates: &[f32], uppers: &[f32], bound: fn(&[f32], usize, f32) -> f32) {
+    pub fn tighten(&mut self, estimates: &[f32], uppers: &[f32], bound: impl Fn(&[f32], usize, f32) -> f32) {
         if let Some(guess) = &mut self.guess {
             *guess = bound(uppers, self.k.max(FEWEST_TO_GUESS_FROM), *guess);
         }
@@ -84,6 +84,19 @@ impl Cut {
         if self.k > FEWEST_VOTERS && self.last_voter > self.ceiling {
             self.last_voter = self.ceiling.max(bound(estimates, FEWEST_VOTERS, self.last_voter));
         }
+    }
+
+    /// As it would be if only one in so `many` of `rows` were eligible, or a little tighter.
+    pub fn thinned(mut self, rows: &[Candidate], many: usize) -> Self {
+        let (estimates, uppers): (Vec<_>, Vec<_>) = rows.iter().map(|row| (row.estimate, row.upper)).unzip();
+        self.tighten(&estimates, &uppers, |values, k, most| {
+            least::bound(values, (k - k.div_ceil(16)).saturating_mul(many), most)
+        });
+        self
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.bound() <= other.bound() && self.last_voter <= other.last_voter
     }
 
     pub fn prune(&self, candidates: &mut Vec<Candidate>) {

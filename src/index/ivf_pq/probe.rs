@@ -97,6 +97,7 @@ impl<'a> Probe<'a> {
 
     /// Takes walks of one searcher to their end. False if `row_filter` gave up.
     pub fn walk(probes: &mut [Self], until: Until, mut row_filter: Option<&mut RowFilter>) -> Result<bool> {
+        let mut is_first = true;
         loop {
             let mut visits = Vec::with_capacity(128 * probes.len());
             let mut rows = 0;
@@ -109,19 +110,56 @@ impl<'a> Probe<'a> {
             if visits.is_empty() {
                 return Ok(true);
             }
-            let found = Self::scan(probes, visits, rows, row_filter.is_none())?;
-            for (probe, found) in probes.iter_mut().zip(&found) {
-                probe.nanos += found.len() as f32 * costs::CANDIDATE;
-            }
-            match row_filter.as_deref_mut() {
-                None => probes.iter_mut().zip(found).for_each(|(probe, found)| probe.admit(&found)),
-                Some(row_filter) => {
-                    if !Self::admit_passing(probes, found, row_filter)? {
-                        return Ok(false);
-                    }
+            let is_hopeful = std::mem::take(&mut is_first) && probes[0].searcher.goal.selectivity > 0.5;
+            let goes_on = match row_filter.as_deref_mut() {
+                None => {
+                    let found = Self::scan(probes, visits, rows, Some(1))?;
+                    probes.iter_mut().zip(found).for_each(|(probe, found)| probe.admit(&found));
+                    true
                 }
+                Some(row_filter) if is_hopeful => Self::scan_hopefully(probes, visits, rows, row_filter)?,
+                Some(row_filter) => {
+                    let found = Self::scan(probes, visits, rows, None)?;
+                    Self::admit_passing(probes, found, row_filter)?
+                }
+            };
+            if !goes_on {
+                return Ok(false);
             }
         }
+    }
+
+    /// A first round has no bound, and would have to find the id of every row to test it. This takes only the best,
+    /// as most rows are likely to pass, and starts again for the walks where too few did.
+    fn scan_hopefully(
+        probes: &mut [Self],
+        mut visits: Vec<PartitionVisit>,
+        rows: u64,
+        row_filter: &mut RowFilter,
+    ) -> Result<bool> {
+        const THINNING: usize = 3;
+        let before: Vec<_> = probes.iter().map(|probe| probe.cut).collect();
+        let found = Self::scan(probes, visits.clone(), rows, Some(THINNING))?;
+        let whole: Vec<_> =
+            before.iter().zip(&found).map(|(cut, found)| cut.thinned(found, THINNING)).collect();
+        if !Self::admit_passing(probes, found, row_filter)? {
+            return Ok(false);
+        }
+        let is_short: Vec<_> =
+            probes.iter().zip(&whole).map(|(probe, whole)| !probe.cut.is_within(whole)).collect();
+        visits.retain(|visit| is_short[visit.seeker()]);
+        if visits.is_empty() {
+            return Ok(true);
+        }
+        for ((probe, cut), _) in probes.iter_mut().zip(before).zip(is_short).filter(|(_, is_short)| *is_short)
+        {
+            probe.cut = cut;
+            probe.leaders = Leaders::default();
+            probe.candidates.clear();
+        }
+        let rows = visits.iter().map(|visit| probes[0].rows(visit.partition())).sum();
+        let found = Self::scan(probes, visits, rows, None)?;
+        Self::admit_passing(probes, found, row_filter)
     }
 
     /// The partitions that have been scanned or ruled out.
@@ -263,7 +301,7 @@ impl<'a> Probe<'a> {
         probes: &[Self],
         mut visits: Vec<PartitionVisit>,
         rows: u64,
-        may_tighten: bool,
+        thinning: Option<usize>,
     ) -> Result<Vec<Vec<Candidate>>> {
         let Searcher { model, sources, goal, control, .. } = probes[0].searcher;
         control.count(Counter::Partitions, visits.len() as u64);
@@ -276,7 +314,7 @@ impl<'a> Probe<'a> {
             estimator,
             ranked: &ranking.ranked,
             cut: *cut,
-            may_tighten: may_tighten && history.is_none(),
+            thinning: thinning.filter(|_| history.is_none()),
         });
         let seekers: Vec<_> = seekers.collect();
         let is_long = rows as usize * model.code_len() > 2 * SHARED_JOB_BYTES;
@@ -305,7 +343,10 @@ impl<'a> Probe<'a> {
         mut waiting: Vec<Vec<Candidate>>,
         row_filter: &mut RowFilter,
     ) -> Result<bool> {
-        let mut count = (4.0 * probes[0].cut.voters() as f32 / probes[0].searcher.goal.selectivity) as usize;
+        for (probe, found) in probes.iter_mut().zip(&waiting) {
+            probe.nanos += found.len() as f32 * costs::CANDIDATE;
+        }
+        let mut count = (1.5 * probes[0].cut.voters() as f32 / probes[0].searcher.goal.selectivity) as usize;
         while waiting.iter().any(|waiting| !waiting.is_empty()) {
             let tested: Vec<_> = waiting.iter_mut().map(|waiting| take_best(waiting, count)).collect();
             let ids: Vec<_> = tested.iter().flatten().map(|candidate| candidate.id).collect();
@@ -329,6 +370,7 @@ impl<'a> Probe<'a> {
         if found.is_empty() {
             return;
         }
+        self.nanos += found.len() as f32 * costs::CANDIDATE;
         self.history.iter_mut().for_each(|history| history.extend_from_slice(found));
         self.leaders.admit(found, &self.positions, &mut self.cut);
         if self.candidates.len() + found.len() > self.candidates.capacity() {

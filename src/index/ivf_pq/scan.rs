@@ -25,8 +25,8 @@ pub(super) struct Seeker<'a> {
     pub estimator: &'a Estimator,
     pub ranked: &'a [RankedPartition],
     pub cut: Cut,
-    /// Whether every row that is scanned is eligible, and so may rule out others.
-    pub may_tighten: bool,
+    /// At least one in this many of the best rows is taken to be eligible, so that they may rule out others.
+    pub thinning: Option<usize>,
 }
 
 /// A seeker's wish for the partition at one of its ranks. Visits sort by partition.
@@ -43,7 +43,7 @@ impl PartitionVisit {
         (self.0 >> 40) as u32
     }
 
-    fn seeker(self) -> usize {
+    pub fn seeker(self) -> usize {
         usize::from((self.0 >> 24) as u16)
     }
 
@@ -191,15 +191,17 @@ impl Haul {
         let Kept { estimates, deviations, rows } = &self.kept;
         let mut cut = seeker.cut;
         near.clear();
-        if !seeker.may_tighten || rows.len() / 4 <= cut.voters() {
+        let Some(many) = seeker.thinning.filter(|many| rows.len() / (2 + 2 * many) > cut.voters()) else {
             near.extend(0..rows.len() as u32);
             return cut.bound();
-        }
+        };
         let Margins { below, above } = seeker.estimator.margins;
         let pairs = estimates.iter().zip(deviations);
         gaps.clear();
         gaps.extend(pairs.clone().map(|(estimate, deviation)| estimate + above * deviation));
-        cut.tighten(estimates, gaps, least::rough_bound);
+        cut.tighten(estimates, gaps, |values, k, most| {
+            least::rough_bound(values, k.saturating_mul(many), most)
+        });
         let bound = cut.bound();
         for (gap, (estimate, deviation)) in gaps.iter_mut().zip(pairs) {
             let reach = bound + below * deviation;
