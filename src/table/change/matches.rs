@@ -116,6 +116,21 @@ fn joined(
 /// Takes a batch of keys, the number of its first row, and the hash of each.
 type VisitKeys<'a> = dyn FnMut(&KeyTuples, u64, Vec<u64>) -> Result<()> + 'a;
 
+/// Drops the `hashes` that share their high bits with no other, which leaves about one in eight to be sorted.
+fn drop_most_lone(hashes: &mut Vec<u64>) {
+    let bits = (8 * hashes.len()).next_power_of_two().max(64);
+    let place =
+        |hash: u64| ((hash >> (64 - bits.ilog2())) as usize / 64, 1 << (hash >> (64 - bits.ilog2()) & 63));
+    // For each 64 places, those that have come once, and twice.
+    let mut seen = vec![[0_u64; 2]; bits / 64];
+    for (word, bit) in hashes.iter().copied().map(place) {
+        let [once, twice] = &mut seen[word];
+        *twice |= *once & bit;
+        *once |= bit;
+    }
+    hashes.retain(|&hash| seen[place(hash).0][1] & place(hash).1 != 0);
+}
+
 /// Fails if a key of `input` is null or comes twice.
 pub(super) fn check_keys(draft: &Draft, input: &Input, on: &[ColumnPath]) -> Result<()> {
     const BYTES_PER_KEY: u64 = 32;
@@ -146,6 +161,7 @@ pub(super) fn check_keys(draft: &Draft, input: &Input, on: &[ColumnPath]) -> Res
             all.extend(hashes.into_iter().filter(|hash| passes == 1 || hash % passes == pass));
             Ok(())
         })?;
+        drop_most_lone(&mut all);
         all.sort_unstable();
         let repeated = all.chunk_by(|a, b| a == b).filter(|same| same.len() > 1);
         // The rows so far with each hash that comes twice.
