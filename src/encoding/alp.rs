@@ -72,7 +72,7 @@ multiversion! {
 fn choose_exponent(data: &[u8], width: usize) -> Option<usize> {
     const SAMPLE: usize = 128;
     let step = (data.len() / width).div_ceil(SAMPLE) | 1;
-    let sample: Vec<u8> = data.chunks_exact(width).step_by(step).flatten().copied().collect();
+    let sample = Vec::from_iter(data.chunks_exact(width).step_by(step)).concat();
     let digits = &mut [0; SAMPLE][..sample.len() / width];
     // A float's own bits pack too, and need neither a division nor exceptions.
     let mut best = None;

@@ -80,6 +80,7 @@ pub(crate) trait Put {
 }
 
 impl Put for Vec<u8> {
+    #[inline]
     fn put_varint(&mut self, mut value: u64) {
         while value >= 0x80 {
             self.push(value as u8 | 0x80);
@@ -92,10 +93,12 @@ impl Put for Vec<u8> {
         self.put_varint(value << 1 ^ (value as i64 >> 63) as u64);
     }
 
+    #[inline]
     fn put_count(&mut self, count: usize) {
         self.put_varint(count as u64);
     }
 
+    #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_count(bytes.len());
         self.extend_from_slice(bytes);

@@ -21,6 +21,7 @@ use super::types::{dictionary_values, value_type};
 use super::{Fanout, Layer, Leaf, Offsets, ValueType, Values, assemble, shred};
 use crate::base::{Error, Result, sort};
 use crate::encoding::cursor::{Cursor, Put};
+use crate::kernel::arrays::prefix;
 
 /// The most values in one list.
 pub(crate) const MAX_CATEGORIES: usize = 1 << 20;
@@ -66,6 +67,17 @@ impl Clone for Categories {
 
 fn value_at<'a>(bytes: &'a [u8], ends: &[usize], place: usize) -> &'a [u8] {
     &bytes[if place == 0 { 0 } else { ends[place - 1] }..ends[place]]
+}
+
+/// Whether each of `count` strings is greater than the one before. Their first bytes mostly tell.
+fn ascend(offsets: &Offsets, data: &[u8], count: usize) -> bool {
+    let mut last = 0;
+    (0..count).all(|slot| {
+        let head = prefix(data, offsets.of(slot)).swap_bytes();
+        std::mem::replace(&mut last, head) < head
+            || slot == 0
+            || data[offsets.of(slot - 1)] < data[offsets.of(slot)]
+    })
 }
 
 impl Categories {
@@ -128,15 +140,19 @@ impl Categories {
             return Ok(());
         }
         let leaf = flat_leaf(values)?;
-        if let Values::Bytes { offsets, .. } = &leaf.values
-            && self.is_empty()
-        {
-            self.bytes.reserve(offsets.span().len());
-            self.ends.reserve(values.len());
-        }
         let nulls = values.nulls();
-        let valid = (0..values.len()).filter(|&slot| nulls.is_none_or(|nulls| nulls.is_valid(slot)));
-        self.add(valid.map(|slot| bytes_of(&leaf.values, slot)), in_order);
+        if let Values::Bytes { offsets, data } = &leaf.values
+            && self.is_empty()
+            && values.null_count() == 0
+            && ascend(offsets, data, values.len())
+        {
+            let span = offsets.span();
+            let ends = (0..values.len()).map(|slot| offsets.of(slot).end - span.start).collect();
+            *self = Self { bytes: data[span].to_vec(), ends, ..Self::default() };
+        } else {
+            let valid = (0..values.len()).filter(|&slot| nulls.is_none_or(|nulls| nulls.is_valid(slot)));
+            self.add(valid.map(|slot| bytes_of(&leaf.values, slot)), in_order);
+        }
         self.noted = Some(values.clone());
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer, MutableBuffer, NullBuffer};
 
 use super::{Fanout, Layer, Leaf, Offsets, Values};
+use crate::kernel::prefetch_address;
 
 /// Items chosen from a source in any order, with blanks among them. A blank is valid and empty.
 ///
@@ -21,11 +22,57 @@ enum PickRun {
     Blanks(usize),
 }
 
+impl PickRun {
+    /// Its items, or as many numbers for blanks; and whether they are items.
+    #[inline]
+    fn items(&self) -> (Range<usize>, bool) {
+        match self {
+            Self::Items(items) => (items.clone(), true),
+            Self::Blanks(count) => (0..*count, false),
+        }
+    }
+}
+
+/// Appends `strings`, each as all that follows its start and its length, to `data`, and their ends to `bounds`.
+fn append_strings(strings: &[(&[u8], usize)], data: &mut Vec<u8>, bounds: &mut Vec<i64>) {
+    const SHORT: usize = 32;
+    let mut end = data.len();
+    let total: usize = strings.iter().map(|&(_, len)| len).sum();
+    data.resize(end + total + SHORT, 0);
+    bounds.extend(strings.iter().map(|&(source, len)| {
+        // Copying a fixed length and cutting back spares a call, and its branches on the length.
+        match source.first_chunk::<SHORT>().zip(data[end..].first_chunk_mut()) {
+            Some((more, room)) if len <= SHORT => *room = *more,
+            _ => data[end..end + len].copy_from_slice(&source[..len]),
+        }
+        end += len;
+        end as i64
+    }));
+    data.truncate(end);
+}
+
 impl Picks {
     pub fn range(items: Range<usize>) -> Self {
         let mut picks = Self::default();
         picks.push_range(items);
         picks
+    }
+
+    /// These items, with no blanks. Quicker than pushing each.
+    #[inline]
+    pub fn items(mut items: impl ExactSizeIterator<Item = usize>) -> Self {
+        let len = items.len();
+        let Some(mut start) = items.next() else { return Self::default() };
+        let mut end = start + 1;
+        let mut runs = Vec::with_capacity(len);
+        for item in items {
+            if item != end {
+                runs.push(PickRun::Items(std::mem::replace(&mut start, item)..end));
+            }
+            end = item + 1;
+        }
+        runs.push(PickRun::Items(start..end));
+        Self { runs, len }
     }
 
     pub fn len(&self) -> usize {
@@ -81,10 +128,7 @@ impl Picks {
     /// Each item in turn; `None` for blanks and for the places that `live` marks null.
     pub fn iter<'a>(&'a self, live: Option<&'a NullBuffer>) -> impl Iterator<Item = Option<usize>> + 'a {
         let items = self.runs.iter().flat_map(|run| {
-            let (items, real) = match run {
-                PickRun::Items(items) => (items.clone(), true),
-                PickRun::Blanks(count) => (0..*count, false),
-            };
+            let (items, real) = run.items();
             items.map(move |item| real.then_some(item))
         });
         items
@@ -164,21 +208,28 @@ impl Picks {
         live: Option<&NullBuffer>,
         mut find: impl FnMut(usize) -> (&'a [u8], Range<usize>),
     ) -> Values {
-        const SHORT: usize = 32;
+        /// Strings that lie apart each miss the cache, so this many are found, and start to load, before any is copied.
+        const AHEAD: usize = 64;
         let mut data = Vec::new();
         let mut bounds = Vec::with_capacity(self.len + 1);
         bounds.push(0);
-        self.iter(live).for_each(|item| {
-            let (source, bytes) = item.map_or((&[][..], 0..0), &mut find);
-            let end = data.len() + bytes.len();
-            // Copying a fixed length and cutting back spares a call, and its branches on the length.
-            match source[bytes.start..].first_chunk::<SHORT>() {
-                Some(more) if bytes.len() <= SHORT => data.extend_from_slice(more),
-                _ => data.extend_from_slice(&source[bytes]),
+        let mut found = Vec::with_capacity(AHEAD);
+        let mut place = 0;
+        for run in &self.runs {
+            let (items, is_real) = run.items();
+            for item in items {
+                let is_live = is_real && live.is_none_or(|live| live.is_valid(place));
+                let (source, bytes) = if is_live { find(item) } else { (&[][..], 0..0) };
+                let source = &source[bytes.start..];
+                prefetch_address(source.as_ptr());
+                found.push((source, bytes.len()));
+                place += 1;
+                if found.len() == AHEAD || place == self.len {
+                    append_strings(&found, &mut data, &mut bounds);
+                    found.clear();
+                }
             }
-            data.truncate(end);
-            bounds.push(end as i64);
-        });
+        }
         Values::Bytes { offsets: Offsets::from_bounds(bounds), data: data.into() }
     }
 

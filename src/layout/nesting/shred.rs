@@ -254,6 +254,12 @@ fn pick_keys<K: ArrowDictionaryKeyType>(
 ) -> Checked<Picks> {
     let keys = array.keys().values();
     let values = array.values().len();
+    if let Some(items) = picks.as_range().filter(|_| live.is_none()) {
+        let keys = keys[items].iter().map(|key| key.to_usize().unwrap_or(usize::MAX));
+        if keys.clone().fold(true, |sound, key| sound & (key < values)) {
+            return Ok(Picks::items(keys));
+        }
+    }
     let mut picked = Picks::default();
     let mut sound = true;
     picks.iter(live).for_each(|item| {
