@@ -8,7 +8,7 @@ use super::expression::Node;
 use super::pattern::{escape_pattern, fold_case};
 use super::{Expr, Filter, Literal, Scope};
 
-/// Shorter text has no trigram.
+/// An n-gram index cannot seek shorter text.
 const LEAST_BYTES: usize = 3;
 /// Each text is a term to plan and look up.
 const MOST_TEXTS: usize = 16;

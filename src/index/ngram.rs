@@ -1,8 +1,11 @@
-//! The n-gram index: a bitmap index of each text's trigrams, for patterns that may match anywhere in it.
+//! The n-gram index: a bitmap index of each text's *grams*, its stretches of four bytes, for patterns that may match
+//! anywhere in it.
 //!
-//! A text that matches holds every trigram of the pattern's plain stretches, so the rows that hold the rarest of
+//! A text that matches holds every gram of the pattern's plain stretches, so the rows that hold the rarest of
 //! them are a superset of the answer (Cho and Rajagopalan, "A Fast Regular Expression Indexing Engine", 2002).
-//! Trigrams are of bytes, after the case folding of ILIKE, so one index serves both LIKE and that.
+//! Three bytes, the usual length, rule out few long texts, which hold most trigrams and cost the most to test; a
+//! pattern that short is sought as the range of grams that start with it.
+//! Grams follow the case folding of ILIKE, so one index serves both LIKE and that.
 
 use std::ops::Range;
 
@@ -17,7 +20,7 @@ use crate::filter::{KeySet, Keys, Lane, Ranges, Term, Test, fold_into, value_typ
 use crate::io::{FileRef, Store};
 use crate::runtime::costs;
 
-/// The trigrams of a long pattern that are weighed, spread evenly over it.
+/// The grams of a long pattern that are weighed, spread evenly over it.
 const MOST_WEIGHED: usize = 32;
 /// The entries that are sorted at a time, which bounds the memory that a batch of long texts takes.
 const ENTRIES_PER_PUSH: usize = 1 << 16;
@@ -46,7 +49,7 @@ impl IndexKind for NgramIndex {
     }
 
     fn build(&self, SegmentInput { column, store, control, .. }: SegmentInput<'_>) -> Result<FileRef> {
-        bitmap::build_with(column, &DataType::UInt32, add_trigrams, store, control)
+        bitmap::build_with(column, &DataType::UInt32, add_grams, store, control)
     }
 
     fn for_filters(&self) -> Option<&dyn FilterIndex> {
@@ -56,7 +59,7 @@ impl IndexKind for NgramIndex {
 
 impl FilterIndex for NgramIndex {
     fn serves(&self, test: &Test) -> bool {
-        !trigrams_of(test).is_empty()
+        !grams_of(test).is_empty()
     }
 
     fn open(
@@ -67,18 +70,18 @@ impl FilterIndex for NgramIndex {
         rows: u64,
     ) -> Result<Box<dyn FilterSegment>> {
         Ok(Box::new(NgramSegment {
-            trigrams: SortedSegment::open(BitmapShape::Keys, store, file, ids, rows)?,
+            grams: SortedSegment::open(BitmapShape::Keys, store, file, ids, rows)?,
             rows,
         }))
     }
 }
 
-fn trigrams(folded: &[u8]) -> impl Iterator<Item = u32> {
-    folded.array_windows().map(|&[first, second, third]| u32::from_be_bytes([0, first, second, third]))
+fn grams(folded: &[u8]) -> impl Iterator<Item = u32> {
+    folded.array_windows().map(|&bytes| u32::from_be_bytes(bytes))
 }
 
-/// Makes one entry for each distinct trigram of each text.
-fn add_trigrams(sorter: &mut Sorter, rows: &[u64], values: &ArrayRef) -> Result<()> {
+/// Makes one entry for each distinct gram of each text.
+fn add_grams(sorter: &mut Sorter, rows: &[u64], values: &ArrayRef) -> Result<()> {
     let texts = Keys::of(values)?;
     let mut folded = Vec::new();
     let mut seen = foldhash::HashSet::default();
@@ -87,9 +90,11 @@ fn add_trigrams(sorter: &mut Sorter, rows: &[u64], values: &ArrayRef) -> Result<
     for (at, &row) in rows.iter().enumerate() {
         if !texts.is_null(at) {
             fold_into(texts.bytes(at), &mut folded);
+            // The last three bytes start a gram too.
+            folded.push(0);
             seen.clear();
             seen.shrink_to(2 * folded.len().max(256));
-            keys.extend(trigrams(&folded).filter(|&trigram| seen.insert(trigram)));
+            keys.extend(grams(&folded).filter(|&gram| seen.insert(gram)));
             owners.resize(keys.len(), row);
         }
         if keys.len() >= ENTRIES_PER_PUSH || at + 1 == rows.len() {
@@ -100,14 +105,18 @@ fn add_trigrams(sorter: &mut Sorter, rows: &[u64], values: &ArrayRef) -> Result<
     Ok(())
 }
 
-/// Distinct trigrams that every text which passes `test` holds.
-fn trigrams_of(test: &Test) -> Vec<u32> {
+/// Distinct ranges of grams, each as its first and last. Every text that passes `test` holds a gram of each.
+fn grams_of(test: &Test) -> Vec<(u32, u32)> {
     let Test::Like { pattern, negated: false } = test else { return Vec::new() };
     let mut folded = Vec::new();
     let mut all = Vec::new();
     for text in pattern.plain_texts() {
         fold_into(text.as_bytes(), &mut folded);
-        all.extend(trigrams(&folded));
+        all.extend(grams(&folded).map(|gram| (gram, gram)));
+        if let [first, second, third] = folded[..] {
+            let ending = |last| u32::from_be_bytes([first, second, third, last]);
+            all.push((ending(0), ending(u8::MAX)));
+        }
     }
     let mut some: Vec<_> = all.iter().copied().step_by(all.len() / MOST_WEIGHED + 1).collect();
     some.sort_unstable();
@@ -116,48 +125,63 @@ fn trigrams_of(test: &Test) -> Vec<u32> {
 }
 
 struct NgramSegment {
-    trigrams: SortedSegment,
+    grams: SortedSegment,
     rows: u64,
 }
 
 impl NgramSegment {
-    /// The look-ups that save more testing than they cost, rarest first, and what they come to together.
-    fn plan(&self, term: &Term, control: &Control) -> Result<(Vec<Test>, Estimate)> {
+    /// A look-up for each of the term's grams, rarest first.
+    fn lookups(&self, term: &Term, control: &Control) -> Result<Vec<(Estimate, Test)>> {
         let mut lookups = Vec::new();
-        for trigram in trigrams_of(&term.test).into_iter().map(i128::from) {
-            let test = Test::In(KeySet::from(Ranges::covering(Vec::from_iter(Some(trigram..trigram + 1)))));
-            lookups.push((self.trigrams.estimate_test(&test, KEY_LANE, control)?, test));
+        for (first, last) in grams_of(&term.test) {
+            let keys = i128::from(first)..i128::from(last) + 1;
+            let test = Test::In(KeySet::from(Ranges::covering(Vec::from_iter(Some(keys)))));
+            lookups.push((self.grams.estimate_test(&test, KEY_LANE, control)?, test));
         }
         sort::sort_by(&mut lookups, |a, b| a.0.rows.total_cmp(&b.0.rows));
-        let mut total = Estimate { rows: self.rows as f64, cost: 0.0 };
-        let mut chosen = Vec::new();
-        for (estimate, test) in lookups {
-            // The trigrams of one word come together, so each further one is taken to rule out less.
-            let kept = (estimate.rows / self.rows.max(1) as f64).powf(0.5_f64.powi(chosen.len() as i32));
-            if chosen.is_empty() || estimate.cost < total.rows * (1.0 - kept) * costs::LONE_TEXT {
-                total = Estimate { rows: total.rows * kept, cost: total.cost + estimate.cost };
-                chosen.push(test);
-            }
-        }
-        total.cost += total.rows * costs::LONE_TEXT;
-        Ok((chosen, total))
+        Ok(lookups)
+    }
+
+    /// The share of the candidates that a look-up keeps, after this many `earlier` ones. The grams of one word come
+    /// together, so each further one is taken to rule out less.
+    fn kept(&self, lookup: &Estimate, earlier: usize) -> f64 {
+        (lookup.rows / self.rows.max(1) as f64).powf(1.0 / (1 + earlier * earlier) as f64)
+    }
+
+    /// Whether a look-up saves more testing than it costs. A text has at least as many bytes as distinct grams.
+    fn pays(&self, lookup: &Estimate, earlier: usize, candidates: f64) -> bool {
+        let bytes = self.grams.entries() as f64 / self.rows.max(1) as f64;
+        let test = costs::LONE_TEXT + bytes * costs::TESTED_TEXT_BYTE;
+        earlier == 0 || lookup.cost < candidates * (1.0 - self.kept(lookup, earlier.min(1))) * test
     }
 }
 
 impl FilterSegment for NgramSegment {
     fn estimate(&self, term: &Term, control: &Control) -> Result<Estimate> {
-        Ok(self.plan(term, control)?.1)
+        let mut total = Estimate { rows: self.rows as f64, cost: 0.0 };
+        for (earlier, (lookup, _)) in self.lookups(term, control)?.iter().enumerate() {
+            if self.pays(lookup, earlier, total.rows) {
+                total = Estimate {
+                    rows: total.rows * self.kept(lookup, earlier),
+                    cost: total.cost + lookup.cost,
+                };
+            }
+        }
+        total.cost += total.rows * costs::LONE_TEXT;
+        Ok(total)
     }
 
     fn find(&self, term: &Term, control: &Control) -> Result<Found> {
         let mut common: Option<RowSet> = None;
-        for test in self.plan(term, control)?.0 {
-            let rows = self.trigrams.find_test(&test, KEY_LANE, control)?.ids;
-            common = Some(match common {
-                Some(common) => common.intersection(&rows),
-                None => rows,
-            });
+        for (earlier, (lookup, test)) in self.lookups(term, control)?.iter().enumerate() {
+            if self.pays(lookup, earlier, common.as_ref().map_or(self.rows, RowSet::len) as f64) {
+                let rows = self.grams.find_test(test, KEY_LANE, control)?.ids;
+                common = Some(match common {
+                    Some(common) => common.intersection(&rows),
+                    None => rows,
+                });
+            }
         }
-        Ok(Found { ids: common.expect("a pattern that is served has a trigram"), meaning: Named::Superset })
+        Ok(Found { ids: common.expect("a pattern that is served has a gram"), meaning: Named::Superset })
     }
 }

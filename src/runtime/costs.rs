@@ -66,6 +66,8 @@ pub(crate) const MASKED_ROW: f64 = 0.01;
 /// Reading and testing one row's number by itself, and one row's text.
 pub(crate) const LONE_ROW: f64 = 25.0;
 pub(crate) const LONE_TEXT: f64 = 100.0;
+/// Decoding and searching one byte of such a text.
+pub(crate) const TESTED_TEXT_BYTE: f64 = 1.0;
 /// Testing one candidate of a search against a filter.
 pub(crate) const TESTED_CANDIDATE: f32 = 60.0;
 /// Getting a long list of keys ready for a scan, for each edge.

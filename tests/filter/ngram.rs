@@ -8,7 +8,7 @@ use pilum::{Access, Control, Counter, Filter, Index, Profile, Table, col, lit};
 
 use crate::common::{batch, ints, ints_of, table_of};
 
-/// Few letters, so that most rows with a pattern's trigrams do not match it. `İ` and `K` fold to fewer bytes.
+/// Few letters, so that most rows with a pattern's grams do not match it. `İ` and `K` fold to fewer bytes.
 const LETTERS: [&str; 9] = ["a", "b", "A", "k", "\u{212A}", "é", "É", "İ", "i"];
 
 fn text(random: &mut Rng, most: usize) -> String {
@@ -92,6 +92,25 @@ fn only_the_rows_with_a_rare_substring_are_tested() {
     assert!(scan.explain().unwrap().contains("ngram index"));
     assert_eq!(scan.control(Control::default().profile(&profile)).count().unwrap(), 1);
     assert_eq!(profile.count(Counter::RowsFiltered), 1);
+}
+
+#[test]
+fn texts_that_hold_every_trigram_of_a_pattern_are_ruled_out() {
+    let text = |id| if id == 7 { "timeout".to_owned() } else { format!("tim ime meo eou out {id}") };
+    let mut table =
+        table_of(&batch([("text", Arc::new(StringArray::from_iter_values((0..5000).map(text))) as _)]));
+    table.create_index("text", Index::Ngram).unwrap();
+    let count = |pattern| {
+        let profile = Profile::default();
+        let scan = table.scan().filter(col("text").like(pattern).using(Access::Index));
+        (
+            scan.control(Control::default().profile(&profile)).count().unwrap(),
+            profile.count(Counter::RowsFiltered),
+        )
+    };
+    assert_eq!(count("%timeout%"), (1, 1));
+    // Three bytes are found at the very end too.
+    assert_eq!(count("%999%"), (5, 5));
 }
 
 #[test]

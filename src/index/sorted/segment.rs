@@ -87,6 +87,11 @@ impl SortedSegment {
         Ok(Estimate { rows: if inverted { self.rows as f64 - rows } else { rows }, cost })
     }
 
+    /// How many pairs of a key and a row it holds.
+    pub(crate) fn entries(&self) -> u64 {
+        self.footer.entries
+    }
+
     /// The rows that pass `test`, which is of keys or of nulls.
     pub(crate) fn find_test(&self, test: &Test, lane: Option<Lane>, control: &Control) -> Result<Found> {
         let find = || -> Result<Found> {
