@@ -8,6 +8,7 @@ mod cases;
 mod columns;
 mod damage;
 mod inputs;
+mod kinds;
 mod measure;
 mod recall;
 mod segments;

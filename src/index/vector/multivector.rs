@@ -6,13 +6,14 @@ use std::ops::Range;
 use arrow_array::{Array, ArrayRef, UInt64Array};
 use arrow_schema::DataType;
 
-use super::nearest::{Screen, Screens};
+use super::nearest::{Screen, ScreenLine};
 use super::vectors::{is_binary, lists};
 use super::{Metric, Nearest, Neighbor, Vectors};
 use crate::base::{Error, Extension, Result};
 use crate::filter::list_item;
 use crate::index::{Column, ColumnBatches};
-use crate::kernel::vector::distance;
+use crate::kernel::vector::LANES;
+use crate::kernel::vector::panels::{PanelLine, Panels};
 use crate::kernel::vectorized;
 
 /// The type of the vectors in each row, if a column of `data_type` holds lists of them.
@@ -96,70 +97,84 @@ pub(crate) struct NearestMultivectors<'a> {
     metric: Metric,
     dimension: usize,
     query: &'a [f32],
-    screens: Vec<Screen>,
-    products: Vec<f32>,
+    panels: Panels,
+    /// Those of each panel's vectors.
+    screens: Vec<ScreenLine>,
+    /// For each vector of the row in hand, a line for each panel: lower bounds on their scores.
+    bounds: Vec<PanelLine>,
+    /// The least of those, over the row.
+    least: Vec<PanelLine>,
     pub nearest: Nearest,
 }
 
 impl<'a> NearestMultivectors<'a> {
     pub fn new(metric: Metric, query: &'a [f32], dimension: usize, nearest: Nearest) -> Self {
-        let screens = query.chunks_exact(dimension).map(|vector| Screen::of(metric, vector)).collect();
-        Self { metric, dimension, query, screens, products: Vec::new(), nearest }
+        let screens =
+            query.chunks(LANES * dimension).map(|panel| ScreenLine::of(metric, panel, dimension)).collect();
+        let panels = Panels::new(query, dimension);
+        let least = vec![[0.0; LANES]; panels.count()];
+        Self { metric, dimension, query, panels, screens, bounds: Vec::new(), least, nearest }
     }
 
-    /// Considers the rows of `array`, whose ids are `ids`. One matrix product bounds all their distances from below,
+    /// Considers the rows of `array`, whose ids are `ids`. Dot products bound all their distances from below,
     /// and only the pairs that may be the nearest are measured.
     pub fn measure_array(&mut self, ids: &[u64], array: &dyn Array) -> Result<()> {
-        let Self { metric, dimension, query, .. } = *self;
         let (owners, items) = flatten(array, ids)?;
-        let vectors = Vectors::read(&items, dimension, metric)?;
-        let owners = vectors.ids(&owners);
-        if owners.is_empty() {
-            return Ok(());
+        let vectors = Vectors::read(&items, self.dimension, self.metric)?;
+        let count = self.query.len() / self.dimension;
+        // A score is its distance less one offset, and each of the query's vectors has its own.
+        let offsets = self.metric.offset() * (count - 1) as f64;
+        let mut rest = &vectors.values[..];
+        for own in vectors.ids(&owners).chunk_by(|a, b| a == b) {
+            let row;
+            (row, rest) = rest.split_at(own.len() * self.dimension);
+            self.bound(row);
+            let least = self.least.as_flattened()[..count].iter().map(|&least| f64::from(least));
+            if least.sum::<f64>() + offsets <= self.nearest.bound {
+                let score = (0..count).map(|number| self.least_score(number, row)).sum::<f64>() + offsets;
+                self.nearest.extend([Neighbor { id: own[0], score }]);
+            }
         }
-        let bounds = &mut self.products;
-        bounds.resize(self.screens.len() * owners.len(), 0.0);
-        distance::products(query, &vectors.values, dimension, bounds);
-        let rows = Screens::of(metric, &vectors.values, dimension);
+        Ok(())
+    }
+
+    /// Sets the bounds for the vectors of `row`, and the least of them.
+    fn bound(&mut self, row: &[f32]) {
+        let Self { metric, dimension, panels, screens, bounds, least, .. } = self;
+        bounds.resize(row.len() / *dimension * panels.count(), [0.0; LANES]);
+        panels.products(row, bounds);
+        least.fill([f32::INFINITY; LANES]);
         vectorized(
             #[inline(always)]
             || {
-                self.screens
-                    .iter()
-                    .zip(bounds.chunks_exact_mut(owners.len()))
-                    .for_each(|(screen, bounds)| screen.bound(&rows, bounds))
-            },
-        );
-        // A score is its distance less one offset, and each of the query's vectors has its own.
-        let offsets = metric.offset() * (self.screens.len() - 1) as f64;
-        let mut end = 0;
-        for own in owners.chunk_by(|a, b| a == b) {
-            let first = end;
-            end += own.len();
-            let each = || bounds.chunks_exact(owners.len()).map(|bounds| &bounds[first..end]);
-            let least = |bounds: &[f32]| bounds.iter().fold(f32::INFINITY, |a, &b| if b < a { b } else { a });
-            if each().map(|bounds| f64::from(least(bounds))).sum::<f64>() + offsets > self.nearest.bound {
-                continue;
-            }
-            let nearest = |(vector, bounds): (&[f32], &[f32])| {
-                let score = |at: usize| {
-                    metric.score(vector, &vectors.values[(first + at) * dimension..][..dimension])
-                };
-                let lowest = least(bounds);
-                let likeliest = bounds.iter().position(|&bound| bound == lowest).unwrap_or(0);
-                let mut best = f64::INFINITY;
-                for at in std::iter::once(likeliest).chain((0..bounds.len()).filter(|&at| at != likeliest)) {
-                    if f64::from(bounds[at]) < best {
-                        best = Some(score(at))
-                            .filter(|score| score.is_finite())
-                            .map_or(best, |score| score.min(best));
+                for (vector, bounds) in row.chunks_exact(*dimension).zip(bounds.chunks_exact_mut(least.len()))
+                {
+                    let screen = Screen::of(*metric, vector);
+                    for ((bounds, least), others) in bounds.iter_mut().zip(&mut *least).zip(&*screens) {
+                        others.bound(screen, bounds, least);
                     }
                 }
-                best
-            };
-            let score = query.chunks_exact(dimension).zip(each()).map(nearest).sum::<f64>() + offsets;
-            self.nearest.extend([Neighbor { id: own[0], score }]);
+            },
+        );
+    }
+
+    /// The score of the query's vector of this `number` with the nearest in `row`, which has been bounded.
+    fn least_score(&self, number: usize, row: &[f32]) -> f64 {
+        let Self { metric, dimension, .. } = *self;
+        let vector = &self.query[number * dimension..][..dimension];
+        let bounds = || self.bounds.as_flattened()[number..].iter().step_by(LANES * self.least.len());
+        let lowest = self.least.as_flattened()[number];
+        let likeliest = bounds().position(|&bound| bound == lowest).unwrap_or(0);
+        let score = |at: usize| {
+            let score = metric.score(vector, &row[at * dimension..][..dimension]);
+            if score.is_finite() { score } else { f64::INFINITY }
+        };
+        let mut best = score(likeliest);
+        for (at, &bound) in bounds().enumerate() {
+            if f64::from(bound) < best && at != likeliest {
+                best = best.min(score(at));
+            }
         }
-        Ok(())
+        best
     }
 }

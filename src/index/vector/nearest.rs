@@ -7,6 +7,7 @@ use arrow_array::Array;
 use super::{Metric, Vectors};
 use crate::base::Result;
 use crate::index::hits::{Best, Scored};
+use crate::kernel::vector::panels::PanelLine;
 use crate::kernel::vector::{distance, least};
 use crate::kernel::vectorized;
 
@@ -52,6 +53,7 @@ pub(super) struct Screen {
 }
 
 impl Screen {
+    #[inline]
     pub fn of(metric: Metric, vector: &[f32]) -> Self {
         let square = distance::square(vector);
         let error = (vector.len() + 16) as f32 * f32::EPSILON;
@@ -64,26 +66,65 @@ impl Screen {
         Self { offset, slack, factor }
     }
 
+    /// The lower bound on the score of its vector with the `other`'s, given their dot `product`.
+    #[inline(always)]
+    fn bound_with(self, other: Self, product: f32) -> f32 {
+        let product = (product + self.slack * other.slack) * self.factor * other.factor;
+        (self.offset + other.offset - product).max(f32::MIN)
+    }
+
     /// Turns the dot `products` of its vector with some `rows` into lower bounds on their scores.
     #[inline(always)]
-    pub fn bound(self, rows: &Screens, products: &mut [f32]) {
+    fn bound(self, rows: &Screens, products: &mut [f32]) {
         let rows = rows.offsets.iter().zip(&rows.slacks).zip(&rows.factors);
-        for (bound, ((offset, slack), factor)) in products.iter_mut().zip(rows) {
-            let product = (*bound + self.slack * slack) * self.factor * factor;
-            *bound = (self.offset + offset - product).max(f32::MIN);
+        for (bound, ((&offset, &slack), &factor)) in products.iter_mut().zip(rows) {
+            *bound = self.bound_with(Self { offset, slack, factor }, *bound);
         }
     }
 }
 
+/// The [`Screen`] of each vector of one panel, by field.
+#[derive(Default)]
+pub(super) struct ScreenLine {
+    offsets: PanelLine,
+    slacks: PanelLine,
+    factors: PanelLine,
+}
+
+impl ScreenLine {
+    pub fn of(metric: Metric, vectors: &[f32], dimension: usize) -> Self {
+        let mut line = Self::default();
+        for (lane, vector) in vectors.chunks_exact(dimension).enumerate() {
+            let Screen { offset, slack, factor } = Screen::of(metric, vector);
+            (line.offsets[lane], line.slacks[lane], line.factors[lane]) = (offset, slack, factor);
+        }
+        line
+    }
+
+    /// Turns the dot `products` of its vectors with the `other`'s into lower bounds, and lowers `least` to them.
+    #[inline(always)]
+    pub fn bound(&self, other: Screen, products: &mut PanelLine, least: &mut PanelLine) {
+        let mut bounds = *products;
+        let mut lowered = *least;
+        for lane in 0..bounds.len() {
+            let own =
+                Screen { offset: self.offsets[lane], slack: self.slacks[lane], factor: self.factors[lane] };
+            bounds[lane] = own.bound_with(other, bounds[lane]);
+            lowered[lane] = if bounds[lane] < lowered[lane] { bounds[lane] } else { lowered[lane] };
+        }
+        (*products, *least) = (bounds, lowered);
+    }
+}
+
 /// The [`Screen`] of each of some rows, by field.
-pub(super) struct Screens {
+struct Screens {
     offsets: Vec<f32>,
     slacks: Vec<f32>,
     factors: Vec<f32>,
 }
 
 impl Screens {
-    pub fn of(metric: Metric, rows: &[f32], dimension: usize) -> Self {
+    fn of(metric: Metric, rows: &[f32], dimension: usize) -> Self {
         let terms = rows.chunks_exact(dimension).map(|row| Screen::of(metric, row));
         let (offsets, slacks, factors) = terms.map(|row| (row.offset, row.slack, row.factor)).collect();
         Self { offsets, slacks, factors }

@@ -1,7 +1,7 @@
 //! The inner loops of vector search: distances, rotation, centroids, codes and selection.
 //!
 //! Floats are summed lane by lane without fused multiplies, so every level gives the same bits.
-//! Only [`distance::products`] is exempt.
+//! Only [`distance::products`] and [`panels`] are exempt.
 
 pub(crate) mod byte_dots;
 pub(crate) mod code_scan;
@@ -9,6 +9,7 @@ pub(crate) mod codebooks;
 pub(crate) mod codes;
 pub(crate) mod distance;
 pub(crate) mod least;
+pub(crate) mod panels;
 pub(crate) mod rotation;
 
 use super::level::keep_loop;
