@@ -259,7 +259,7 @@ impl LeafBinder<'_> {
             Condition::Like { pattern, ignore_case } => self.like(Pattern::new(pattern, *ignore_case)?)?,
             Condition::Matches(query) => {
                 let matcher = (scope.text_matcher)(self.path, data_type, query)?;
-                self.term(Test::Matches { query: query.clone(), matcher, negated: !self.wanted })
+                self.term(Test::Matches { matcher, negated: !self.wanted })
             }
             Condition::HasAny(labels) => self.has_any(members(item_field(data_type)?, labels)?),
             Condition::HasAll(labels) => {

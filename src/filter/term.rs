@@ -15,7 +15,7 @@ use super::json::JsonDocuments;
 use super::keys::{Keys, plain};
 use super::order::{Meaning, Order, value_type};
 use super::pattern::Pattern;
-use super::{Access, Comparison, Computed, Filter, KeySet, Lane, Literal, TextMatcher, TextQuery};
+use super::{Access, Comparison, Computed, Filter, KeySet, Lane, Literal, TextMatcher};
 use crate::base::{ColumnPath, Error, Result};
 use crate::bitset::Mask;
 use crate::kernel::compare::mark_within;
@@ -56,7 +56,6 @@ pub(crate) enum Test {
     },
     /// The text matches a query. There is no matcher where only a schema is known.
     Matches {
-        query: TextQuery,
         matcher: Option<Box<dyn TextMatcher>>,
         negated: bool,
     },
@@ -165,7 +164,7 @@ impl Term {
                 let found = labels.matches(&Keys::of(&lists.items)?);
                 Mask::from_fn(len, |row| lists.bounds[row].clone().any(|item| found.get(item)) != *negated)
             }
-            Test::Matches { matcher, negated, .. } => {
+            Test::Matches { matcher, negated } => {
                 let misplaced =
                     || Error::invalid("matches is for filters and computed columns, not for keys or only_if");
                 let matching = matcher.as_ref().ok_or_else(misplaced)?.matching(values)?;

@@ -1,6 +1,7 @@
 //! Text queries as values. One is an expression over a few functions of its own, so it nests, prints, parses and
 //! travels as any other does.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Not};
 
@@ -62,7 +63,7 @@ pub(crate) enum Sought<'a> {
 }
 
 /// A query as the settings of one column read it.
-pub(crate) trait TextMatcher: Send + Sync {
+pub(crate) trait TextMatcher: Any + Send + Sync {
     /// The rows that match. The bits of nulls are arbitrary.
     fn matching(&self, texts: &dyn Array) -> Result<Mask>;
 }

@@ -143,8 +143,17 @@ impl BlockFile {
     /// The checked contents of blocks, aligned to 16 bytes in an undamaged file. They may be slices of
     /// the file's copy, and then keep it alive. A remote file's blocks go through the cache.
     pub fn blocks(&self, blocks: &[Block], control: &Control) -> Result<Vec<Bytes>> {
+        if !self.is_remote() {
+            let ranges: Vec<_> = blocks.iter().map(|block| block.sealed_range()).collect();
+            let fetched = self.fetch(&ranges, control)?;
+            let mut all = Vec::with_capacity(blocks.len());
+            for &block in blocks {
+                all.push(fetched.block(block)?);
+            }
+            return Ok(all);
+        }
         let cached = |block: &Block| {
-            let found = self.is_remote().then(|| self.peek::<CachedBlock>(block.offset, control))??;
+            let found = self.peek::<CachedBlock>(block.offset, control)?;
             (found.0.len() as u64 == block.len).then(|| found.0.clone())
         };
         let found: Vec<_> = blocks.iter().map(cached).collect();
@@ -153,9 +162,6 @@ impl BlockFile {
             self.fetch(&missing.map(|(block, _)| block.sealed_range()).collect::<Vec<_>>(), control)?;
         let load = |block: Block| {
             let bytes = fetched.block(block)?;
-            if !self.is_remote() {
-                return Ok(bytes);
-            }
             Ok(self.keep(block.offset, CachedBlock(aligned_copy(&bytes)), bytes.len()).0.clone())
         };
         blocks.iter().zip(found).map(|(&block, found)| found.map_or_else(|| load(block), Ok)).collect()

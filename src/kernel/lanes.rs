@@ -7,9 +7,18 @@ pub(crate) const LANES: usize = 64;
 /// Bit `i` is set where `test` holds for `bytes[i]`.
 #[inline(always)]
 pub(crate) fn byte_mask(bytes: &[u8; LANES], test: impl Fn(u8) -> bool) -> u64 {
-    let mut flags = [0; LANES];
-    for (flag, &byte) in flags.iter_mut().zip(bytes) {
-        *flag = u8::from(test(byte)).wrapping_neg();
+    lane_mask::<LANES>(
+        #[inline(always)]
+        |lane| test(bytes[lane]),
+    )
+}
+
+/// Bit `i` is set where `test` holds for `i`, among `N` lanes: 16, 32, 48 or 64.
+#[inline(always)]
+pub(crate) fn lane_mask<const N: usize>(test: impl Fn(usize) -> bool) -> u64 {
+    let mut flags = [0; N];
+    for (lane, flag) in flags.iter_mut().enumerate() {
+        *flag = u8::from(test(lane)).wrapping_neg();
     }
     gather(&flags)
 }
@@ -22,6 +31,26 @@ pub(crate) fn equal_u16_mask(bytes: &[u8; LANES], wanted: u16) -> u32 {
         *flag = u8::from(u16::from_le_bytes(pair) == wanted).wrapping_neg();
     }
     gather(&flags) as u32
+}
+
+/// Bit `i` is bit number `place`, which is under 64, of the `i`th little-endian word.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(crate) fn bit_of_each(words: &[[u8; 8]; 4], place: u32) -> u32 {
+    use std::arch::x86_64::{__m128i, _mm_castsi128_pd, _mm_cvtsi32_si128, _mm_movemask_pd, _mm_sll_epi64};
+    let [low, high]: [__m128i; 2] = bytemuck::cast(*words);
+    // SAFETY: SSE2 is part of x86-64.
+    unsafe {
+        let to_top = _mm_cvtsi32_si128(63 - place as i32);
+        let low = _mm_movemask_pd(_mm_castsi128_pd(_mm_sll_epi64(low, to_top)));
+        (low | _mm_movemask_pd(_mm_castsi128_pd(_mm_sll_epi64(high, to_top))) << 2) as u32
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(crate) fn bit_of_each(words: &[[u8; 8]; 4], place: u32) -> u32 {
+    (0..4).map(|at| ((u64::from_le_bytes(words[at]) >> place) as u32 & 1) << at).sum()
 }
 
 /// One bit for each of `flags`, which are 0 or 255.
@@ -62,6 +91,10 @@ mod tests {
         for_each_level(|level| {
             for _ in 0..200 {
                 let bytes: [u8; LANES] = std::array::from_fn(|_| [0, 1, 200][random.usize(..3)]);
+                let (words, place) = (bytes.as_chunks().0.first_chunk().unwrap(), random.usize(..64));
+                let wanted: u32 =
+                    (0..4).map(|at| u32::from(bytes[8 * at + place / 8] >> (place % 8) & 1) << at).sum();
+                assert_eq!(vectorized(|| bit_of_each(words, place as u32)), wanted, "{level:?}");
                 let (large, equal) =
                     vectorized(|| (byte_mask(&bytes, |byte| byte > 1), equal_u16_mask(&bytes, 200)));
                 assert!((0..64).all(|i| (large >> i & 1 == 1) == (bytes[i] > 1)), "{level:?}");

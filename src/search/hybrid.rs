@@ -45,6 +45,13 @@ pub struct HybridSearch {
 /// For each ranking, the scores of the rows that it has found.
 type OwnScores = Vec<foldhash::HashMap<u64, f32>>;
 
+fn check_one_query(count: usize) -> Result<()> {
+    if count != 1 {
+        return Err(Error::invalid(format!("a hybrid search takes one query vector, not {count}")));
+    }
+    Ok(())
+}
+
 impl HybridSearch {
     request_methods!();
 
@@ -90,6 +97,9 @@ impl HybridSearch {
     }
 
     fn explain_output(&self) -> Result<String> {
+        for search in self.searches(self.first_depth())? {
+            check_one_query(search.queries()?)?;
+        }
         self.with_added(&[], &vec![Default::default(); self.rankings.len()], |added| {
             self.request.explain_output(added)
         })
@@ -119,12 +129,9 @@ impl HybridSearch {
                 shared.add_to(&mut request.filter);
                 request.is_prefilter = true;
             }
-            match ranking.queries()? {
-                1 => Ok(ranking),
-                count => Err(Error::invalid(format!("a hybrid search takes one query vector, not {count}"))),
-            }
+            ranking
         };
-        self.rankings.iter().map(search).collect()
+        Ok(self.rankings.iter().map(search).collect())
     }
 
     fn rows(&self, runner: &mut Runner) -> Result<RecordBatch, Halt> {
@@ -148,7 +155,10 @@ impl HybridSearch {
     fn fuse(&self, depth: usize, own: &mut OwnScores, runner: &mut Runner) -> Result<Vec<Hit>, Halt> {
         let searches = self.searches(depth)?;
         let mut fused = foldhash::HashMap::<u64, f64>::default();
-        for (number, mut hits) in runner.run(&searches)?.into_iter().flatten().enumerate() {
+        for (number, mut lists) in runner.run(&searches)?.into_iter().enumerate() {
+            // To count the queries beforehand would be to plan each search twice.
+            check_one_query(lists.len())?;
+            let mut hits = lists.remove(0);
             searches[number].request().postfilter(&mut hits)?;
             for (rank, hit) in (1..).zip(hits) {
                 *fused.entry(hit.id).or_default() +=

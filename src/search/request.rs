@@ -131,7 +131,8 @@ fn extended(schema: &SchemaRef, added: &[(&str, ArrayRef)]) -> Result<SchemaRef>
     LAST.with_borrow_mut(|last| {
         if let Some((_, whole)) = last.as_ref().filter(|(known, _)| Arc::ptr_eq(known, schema)) {
             let fields = &whole.fields()[schema.fields().len()..];
-            if fields.iter().map(|field| field.name()).eq(added.iter().map(|(name, _)| name)) {
+            let known = fields.iter().map(|field| (field.name().as_str(), field.data_type()));
+            if known.eq(added.iter().map(|(name, array)| (*name, array.data_type()))) {
                 return Ok(whole.clone());
             }
         }

@@ -8,6 +8,8 @@ mod damage;
 mod hybrid;
 mod inputs;
 mod naive;
+mod pages;
+mod queries;
 mod ranking;
 mod tasks;
 mod words;

@@ -59,6 +59,17 @@ impl Candidates {
         self.len = len;
     }
 
+    /// Drops the documents that lack the `required` term, and sets the others' frequencies of the `first`.
+    #[inline(always)]
+    pub fn intersect(&mut self, first: &Postings<'_>, required: &Postings<'_>) {
+        required.prefetch(self.documents());
+        self.retain(
+            #[inline(always)]
+            |document| required.holds(document),
+        );
+        first.frequencies_in(&self.documents[..self.len], &mut self.frequencies);
+    }
+
     /// Scores the first term, given each document's `norm`.
     #[inline(always)]
     pub fn start(&mut self, weight: f32, needed: f32, mut norm: impl FnMut(u32) -> f32) {

@@ -37,7 +37,7 @@ impl<'a> ClauseLists<'a> {
             [word] => word.postings.frequency_in(document),
             words => {
                 for word in words {
-                    if word.postings.frequency_in(document) == 0 {
+                    if !word.postings.holds(document) {
                         return 0;
                     }
                 }

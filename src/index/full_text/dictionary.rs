@@ -3,17 +3,16 @@
 //! A term is stored as how many bytes it shares with the one before, its next byte, and the rest. Each of those is an
 //! array of its own, so that the sorted terms can be walked as a trie: one vector compare passes 64 of a subtree.
 
-use std::cmp::Ordering;
 use std::ops::Range;
 
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::inversion::Occurrence;
 use super::pattern::{Fuzzy, TermPattern};
-use super::stored::{U32s, after, put_u32s};
+use super::stored::{U32s, after, prefetch_at, put_u32s};
 use crate::base::{Error, Result};
 use crate::io::Block;
-use crate::kernel::lanes::{LANES, byte_mask};
+use crate::kernel::lanes::{LANES, byte_mask, lane_mask};
 use crate::kernel::packing::word_at;
 use crate::kernel::vectorized;
 
@@ -34,11 +33,17 @@ pub(super) struct DictionaryBuilder {
     rest_starts: Vec<u32>,
     heads: Vec<u8>,
     head_ends: Vec<u32>,
+    head_keys: Vec<u8>,
     pages: Vec<u8>,
 }
 
 fn common_len(a: &[u8], b: &[u8]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
+/// The first eight bytes of `term`, as a number that sorts as they do.
+fn head_key(term: &[u8]) -> u64 {
+    word_at(term, 0).swap_bytes()
 }
 
 impl DictionaryBuilder {
@@ -48,6 +53,7 @@ impl DictionaryBuilder {
         self.pages.extend((page.offset << PAGE_LEN_BITS | page.len).to_le_bytes());
         for (at, term) in terms.enumerate() {
             if at == 0 {
+                self.head_keys.extend(head_key(term).to_be_bytes());
                 self.heads.extend(term);
                 self.head_ends.push(self.heads.len() as u32);
             }
@@ -64,7 +70,17 @@ impl DictionaryBuilder {
         let mut bytes = Vec::new();
         let counts = [self.shared.len() as u32, 0];
         put_u32s(&mut bytes, counts.into_iter().chain(self.head_ends).chain(self.rest_starts));
-        [bytes, self.pages, self.shared, self.branches, self.rest_lens, self.heads, self.rests].concat()
+        [
+            bytes,
+            self.head_keys,
+            self.pages,
+            self.shared,
+            self.branches,
+            self.rest_lens,
+            self.heads,
+            self.rests,
+        ]
+        .concat()
     }
 }
 
@@ -74,6 +90,8 @@ pub(super) struct TermDictionary<'a> {
     /// The bounds of each page's first term in `heads`.
     head_bounds: U32s<'a>,
     rest_starts: U32s<'a>,
+    /// The [`head_key`] of each page's first term, so that most steps of a search take one load and no branch.
+    head_keys: &'a [[u8; 8]],
     pages: &'a [u8],
     /// These three have one byte for each term.
     shared: &'a [u8],
@@ -93,6 +111,7 @@ impl<'a> TermDictionary<'a> {
             Some(Self {
                 head_bounds,
                 rest_starts: U32s::new(rest.split_off(..4 * pages)?),
+                head_keys: rest.split_off(..8 * pages)?.as_chunks().0,
                 pages: rest.split_off(..8 * pages)?,
                 shared: rest.split_off(..terms)?,
                 branches: rest.split_off(..terms)?,
@@ -111,50 +130,64 @@ impl<'a> TermDictionary<'a> {
     }
 
     fn head(&self, page: usize) -> &'a [u8] {
-        let [start, end] = [page, page + 1].map(|at| self.head_bounds.get(at) as usize);
-        self.heads.get(start..end).unwrap_or_default()
+        self.heads.get(self.head_bounds.between(page)).unwrap_or_default()
     }
 
     /// What follows the branching byte of a term.
     #[inline(always)]
     fn rest(&self, term: usize) -> &'a [u8] {
-        let page = term / TERMS_PER_PAGE;
-        let before: usize =
-            self.rest_lens[page * TERMS_PER_PAGE..term].iter().map(|&len| usize::from(len)).sum();
-        let rests = after(self.rests, self.rest_starts.get(page) as usize + before);
+        let (page, place) = (term / TERMS_PER_PAGE, (term % TERMS_PER_PAGE) as u8);
+        let lens = (0..).zip(of_page(self.rest_lens, page));
+        let before: u16 = lens.map(|(at, len)| u16::from(if at < place { len } else { 0 })).sum();
+        let rests = after(self.rests, self.rest_starts.get(page) as usize + usize::from(before));
         rests.get(..self.rest_lens[term].into()).unwrap_or_default()
     }
 
-    /// The number of `term`, or else of the first that comes after it.
-    pub fn seek(&self, term: &[u8]) -> Result<usize, usize> {
-        let mut pages = 0..self.rest_starts.len();
-        while !pages.is_empty() {
+    /// The last page whose first term does not come after `term`. Starts to load what seeking there takes.
+    pub fn page_of(&self, term: &[u8]) -> Option<usize> {
+        let key = head_key(term);
+        let before = |own: &[u8; 8]| u64::from_be_bytes(*own) < key;
+        let mut pages = self.head_keys.partition_point(before)..self.head_keys.len();
+        // Few pages start alike for so long.
+        while self.head_keys.get(pages.start) == Some(&key.to_be_bytes()) && !pages.is_empty() {
             let middle = pages.start.midpoint(pages.end);
-            match self.head(middle).cmp(term) {
-                Ordering::Less => pages.start = middle + 1,
-                Ordering::Equal => return Ok(middle * TERMS_PER_PAGE),
-                Ordering::Greater => pages.end = middle,
-            }
+            if self.head(middle) <= term { pages.start = middle + 1 } else { pages.end = middle }
         }
-        let Some(page) = pages.start.checked_sub(1) else { return Err(0) };
-        let end = self.shared.len().min((page + 1) * TERMS_PER_PAGE);
-        // How many bytes `term` shares with the one in hand, which comes before it.
+        let page = pages.start.checked_sub(1)?;
+        for bytes in [self.shared, self.branches, self.rest_lens] {
+            prefetch_at(bytes, page * TERMS_PER_PAGE);
+        }
+        prefetch_at(self.pages, 8 * page);
+        prefetch_at(self.rests, self.rest_starts.get(page) as usize);
+        prefetch_at(self.heads, self.head_bounds.get(page) as usize);
+        Some(page)
+    }
+
+    /// The number of `term`, or else of the first that comes after it, given its [page](Self::page_of).
+    pub fn seek(&self, term: &[u8], page: Option<usize>) -> Result<usize, usize> {
+        let Some(page) = page else { return Err(0) };
+        let first = page * TERMS_PER_PAGE;
+        let end = self.shared.len().min(first + TERMS_PER_PAGE);
+        let (shared, branches) = (of_page(self.shared, page), of_page(self.branches, page));
+        // How many bytes `term` shares with the one in hand, which does not come after it.
         let mut matched = common_len(self.head(page), term);
-        for at in page * TERMS_PER_PAGE + 1..end {
-            let by_branch = || Some(&self.branches[at]).cmp(&term.get(matched));
-            match matched.cmp(&self.shared[at].into()).then_with(by_branch) {
-                Ordering::Less => continue,
-                Ordering::Equal => {}
-                Ordering::Greater => return Err(at),
+        let mut at = first;
+        while let Some(&next) = term.get(matched) {
+            let depth = matched.min(u8::MAX.into()) as u8;
+            let is_past =
+                |lane: usize| (shared[lane] < depth) | (shared[lane] == depth) & (branches[lane] >= next);
+            at += 1 + (lane_mask::<TERMS_PER_PAGE>(is_past) >> (at - first + 1)).trailing_zeros() as usize;
+            if at >= end || (self.shared[at], self.branches[at]) != (depth, next) {
+                return Err(at.min(end));
             }
             let (rest, wanted) = (self.rest(at), &term[matched + 1..]);
-            match rest.cmp(wanted) {
-                Ordering::Less => matched += 1 + common_len(rest, wanted),
-                Ordering::Equal => return Ok(at),
-                Ordering::Greater => return Err(at),
+            let common = common_len(rest, wanted);
+            if rest.get(common) > wanted.get(common) {
+                return Err(at);
             }
+            matched += 1 + common;
         }
-        Err(end)
+        Ok(at)
     }
 
     /// The numbers of the terms that `pattern` matches, ascending.
@@ -170,8 +203,10 @@ impl<'a> TermDictionary<'a> {
 
     fn starting_with(&self, prefix: &[u8]) -> Range<usize> {
         // No text has this byte.
-        let [start, end] = [prefix, &[prefix, &[u8::MAX]].concat()].map(|bound| match self.seek(bound) {
-            Ok(at) | Err(at) => at,
+        let [start, end] = [prefix, &[prefix, &[u8::MAX]].concat()].map(|bound| {
+            match self.seek(bound, self.page_of(bound)) {
+                Ok(at) | Err(at) => at,
+            }
         });
         start..end
     }
@@ -219,6 +254,13 @@ impl<'a> TermDictionary<'a> {
     }
 }
 
+/// The bytes of the terms of `page`, filled up with zeros.
+#[inline(always)]
+fn of_page(bytes: &[u8], page: usize) -> [u8; TERMS_PER_PAGE] {
+    let own = after(bytes, page * TERMS_PER_PAGE);
+    own.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| own.get(at).copied().unwrap_or(0)))
+}
+
 pub(super) fn malformed() -> Error {
     Error::corrupt("the full-text dictionary is malformed")
 }
@@ -263,23 +305,36 @@ impl<'a> TermEntry<'a> {
     }
 
     pub fn read_blocks(bytes: &mut &[u8]) -> Result<Self> {
-        let mut block =
-            || Some(Block { offset: decode_varint(bytes).ok()?, len: decode_varint(bytes).ok()? });
+        let mut block = || Some(Block { offset: take_varint(bytes)?, len: take_varint(bytes)? });
         let (postings, positions) = block().zip(block()).ok_or_else(malformed)?;
         Ok(Self::Blocks { postings, positions })
     }
+
+    /// Takes the first entry off `page` without reading it.
+    #[inline(always)]
+    pub fn skip(page: &mut &[u8]) -> Result<()> {
+        let len = match take_varint(page).ok_or_else(malformed)? {
+            0 => {
+                let mut ends = page.iter().enumerate().filter(|&(_, &byte)| byte < 0x80);
+                ends.nth(3).ok_or_else(malformed)?.0 + 1
+            }
+            len => len as usize,
+        };
+        page.split_off(..len).map(drop).ok_or_else(malformed)
+    }
 }
 
-/// Most are a byte or two, and need no call.
+/// Most are up to four bytes, which are read at once, as a branch on their length would be mispredicted.
 #[inline(always)]
 fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let (value, rest) = match **bytes {
-        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
-        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7F) | u64::from(high) << 7, rest),
-        _ => return decode_varint(bytes).ok(),
-    };
-    *bytes = rest;
-    Some(value)
+    let word = bytes.first_chunk().map_or(u32::MAX, |&word| u32::from_le_bytes(word));
+    let last_bits = !word & 0x8080_8080;
+    if last_bits == 0 {
+        return decode_varint(bytes).ok();
+    }
+    *bytes = &bytes[last_bits.trailing_zeros() as usize / 8 + 1..];
+    let own = word & (last_bits ^ (last_bits - 1));
+    Some((own & 0x7F | own >> 1 & 0x7F << 7 | own >> 2 & 0x7F << 14 | own >> 3 & 0x7F << 21).into())
 }
 
 /// Appends the occurrences of an inline entry to `occurrences`.

@@ -54,29 +54,51 @@ impl Logic {
         }
     }
 
-    /// Clauses of which every matching row has one: those with the least `cost` in all, and that.
-    /// `None` if a row may match with none.
-    pub fn cover(&self, cost: &impl Fn(ClauseRef) -> u64) -> Option<(Vec<ClauseRef>, u64)> {
+    /// Whether every matching row has some clause, and so a score.
+    pub fn needs_a_clause(&self) -> bool {
+        self.cover_cost(&|_| 0).is_some()
+    }
+
+    /// The least `cost` in all of a *cover*: clauses of which every matching row has one. `None` if there is none.
+    pub fn cover_cost(&self, cost: &impl Fn(ClauseRef) -> u64) -> Option<u64> {
         match self {
-            Self::Leaf(leaf) => Some((vec![*leaf], cost(*leaf))),
-            Self::All(parts) => {
-                parts.iter().filter_map(|part| part.cover(cost)).min_by_key(|&(_, cost)| cost)
+            Self::Leaf(leaf) => Some(cost(*leaf)),
+            Self::All(parts) => parts.iter().filter_map(|part| part.cover_cost(cost)).min(),
+            Self::Any(parts) => {
+                parts.iter().try_fold(0_u64, |sum, part| Some(sum.saturating_add(part.cover_cost(cost)?)))
             }
-            Self::Any(parts) => parts.iter().try_fold((Vec::new(), 0_u64), |(mut all, sum), part| {
-                let (leaves, cost) = part.cover(cost)?;
-                all.extend(leaves);
-                Some((all, sum.saturating_add(cost)))
-            }),
             Self::Not(_) => None,
         }
     }
 
-    /// Clauses that every matching row has.
-    pub fn required(&self) -> Vec<ClauseRef> {
+    /// Visits the clauses of the cover with the least `cost`, or arbitrary ones if there is none.
+    fn for_each_in_cover(&self, cost: &impl Fn(ClauseRef) -> u64, visit: &mut impl FnMut(ClauseRef)) {
         match self {
-            Self::Leaf(leaf) => vec![*leaf],
-            Self::All(parts) => parts.iter().flat_map(Self::required).collect(),
-            Self::Any(_) | Self::Not(_) => Vec::new(),
+            Self::Leaf(leaf) => visit(*leaf),
+            Self::All(parts) => {
+                let costs = parts.iter().filter_map(|part| Some((part, part.cover_cost(cost)?)));
+                if let Some((cheapest, _)) = costs.min_by_key(|&(_, cost)| cost) {
+                    cheapest.for_each_in_cover(cost, visit);
+                }
+            }
+            Self::Any(parts) => parts.iter().for_each(|part| part.for_each_in_cover(cost, visit)),
+            Self::Not(_) => {}
+        }
+    }
+
+    /// The clauses of the cover with the least `cost`, if there is one.
+    pub fn cover(&self, cost: &impl Fn(ClauseRef) -> u64) -> Option<Vec<ClauseRef>> {
+        let mut clauses = Vec::new();
+        self.for_each_in_cover(cost, &mut |leaf| clauses.push(leaf));
+        self.needs_a_clause().then_some(clauses)
+    }
+
+    /// Visits clauses that every matching row has.
+    pub fn for_each_required(&self, visit: &mut impl FnMut(ClauseRef)) {
+        match self {
+            Self::Leaf(leaf) => visit(*leaf),
+            Self::All(parts) => parts.iter().for_each(|part| part.for_each_required(visit)),
+            Self::Any(_) | Self::Not(_) => {}
         }
     }
 

@@ -1,5 +1,6 @@
 //! A text query as a filter: all the rows that match, from a segment or from the text itself.
 
+use std::any::Any;
 use std::ops::Range;
 
 use arrow_array::Array;
@@ -32,12 +33,13 @@ impl FullText {
         let query = AnalyzedQuery::new(query, TextMode::Any, vec![ColumnQuery::new(self, data_type)?])?;
         Ok(Box::new(RowMatcher { query, context: context.clone() }))
     }
+}
 
-    /// The query of a test that a matcher has accepted already, and whether it is negated.
-    fn read_test(&self, test: &Test) -> Result<Option<(AnalyzedQuery, bool)>> {
-        let Test::Matches { query, negated, .. } = test else { return Ok(None) };
-        Ok(Some((AnalyzedQuery::new(query, TextMode::Any, vec![ColumnQuery::of_strings(self)])?, *negated)))
-    }
+/// The query of `test` as its matcher has read it, and whether it is negated.
+fn analyzed(test: &Test) -> Option<(&AnalyzedQuery, bool)> {
+    let Test::Matches { matcher, negated } = test else { return None };
+    let matcher: &dyn Any = matcher.as_deref()?;
+    Some((&matcher.downcast_ref::<RowMatcher>()?.query, *negated))
 }
 
 impl Part<'_> {
@@ -50,7 +52,7 @@ impl Part<'_> {
         let postings = |leaf: ClauseRef| lists.rarest(leaf.clause).postings;
         let mut candidates = Mask::all(count);
         let mut is_settled = false;
-        if let Some((cover, _)) = logic.cover(&|leaf| postings(leaf).document_frequency() as u64) {
+        if let Some(cover) = logic.cover(&|leaf| postings(leaf).document_frequency() as u64) {
             is_settled =
                 logic.is_flat() && cover.len() == columns[0].clauses.len() && !columns[0].needs_positions();
             candidates = Mask::none(count);
@@ -96,7 +98,7 @@ impl TextMatcher for RowMatcher {
         const ROWS_AT_ONCE: usize = 1 << 16;
         let texts = Texts::new(array)?;
         let ids = Vec::from_iter(0..array.len() as u64);
-        let keeps_empty = self.query.logic.cover(&|_| 0).is_none();
+        let keeps_empty = !self.query.logic.needs_a_clause();
         let mut matching = Mask::none(ids.len());
         for start in (0..ids.len()).step_by(ROWS_AT_ONCE) {
             let rows = start..ids.len().min(start + ROWS_AT_ONCE);
@@ -111,7 +113,9 @@ impl TextMatcher for RowMatcher {
 
 impl FilterIndex for FullText {
     fn serves(&self, test: &Test) -> bool {
-        matches!(self.read_test(test), Ok(Some((query, _))) if query.columns[0].can_use_segments())
+        analyzed(test).is_some_and(|(query, _)| {
+            query.columns[0].options == *self && query.columns[0].can_use_segments()
+        })
     }
 
     fn open(
@@ -121,33 +125,22 @@ impl FilterIndex for FullText {
         ids: Range<u64>,
         rows: u64,
     ) -> Result<Box<dyn FilterSegment>> {
-        Ok(Box::new(MatchedSegment {
-            segment: TextSegment::open(store, file)?,
-            settings: self.clone(),
-            ids,
-            rows,
-        }))
+        Ok(Box::new(MatchedSegment { segment: TextSegment::open(store, file)?, ids, rows }))
     }
 }
 
 struct MatchedSegment {
     segment: TextSegment,
-    settings: FullText,
     ids: Range<u64>,
     rows: u64,
-}
-
-impl MatchedSegment {
-    fn query(&self, term: &Term) -> Result<(AnalyzedQuery, bool)> {
-        Ok(self.settings.read_test(&term.test)?.expect("the index serves the term"))
-    }
 }
 
 impl FilterSegment for MatchedSegment {
     fn estimate(&self, term: &Term, control: &Control) -> Result<Estimate> {
         /// To count the rows of a pattern is to find them, so each clause is taken to be in this share.
         const USUAL_SHARE: f64 = 0.01;
-        let (AnalyzedQuery { columns, logic }, negated) = self.query(term)?;
+        let (AnalyzedQuery { columns, logic }, negated) =
+            analyzed(&term.test).expect("the index serves the term");
         let query = &columns[0];
         let mut counts = super::Counts::default();
         for part in self.segment.parts_within(&self.ids).filter(|_| !query.has_patterns()) {
@@ -160,16 +153,16 @@ impl FilterSegment for MatchedSegment {
         };
         let share = logic.share(&|leaf| holders(leaf) / rows.max(1.0));
         let passing = rows * if negated { 1.0 - share } else { share };
-        let tested = logic.cover(&|leaf| holders(leaf) as u64).map_or(rows, |(_, postings)| postings as f64);
+        let tested = logic.cover_cost(&|leaf| holders(leaf) as u64).map_or(rows, |postings| postings as f64);
         Ok(Estimate { rows: passing, cost: (tested * query.clauses.len() as f64 + passing) * costs::POSTING })
     }
 
     fn find(&self, term: &Term, control: &Control) -> Result<Found> {
-        let (query, negated) = self.query(term)?;
+        let (query, negated) = analyzed(&term.test).expect("the index serves the term");
         let of_part = |number| {
             control.check()?;
             let part = self.segment.look_up(number, &query.columns[0], control)?;
-            Ok(RowSet::from_mask(part.ids.start, part.matching(&query, negated)))
+            Ok(RowSet::from_mask(part.ids.start, part.matching(query, negated)))
         };
         let parts = self.segment.parts_within(&self.ids).map(of_part).collect::<Result<_>>()?;
         Ok(Found { ids: RowSet::union(parts), meaning: Named::Passing })

@@ -14,7 +14,7 @@ use std::ops::Range;
 use super::documents::LONGEST_SPAN;
 use super::inversion::Occurrence;
 use super::stored::{U32s, after, lanes_at, prefetch_at, put_u32s};
-use crate::kernel::lanes::{LANES, equal_u16_mask};
+use crate::kernel::lanes::{LANES, bit_of_each, equal_u16_mask};
 use crate::kernel::packing::ones;
 use crate::kernel::vectorized;
 
@@ -200,16 +200,19 @@ impl<'a> Postings<'a> {
     /// Whether `document` has a slot, and if so which. Seldom branches, so that look-ups overlap.
     #[inline(always)]
     pub fn find(&self, document: u32) -> (bool, usize) {
-        let Range { mut start, end } = self.around(document, document);
-        while !self.is_dense() {
+        if self.is_dense() {
+            return ((document as usize) < self.slots, document as usize);
+        }
+        let Range { mut start, end } = self.starts.between((document >> self.shift) as usize);
+        let end = end.min(self.slots);
+        loop {
             let lane =
                 equal_u16_mask(lanes_at(self.lows, 2 * start), document as u16).trailing_zeros() as usize;
             start += lane;
-            if lane.min(end.saturating_sub(start) * COMPARED) < COMPARED {
-                break;
+            if select_unpredictable(lane < COMPARED, end, start) >= end {
+                return (start < end, start);
             }
         }
-        (start < end, start)
     }
 
     /// How often `document` holds the term.
@@ -219,10 +222,16 @@ impl<'a> Postings<'a> {
         self.frequency(select_unpredictable(is_found, slot, 0)) * u32::from(is_found)
     }
 
-    /// Sets each of `frequencies` to how often the same one of `documents` holds the term.
+    /// Whether `document` holds the term.
     #[inline(always)]
-    pub fn frequencies_in(&self, documents: &[u32], frequencies: &mut [u32]) {
-        // Far-apart documents each miss the cache, and a short loop keeps many such loads in flight.
+    pub fn holds(&self, document: u32) -> bool {
+        if self.is_dense() { self.stored(document as usize) > 0 } else { self.find(document).0 }
+    }
+
+    /// Starts to load what finding `documents` takes. If they are far apart each misses the cache, and a short loop
+    /// keeps many such loads in flight.
+    #[inline(always)]
+    pub fn prefetch(&self, documents: &[u32]) {
         if documents.len() < self.starts.len() {
             for &document in documents {
                 let slot = self.starts.get((document >> self.shift) as usize) as usize;
@@ -230,14 +239,29 @@ impl<'a> Postings<'a> {
                 prefetch_at(self.lows, 2 * slot + LANES - 1);
             }
         }
+    }
+
+    /// Sets each of `frequencies` to how often the same one of `documents` holds the term.
+    #[inline(always)]
+    pub fn frequencies_in(&self, documents: &[u32], frequencies: &mut [u32]) {
         if self.is_dense() {
             for (frequency, &document) in frequencies.iter_mut().zip(documents) {
                 *frequency = self.stored(document as usize);
             }
             return;
         }
-        for (frequency, &document) in frequencies.iter_mut().zip(documents) {
-            *frequency = self.frequency_in(document);
+        self.prefetch(documents);
+        // Few documents are in a sparse list, so all are sought before any frequency is read.
+        for (frequencies, documents) in frequencies.chunks_mut(LANES).zip(documents.chunks(LANES)) {
+            let mut found = 0;
+            for (lane, (slot, &document)) in frequencies.iter_mut().zip(documents).enumerate() {
+                let (is_found, own) = self.find(document);
+                *slot = select_unpredictable(is_found, own as u32, 0);
+                found |= u64::from(is_found) << lane;
+            }
+            for lane in ones(found) {
+                frequencies[lane] = self.frequency(frequencies[lane] as usize);
+            }
         }
     }
 
@@ -250,9 +274,8 @@ impl<'a> Postings<'a> {
     /// The bit slices of `group`, the lowest first, and all that follows them; and how many it has.
     #[inline(always)]
     fn slices_from(&self, group: usize) -> (&'a [[u8; 8]], usize) {
-        let start = self.slice_starts.get(group);
-        let count = self.slice_starts.get(group + 1).saturating_sub(start).min(u32::BITS);
-        (self.slices.get(start as usize..).unwrap_or_default(), count as usize)
+        let Range { start, end } = self.slice_starts.between(group);
+        (self.slices.get(start..).unwrap_or_default(), end.wrapping_sub(start).min(u32::BITS as usize))
     }
 
     #[inline(always)]
@@ -269,7 +292,7 @@ impl<'a> Postings<'a> {
         let (slices, count) = self.slices_from(slot / GROUP);
         match slices.first_chunk::<USUAL_SLICES>() {
             Some(usual) if count <= USUAL_SLICES => {
-                usual.iter().enumerate().map(bit_of).sum::<u32>() & !(u32::MAX << count)
+                bit_of_each(usual, (slot % GROUP) as u32) & !(u32::MAX << count)
             }
             _ => slices.iter().take(count).enumerate().map(bit_of).sum(),
         }

@@ -58,19 +58,15 @@ impl ColumnQuery {
     /// One that seeks nothing yet. Fails unless `data_type` holds text.
     pub fn new(options: &FullText, data_type: &DataType) -> Result<Self> {
         texts::check_type(data_type)?;
-        Ok(Self { is_list: !texts::is_string(data_type), ..Self::of_strings(options) })
-    }
-
-    pub(super) fn of_strings(options: &FullText) -> Self {
-        Self {
+        Ok(Self {
             options: options.clone(),
-            is_list: false,
+            is_list: !texts::is_string(data_type),
             terms: Vocabulary::default(),
             alternatives: None,
             patterns: Vec::new(),
             clauses: Vec::new(),
             needs_positions: false,
-        }
+        })
     }
 
     /// The distinct terms, in order of first use.

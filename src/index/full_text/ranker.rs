@@ -8,7 +8,7 @@
 //! cannot reach the threshold together. For a query with more logic than that, the sum of its terms' scores is a
 //! bound, and the logic is evaluated for the documents whose bound reaches the threshold.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
@@ -45,6 +45,11 @@ const FEW_OF_GROUP: u32 = 8;
 /// Lowers a threshold by more than rounding can move a bound.
 pub(crate) const ROUNDING_MARGIN: f32 = 1.0 - 1e-4;
 
+thread_local! {
+    /// To clear new ones would be a good part of a short query.
+    static SPARE_CANDIDATES: Cell<Option<Box<Candidates>>> = const { Cell::new(None) };
+}
+
 /// Receives the rows that may be among the best.
 pub(crate) trait Collector {
     /// Rows that score less than this are not wanted.
@@ -80,7 +85,7 @@ struct TermBound {
 }
 
 struct RankerScratch<'a> {
-    candidates: Candidates,
+    candidates: Box<Candidates>,
     bounds: Vec<TermBound>,
     phrase: PhraseCounter<'a>,
     considered: u64,
@@ -163,7 +168,7 @@ impl<'a> Ranker<'a> {
             return self.sum_all(scope, collector);
         }
         let mut scratch = RankerScratch {
-            candidates: Candidates::EMPTY,
+            candidates: SPARE_CANDIDATES.take().unwrap_or_else(|| Box::new(Candidates::EMPTY)),
             bounds: Vec::new(),
             phrase: PhraseCounter::default(),
             considered: 0,
@@ -176,6 +181,7 @@ impl<'a> Ranker<'a> {
             )?;
         }
         self.control.count(Counter::Candidates, scratch.considered);
+        SPARE_CANDIDATES.set(Some(scratch.candidates));
         Ok(())
     }
 
@@ -314,8 +320,15 @@ impl<'a> Ranker<'a> {
                 if !self.bound(terms, first..=last, least_norm, threshold, bounds) {
                     continue;
                 }
-                gather(terms, bounds, high, window, candidates);
+                // Hardly any candidate holds a sparse term, so one that is needed is sought before any scoring.
+                let is_needed =
+                    |&at: &usize| bounds[at].least_frequency > 0 && !terms[at].postings.is_dense();
+                let rare = (1..terms.len()).find(is_needed);
+                gather(terms, bounds, (high, window), rare.is_none(), candidates);
                 *considered += candidates.documents().len() as u64;
+                if let Some(rare) = rare {
+                    candidates.intersect(&postings, &terms[rare].postings);
+                }
                 candidates.start(
                     terms[0].weight,
                     threshold - bounds[0].rest,
@@ -348,18 +361,21 @@ impl<'a> Ranker<'a> {
                 |document| self.allows(scope, document),
             );
         }
-        for (clause, bound) in terms.iter().zip(bounds).skip(1) {
+        for (clause, bound) in terms[1..].iter().zip(&bounds[1..]) {
             let join = match clause.is_required {
                 _ if self.is_phrase() => Join::Least,
                 true => Join::Required,
                 false => Join::Optional,
             };
+            if candidates.documents().is_empty() {
+                return;
+            }
             candidates.join(&clause.postings, clause.weight, join, threshold - bound.rest);
         }
         for TermPostings { postings, .. } in earlier.iter().rev() {
             candidates.retain(
                 #[inline(always)]
-                |document| postings.frequency_in(document) == 0,
+                |document| !postings.holds(document),
             );
         }
     }
@@ -490,8 +506,8 @@ impl<'a> Ranker<'a> {
 fn gather(
     terms: &[TermPostings<'_>],
     bounds: &[TermBound],
-    high: u32,
-    window: Range<usize>,
+    (high, window): (u32, Range<usize>),
+    with_frequencies: bool,
     candidates: &mut Candidates,
 ) {
     let lead = terms[0].postings;
@@ -499,14 +515,19 @@ fn gather(
     for (group, mut mask) in groups_of(window) {
         mask &= lead.at_least(group, bounds[0].least_frequency);
         if lead.is_dense() {
-            for (TermPostings { postings, .. }, bound) in terms.iter().zip(bounds).skip(1) {
+            for (TermPostings { postings, .. }, bound) in terms[1..].iter().zip(&bounds[1..]) {
                 if mask != 0 && postings.is_dense() && bound.least_frequency > 0 {
                     mask &= postings.at_least(group, bound.least_frequency);
                 }
             }
         }
         let first = group * GROUP;
-        if mask.count_ones() < FEW_OF_GROUP {
+        if !with_frequencies {
+            candidates.extend(ones(mask).map(
+                #[inline(always)]
+                |lane| (lead.document(high, first + lane), 0),
+            ));
+        } else if mask.count_ones() < FEW_OF_GROUP {
             candidates.extend(ones(mask).map(
                 #[inline(always)]
                 |lane| (lead.document(high, first + lane), lead.frequency(first + lane)),

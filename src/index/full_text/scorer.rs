@@ -103,9 +103,8 @@ impl<'a> Scorer<'a> {
         let mut scoring = Scoring::Sum;
         if let Some(logic) = logic {
             let cost = |leaf: ClauseRef| counts.document_frequency_of(terms[leaf.clause].term);
-            let (cover, _) = logic.cover(&cost).unwrap_or_default();
-            cover.into_iter().for_each(|leaf| terms[leaf.clause].is_lead = true);
-            logic.required().into_iter().for_each(|leaf| terms[leaf.clause].is_required = true);
+            logic.cover(&cost).into_iter().flatten().for_each(|leaf| terms[leaf.clause].is_lead = true);
+            logic.for_each_required(&mut |leaf| terms[leaf.clause].is_required = true);
             if !logic.is_flat() || query.needs_positions() {
                 scoring = Scoring::Logic(logic);
             }

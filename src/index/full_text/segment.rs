@@ -13,9 +13,12 @@ use super::query::ColumnQuery;
 use super::version_1;
 use crate::base::{Control, Error, Result};
 use crate::io::{Block, BlockFile, FileRef, Store};
+use crate::kernel::prefetch;
 
 /// The most terms of a part that one prefix or fuzzy word may stand for.
 const MOST_EXPANSIONS: usize = 100_000;
+/// More pages than this would push each other out of the nearest cache.
+const PAGES_AHEAD: usize = 16;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct TextFooter {
@@ -116,10 +119,13 @@ impl TextSegment {
         control: &Control,
     ) -> Result<Vec<(usize, TermEntry<'p>)>> {
         let dictionary = TermDictionary::new(dictionary)?;
-        let mut found = Vec::new();
-        for (stored, term) in query.stored_terms().iter().enumerate() {
+        let terms = query.stored_terms();
+        // All pages come first, so that their cache misses overlap.
+        let homes: Vec<_> = terms.iter().map(|term| dictionary.page_of(term)).collect();
+        let mut found = Vec::with_capacity(homes.len());
+        for (stored, (term, home)) in terms.iter().zip(homes).enumerate() {
             let Some(pattern) = query.pattern(stored) else {
-                found.extend(dictionary.seek(term).map(|number| (stored, number)));
+                found.extend(dictionary.seek(term, home).map(|number| (stored, number)));
                 continue;
             };
             control.check()?;
@@ -130,6 +136,8 @@ impl TextSegment {
         let runs = || found.chunk_by(|a, b| a.1 < b.1 && a.1 / TERMS_PER_PAGE == b.1 / TERMS_PER_PAGE);
         let blocks: Vec<_> = runs().map(|run| dictionary.page(run[0].1 / TERMS_PER_PAGE)).collect();
         *pages = self.file.blocks(&blocks, control)?;
+        // Each entry says where the next is, so without this their misses would come one after another.
+        pages.iter().take(PAGES_AHEAD).flat_map(|page| page.iter().step_by(64)).for_each(prefetch);
         let mut entries = Vec::with_capacity(found.len());
         for (run, page) in runs().zip(&*pages) {
             let mut page = &page[..];
@@ -137,7 +145,7 @@ impl TextSegment {
             for &(stored, number) in run {
                 let place = number % TERMS_PER_PAGE;
                 (std::mem::replace(&mut next, place + 1)..place)
-                    .try_for_each(|_| TermEntry::read(&mut page).map(drop))?;
+                    .try_for_each(|_| TermEntry::skip(&mut page))?;
                 entries.push((stored, TermEntry::read(&mut page)?));
             }
         }
@@ -183,7 +191,7 @@ impl TextSegment {
         control: &Control,
     ) -> Result<Vec<TermList>> {
         let has_positions = |stored| query.needs_positions() && query.pattern(stored).is_none();
-        let mut blocks = Vec::new();
+        let mut blocks = Vec::with_capacity(2 * entries.len());
         for &(stored, entry) in entries {
             if let TermEntry::Blocks { postings, positions } = entry {
                 blocks.push(postings);

@@ -3,6 +3,8 @@
 //! Checking whole arrays would cost more than a search does. So reading past an end gives zeros, and
 //! bytes that pass their checksum yet make no sense can give wrong hits, but never a panic.
 
+use std::ops::Range;
+
 use crate::kernel::lanes::LANES;
 use crate::kernel::prefetch;
 
@@ -24,6 +26,13 @@ impl<'a> U32s<'a> {
     #[inline(always)]
     pub fn get(self, at: usize) -> u32 {
         self.0.get(at).map_or(0, |bytes| u32::from_le_bytes(*bytes))
+    }
+
+    /// From the one `at` to the next. Empty unless both are there.
+    #[inline(always)]
+    pub fn between(self, at: usize) -> Range<usize> {
+        let [start, end] = self.0.get(at..).and_then(<[_]>::first_chunk).unwrap_or(&[[0; 4]; 2]);
+        u32::from_le_bytes(*start) as usize..u32::from_le_bytes(*end) as usize
     }
 
     #[inline(always)]

@@ -104,7 +104,7 @@ mod tests {
             [TextMode::Any, TextMode::All, TextMode::Phrase].map(|mode| TextQuery::words("a a b", mode));
         for query in queries.into_iter().chain([TextQuery::phrase("a a b", 2) & !TextQuery::phrase("b a", 0)])
         {
-            let columns = vec![ColumnQuery::of_strings(&settings)];
+            let columns = vec![ColumnQuery::new(&settings, &arrow_schema::DataType::Utf8).unwrap()];
             let AnalyzedQuery { columns, logic } =
                 AnalyzedQuery::new(&query, TextMode::Any, columns).unwrap();
             let query = &columns[0];

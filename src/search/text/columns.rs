@@ -65,8 +65,7 @@ pub(super) fn search(
     // Where few rows match, the threshold stays low, and it is quicker to try those with the rarest words.
     if logic.share(&|leaf| holders(columns, leaf) as f64 / rows) * rows < PLENTY * top.k() as f64 {
         let mut ids = Vec::new();
-        for ClauseRef { column, clause } in logic.cover(&|leaf| holders(columns, leaf)).unwrap_or_default().0
-        {
+        for ClauseRef { column, clause } in logic.cover(&|leaf| holders(columns, leaf)).unwrap_or_default() {
             columns[column].rankers.iter().for_each(|ranker| ranker.gather_holders(clause, scope, &mut ids));
         }
         ids.sort_unstable();

@@ -72,7 +72,7 @@ impl<'a> TextPlan<'a> {
         let (mut targets, queries): (Vec<_>, _) =
             columns.iter().enumerate().map(target).collect::<Result<_>>()?;
         let query = AnalyzedQuery::new(query, *mode, queries)?;
-        if query.logic.cover(&|_| 0).is_none() {
+        if !query.logic.needs_a_clause() {
             return Err(Error::invalid(
                 "the query matches rows just for lacking words, which gives them no rank; join each NOT to some \
                  words with AND, or use the query as a filter",

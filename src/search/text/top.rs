@@ -4,6 +4,9 @@ use crate::base::Result;
 use crate::index::full_text::Collector;
 use crate::search::hits::{Best, Hit};
 
+/// Up to this many hits are kept in order, which is quicker than selecting them and keeps the threshold exact.
+const MOST_IN_ORDER: usize = 32;
+
 pub(super) struct Top {
     k: usize,
     hits: Vec<Hit>,
@@ -21,6 +24,15 @@ impl Top {
         self.k
     }
 
+    fn insert(&mut self, hit: Hit) {
+        let is_ahead =
+            |other: &&Hit| (other.score > hit.score) | (other.score == hit.score) & (other.id < hit.id);
+        let place = self.hits.iter().filter(is_ahead).count();
+        self.hits.insert(place, hit);
+        self.hits.truncate(self.k);
+        self.threshold = self.hits.get(self.k - 1).map_or(0.0, |worst| worst.score);
+    }
+
     /// Best first.
     pub fn finish(self) -> Vec<Hit> {
         Best::Highest.top(self.hits, self.k)
@@ -33,6 +45,10 @@ impl Collector for Top {
     }
 
     fn offer(&mut self, id: u64, score: f32) -> Result<()> {
+        if (1..=MOST_IN_ORDER).contains(&self.k) {
+            self.insert(Hit { id, score });
+            return Ok(());
+        }
         if score >= self.threshold {
             self.hits.push(Hit { id, score });
         }
