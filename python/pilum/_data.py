@@ -253,7 +253,8 @@ class _Reader:
             from pilum import _pandas
 
             # Describing a frame's types takes longer than converting a few rows.
-            if len(data) <= _FEW_ROWS and self.schema is not None and _pandas.is_just_columns(data):
+            known = self.schema if len(data) <= _FEW_ROWS else None
+            if known is not None and _pandas.is_just_columns(data, known):
                 yield self._from_columns(dict(data.items()))
             else:
                 yield _pandas.from_frame(data, self._fields, self._rows, self._gaps)

@@ -1,8 +1,12 @@
 """Turns pandas frames into Arrow rows, and back."""
 
 import contextlib
+import itertools
 import json
+import sys
+import traceback
 import uuid
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,6 +21,9 @@ from pilum._fields import DTYPE_KEY, any_field, for_frames, mapped, retyped, unu
 from pilum._values import CONVERSION_ERRORS, Target, from_objects
 
 _GUESSED_KEY = "pilum:guessed_type"
+_UNNAMED_INDEX = "__index_level_0__"
+# Starting threads takes about as long as converting this many.
+_VALUES_WORTH_THREADS = 1 << 20
 # From 1970, those of the years 1 to 9999.
 _DAYS_OF_DATES = range(-719_162, 2_932_897)
 
@@ -33,7 +40,7 @@ def from_series(values: Any, target: Target) -> pa.Array | pa.ChunkedArray:
     if isinstance(dtype, pd.SparseDtype):
         return from_series(pd.Series(values).sparse.to_dense(), target)
     if dtype == "O":
-        return from_objects(values.tolist(), target, nan_is_null=True)
+        return from_objects(np.asarray(values), target, nan_is_null=True)
     return pa.array(values, from_pandas=True)
 
 
@@ -100,7 +107,7 @@ def from_frame(
 ) -> pa.Table:
     """`like` gives the columns that the rows are for. An index that holds data is stored too."""
     index = frame.index
-    has_index = not _only_numbers_rows(index)
+    has_index = _is_stored(index, like, first_row)
     levels = [index.get_level_values(at) for at in range(index.nlevels)] if has_index else []
     dtypes = [*frame.dtypes, *(level.dtype for level in levels)]
     special = [at for at, dtype in enumerate(dtypes) if _is_special(dtype)]
@@ -132,28 +139,55 @@ def from_frame(
     return pa.Table.from_arrays(columns, schema=pa.schema(fields, {"pandas": json.dumps(recorded)}))
 
 
-def is_just_columns(frame: pd.DataFrame) -> bool:
-    """Whether a dict of its columns holds all that an existing table would take from it."""
+def is_just_columns(frame: pd.DataFrame, like: pa.Schema) -> bool:
+    """Whether a dict of its columns holds all that a table with the schema `like` would take from it."""
     names = frame.columns
-    return bool(len(names) and names.inferred_type == "string" and names.is_unique) and _only_numbers_rows(
-        frame.index
-    )
+    is_named = bool(len(names) and names.inferred_type == "string" and names.is_unique)
+    return is_named and like.get_field_index(_UNNAMED_INDEX) < 0 and _counts_rows(frame.index, 0)
 
 
-def _only_numbers_rows(index: pd.Index) -> bool:
-    """Whether it is pandas's default, or could be what a filter, a sort or a concatenation left of that."""
+def _is_unnamed_count(index: pd.Index) -> bool:
+    """Whether it could be what a filter, a sort or a concatenation left of pandas's default."""
     if index.nlevels > 1 or index.name is not None:
         return False
     return bool(index.empty or (index.dtype == "int64" and index.min() >= 0))
 
 
+def _counts_rows(index: pd.Index, earlier_rows: int) -> bool:
+    """Whether it holds only numbers of its own rows, or of the earlier ones of its stream."""
+    return _is_unnamed_count(index) and bool(index.empty or index.max() < earlier_rows + len(index))
+
+
+def _is_stored(index: pd.Index, like: Callable[[], Mapping[str, pa.Field]], earlier_rows: int) -> bool:
+    """Nothing tells years or ids from the row numbers that a filter left, so both go with a warning."""
+    if not _is_unnamed_count(index):
+        return True
+    column = like().get(_UNNAMED_INDEX)
+    if _counts_rows(index, earlier_rows):
+        return column is not None and pa.types.is_integer(column.type)
+    if column is None:
+        warnings.warn(
+            "the frame's index has no name, so its integers are taken for row numbers and not stored: "
+            "keep them with rename_axis(name), or leave them out with reset_index(drop=True)",
+            stacklevel=_caller_level(),
+        )
+    return column is not None
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the nearest code outside this package."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return 1 + sum(1 for _ in itertools.takewhile(lambda name: name.startswith("pilum."), modules))
+
+
 def _by_pyarrow(frame: pd.DataFrame, has_index: bool) -> pa.Table:
+    threads = 1 if frame.size < _VALUES_WORTH_THREADS else None
     try:
         if has_index or frame.columns.inferred_type == "string":
-            rows = pa.Table.from_pandas(frame, preserve_index=has_index)
+            rows = pa.Table.from_pandas(frame, preserve_index=has_index, nthreads=threads)
         else:
             # pyarrow records the type of the columns' labels only along with an index.
-            rows = pa.Table.from_pandas(frame.reset_index(drop=True))
+            rows = pa.Table.from_pandas(frame.reset_index(drop=True), nthreads=threads)
     except CONVERSION_ERRORS as error:
         raise InvalidInput(f"cannot convert the pandas frame: {error}") from error
     for at, column in enumerate(rows.columns[: frame.shape[1]]):

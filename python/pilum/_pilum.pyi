@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeAlias, final
 
+import numpy as np
 import pyarrow as pa
 
 from pilum._data import Stream
@@ -282,8 +283,9 @@ def hybrid_search(
 ) -> Search: ...
 def locate_search_task(task: bytes) -> tuple[int, int]: ...
 def run_search_task(table: Handle, task: bytes) -> bytes: ...
+def build_unpadded(padded: pa.Array, is_text: bool) -> pa.RecordBatch: ...
 def build_column(
-    values: list[Any],
+    values: list[Any] | np.ndarray,
     subject: str,
     like: pa.Field | None,
     first_row: int | None,

@@ -6,6 +6,7 @@ Types are never forced on pyarrow, which rounds silently when it is told one.
 
 import array
 import collections
+import contextlib
 import datetime
 import decimal
 import operator
@@ -70,8 +71,8 @@ def to_column(values: Any, target: Target) -> pa.Array | pa.ChunkedArray:
         raise InvalidInput(f"cannot convert {target.subject}: {error}") from error
 
 
-def from_objects(values: list[Any], target: Target, *, nan_is_null: bool = False) -> pa.Array:
-    """Python objects as an array."""
+def from_objects(values: list[Any] | np.ndarray, target: Target, *, nan_is_null: bool = False) -> pa.Array:
+    """Python objects, in a list or a plain and flat NumPy array, as an array."""
     return _pilum.build_column(values, *target, nan_is_null).column(0)
 
 
@@ -113,15 +114,21 @@ def _from_numpy(values: np.ndarray, target: Target) -> pa.Array | pa.ChunkedArra
         items = _whole(_from_numpy(flat, Target(target.subject, None, None)))
         return pa.Array.from_buffers(pa.list_(items.type, rows.shape[1]), len(rows), [None], children=[items])
     dtype = values.dtype
-    # pyarrow would end text or bytes at a NUL.
+    is_plain = type(values) is np.ndarray and dtype.isnative
+    if is_plain and dtype.kind in "SU" and values.nbytes:
+        padded = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
+        cells = pa.Array.from_buffers(pa.binary(dtype.itemsize), len(values), [None, padded])
+        # As objects, text that is refused gets its row.
+        with contextlib.suppress(InvalidInput):
+            return _pilum.build_unpadded(cells, dtype.kind == "U").column(0)
     if dtype.kind in "OSUT":
-        column = from_objects(values.tolist(), target)
+        column = from_objects(values if is_plain and dtype.kind == "O" else values.tolist(), target)
         is_typed = column.type != pa.null() or dtype.kind == "O"
         return column if is_typed else column.cast(pa.binary() if dtype.kind == "S" else pa.string())
     if dtype.names:
         fields = [_whole(_from_numpy(values[name], target._replace(like=None))) for name in dtype.names]
         return pa.StructArray.from_arrays(fields, dtype.names)
-    if dtype.name == "bfloat16" or dtype.name.startswith("float8"):
+    if dtype.type.__name__.startswith(("bfloat16", "float8")):
         return pa.array(values.astype(np.float32))
     if dtype.kind in "mM":
         values = _in_arrow_s_units(values)
@@ -290,14 +297,19 @@ def _from_numpy_scalars(values: list[np.generic]) -> pa.Array:
 def _from_cells(cells: Sequence[np.ndarray]) -> pa.Array | list[Any]:
     """Arrays as lists. Those of several dimensions that all have one shape keep it as their type."""
     first = cells[0]
+    is_numeric = first.dtype.kind in "biuf" and first.dtype.isnative and first.dtype.isbuiltin == 1
+    if first.ndim == 1 and is_numeric and type(first) is np.ndarray:
+        dtypes = map(operator.attrgetter("dtype"), cells)
+        if operator.countOf(dtypes, first.dtype) == len(cells):
+            # pyarrow refuses a cell of other dimensions.
+            with contextlib.suppress(pa.ArrowInvalid):
+                return _whole(pa.array(cells, pa.list_(pa.from_numpy_dtype(first.dtype))))
     if first.ndim == 0 or len(set(map(operator.attrgetter("dtype", "ndim"), cells))) > 1:
         return [
             None if cell is np.ma.masked else cell[()] if cell.ndim == 0 else list(cell) for cell in cells
         ]
     if first.dtype.kind in "OSUT" or type(first) is not np.ndarray:
         return [cell.tolist() for cell in cells]
-    if first.ndim == 1 and first.dtype.kind in "biuf" and first.dtype.isnative and first.dtype.isbuiltin == 1:
-        return _whole(pa.array(cells, pa.list_(pa.from_numpy_dtype(first.dtype))))
     target = Target("an array", None, None)
     if first.ndim > 1 and all(cell.shape == first.shape for cell in cells):
         return _whole(_from_numpy(np.stack(cells), target))

@@ -243,8 +243,8 @@ class View:
 
     def search_hybrid(
         self,
-        vector: VectorRanking | Sequence[VectorRanking] = (),
-        text: TextRanking | Sequence[TextRanking] = (),
+        vector: VectorRanking | Sequence[VectorRanking] | None = None,
+        text: TextRanking | Sequence[TextRanking] | None = None,
         weights: Sequence[float] | None = None,
         k: int = 10,
         filter: Where = None,
@@ -380,7 +380,7 @@ def _pairs(rankings: Any, kind: Any, side: int) -> Any:
     def is_pair(pair: Any) -> bool:
         return isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[side], kind)
 
-    pairs = [rankings] if is_pair(rankings) else rankings
+    pairs = () if rankings is None else [rankings] if is_pair(rankings) else rankings
     if not isinstance(pairs, tuple | list) or not all(map(is_pair, pairs)):
         raise InvalidInput("pass vector=(column, query) and text=(column, words), or lists of those")
     return pairs

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use pilum::Filter;
+use pilum::{Filter, TextQuery};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Link {
@@ -12,33 +12,83 @@ pub(crate) enum Link {
     Or,
 }
 
+/// What `&` and `|` combine.
+pub(crate) trait Joinable: Clone {
+    fn join(link: Link, parts: impl Iterator<Item = Self>) -> Self;
+}
+
+impl Joinable for Filter {
+    fn join(link: Link, parts: impl Iterator<Item = Self>) -> Self {
+        if link == Link::And { Self::all(parts) } else { Self::any(parts) }
+    }
+}
+
+impl Joinable for TextQuery {
+    fn join(link: Link, parts: impl Iterator<Item = Self>) -> Self {
+        if link == Link::And { Self::all(parts) } else { Self::any(parts) }
+    }
+}
+
+/// A value that may have been made by links.
+pub(crate) enum Linked<T> {
+    Plain(T),
+    Chained(Chain<T>),
+}
+
+impl<T: Joinable> Linked<T> {
+    pub fn get(&self) -> &T {
+        match self {
+            Self::Plain(value) => value,
+            Self::Chained(chain) => chain.joined(),
+        }
+    }
+
+    fn chain(&self, link: Link) -> Option<&Chain<T>> {
+        match self {
+            Self::Chained(chain) if chain.link == link => Some(chain),
+            _ => None,
+        }
+    }
+
+    /// This and then `right`. Extends the longer chain of the two.
+    pub fn linked(&self, link: Link, right: &Self) -> Self {
+        Self::Chained(match (self.chain(link), right.chain(link)) {
+            (ours, Some(theirs)) if ours.is_none_or(|ours| ours.len() < theirs.len()) => {
+                theirs.after(self.get().clone())
+            }
+            (Some(ours), _) => ours.before(right.get().clone()),
+            (None, _) => Chain::of(link, self.get().clone(), right.get().clone()),
+        })
+    }
+}
+
 /// The parts that chains share. They only grow, at either end.
-struct Parts {
-    list: VecDeque<Filter>,
+struct Parts<T> {
+    list: VecDeque<T>,
     /// The number of the first.
     first: isize,
 }
 
 /// Some neighbouring parts, joined when they are first used.
-pub(crate) struct Chain {
-    pub link: Link,
+pub(crate) struct Chain<T> {
+    link: Link,
     /// Locked only under the GIL, so a fork never finds it locked.
-    parts: Arc<Mutex<Parts>>,
+    parts: Arc<Mutex<Parts<T>>>,
     numbers: Range<isize>,
-    joined: OnceLock<Filter>,
+    joined: OnceLock<T>,
 }
 
-impl Chain {
-    pub fn of(link: Link, left: Filter, right: Filter) -> Self {
+impl<T: Joinable> Chain<T> {
+    fn of(link: Link, left: T, right: T) -> Self {
         let parts = Arc::new(Mutex::new(Parts { list: [left, right].into(), first: 0 }));
         Self { link, parts, numbers: 0..2, joined: OnceLock::new() }
     }
 
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.numbers.len()
     }
 
-    fn parts(&self) -> MutexGuard<'_, Parts> {
+    fn parts(&self) -> MutexGuard<'_, Parts<T>> {
         self.parts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -47,7 +97,7 @@ impl Chain {
     }
 
     /// This chain and then `part`.
-    pub fn before(&self, part: Filter) -> Self {
+    fn before(&self, part: T) -> Self {
         let mut parts = self.parts();
         if parts.first + parts.list.len() as isize > self.numbers.end {
             drop(parts);
@@ -58,7 +108,7 @@ impl Chain {
     }
 
     /// `part` and then this chain.
-    pub fn after(&self, part: Filter) -> Self {
+    fn after(&self, part: T) -> Self {
         let mut parts = self.parts();
         if parts.first < self.numbers.start {
             drop(parts);
@@ -69,11 +119,11 @@ impl Chain {
         self.with(self.numbers.start - 1..self.numbers.end)
     }
 
-    pub fn joined(&self) -> &Filter {
+    fn joined(&self) -> &T {
         self.joined.get_or_init(|| {
             let parts = self.parts();
             let own = parts.list.range((self.numbers.start - parts.first) as usize..).take(self.len());
-            if self.link == Link::And { Filter::all(own.cloned()) } else { Filter::any(own.cloned()) }
+            T::join(self.link, own.cloned())
         })
     }
 }

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString, PyType};
 
 use crate::arguments::{argument, convert};
-use crate::chain::{Chain, Link};
+use crate::chain::{Link, Linked};
 use crate::error::{OrRaise, expected, invalid};
 use crate::expression::Expr;
 use crate::handle::Handle;
@@ -16,45 +16,24 @@ pub(crate) const NO_TRUTH: &str = "a filter is neither true nor false until it m
 
 /// A condition on rows, in SQL's three-valued logic. Combine filters with `&`, `|` and `~`.
 #[pyclass(frozen, module = "pilum")]
-pub(crate) struct Filter(Form);
-
-enum Form {
-    Plain(pilum::Filter),
-    Chained(Chain),
-}
+pub(crate) struct Filter(Linked<pilum::Filter>);
 
 impl From<pilum::Filter> for Filter {
     fn from(filter: pilum::Filter) -> Self {
-        Self(Form::Plain(filter))
+        Self(Linked::Plain(filter))
     }
 }
 
 impl Filter {
     pub fn inner(&self) -> &pilum::Filter {
-        match &self.0 {
-            Form::Plain(filter) => filter,
-            Form::Chained(chain) => chain.joined(),
-        }
+        self.0.get()
     }
 
-    fn chain(&self, link: Link) -> Option<&Chain> {
-        match &self.0 {
-            Form::Chained(chain) if chain.link == link => Some(chain),
-            _ => None,
-        }
-    }
-
-    /// Extends the longer chain of the two.
     fn linked(&self, link: Link, other: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let ours = self.chain(link);
-        let theirs = other.cast::<Self>().ok().and_then(|other| other.get().chain(link));
-        Ok(Self(Form::Chained(match (ours, theirs) {
-            (_, Some(theirs)) if ours.is_none_or(|ours| ours.len() < theirs.len()) => {
-                theirs.after(self.inner().clone())
-            }
-            (Some(ours), _) => ours.before(other.extract::<Where>()?.0),
-            (None, _) => Chain::of(link, self.inner().clone(), other.extract::<Where>()?.0),
-        })))
+        Ok(Self(match other.cast::<Self>() {
+            Ok(other) => self.0.linked(link, &other.get().0),
+            Err(_) => self.0.linked(link, &Linked::Plain(other.extract::<Where>()?.0)),
+        }))
     }
 }
 

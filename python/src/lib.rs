@@ -89,7 +89,7 @@ mod _pilum {
     #[pymodule_export]
     use crate::text::{TextQuery, analyze, analyze_in, fuzzy, parse_text_query, phrase, prefix, words};
     #[pymodule_export]
-    use crate::values::{build_column, build_rows};
+    use crate::values::{build_column, build_rows, build_unpadded};
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

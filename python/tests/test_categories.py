@@ -31,7 +31,7 @@ CATEGORICALS = {
 def test_a_categorical_comes_back_whole_from_any_rows(write, name):
     frame = pd.DataFrame({"n": range(3), "c": CATEGORICALS[name]})
     table = write(frame.iloc[:2])
-    table.append(frame.iloc[2:])
+    table.append(frame.iloc[2:].reset_index(drop=True))
     table = pilum.open(table.path)
     pd.testing.assert_frame_equal(table.to_pandas(), frame)
     for rows in ([1], []):

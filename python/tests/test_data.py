@@ -137,8 +137,9 @@ def test_pandas_keeps_its_types_and_a_named_index(write):
 
 def test_pandas_rows_that_were_filtered_gain_no_column(write):
     frame = pd.DataFrame({"a": [1, 2, 3, 4]})
-    table = write(frame[frame.a != 2])
-    table.append(frame.sample(2, random_state=1))
+    with pytest.warns(UserWarning, match="row numbers"):
+        table = write(frame[frame.a != 2])
+        table.append(frame.sample(2, random_state=1))
     assert table.schema.names == ["a"]
     assert list(table.to_pandas().index) == list(range(5))
 

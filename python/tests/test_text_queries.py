@@ -243,3 +243,22 @@ def test_what_cannot_be_answered_is_refused_by_its_cause(write):
         table.count("matches(body, lower('w'))")
     with pytest.raises(pilum.InvalidInput, match="full_text"):
         table.create_index(col("body").matches("w"), "bitmap")
+
+
+def test_a_long_chain_of_queries_grows_at_either_end(write):
+    start = words("a") | "b"
+    assert repr(start | "c") == "words('a', 'any') OR 'b' OR 'c'"
+    assert repr("d" | start) == "'d' OR words('a', 'any') OR 'b'"
+    assert repr(start & start) == f"({start!r}) AND ({start!r})"
+    chain = start
+    for number in range(30_000):
+        chain = chain | f"w{number}" if number % 2 else words(f"w{number}") | chain
+    table = write({"id": [0, 1, 2], "body": ["w29999", "none", "w29998 b"]})
+    assert table.search_text("body", chain)["id"].to_pylist() == [2, 0]
+
+
+def test_highlights_of_strings_and_of_lists_can_follow_each_other(write):
+    table = write({"title": ["red fox"], "tags": [["hen", "fox"]]})
+    for column, match in [("title", {"start": 4, "end": 7}), ("tags", {"start": 0, "end": 3, "item": 1})] * 2:
+        assert table.search_text(column, "fox", highlight=True)["_matches"].to_pylist() == [[match]]
+    assert len(table.search_hybrid(None, [("title", "fox"), ("tags", "hen")])) == 1

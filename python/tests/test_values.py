@@ -5,6 +5,7 @@ import enum
 import math
 import uuid
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -135,6 +136,43 @@ DAYS = pd.date_range("2025-03-01", periods=2)
 def test_an_index_that_holds_data_is_kept(write, index):
     frame = pd.DataFrame({"mm": [1, 2]}, index)
     pd.testing.assert_frame_equal(write(frame).to_pandas(), frame, check_freq=False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_integers_that_may_be_row_numbers_are_not_left_out_without_a_word(write):
+    years = pd.DataFrame({"mm": [1, 2]}, [2023, 2024])
+    for call in (write, write({"mm": [0]}).append):
+        with pytest.warns(UserWarning, match="rename_axis") as caught:
+            call(years)
+        assert Path(caught[0].filename).parent == Path(__file__).parent
+    assert write(years.rename_axis("year")).to_pandas().index.tolist() == [2023, 2024]
+    frame = pd.DataFrame({"mm": range(6)})
+    for numbered in (frame[::-1], pd.concat([frame, frame]), iter([frame[:3], frame[3:]])):
+        assert write(numbered).schema.names == ["mm"]
+    table = write(pd.DataFrame({"mm": [0]}, [-1]))
+    table.append(years)
+    table.append(frame[:2])
+    assert table.to_pandas().index.tolist() == [-1, 2023, 2024, 0, 1]
+
+
+def test_numpy_text_and_objects_are_read_in_any_layout(write):
+    texts = ["", "a\0b", "plain", "ü\0🦊", "\0x"]
+    for values, kind in [(texts, "U"), (texts, ">U9"), (texts, "O"), ([t.encode() for t in texts], "S")]:
+        for step in (1, -2):
+            assert write({"s": np.array(values, kind)[::step]}).to_arrow()["s"].to_pylist() == values[::step]
+    with pytest.raises(pilum.InvalidInput, match="row 1"):
+        write({"s": np.array(["fine", "\ud800"])})
+    # Each kind comes in a run that is cut short, and goes on past where the signals are checked.
+    for usual, odd in [("a", None), (0.5, 1), (dt.date(2025, 1, 1), None)]:
+        values = [usual] * 16_000 + [odd] + [usual] * 1000
+        assert write({"s": np.array(values, "O")}).to_arrow()["s"].to_pylist() == values
+
+
+def test_cells_of_another_type_or_shape_are_not_made_to_fit_the_first(write):
+    first = np.ones(2, "f4")
+    assert write({"v": [first, np.array([0.1])]}).to_arrow()["v"][1].as_py() == [0.1]
+    with pytest.raises(pilum.InvalidInput, match="row 1"):
+        write({"v": [first, np.ones((2, 1), "f4")]})
 
 
 def test_an_index_with_no_column_to_go_to_is_refused(write):

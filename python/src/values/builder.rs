@@ -1,6 +1,7 @@
 //! Sorts the values at one place of a column by their kind, in one pass.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::builder::{
@@ -14,6 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple, PyType};
 
 use super::merge::{converted, merge, plain, without_nans};
+use super::objects::Objects;
 use super::{Typed, bare, within};
 use crate::error::{OrRaise, invalid};
 use crate::import;
@@ -106,39 +108,55 @@ impl<'a, 'py> Builder<'a, 'py> {
         })
     }
 
-    /// Takes all the rows.
-    pub fn fill(&mut self, list: &Bound<'py, PyList>) -> PyResult<()> {
+    /// Takes these `rows` of `values` as all of its own.
+    pub fn fill(&mut self, values: &Objects<'py>, rows: Range<usize>) -> PyResult<()> {
         const ROWS_BETWEEN_SIGNALS: usize = 1 << 14;
-        // A tuple lends its items, which spares counting references to them.
-        let values = list.to_tuple();
-        let Ok(first) = values.get_item(0) else { return Ok(()) };
-        self.push(0, &first)?;
-        let rest = || values.iter_borrowed().skip(1);
-        // Most columns are of one class, which then needs no sorting.
-        let is_uniform = || rest().all(|value| value.get_type_ptr() == first.get_type_ptr());
-        if let Some(floats) = self.floats.as_mut().filter(|_| is_uniform()) {
-            let mut numbers = Vec::with_capacity(values.len());
-            for value in rest() {
-                numbers.push(value.extract()?);
-            }
-            floats.append_slice(&numbers);
-            return Ok(());
-        }
-        // Only the largest integers are among the others.
-        if let Some(others) =
-            self.others.first_mut().filter(|_| !first.is_exact_instance_of::<PyInt>() && is_uniform())
-        {
-            others.rows.extend(1..values.len());
-            others.values = values.to_list();
-            return Ok(());
-        }
-        for (row, value) in (1..).zip(rest()) {
-            self.push(row, &value)?;
-            if row % ROWS_BETWEEN_SIGNALS == 0 {
-                list.py().check_signals()?;
+        let mut row = 0;
+        while row < rows.len() {
+            values.py().check_signals()?;
+            let end = rows.len().min(row + ROWS_BETWEEN_SIGNALS);
+            let first = values.get(rows.start + row)?;
+            self.push(row, &first)?;
+            row += 1;
+            row += self.extend_run(&first, row, values, rows.start + row..rows.start + end)?;
+            for row in std::mem::replace(&mut row, end)..end {
+                self.push(row, &values.get(rows.start + row)?)?;
             }
         }
         Ok(())
+    }
+
+    /// Takes the `values` at `places`, from `row` on, for as long as they are of the class of the `last` one, and says
+    /// how many. Most columns are of one class, which then needs no sorting.
+    fn extend_run(
+        &mut self,
+        last: &Bound<'py, PyAny>,
+        row: usize,
+        values: &Objects<'py>,
+        places: Range<usize>,
+    ) -> PyResult<usize> {
+        let mut run = places
+            .map_while(|at| values.get(at).ok().filter(|value| value.get_type_ptr() == last.get_type_ptr()));
+        if self.is_json {
+            Ok(0)
+        } else if let Some(floats) = self.floats.as_mut().filter(|_| last.is_exact_instance_of::<PyFloat>()) {
+            let numbers: Vec<_> =
+                run.map_while(|value| Some(value.cast_exact::<PyFloat>().ok()?.value())).collect();
+            floats.append_slice(&numbers);
+            Ok(numbers.len())
+        } else if let Some(texts) = self.texts.as_mut().filter(|_| last.is_exact_instance_of::<PyString>()) {
+            run.try_fold(0, |count, value| {
+                texts.append_value(value.cast_exact::<PyString>()?.to_str()?);
+                Ok(count + 1)
+            })
+        } else if let Some(others) = self.others.iter_mut().find(|others| others.holds(last))
+            // Only the largest integers are among the others.
+            && !last.is_exact_instance_of::<PyInt>()
+        {
+            run.try_fold(0, |count, value| others.push(row + count, &value).map(|()| count + 1))
+        } else {
+            Ok(0)
+        }
     }
 
     /// Rows must ascend. Those that are skipped are null.
@@ -302,7 +320,7 @@ fn holds_floats(field: &Field) -> bool {
 }
 
 /// Text or bytes with 32-bit offsets, if they fit.
-fn narrowed(wide: Typed, data_type: DataType) -> Typed {
+pub(super) fn narrowed(wide: Typed, data_type: DataType) -> Typed {
     converted(&wide, &bare(data_type), false).unwrap_or(wide)
 }
 

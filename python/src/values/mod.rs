@@ -5,6 +5,8 @@
 
 mod builder;
 mod merge;
+mod objects;
+mod padded;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,9 +16,10 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
-use pyo3::types::PyList;
 
 use self::builder::{Builder, Rules};
+use self::objects::Objects;
+pub(crate) use self::padded::build_unpadded;
 use crate::error::{OrRaise, invalid};
 use crate::{export, import};
 
@@ -29,7 +32,7 @@ type Typed = (Field, ArrayRef);
 /// place need the same keys.
 #[pyfunction]
 pub(crate) fn build_column<'py>(
-    values: &Bound<'py, PyList>,
+    values: Objects<'py>,
     subject: &str,
     like: Option<&Bound<'py, PyAny>>,
     first_row: Option<u64>,
@@ -38,7 +41,7 @@ pub(crate) fn build_column<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let py = values.py();
     let like = like.map(import::field).transpose()?;
-    let attempt = |rows| build(values, rows, like.as_ref(), Rules { gaps, nan_is_null });
+    let attempt = |rows| build(&values, rows, like.as_ref(), Rules { gaps, nan_is_null });
     let (field, array) = attempt(0..values.len()).map_err(|mut error| {
         let Some(first_row) = first_row.filter(|_| is_refusal(py, &error)) else {
             return within(py, error, subject);
@@ -75,29 +78,22 @@ pub(crate) fn build_column<'py>(
 /// A `pyarrow.RecordBatch` of `rows`, which are mappings. `like` is the schema that they are for.
 #[pyfunction]
 pub(crate) fn build_rows<'py>(
-    rows: &Bound<'py, PyList>,
+    rows: Objects<'py>,
     like: Option<&Bound<'py, PyAny>>,
     gaps: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let like = like.map(import::schema).transpose()?;
     let like = like.map(|schema| bare(DataType::Struct(schema.fields.clone())));
-    let (_, array) = build(rows, 0..rows.len(), like.as_ref(), Rules { gaps, nan_is_null: false })?;
+    let (_, array) = build(&rows, 0..rows.len(), like.as_ref(), Rules { gaps, nan_is_null: false })?;
     let columns = array.as_struct_opt().filter(|rows| arrow_array::Array::null_count(rows) == 0);
     let (fields, columns, _) =
         columns.ok_or_else(|| invalid("each row must be a dict"))?.clone().into_parts();
     to_batch(rows.py(), Schema::new(fields), columns, rows.len())
 }
 
-fn build(
-    values: &Bound<'_, PyList>,
-    rows: Range<usize>,
-    like: Option<&Field>,
-    rules: Rules,
-) -> PyResult<Typed> {
+fn build(values: &Objects<'_>, rows: Range<usize>, like: Option<&Field>, rules: Rules) -> PyResult<Typed> {
     let mut builder = Builder::new(like, rules, 0)?;
-    let part =
-        if rows.len() == values.len() { values.clone() } else { values.get_slice(rows.start, rows.end) };
-    builder.fill(&part)?;
+    builder.fill(values, rows.clone())?;
     builder.finish(values.py(), rows.len())
 }
 

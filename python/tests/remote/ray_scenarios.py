@@ -18,6 +18,7 @@ from pages import run_page
 
 import pilum
 from pilum import _pilum
+from pilum.text import fuzzy, phrase, prefix, words
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -239,6 +240,50 @@ def test_searches_equal_those_of_one_process(ray, indexed):
         assert ray.get(searcher.actors[0].__ray_call__.remote(lambda _: os.getpid())) != process
     with pytest.raises(pilum.InvalidInput, match="closed"):
         searcher.search_text("note", "fog")
+
+
+def test_pages_groups_and_text_queries_equal_those_of_one_process(ray, indexed):
+    query = (phrase("rain fog", slop=1) | prefix("tun").boost(2) | fuzzy("bridgge")) & ~words("night")
+    vector, grouped = ("embedding", QUERIES[0]), {"group_by": "device", "group_size": 2}
+
+    def found(table):
+        return [
+            table.search(*vector, offset=25, recall=1),
+            table.search("embedding", QUERIES[:3], offset=4, recall=1, **grouped),
+            table.search(*vector, recall=1, filter=pilum.col("note").matches(query)),
+            table.search_text("note", query, offset=30, highlight=True),
+            table.search_text("note", query, filter="vehicle = 'van'", **grouped),
+            table.search_hybrid(vector, [("note", query), ("note", "fog")], offset=70, recall=1),
+            table.search_hybrid(vector, ("note", query), recall=1, **grouped),
+        ]
+
+    with pilum.ray.Searcher(indexed, actors=2) as searcher:
+        assert found(searcher) == found(indexed)
+        assert all(len(hits) >= 10 for hits in found(indexed))
+        pages = [
+            searcher.search(*vector, 7, offset=at, recall=0.5, columns="_rowid") for at in range(0, 70, 7)
+        ]
+        assert len(set(pa.concat_tables(pages)["_rowid"].to_pylist())) == 70
+
+
+def test_hashes_and_multivectors_are_indexed_and_searched_on_the_cluster(ray, write):
+    rng = np.random.default_rng(2)
+    centres = rng.normal(size=(30, 32))
+    vectors = (centres[rng.integers(0, 30, 12_000)] + rng.normal(size=(12_000, 32)) / 2).astype("f4")
+    hashes, passages = np.packbits(vectors[:4000] > 0, axis=1), np.split(vectors, 4000)
+    table = write({"id": range(3950), "hash": hashes[50:], "tokens": passages[50:]})
+    pilum.ray.create_index(table, "hash", "ivf_pq", metric="hamming", segment_rows=2000)
+    pilum.ray.create_index(table, "tokens", "ivf_pq", metric="cosine", segment_rows=2000)
+    table.append({"id": range(3950, 3980), "hash": hashes[20:50], "tokens": passages[20:50]})
+    table.delete("id % 10 = 0")
+    with pilum.ray.Searcher(table, actors=2) as searcher:
+        for sought in [("hash", hashes[:20]), ("tokens", passages[:20])]:
+            truth = table.search(*sought, recall=1, columns="id")
+            assert searcher.search(*sought, recall=1, columns="id") == truth
+            found, true = (
+                hits["_distance"].to_numpy().reshape(20, 10) for hits in (searcher.search(*sought), truth)
+            )
+            assert (found >= true).all() and (found <= true[:, -1:]).mean() >= 0.95
 
 
 def test_an_actor_refuses_a_table_that_took_its_table_s_place(ray, tmp_path):
