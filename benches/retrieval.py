@@ -1,11 +1,16 @@
-"""Text queries, Hamming search and multivectors, beside tantivy and Lance.
+"""Text queries, substrings, Hamming search and multivectors, beside tantivy and Lance.
 
 Usage: python retrieval.py text FILE.arrow      its column "body" holds prose
+       python retrieval.py ngram FILE.arrow     its column "content" holds source files
        python retrieval.py hamming FILE.arrow   its column "vector" holds embeddings, whose signs are the bits
        python retrieval.py multi FILE.arrow     its column "tokens" holds lists of unit vectors
 """
 
+import bisect
+import collections
+import functools
 import random
+import re
 import sys
 import tempfile
 import time
@@ -110,8 +115,33 @@ def text(data: pa.Table, folder: Path) -> None:
         report(f"{case}, µs", times.pop("pilum"), **times)
 
 
+def ngram(data: pa.Table, folder: Path) -> None:
+    """Each substring is a name that is in three files at most, less its first and last letters."""
+    data = pa.table({"id": np.arange(len(data)), "content": data["content"]})
+    files = data["content"].to_pylist()
+    holders = collections.Counter(name for file in files for name in set(re.findall(r"[A-Za-z_]{12,}", file)))
+    rare = sorted(name[1:-1] for name, count in holders.items() if count <= 3)
+    parts = random.Random(0).sample(rare, 50)
+    plain, ours = pilum.write(data, folder / "plain"), pilum.write(data, folder / "pilum")
+    ours.create_index("content", "ngram")
+    theirs = lance.write_dataset(data, folder / "lance")
+    theirs.create_scalar_index("content", "NGRAM")
+    searches = {
+        "pilum": lambda where: ours.to_arrow(["id"], where),
+        "scan": lambda where: plain.to_arrow(["id"], where),
+        "lance": lambda where: theirs.to_table(["id"], filter=where),
+    }
+    wanted = [[at for at, file in enumerate(files) if part in file] for part in parts]
+    times = {}
+    for name, search in searches.items():
+        times[name], found = timed(search, [f"contains(content, '{part}')" for part in parts])
+        assert [sorted(rows["id"].to_pylist()) for rows in found] == wanted, name
+    report("rare substring, µs", times["pilum"], lance=times["lance"])
+    report("rare substring, µs", times["pilum"], scan=times["scan"])
+
+
 def nearest(column: pa.Array, queries: list[Any], metric: str, kind: str, folder: Path) -> None:
-    """Lance gets the first of these settings that reaches the recall."""
+    """Lance gets its quickest setting: for each refine factor, the fewest probes that reach the recall."""
     data = pa.table({"id": np.arange(len(column)), "v": column})
     ours = pilum.write(data, folder / "pilum")
     ours.create_index("v", "ivf_pq", metric=metric)
@@ -134,22 +164,33 @@ def nearest(column: pa.Array, queries: list[Any], metric: str, kind: str, folder
         )
         return sum(int(near.sum()) for near in found) / (10 * len(queries))
 
-    took, results = timed(search, queries)
-    print(f"pilum reaches {recall(results):.3f}, and its exact search takes {exact:,.0f} µs")
-    refines = [None] if kind == "IVF_FLAT" else [4, 16, 64]
-    for probes, refine in (
-        (probes, refine) for probes in (4, 8, 16, 24, 32, 48, 64, 128, 256) for refine in refines
-    ):
+    print(
+        f"pilum reaches {recall(list(map(search, queries))):.3f}, and its exact search takes {exact:,.0f} µs"
+    )
+
+    def peer(probes: int, refine: int | None) -> Callable[[Any], pa.Table]:
         settings = {"column": "v", "k": 10, "nprobes": probes, "refine_factor": refine, "metric": metric}
+        return lambda query: theirs.to_table(["id", "_distance"], nearest=settings | {"q": query})
 
-        def peer(query: Any, settings: Any = settings) -> pa.Table:
-            return theirs.to_table(["id", "_distance"], nearest=settings | {"q": query})
+    @functools.cache
+    def reached(probes: int, refine: int | None) -> float:
+        return recall(list(map(peer(probes, refine), queries)))
 
-        reached = recall(list(map(peer, queries)))
-        if reached >= 0.95:
+    times: list[float] = []
+    for refine in [None] if kind == "IVF_FLAT" else [64, 32, 16, 8, 4, 2]:
+        if times and times[-1] > min(times):
             break
-    print(f"Lance reaches {reached:.3f} with {probes} probes and a refine factor of {refine}")
-    report(f"{metric}, µs", took, lance=timed(peer, queries)[0])
+        doubling = (1 << power for power in range(partitions.bit_length()))
+        if enough := next((probes for probes in doubling if reached(probes, refine) >= 0.95), 0):
+            span = range(enough // 2 + 1, enough + 1)
+            probes = span[bisect.bisect_left(span, 0.95, key=functools.partial(reached, refine=refine))]
+            times.append(timed(peer(probes, refine), queries)[0])
+            setting = f"{probes} probes and a refine factor of {refine}"
+            print(
+                f"Lance reaches {reached(probes, refine):.3f} in {times[-1]:,.0f} µs with {setting}",
+                flush=True,
+            )
+    report(f"{metric}, µs", timed(search, queries)[0], lance=min(times))
 
 
 def hamming(data: pa.Table, folder: Path) -> None:
@@ -167,4 +208,4 @@ def multi(data: pa.Table, folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         rows = pa.ipc.open_file(pa.memory_map(sys.argv[2])).read_all()
-        {"text": text, "hamming": hamming, "multi": multi}[sys.argv[1]](rows, Path(temporary))
+        {"text": text, "ngram": ngram, "hamming": hamming, "multi": multi}[sys.argv[1]](rows, Path(temporary))
