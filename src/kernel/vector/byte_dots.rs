@@ -81,7 +81,7 @@ pub(crate) fn quantize_each<'a>(
                 for ((&point, &origin), bytes) in chunks(point).zip(chunks(origin)).zip(chunks_mut(bytes)) {
                     keep_loop();
                     let offsets = lanes(|lane| point[lane] - origin[lane]);
-                    let rounded = lanes(|lane| round(offsets[lane] * inverse).max(-LARGEST).min(LARGEST));
+                    let rounded = lanes(|lane| round(offsets[lane] * inverse).clamp(-LARGEST, LARGEST));
                     sums = lanes(|lane| sums[lane] + rounded[lane]);
                     squares = lanes(|lane| squares[lane] + offsets[lane] * offsets[lane]);
                     *bytes = lanes(|lane| rounded[lane] as i8);
