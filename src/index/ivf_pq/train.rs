@@ -46,7 +46,7 @@ fn default_partitions(rows: u64) -> usize {
 fn default_bits(width: usize) -> f64 {
     match width {
         ..=32 => 4.0,
-        33..=256 => 2.0,
+        33..=512 => 2.0,
         _ => 1.0,
     }
 }
