@@ -86,11 +86,11 @@ pub use search::{
     HybridSearch, MeasureRecall, Merged, Queries, Ranking, Search, SearchTask, TaskOutput, TextSearch,
 };
 pub use table::{
-    BackedUp, Batches, BuiltSegment, Changes, Cleaned, Compacted, FileReader, Get, IndexBuild, IndexInfo,
-    IndexOptions, IndexTask, Indexed, IntoBatches, Location, NewColumns, OutputColumn, Repair, Repaired,
-    Scan, ScanTask, SortKey, StagedColumns, StagedRows, StoredPages, Table, TableOptions, Take, Transaction,
-    Update, Upsert, Upserted, Value, Verified, VersionInfo, VersionRef, WhenMatched, WhenNotMatched,
-    WriteMode,
+    BackedUp, Batches, BranchInfo, BuiltSegment, Changes, Cleaned, Compacted, FileReader, Get, IndexBuild,
+    IndexInfo, IndexOptions, IndexTask, Indexed, IntoBatches, Location, Merge, MergeReport, MergeSide,
+    NewColumns, OutputColumn, PairedChanges, Repair, Repaired, Scan, ScanTask, SortKey, StagedColumns,
+    StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update, Upsert, Upserted, Value,
+    Verified, VersionInfo, VersionRef, WhenMatched, WhenNotMatched, WriteMode,
 };
 
 // Handles and reads may be shared between threads, and what is under way may move to another.

@@ -8,9 +8,9 @@ const FOLDERS: [&str; 16] = [
     "base", "kernel", "runtime", "bitset", "io", "filter", "encoding", "layout", "file", "index", "convert",
     "table", "search", "catalog", "cli", "capi",
 ];
-const ROOMS: [&str; 13] = [
-    "manifest", "version", "select", "read", "write", "draft", "indexing", "commit", "history", "indexes",
-    "change", "open", "upkeep",
+const ROOMS: [&str; 15] = [
+    "manifest", "version", "select", "read", "write", "draft", "indexing", "commit", "branch", "history",
+    "indexes", "change", "merge", "open", "upkeep",
 ];
 const MAY_BE_UNSAFE: [&str; 4] = ["kernel", "runtime", "io", "capi"];
 

@@ -66,16 +66,19 @@ impl Directory {
         let table = self.root.join(name);
         let at = |path: &Path| storage_at(path, &catalog.storage_options);
         let folders = at(&table)?.folders()?;
+        let mut branches = Vec::new();
         for folder in &folders {
-            // A table's own folders hold only files.
-            if !at(&table.join(folder))?.folders()?.is_empty() {
+            // A table's own folders hold only files, and its branches.
+            let children = at(&table.join(folder))?.folders()?;
+            if !children.iter().all(|child| TableOptions::is_branch_folder(folder, child)) {
                 let message =
                     format!("{name:?} is also a namespace, which holds {folder:?}: drop that first");
                 return Err(Error::invalid(message).at(self));
             }
+            branches.extend(children);
         }
         let has_foreign_folder = !folders.iter().all(|folder| TableOptions::is_own_folder(folder));
-        if catalog.locate(name)?.options().delete_if_shared(has_foreign_folder)? {
+        if catalog.locate(name)?.options().delete_if_shared(has_foreign_folder, &branches)? {
             return Ok(());
         }
         at(&self.root)?.delete_folder(name)

@@ -9,7 +9,7 @@ use super::error::{Error, Result};
 use super::export::Export;
 use super::format::Format;
 use super::import::ReadOptions;
-use crate::{Index, Language, Metric, Quantizer, TextMode, TextQuery, Tokenizer, WriteMode};
+use crate::{Index, Language, MergeSide, Metric, Quantizer, TextMode, TextQuery, Tokenizer, WriteMode};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 disk or network failure, 2 bad input, 3 not found, \
     4 exists already, 5 conflict, 6 commit outcome unknown, 7 damaged data, 8 unsupported.";
@@ -30,6 +30,9 @@ pub(super) struct Shared {
     /// Print JSON: one object a line
     #[arg(long, global = true)]
     pub json: bool,
+    /// Work on this branch, in place of the main one
+    #[arg(long, global = true, value_name = "NAME")]
+    pub branch: Option<String>,
     /// Take TABLE as a name in this catalog: a folder, s3:// or a REST server's URL
     #[arg(long, global = true, value_name = "LOCATION")]
     pub catalog: Option<PathBuf>,
@@ -48,7 +51,7 @@ pub(super) struct Shared {
 pub(super) struct TableArgument {
     /// A path, an s3:// URL, or a name in the catalog
     pub table: PathBuf,
-    /// Read this version: a number or a tag
+    /// Read this version: a number, a tag, or a branch's latest
     #[arg(long, value_name = "VERSION")]
     pub at: Option<String>,
 }
@@ -195,6 +198,30 @@ pub(super) enum Command {
         #[arg(long, conflicts_with = "at")]
         delete: bool,
     },
+    /// List the branches, or make one that starts at a version
+    Branch {
+        #[command(flatten)]
+        source: TableArgument,
+        name: Option<String>,
+        /// Drop the branch, with its versions
+        #[arg(long, conflicts_with = "at", requires = "name")]
+        delete: bool,
+    },
+    /// Apply what a branch has done, as one version
+    Merge {
+        table: PathBuf,
+        /// The branch to merge
+        from: String,
+        /// The side that wins conflicts: ours, or theirs, which is FROM
+        #[arg(long, value_name = "SIDE")]
+        prefer: Option<MergeSide>,
+        /// The columns by which rows are known, separated by commas; by default the unique key
+        #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+        on: Option<Vec<String>>,
+        /// Only say what would change, and the conflicts
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Make an old version the latest
     Restore {
         table: PathBuf,
@@ -218,7 +245,7 @@ pub(super) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Copy the table with its history, or bring such a copy up to date
+    /// Copy the table with its history and branches, or bring such a copy up to date
     Backup {
         table: PathBuf,
         /// A path or an s3:// URL
@@ -228,7 +255,7 @@ pub(super) enum Command {
     Verify {
         #[command(flatten)]
         source: TableArgument,
-        /// Check all versions
+        /// Check all versions of all branches
         #[arg(long, conflicts_with = "at")]
         history: bool,
     },

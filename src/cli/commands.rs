@@ -1,6 +1,7 @@
 //! What each command does: a call or two into the library, and a report.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use arrow_array::RecordBatchReader;
 use serde_json::{Value, json};
@@ -14,8 +15,9 @@ use super::import::Import;
 use super::output::Printer;
 use super::progress::Bar;
 use crate::{
-    Catalog, Control, Expr, Filter, Index, IndexOptions, Indexed, IvfPq, NewColumns, OutputColumn, Queries,
-    Scan, Search, SortKey, Table, TableOptions, Update, VersionInfo, VersionRef, WriteMode,
+    BranchInfo, Catalog, Control, Expr, Filter, Index, IndexOptions, Indexed, IvfPq, Merge, NewColumns,
+    OutputColumn, Queries, Scan, Search, SortKey, Table, TableOptions, Update, VersionInfo, VersionRef,
+    WriteMode,
 };
 
 /// How many of the latest versions `info` shows.
@@ -53,7 +55,7 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
                         .write(rows)
                 };
                 Ok(match session.catalog()? {
-                    Some(catalog) if existing.is_none() => {
+                    Some(catalog) if existing.is_none() && session.shared.branch.is_none() => {
                         catalog.create_with(name(table)?, |place| write(place.options()))?
                     }
                     _ => write(session.options(table)?)?,
@@ -145,6 +147,30 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
                 table.tags()?.into_iter().map(|(tag, version)| json!({ "tag": tag, "version": version }));
             output.records(&tags.collect::<Vec<_>>())
         }
+        Command::Branch { source, name, delete } => {
+            let table = session.read(&source)?;
+            match name {
+                Some(name) if delete => table.drop_branch(&name)?,
+                Some(name) => drop(table.branch(&name)?),
+                None => {}
+            }
+            let describe = |(name, info): (String, BranchInfo)| {
+                json!({
+                    "branch": name, "parent": info.parent, "first_version": info.first_version,
+                    "version": info.version, "time": spelled(info.time), "rows": info.rows,
+                })
+            };
+            output.records(&table.branches()?.into_iter().map(describe).collect::<Vec<_>>())
+        }
+        Command::Merge { table, from, prefer, on, dry_run } => {
+            let mut table = session.open(&table)?;
+            let merge = prefer.into_iter().fold(table.merge(from).dry_run(dry_run), Merge::prefer);
+            let done = on.into_iter().fold(merge, Merge::on).run()?;
+            output.report(&json!({
+                "version": table.version(), "dry_run": dry_run, "added": done.added, "removed": done.removed,
+                "columns": done.columns, "conflicts": done.conflicts,
+            }))
+        }
         Command::Restore { table, to } => {
             let to = session.version(&table, &to)?;
             let mut table = session.open(&table)?;
@@ -157,7 +183,12 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
                 table.purge()?;
             }
             table.optimize()?;
-            changed(&table)
+            let holders = if purge { table.branches_holding_removed()? } else { Vec::new() };
+            match holders.is_empty() {
+                true => changed(&table),
+                false => output
+                    .report(&json!({ "version": table.version(), "rows": table.len(), "held_by": holders })),
+            }
         }
         Command::Cleanup { table, older_than, dry_run } => {
             let mut table = session.open(&table)?;
@@ -218,12 +249,11 @@ impl Session {
     }
 
     fn options(&self, table: &Path) -> Result<TableOptions> {
-        match self.catalog()? {
-            Some(catalog) => Ok(catalog.locate(name(table)?)?.options()),
-            None => {
-                Ok(Table::at(table).storage_options(pairs("storage-option", &self.shared.storage_option)?))
-            }
-        }
+        let options = match self.catalog()? {
+            Some(catalog) => catalog.locate(name(table)?)?.options(),
+            None => Table::at(table).storage_options(pairs("storage-option", &self.shared.storage_option)?),
+        };
+        Ok(self.shared.branch.iter().fold(options, TableOptions::branch))
     }
 
     fn open(&self, table: &Path) -> Result<Table> {
@@ -259,11 +289,18 @@ impl Session {
     }
 
     fn read(&self, source: &TableArgument) -> Result<Table> {
-        let mut options = self.options(&source.table)?;
-        if let Some(text) = &source.at {
-            options = options.version(self.version(&source.table, text)?);
-        }
-        Ok(options.open()?.with_control(self.control.clone()))
+        let options = self.options(&source.table)?;
+        let table = match &source.at {
+            None => options.open()?,
+            Some(text) => match options.clone().version(self.version(&source.table, text)?).open() {
+                // A version or a tag comes before a branch of its name.
+                Err(crate::Error::NotFound(_)) if options.clone().branch(text).exists()? => {
+                    options.branch(text).open()?
+                }
+                opened => opened?,
+            },
+        };
+        Ok(table.with_control(self.control.clone()))
     }
 }
 
@@ -388,11 +425,13 @@ fn indexes(table: &Table) -> Result<Vec<Value>> {
     Ok(table.indexes()?.into_iter().map(describe).collect())
 }
 
+fn spelled(time: SystemTime) -> String {
+    chrono::DateTime::<chrono::Utc>::from(time).to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+}
+
 fn version(info: &VersionInfo) -> Value {
-    let time =
-        chrono::DateTime::<chrono::Utc>::from(info.time).to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
     json!({
-        "version": info.version, "time": time, "operation": info.operation, "rows": info.rows,
+        "version": info.version, "time": spelled(info.time), "operation": info.operation, "rows": info.rows,
         "tags": info.tags, "message": info.message,
     })
 }
@@ -415,9 +454,12 @@ fn info(table: &Table) -> Result<Value> {
         "schema": schema(table), "storage": stored.collect::<Vec<_>>(), "indexes": indexes(table)?,
         "recent_versions": recent.collect::<Vec<_>>(),
     });
-    for (name, problem) in [("upkeep_failure", table.upkeep_failure()), ("damage", damage.as_deref())] {
-        if let Some(problem) = problem {
-            info[name] = problem.into();
+    let branch = Some(table.branch_name()).filter(|name| *name != "main");
+    for (name, text) in
+        [("branch", branch), ("upkeep_failure", table.upkeep_failure()), ("damage", damage.as_deref())]
+    {
+        if let Some(text) = text {
+            info[name] = text.into();
         }
     }
     Ok(info)

@@ -4,6 +4,7 @@
 mod block_file;
 mod block_writer;
 mod bookmark;
+mod branch_folder;
 mod envelope;
 mod fetched;
 mod file_system;
@@ -32,6 +33,7 @@ mod unsynced;
 pub(crate) use block_file::BlockFile;
 pub(crate) use block_writer::BlockWriter;
 pub(crate) use bookmark::{BOOKMARK, Bookmark, Hold, Mark};
+pub(crate) use branch_folder::{BRANCHES_DIR, BranchLabel};
 pub(crate) use envelope::{Block, FileKind, FileRef, mend_footer, starts_as_ours};
 pub(crate) use fetched::Fetched;
 pub use local::LocalStorage;
@@ -45,7 +47,7 @@ pub(crate) use s3::accepts_from_server;
 pub(crate) use secrets::Secrets;
 pub use storage::{Entry, ReadFile, ReadRequest, Storage, WriteFile};
 pub(crate) use storage::{is_temporary, temporary_name};
-pub(crate) use store::{FILES_DIR, Store};
+pub(crate) use store::{FILES_DIR, MAIN_BRANCH, Store};
 
 /// What to do about a damaged file.
 pub(crate) const REMEDY: &str = "restore the file from a backup, or `repair` its table";

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use super::branch_folder::{BranchFolder, BranchLabel};
 use super::unsynced::Unsynced;
 use super::{BlockFile, BlockWriter, FileKind, FileRef, MemoryStorage, Storage};
 use crate::base::{Control, Error, FileId, Reason, Result, locked};
@@ -10,6 +11,8 @@ use crate::runtime::Context;
 
 /// The one folder of immutable files, so that one sync covers all that a commit adds.
 pub(crate) const FILES_DIR: &str = "files";
+/// The name of the branch that every table has.
+pub(crate) const MAIN_BRANCH: &str = "main";
 
 /// A table's storage and the resources for working on it.
 #[derive(Debug, Clone)]
@@ -17,6 +20,8 @@ pub(crate) struct Store {
     storage: Arc<dyn Storage>,
     context: Context,
     is_remote: bool,
+    /// Unless it is the main branch's store. It is then also the `storage`.
+    branch: Option<Arc<BranchFolder>>,
     /// In a commit: the files created so far, which it deletes unless they are published.
     created: Option<Arc<Mutex<HashMap<FileId, FileKind>>>>,
     /// In a commit: those of them that [`sync_files`](Self::sync_files) has yet to make durable.
@@ -52,6 +57,7 @@ impl Store {
             context: context.for_storage(storage.is_remote()),
             is_remote: storage.is_remote(),
             storage,
+            branch: None,
             created: None,
             unsynced: None,
             mended: None,
@@ -63,6 +69,39 @@ impl Store {
     pub fn for_lone_file(file: &BlockFile) -> Self {
         let empty = Self::new(Arc::new(MemoryStorage::default()), file.context().clone());
         Self { context: file.context().clone(), is_remote: file.is_remote(), ..empty }
+    }
+
+    /// The store of another branch of the same table; with `None`, of the main one.
+    pub fn on_branch(&self, label: Option<&BranchLabel>) -> Self {
+        let table = self.table_storage().clone();
+        let branch = label.map(|label| Arc::new(BranchFolder::new(table.clone(), label.clone())));
+        let storage = branch.clone().map_or(table, |branch| branch);
+        Self { storage, branch, created: None, unsynced: None, mended: None, ..self.clone() }
+    }
+
+    pub fn branch(&self) -> Option<&BranchLabel> {
+        self.branch.as_ref().map(|branch| &branch.label)
+    }
+
+    pub fn branch_id(&self) -> u64 {
+        self.branch().map_or(0, |label| label.id)
+    }
+
+    pub fn branch_name(&self) -> &str {
+        self.branch().map_or(MAIN_BRANCH, |label| &label.name)
+    }
+
+    /// The whole table's folder, whichever branch this is.
+    pub fn table_storage(&self) -> &Arc<dyn Storage> {
+        self.branch.as_ref().map_or(&self.storage, |branch| &branch.table)
+    }
+
+    /// A file's full name, for messages.
+    pub fn describe(&self, path: &str) -> String {
+        match &self.branch {
+            Some(branch) => branch.table.describe(&branch.place(path)),
+            None => self.storage.describe(path),
+        }
     }
 
     /// Whether each request is a round trip.

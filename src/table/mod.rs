@@ -8,9 +8,11 @@ mod write;
 mod draft;
 mod indexing;
 mod commit;
+mod branch;
 mod history;
 mod indexes;
 mod change;
+mod merge;
 mod open;
 mod upkeep;
 
@@ -19,15 +21,17 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
+pub use self::branch::BranchInfo;
 pub use self::change::{
     NewColumns, StagedColumns, StagedRows, Update, Upsert, Upserted, Value, WhenMatched, WhenNotMatched,
     WriteMode,
 };
 pub use self::commit::Transaction;
 use self::commit::{Pending, Writers};
-pub use self::history::{Changes, VersionInfo};
+pub use self::history::{Changes, PairedChanges, VersionInfo};
 pub use self::indexes::{BuiltSegment, IndexBuild, IndexInfo, IndexOptions, IndexTask};
 use self::manifest::versions;
+pub use self::merge::{Merge, MergeReport, MergeSide};
 pub use self::open::{Location, TableOptions};
 pub use self::read::{Batches, FileReader, Get, OutputColumn, Scan, ScanTask, SortKey, StoredPages, Take};
 pub(crate) use self::read::{Outputs, Selection, bind_outputs, computed_outputs, table_column, take_by_ids};
@@ -217,6 +221,10 @@ impl Table {
 
 impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Table").field("location", &self.location()).field("version", &self.version()).finish()
+        f.debug_struct("Table")
+            .field("location", &self.location())
+            .field("branch", &self.branch_name())
+            .field("version", &self.version())
+            .finish()
     }
 }

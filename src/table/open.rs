@@ -9,6 +9,7 @@ use crate::base::{Control, Result};
 use crate::io::{Storage, StorageOptions, Store, storage_at};
 use crate::runtime::Context;
 use crate::table::Table;
+use crate::table::branch::{find_branch, unless_gone};
 use crate::table::change::{NewTable, StagedRows, WriteMode};
 use crate::table::draft::Draft;
 use crate::table::manifest::{Newest, versions};
@@ -63,6 +64,7 @@ pub struct TableOptions {
     storage_options: StorageOptions,
     context: Option<Context>,
     control: Control,
+    branch: Option<String>,
     version: Option<VersionRef>,
     new_table: NewTable,
 }
@@ -77,7 +79,7 @@ impl<L: Into<Location>> From<L> for TableOptions {
 impl TableOptions {
     pub(crate) fn new(location: Location) -> Self {
         let (storage_options, control, new_table) = Default::default();
-        Self { location, storage_options, context: None, control, version: None, new_table }
+        Self { location, storage_options, context: None, control, branch: None, version: None, new_table }
     }
 
     /// Adds settings for an object store, under the `object_store` crate's keys.
@@ -97,6 +99,15 @@ impl TableOptions {
     /// Reports the progress of this call, and lets it be cancelled. The handle does not keep it.
     pub fn control(self, control: Control) -> Self {
         Self { control, ..self }
+    }
+
+    /// Opens, writes or repairs this [branch](Table::branch), which must exist, in place of the main one.
+    pub fn branch(self, name: impl Into<String>) -> Self {
+        Self { branch: Some(name.into()), ..self }
+    }
+
+    pub(crate) fn names_branch(&self) -> bool {
+        self.branch.is_some()
     }
 
     /// Opens this version, tag or point in time in place of the latest version, as [`Table::checkout`] does.
@@ -124,9 +135,10 @@ impl TableOptions {
         self
     }
 
-    /// Whether there is a table here.
+    /// Whether there is a table here, with the branch if one was named.
     pub fn exists(&self) -> Result<bool> {
-        let newest = Newest::find(&self.blank()?.snapshot.store)?;
+        let Some(blank) = unless_gone(self.blank())? else { return Ok(false) };
+        let newest = Newest::find(&blank.snapshot.store)?;
         Ok(newest.version > 0 || newest.lost.is_some())
     }
 
@@ -173,6 +185,9 @@ impl TableOptions {
         };
         let mut store = Store::new(storage, self.context.clone().unwrap_or_default());
         store.explain_missing = Some(explain_missing);
+        if let Some(name) = &self.branch {
+            store = find_branch(&store, name)?;
+        }
         Ok(Table::on(Snapshot::empty(store)?, &self.control))
     }
 }
@@ -220,6 +235,7 @@ impl fmt::Debug for TableOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TableOptions")
             .field("location", &self.location)
+            .field("branch", &self.branch)
             .field("version", &self.version)
             .finish_non_exhaustive()
     }

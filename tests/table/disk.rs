@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::thread::{self, ThreadId};
 
 use bytes::Bytes;
 use pilum::{Entry, Error, MemoryStorage, ReadFile, Result, Storage, WriteFile};
@@ -33,12 +34,16 @@ struct State {
     /// While cuts are being recorded: what the disk could hold after a cut before each operation.
     cuts: Option<(Vec<Files>, fastrand::Rng)>,
     on_publish: Option<Publish>,
+    /// What runs before the operation with some number, of those that one thread makes.
+    interruption: Option<(ThreadId, usize, Box<dyn FnOnce() + Send>)>,
     is_remote: bool,
 }
 
 pub struct Disk {
     /// What running programs see.
     pub visible: MemoryStorage,
+    /// Those of `visible`, which cannot list them.
+    folders: Mutex<BTreeSet<String>>,
     state: Mutex<State>,
     this: Weak<Self>,
 }
@@ -51,8 +56,9 @@ impl Disk {
     fn holding(durable: Files) -> Arc<Self> {
         let visible = MemoryStorage::new();
         durable.iter().for_each(|(path, bytes)| visible.replace(path, bytes).unwrap());
+        let folders = Mutex::new(durable.keys().map(|path| folder_of(path).into()).collect());
         let state = Mutex::new(State { durable, ..State::default() });
-        Arc::new_cyclic(|this| Self { visible, state, this: this.clone() })
+        Arc::new_cyclic(|this| Self { visible, folders, state, this: this.clone() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -65,7 +71,9 @@ impl Disk {
     }
 
     pub fn files(&self) -> Files {
-        ["", "files", "jobs", "versions"].into_iter().flat_map(|dir| self.files_in(dir)).collect()
+        let mut folders = self.folders.lock().unwrap().clone();
+        folders.extend(["", "files", "jobs", "versions"].map(String::from));
+        folders.iter().flat_map(|dir| self.files_in(dir)).collect()
     }
 
     /// The bytes in all its files.
@@ -133,6 +141,19 @@ impl Disk {
         self.state().on_publish.take().is_some()
     }
 
+    /// Runs `work`, and `rival` in the middle of it: before its operation with this number. Also returns whether
+    /// there was such an operation.
+    pub fn interrupted<T>(
+        &self,
+        number: usize,
+        rival: impl FnOnce() + Send + 'static,
+        work: impl FnOnce() -> T,
+    ) -> (T, bool) {
+        self.state().interruption = Some((thread::current().id(), number, Box::new(rival)));
+        let output = work();
+        (output, self.state().interruption.take().is_none())
+    }
+
     /// Runs one operation: `effect` is what programs see, and `settle` what then becomes durable.
     fn operate<T>(
         &self,
@@ -141,6 +162,12 @@ impl Disk {
         effect: impl FnOnce() -> Result<T>,
         settle: impl FnOnce(&mut Files),
     ) -> Result<T> {
+        let is_due = |(thread, left, _): &mut (ThreadId, usize, _)| {
+            *thread == thread::current().id() && std::mem::replace(left, left.saturating_sub(1)) == 0
+        };
+        let due = self.state().interruption.take_if(is_due);
+        due.into_iter().for_each(|(_, _, rival)| rival());
+        self.folders.lock().unwrap().insert(folder_of(path).into());
         let mut state = self.state();
         let State { log, fault, durable, cuts, .. } = &mut *state;
         if let Some((cuts, rng)) =
@@ -167,6 +194,10 @@ impl Disk {
             _ => effect().inspect(|_| settle(durable)),
         }
     }
+}
+
+fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
 
 impl fmt::Debug for Disk {
@@ -218,7 +249,7 @@ impl Storage for Disk {
     fn sync_dir(&self, dir: &str) -> Result<()> {
         let unsynced = self.state().unsynced.clone();
         let settle = |durable: &mut Files| {
-            durable.retain(|path, _| path.rsplit_once('/').map_or("", |(parent, _)| parent) != dir);
+            durable.retain(|path, _| folder_of(path) != dir);
             for (path, bytes) in self.files_in(dir) {
                 let kept = if unsynced.contains(&path) { Bytes::new() } else { bytes };
                 durable.insert(path, kept);

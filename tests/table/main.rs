@@ -5,6 +5,9 @@ mod common;
 
 mod appends;
 mod backup;
+mod branch_faults;
+mod branch_model;
+mod branches;
 mod bulk;
 mod categories;
 mod changes;
@@ -15,6 +18,7 @@ mod golden;
 mod growth;
 mod history;
 mod in_place;
+mod merges;
 mod model;
 mod outside;
 mod paths;

@@ -354,7 +354,7 @@ fn run_history(seed: u64, steps: usize, is_wide: bool) {
 }
 
 /// Set `PILUM_HISTORIES` to try more seeds.
-fn histories() -> u64 {
+pub fn histories() -> u64 {
     std::env::var("PILUM_HISTORIES").map_or(8, |count| count.parse().unwrap())
 }
 

@@ -9,8 +9,8 @@ use arrow_schema::DataType;
 
 use crate::base::{Control, Result};
 use crate::layout::nesting::batches::{BATCH_BYTES, batch_bytes};
-use crate::layout::nesting::is_overflow;
 use crate::table::draft::Draft;
+use crate::table::read::at_most;
 
 /// Turns `items` into rows, in chunks of bounded memory. Each is sized by what the last one took, and is halved
 /// if `rows` finds under its control that it takes much more.
@@ -34,23 +34,6 @@ pub(crate) fn in_bounded_chunks<T>(
             Ok(batch)
         })
     })
-}
-
-/// What `make` gives for the most rows, of `len`, its half and so on, that take at most `bytes`, and how many
-/// those are. One row may take any amount.
-pub(crate) fn at_most<T>(
-    mut len: usize,
-    bytes: usize,
-    control: &Control,
-    mut make: impl FnMut(usize, &Control) -> Result<T>,
-) -> Result<(usize, T)> {
-    while len > 1 {
-        match make(len, &control.within(bytes)) {
-            Err(error) if is_overflow(&error) => len /= 2,
-            made => return Ok((len, made?)),
-        }
-    }
-    Ok((len, make(len, control)?))
 }
 
 /// Counts rows of batches in memory against the control's bound, as a read counts those of files. A few large

@@ -9,9 +9,9 @@ use roaring::RoaringTreemap;
 use super::input::Input;
 use crate::base::{ColumnPath, Error, Result};
 use crate::convert::{Leeway, convert_column};
-use crate::filter::{Filter, KeyTuples, field_at, plain, value_type};
+use crate::filter::{Filter, KeyTuples, field_at, value_type};
 use crate::table::draft::Draft;
-use crate::table::select::{find_keys, select_rows};
+use crate::table::select::{find_keys, joined_keys, select_rows};
 
 /// The rows that pass a filter.
 pub(super) struct FilterMatches {
@@ -64,7 +64,7 @@ impl KeyMatches {
         let fields = fields.collect::<Result<Vec<_>>>()?;
         let mut first = 0;
         // Without an index each look-up is a scan, so they are made as few as the budget allows.
-        for keys in joined(input.values(on, control)?, draft.store.context().memory() / 16) {
+        for keys in joined_keys(input.values(on, control)?, draft.store.context().memory() / 16) {
             let keys = keys?;
             let convert =
                 |(keys, (given, field)): (_, &(FieldRef, FieldRef))| convert_keys(keys, given, field);
@@ -84,33 +84,6 @@ fn convert_keys(keys: &ArrayRef, given: &Field, column: &Field) -> Result<ArrayR
     let given = given.clone().with_data_type(keys.data_type().clone());
     let plain = column.clone().with_data_type(value_type(column.data_type()).clone());
     convert_column(keys, &given, &plain, Leeway::Exact)
-}
-
-/// Joins batches of columns into ones of about `limit` bytes.
-fn joined(
-    mut batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
-    limit: usize,
-) -> impl Iterator<Item = Result<Vec<ArrayRef>>> {
-    let mut next = move || {
-        let mut gathered = Vec::new();
-        let mut bytes = 0;
-        while bytes < limit.clamp(1, 1 << 30)
-            && let Some(columns) = batches.next().transpose()?
-        {
-            bytes += columns
-                .iter()
-                .map(|column| crate::layout::nesting::batches::array_bytes(column))
-                .sum::<usize>();
-            // Joining dictionaries could take more codes than their keys have.
-            gathered.push(columns.iter().map(|keys| plain(keys)).collect::<Result<Vec<_>>>()?);
-        }
-        let join = |at: usize| {
-            let parts: Vec<_> = gathered.iter().map(|columns: &Vec<ArrayRef>| &*columns[at]).collect();
-            Ok(arrow_select::concat::concat(&parts)?)
-        };
-        gathered.first().map(|first| (0..first.len()).map(join).collect()).transpose()
-    };
-    std::iter::from_fn(move || next().transpose())
 }
 
 /// Takes a batch of keys, the number of its first row, and the hash of each.

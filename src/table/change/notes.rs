@@ -3,8 +3,11 @@
 use arrow_schema::Metadata;
 use serde_json::Value;
 
+/// The keys of those notes.
+pub(crate) const COLUMN_NOTES: [&str; 2] = ["huggingface", "pandas"];
+
 /// Has the notes about the column `old` follow it to the name `new`, or go with it.
-pub(super) fn follow_column(metadata: &mut Metadata, old: &str, new: Option<&str>) {
+pub(crate) fn follow_column(metadata: &mut Metadata, old: &str, new: Option<&str>) {
     edit(metadata, "huggingface", |note| {
         let features = note.get_mut("info")?.get_mut("features")?.as_object_mut()?;
         let feature = features.shift_remove(old)?;

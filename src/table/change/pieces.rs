@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
 
-use super::chunks::at_most;
 use super::staged::{Staged, StagedColumns};
 use crate::base::{ColumnPath, Control, Error, ROW_ID, Result};
 use crate::bitset::RowSet;
@@ -21,15 +20,13 @@ use crate::io::Store;
 use crate::layout::nesting::batches::BATCH_BYTES;
 use crate::layout::nesting::combine;
 use crate::table::draft::Draft;
-use crate::table::read::{reread, reread_ids};
+use crate::table::manifest::JOBS_DIR;
+use crate::table::read::{at_most, reread, reread_ids};
 use crate::table::select::select_rows;
 use crate::table::version::{
     Columns, Fragment, NewCategories, Snapshot, check_new_columns, gaps, successors,
 };
 use crate::table::write::{ColumnWriter, Intake};
-
-/// The folder of the notes that let a computation resume.
-pub(crate) const JOBS_DIR: &str = "jobs";
 
 /// Turns a batch of rows, and their ids, into the new columns. The control bounds what it gathers for them.
 pub(super) type Compute<'a> = dyn FnMut(&RecordBatch, &[u64], &Control) -> Result<RecordBatch> + 'a;

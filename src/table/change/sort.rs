@@ -7,7 +7,7 @@ use arrow_array::types::UInt64Type;
 use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::{DataType, Field, Schema};
 
-use super::chunks::{at_most, in_bounded_chunks};
+use super::chunks::in_bounded_chunks;
 use super::input::{Input, InputWriter};
 use crate::base::{Control, Error, ROW_ID, Result};
 use crate::filter::Scope;
@@ -16,7 +16,7 @@ use crate::layout::nesting::batches::batch_bytes;
 use crate::layout::nesting::combine;
 use crate::table::Table;
 use crate::table::draft::Draft;
-use crate::table::read::{Keyed, RankedRow, RowOrder, RunMerge, SortKey, place_of, reread};
+use crate::table::read::{Keyed, RankedRow, RowOrder, RunMerge, SortKey, at_most, place_of, reread};
 use crate::table::version::{Columns, Fragment};
 use crate::table::write::{BlobSources, FragmentWriter};
 
@@ -121,6 +121,7 @@ impl Sorted {
             newer.write(&read?.0)?;
         }
         draft.splice(0..old.fragments.len(), []);
+        draft.moves_rows = true;
         draft.edit().indexes.iter_mut().for_each(|entry| entry.segments.clear());
         let mut new_ids = draft.append_unchecked(&self.fragments);
         draft.append_unchecked(&newer.finish()?);

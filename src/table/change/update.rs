@@ -129,7 +129,7 @@ impl Update<'_> {
                     _ if rows == 0 => Vec::new(),
                     _ => rewrite(draft, &old, &values)?,
                 };
-                draft.delete(ids)?;
+                draft.moves_rows |= draft.delete(ids)? > 0;
                 draft.append(&written.insert((rows, fragments)).1)
             })
         })

@@ -350,7 +350,7 @@ impl UpsertStep {
             },
         };
 
-        draft.delete(to_delete)?;
+        draft.moves_rows |= draft.delete(to_delete)? > 0;
         // If the key is unique, each of these has taken the place of the one row that had its key, or none had.
         draft.append_with_free_keys(&self.written.insert(written).fragments, &self.on)?;
         Ok(Upserted { inserted, updated, deleted })

@@ -102,6 +102,13 @@ impl Table {
         if self.is_pinned { change(&mut self.clone().unpinned()) } else { change(self) }
     }
 
+    /// Runs `step` on the latest version, and discards all that it writes.
+    pub(crate) fn rehearse<T>(&self, step: impl FnOnce(&mut Draft) -> Result<T>) -> Result<T> {
+        let mut commit = Commit::begin(self)?;
+        self.check_pin(&commit.origin)?;
+        step(&mut commit.draft).map_err(|error| commit.explain(error))
+    }
+
     /// Runs `write` on the latest version, and keeps the files that it creates for a later commit.
     pub(crate) fn stage<T>(&self, write: impl FnOnce(&Draft) -> Result<T>) -> Result<T> {
         self.refuse_in_transaction("stage files")?;
@@ -213,7 +220,7 @@ impl Commit {
         let mut draft = tidying.applied_to(&self.draft);
         let _timer = self.draft.control.phase("commit");
         draft.root.operation = if draft.base.version == 0 { "create" } else { operation }.to_owned();
-        draft.root.message.clone_from(message);
+        draft.root.message = message.clone().or(draft.root.message.take());
         self.check_files_remain(&draft)?;
         let Some(next) = seal_draft(&draft)? else { return Ok(Some(draft.base)) };
         // A remote store is spared most of the round trips that only make for fewer lost races.
@@ -228,7 +235,7 @@ impl Commit {
         }
         match publish(&draft.base, &next, &self.store, hold, &draft.control) {
             Ok(Published::Ours) => {
-                self.store.keep_created(next.file_refs().chain(next.cleanup_files()));
+                self.store.keep_created(next.file_refs().chain(next.cleanup_files()).chain(&draft.attached));
                 Ok(Some(Arc::new(next)))
             }
             Ok(Published::Theirs) => Ok(None),

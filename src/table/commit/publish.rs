@@ -27,6 +27,8 @@ pub(crate) fn seal_draft(draft: &Draft) -> Result<Option<Snapshot>> {
     root.stamp_after(base.root());
     root.rows = draft.fragments.live_rows();
     root.next_row_id = draft.next_row_id;
+    root.moved_below =
+        Some(if draft.moves_rows || replaced { root.next_row_id } else { base.root().end_of_moved() });
     let same_rows = (root.rows, root.next_row_id) == (base.fragments.live_rows(), base.next_row_id);
     if replaced || !same_rows || draft.field_ids != base.field_ids || draft.schema != base.schema {
         root.changed_at = root.version;

@@ -13,7 +13,7 @@ use arrow_schema::SchemaRef;
 
 pub(crate) use self::merge::{FragmentMerge, fit_together, span_of};
 use crate::base::{ColumnPath, Control, Error, FieldId, Result};
-use crate::io::Store;
+use crate::io::{FileRef, Store};
 use crate::table::manifest::{ManifestLayer, Root, Uuid};
 use crate::table::version::{Fragment, SegmentEntry, Snapshot};
 
@@ -32,8 +32,12 @@ pub(crate) struct Draft {
     pub(crate) base: Arc<Snapshot>,
     /// The next root's counters and marks.
     pub(crate) root: Root,
-    /// Entries that the snapshot does not hold: tags and retention.
+    /// Entries that the snapshot does not hold: tags, retention and lineage.
     pub(crate) edits: ManifestLayer,
+    /// The files that only those name.
+    pub(crate) attached: Vec<FileRef>,
+    /// Whether rows that it adds take the place of others, which a merge must tell from deleting those.
+    pub(crate) moves_rows: bool,
     /// If it uses files that were written before the commit began: the version that they date from.
     pub(crate) adopted_from: Option<u64>,
     /// Whether it must be published with no file but its root, as the disk is full.
@@ -71,6 +75,8 @@ impl Draft {
             base,
             root,
             edits: ManifestLayer::new(),
+            attached: Vec::new(),
+            moves_rows: false,
             adopted_from: None,
             is_frugal: false,
             added_rows: 0,

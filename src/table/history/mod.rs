@@ -1,6 +1,8 @@
 //! A table's past: versions, tags, restoring, and what changed since a version.
 
-mod new_values;
+mod alignment;
+mod changes;
+mod values;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +10,9 @@ use std::time::SystemTime;
 
 use prost::Message;
 
-use self::new_values::rows_with_new_values;
+pub(crate) use self::alignment::Alignment;
+pub use self::changes::{Changes, PairedChanges};
+pub(crate) use self::values::{describe_row, differing, key_places, paired_by_key};
 use crate::base::{Error, Result};
 use crate::table::Table;
 use crate::table::draft::Draft;
@@ -33,16 +37,6 @@ pub struct VersionInfo {
     pub rows: u64,
     /// Its tags.
     pub tags: Vec<String>,
-}
-
-/// The rows by which two versions differ, as read-only views. An updated row is in both.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Changes {
-    /// The rows that were added, with the columns of the later version.
-    pub added: Table,
-    /// The rows that were removed, with the columns of the earlier version.
-    pub removed: Table,
 }
 
 impl Table {
@@ -154,19 +148,5 @@ impl Table {
         })?;
         *self = latest;
         Ok(())
-    }
-
-    /// The rows that were added and removed between the version `since` and this handle's. A row is in both if it
-    /// was updated, if one of its columns was replaced or cast, or if a new column has a value for it. A row that was
-    /// updated in place counts only if its values differ.
-    pub fn changes(&self, since: impl Into<VersionRef>) -> Result<Changes> {
-        let old = self.checkout(since)?.snapshot;
-        let new = &self.snapshot;
-        let changed = rows_with_new_values(new, &old, &self.control)?;
-        let difference = |one: &Arc<Snapshot>, other: &Snapshot| {
-            let ids = one.fragments.minus(&other.fragments, &self.control)? | &changed;
-            Ok::<_, Error>(Self::read_only(one.only(ids, &self.control)?.as_view()?))
-        };
-        Ok(Changes { added: difference(new, &old)?, removed: difference(&old, new)? })
     }
 }

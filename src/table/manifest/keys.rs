@@ -23,6 +23,11 @@ pub(crate) enum EntryKind {
     /// Keyed by name.
     Tag = 6,
     Retention = 7,
+    /// Keyed by branch id.
+    Ancestor = 8,
+    /// Each keyed by the first id that it is about.
+    RowBirths = 9,
+    FieldBirths = 10,
     /// Keyed by field id, then by the numbers of a list and of a chunk of it.
     Categories = 16,
 }
@@ -44,6 +49,10 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
+    pub fn entry(&self) -> (Bytes, Option<Bytes>) {
+        (EntryKind::Retention.key(&[]), Some(self.encode_to_vec().into()))
+    }
+
     pub fn keeps(&self, version: u64) -> bool {
         version >= self.expired_below || self.spared.binary_search(&version).is_ok()
     }

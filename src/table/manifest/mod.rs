@@ -6,7 +6,9 @@
 
 mod attachment;
 pub(crate) mod clock;
+mod id_map;
 mod keys;
+mod lineage;
 mod newest;
 mod receipts;
 pub(crate) mod requests;
@@ -20,12 +22,19 @@ use bytes::Bytes;
 use prost::Message;
 
 pub(crate) use self::attachment::Attachment;
+pub(crate) use self::id_map::IdMap;
 pub(crate) use self::keys::{EntryKind, Retention};
+pub(crate) use self::lineage::{Ancestor, Birth};
 pub(crate) use self::newest::{Newest, went_back};
 pub(crate) use self::receipts::{Receipt, Receipts};
-pub(crate) use self::root::{Cleanup, Root, Uuid, frame, micros_since_epoch, unframe};
+pub(crate) use self::root::{
+    Cleanup, MAX_COUNTER, MAX_FIELD_ID, Root, Uuid, frame, micros_since_epoch, unframe,
+};
 use crate::base::{Error, Result, decode};
 use crate::io::{FileKind, FileRef, Store};
+
+/// The folder, beside a branch's versions, of the notes that let a computation resume.
+pub(crate) const JOBS_DIR: &str = "jobs";
 
 /// The root's own layer moves to a part once it is larger than this.
 const INLINE_BYTES: usize = 8 << 10;

@@ -18,8 +18,8 @@ const KNOWN_FEATURES: u32 = 0;
 const HEADER_LEN: usize = 14;
 
 /// Counters stay below these, so that adding to them cannot overflow.
-pub(super) const MAX_COUNTER: u64 = 1 << 62;
-const MAX_FIELD_ID: u32 = 1 << 31;
+pub(crate) const MAX_COUNTER: u64 = 1 << 62;
+pub(crate) const MAX_FIELD_ID: u32 = 1 << 31;
 
 /// Names a table or a commit.
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
@@ -116,6 +116,15 @@ pub(crate) struct Root {
     /// The newest version that a purge made.
     #[prost(uint64, tag = "21")]
     pub purged_at: u64,
+    /// On a branch, the `table` of the main one.
+    #[prost(message, optional, tag = "22")]
+    pub main_table: Option<Uuid>,
+    /// Above that of every version of another branch that it descends from.
+    #[prost(uint64, tag = "23")]
+    pub generation: u64,
+    /// No row with an id from this one on has taken another's place. Format version 1 does not say.
+    #[prost(uint64, optional, tag = "24")]
+    pub moved_below: Option<u64>,
 }
 
 impl Root {
@@ -131,7 +140,9 @@ impl Root {
         if root.version != version {
             return Err(Error::corrupt(format!("the file holds version {}", root.version)));
         }
-        if version.max(root.time).max(root.next_row_id) > MAX_COUNTER || root.next_field_id > MAX_FIELD_ID {
+        if version.max(root.time).max(root.next_row_id).max(root.generation) > MAX_COUNTER
+            || root.next_field_id > MAX_FIELD_ID
+        {
             return Err(Error::corrupt("a counter is out of range"));
         }
         Ok(root)
@@ -145,6 +156,16 @@ impl Root {
     /// What takes the place of this root where its name must stay taken.
     pub fn tombstone(&self) -> Self {
         Self { expired: true, ..Self::bare(self.table, self.commit, self.version, self.time) }
+    }
+
+    /// The same in all branches of one table.
+    pub fn family(&self) -> Uuid {
+        self.main_table.unwrap_or(self.table)
+    }
+
+    /// Rows with lower ids may have come by an update, a sort or an overwrite. The others were appended.
+    pub fn end_of_moved(&self) -> u64 {
+        self.moved_below.unwrap_or(self.next_row_id)
     }
 
     pub fn system_time(&self) -> SystemTime {

@@ -37,7 +37,7 @@ pub(crate) fn read_root(store: &Store, version: u64) -> Result<Root> {
     let storage = store.storage();
     let path = path(version);
     match store.holder_of(&path).read(&path) {
-        Ok(bytes) => Root::from_bytes(bytes, version).map_err(|error| error.at_path(storage.describe(&path))),
+        Ok(bytes) => Root::from_bytes(bytes, version).map_err(|error| error.at_path(store.describe(&path))),
         Err(Error::NotFound(_)) => {
             Err(Error::not_found(format!("no version {version}")).at_path(storage.location()))
         }
@@ -46,12 +46,22 @@ pub(crate) fn read_root(store: &Store, version: u64) -> Result<Root> {
 }
 
 pub(crate) fn expired(store: &Store, version: u64) -> Error {
-    Error::not_found(format!("version {version} has expired and was cleaned up"))
-        .at_path(store.storage().location())
+    let cause = match store.branch().filter(|branch| version < branch.first_version) {
+        Some(branch) => format!(
+            "version {version} is from before the branch {:?}; look for it in {:?}",
+            branch.name, branch.parent
+        ),
+        None => format!("version {version} has expired and was cleaned up"),
+    };
+    Error::not_found(cause).at_path(store.storage().location())
 }
 
 pub(crate) fn no_table(store: &Store) -> Error {
-    Error::not_found("no table is there").at_path(store.storage().location())
+    let cause = match store.branch() {
+        Some(branch) => format!("the branch {:?} was dropped", branch.name),
+        None => "no table is there".into(),
+    };
+    Error::not_found(cause).at_path(store.storage().location())
 }
 
 /// For a version that should be kept, and whose root is not there.
@@ -59,5 +69,5 @@ pub(crate) fn missing(store: &Store, version: u64) -> Error {
     Error::corrupt(format!("the root of version {version} is missing"))
         .advising(REMEDY)
         .because(Reason::MissingFile)
-        .at_path(store.storage().describe(&path(version)))
+        .at_path(store.describe(&path(version)))
 }

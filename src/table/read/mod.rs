@@ -25,7 +25,7 @@ pub use self::ordering::SortKey;
 pub(crate) use self::ordering::{Keyed, RankedRow, RowOrder, RunMerge, place_of};
 pub use self::outputs::OutputColumn;
 pub(crate) use self::outputs::{Outputs, Selection, bind_outputs, computed_outputs};
-pub(crate) use self::reread::{reread, reread_ids};
+pub(crate) use self::reread::{at_most, reread, reread_ids};
 pub use self::scan::{Batches, Scan};
 pub use self::take::Take;
 pub(crate) use self::take::take_by_ids;

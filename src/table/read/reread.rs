@@ -11,6 +11,7 @@ use arrow_buffer::ScalarBuffer;
 use super::stream::stream_rows;
 use super::take::take_by_ids;
 use crate::base::{ColumnPath, Control, ROW_ID, Result};
+use crate::layout::nesting::is_overflow;
 use crate::table::version::{Snapshot, project};
 
 /// The `columns` of the live rows with these `ids`, in order and in batches of bounded size, none
@@ -39,4 +40,21 @@ pub(crate) fn reread_ids(
     control: &Control,
 ) -> Result<RecordBatch> {
     take_by_ids(snapshot, &*project(snapshot, Some(columns))?, ids, control)
+}
+
+/// What `make` gives for the most rows, of `len`, its half and so on, that take at most `bytes`, and how many
+/// those are. One row may take any amount.
+pub(crate) fn at_most<T>(
+    mut len: usize,
+    bytes: usize,
+    control: &Control,
+    mut make: impl FnMut(usize, &Control) -> Result<T>,
+) -> Result<(usize, T)> {
+    while len > 1 {
+        match make(len, &control.within(bytes)) {
+            Err(error) if is_overflow(&error) => len /= 2,
+            made => return Ok((len, made?)),
+        }
+    }
+    Ok((len, make(len, control)?))
 }

@@ -13,7 +13,8 @@ use super::{Piece, chosen};
 use crate::base::{ColumnPath, Control, Error, Extension, Result};
 use crate::bitset::Mask;
 use crate::file::Rows;
-use crate::filter::{Filter, KeyTable, KeyTuples, Literal, Reached, col, field_at, value_type};
+use crate::filter::{Filter, KeyTable, KeyTuples, Literal, Reached, col, field_at, plain, value_type};
+use crate::layout::nesting::batches::array_bytes;
 use crate::table::version::{Indexed, Projection, Snapshot, project};
 
 /// Making a filter of a key takes about as long as looking this many rows up among the keys. So where keys are many,
@@ -128,4 +129,28 @@ fn narrowing(
         false => Filter::all(zip(columns, literals).map(|(path, values)| col(path).is_in(values))),
     };
     Ok((table, filter))
+}
+
+/// Joins batches of columns into ones of about `limit` bytes.
+pub(crate) fn joined_keys(
+    mut batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
+    limit: usize,
+) -> impl Iterator<Item = Result<Vec<ArrayRef>>> {
+    let mut next = move || {
+        let mut gathered = Vec::new();
+        let mut bytes = 0;
+        while bytes < limit.clamp(1, 1 << 30)
+            && let Some(columns) = batches.next().transpose()?
+        {
+            bytes += columns.iter().map(|column| array_bytes(column)).sum::<usize>();
+            // Joining dictionaries could take more codes than their keys have.
+            gathered.push(columns.iter().map(|keys| plain(keys)).collect::<Result<Vec<_>>>()?);
+        }
+        let join = |at: usize| {
+            let parts: Vec<_> = gathered.iter().map(|columns: &Vec<ArrayRef>| &*columns[at]).collect();
+            Ok(arrow_select::concat::concat(&parts)?)
+        };
+        gathered.first().map(|first| (0..first.len()).map(join).collect()).transpose()
+    };
+    std::iter::from_fn(move || next().transpose())
 }

@@ -10,7 +10,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use self::keys::find_keys;
+pub(crate) use self::keys::{find_keys, joined_keys};
 use self::lookup::Lookup;
 pub(crate) use self::planner::plan_filter;
 use self::step::{Failures, Step};

@@ -3,6 +3,8 @@
 //! A cleanup first commits a version that names what expires and which files go. Any writer that
 //! commits later sees it, so none can publish a file that is to go or revive an expired version. Only then are
 //! files and roots deleted. If it is interrupted, the next one finishes the job.
+//!
+//! Where the table has other branches, that version only expires; `shared_files` then finds the files.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
@@ -16,11 +18,11 @@ use super::ownership::{is_job_note, own_file};
 use crate::base::{Control, Error, FileId, Result, locked, sort};
 use crate::io::{Entry, FILES_DIR, FileKind, FileRef, Store, is_temporary};
 use crate::table::Table;
-use crate::table::change::JOBS_DIR;
+use crate::table::branch::{BranchList, for_each_kept};
 use crate::table::draft::Draft;
 use crate::table::manifest::versions::VERSIONS_DIR;
 use crate::table::manifest::{
-    Attachment, Cleanup, EntryKind, Receipt, Retention, Root, clock, micros_since_epoch, requests, versions,
+    Attachment, Cleanup, JOBS_DIR, Receipt, Retention, Root, clock, micros_since_epoch, requests, versions,
 };
 use crate::table::version::Snapshot;
 
@@ -30,7 +32,7 @@ const TEMPORARY_FILE_AGE: Duration = Duration::from_secs(3600);
 /// Every later root repeats what a cleanup puts inline, so only short lists go there.
 const INLINE_BYTES: usize = 256;
 /// How many files a cleanup of a full disk names in its root.
-const FRUGAL_FILES: usize = 64;
+pub(super) const FRUGAL_FILES: usize = 64;
 
 /// What a cleanup removes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -46,7 +48,8 @@ pub struct Cleaned {
 
 impl Table {
     /// Expires the untagged versions that were superseded more than `older_than` ago, and deletes the
-    /// files of that age that no other version needs.
+    /// files of that age that no other version needs. Only this branch's versions expire. If files go, each other
+    /// branch gains a version that tells its writers so.
     ///
     /// Readers of an expired version, and writes that began longer ago than `older_than`, may fail.
     /// Files that pilum did not write are left alone.
@@ -71,7 +74,7 @@ impl Table {
         let mut total = Cleaned::default();
         let mut is_frugal = false;
         loop {
-            match self.sweep(Sweep { is_frugal, ..Sweep::new(older_than) }) {
+            match self.sweep(Sweep::new(older_than, is_frugal)) {
                 Ok(Cleaned { versions, files, bytes }) => {
                     total = Cleaned {
                         versions: total.versions + versions,
@@ -89,7 +92,7 @@ impl Table {
                         table = self.location(),
                         "the disk is full, so the largest files go first"
                     );
-                    self.snapshot.store.bookmark().inspect(|bookmark| bookmark.release());
+                    self.release_reserves();
                     is_frugal = true;
                 }
                 Err(error) => total.versions += self.free_a_root(older_than)?.ok_or(error)?,
@@ -97,10 +100,19 @@ impl Table {
         }
     }
 
+    /// Gives up the space that each branch's bookmark holds.
+    fn release_reserves(&self) {
+        let store = &self.snapshot.store;
+        let list = BranchList::of(store, self.snapshot.root().family()).unwrap_or_default();
+        for label in [None].into_iter().chain(list.live().map(Some)) {
+            store.on_branch(label).bookmark().inspect(|bookmark| bookmark.release());
+        }
+    }
+
     /// The last resort where not even a root can be written: deletes the oldest one that is due, before its expiry is
     /// committed. Nobody has the room to tag it meanwhile. Returns how many versions that expires.
     fn free_a_root(&self, older_than: Duration) -> Result<Option<u64>> {
-        let mut sweep = Sweep::new(older_than);
+        let mut sweep = Sweep::new(older_than, false);
         let latest = self.snapshot.latest_of_table()?;
         sweep.plan(&latest, &self.control)?;
         let Some(&oldest) = sweep.freed.first() else { return Ok(None) };
@@ -112,17 +124,40 @@ impl Table {
         let shared = Arc::new(Mutex::new(sweep));
         let sweep = shared.clone();
         self.commit("cleanup", |_| Ok(move |draft: &mut Draft| locked(&sweep).announce(draft)))?;
-        let sweep = locked(&shared);
+        let mut sweep = locked(&shared);
+        let store = self.snapshot.store.clone();
+        // A branch that is listed only after this finds the versions expired.
+        let is_alone = sweep.is_alone()
+            && (sweep.to_delete.is_empty()
+                || sweep.branches.as_ref().map(|list| list.number)
+                    == Some(BranchList::newest_number(&store)?));
+        if !is_alone {
+            sweep.to_delete = self.condemn_shared_files(sweep.limits)?;
+        }
         sweep.carry_out(&self.snapshot, &self.control)?;
         Ok(sweep.summary())
     }
 
     /// What [`cleanup`](Self::cleanup) would remove now. Changes nothing.
     pub fn cleanup_dry_run(&self, older_than: Duration) -> Result<Cleaned> {
-        let mut sweep = Sweep::new(older_than);
+        let mut sweep = Sweep::new(older_than, false);
         sweep.plan(&self.snapshot.latest_of_table()?, &self.control)?;
+        if !sweep.is_alone() {
+            sweep.to_delete = self.unneeded_shared_files(&sweep.retention, sweep.limits)?;
+        }
         Ok(sweep.summary())
     }
+}
+
+/// The `ids` of the files that a cleanup deletes, as its root names them.
+pub(super) fn listed_ids(draft: &Draft, ids: BTreeSet<FileId>, is_frugal: bool) -> Result<Attachment> {
+    let bytes = ids.iter().flat_map(|id| id.0.to_le_bytes()).collect();
+    Attachment::write(
+        &draft.store,
+        FileKind::Manifest,
+        bytes,
+        if is_frugal { usize::MAX } else { INLINE_BYTES },
+    )
 }
 
 /// Replaces the root of an earlier version by a tombstone, which keeps its name taken.
@@ -145,12 +180,26 @@ fn is_full(error: &Error) -> bool {
     matches!(error.io_kind(), Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }
 
-#[derive(Default)]
-struct Sweep {
+/// How much one round of a cleanup takes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SweepLimits {
     /// `None` takes everything, whatever the clocks say.
     cutoff: Option<SystemTime>,
     /// Whether there is room for no more than a root.
-    is_frugal: bool,
+    pub is_frugal: bool,
+}
+
+impl SweepLimits {
+    pub fn is_old(&self, time: SystemTime) -> bool {
+        self.cutoff.is_none_or(|cutoff| time <= cutoff)
+    }
+}
+
+#[derive(Default)]
+struct Sweep {
+    limits: SweepLimits,
+    /// The table's other branches, as of before the files were listed.
+    branches: Option<BranchList>,
     retention: Retention,
     /// The versions that expire now.
     expiring: Vec<Receipt>,
@@ -164,13 +213,17 @@ struct Sweep {
 }
 
 impl Sweep {
-    fn new(older_than: Duration) -> Self {
+    fn new(older_than: Duration, is_frugal: bool) -> Self {
         let cutoff = SystemTime::now().checked_sub(older_than).unwrap_or(SystemTime::UNIX_EPOCH);
-        Self { cutoff: Some(cutoff).filter(|_| !older_than.is_zero()), ..Self::default() }
+        Self {
+            limits: SweepLimits { cutoff: Some(cutoff).filter(|_| !older_than.is_zero()), is_frugal },
+            ..Self::default()
+        }
     }
 
-    fn is_old(&self, time: SystemTime) -> bool {
-        self.cutoff.is_none_or(|cutoff| time <= cutoff)
+    /// Whether the plan was made for a table with no other branch.
+    fn is_alone(&self) -> bool {
+        self.branches.as_ref().is_some_and(|list| list.branches.is_empty())
     }
 
     fn summary(&self) -> Cleaned {
@@ -184,19 +237,26 @@ impl Sweep {
         if self.summary() == Cleaned::default() && self.freed.is_empty() {
             return Ok(());
         }
-        let attach = |bytes, inline| Attachment::write(&draft.store, FileKind::Manifest, bytes, inline);
-        let ids: BTreeSet<_> = self.to_delete.iter().map(|(id, _)| id).collect();
-        let ids = ids.iter().flat_map(|id| id.0.to_le_bytes()).collect();
-        let to_delete = attach(ids, if self.is_frugal { usize::MAX } else { INLINE_BYTES })?;
+        let to_delete = match self.is_alone() {
+            true => {
+                listed_ids(draft, self.to_delete.iter().map(|(id, _)| *id).collect(), self.limits.is_frugal)?
+            }
+            false => draft.root.cleanup.as_ref().map(|cleanup| cleanup.to_delete.clone()).unwrap_or_default(),
+        };
         let mut receipts = draft.root.cleanup.as_ref().and_then(|cleanup| cleanup.receipts.clone());
-        if !self.is_frugal && !self.expiring.is_empty() {
+        if !self.limits.is_frugal && !self.expiring.is_empty() {
             let mut known = draft.base.receipts(&draft.control)?;
             known.add(self.expiring.iter().cloned());
-            receipts = Some(attach(known.encode_to_vec(), INLINE_BYTES)?);
+            receipts = Some(Attachment::write(
+                &draft.store,
+                FileKind::Manifest,
+                known.encode_to_vec(),
+                INLINE_BYTES,
+            )?);
         }
-        draft.is_frugal = self.is_frugal;
+        draft.is_frugal = self.limits.is_frugal;
         draft.root.cleanup = Some(Cleanup { version: draft.root.version, to_delete, receipts });
-        draft.edits.insert(EntryKind::Retention.key(&[]), Some(self.retention.encode_to_vec().into()));
+        draft.edits.extend([self.retention.entry()]);
         Ok(())
     }
 
@@ -210,21 +270,23 @@ impl Sweep {
             Some((seen, then)) if then == cleaned_at && tagged.iter().all(still_spared) => seen,
             _ => {
                 self.choose_versions(latest, &before, &tagged)?;
+                self.branches = Some(BranchList::of(&latest.store, latest.root().family())?);
+                self.to_delete.clear();
+                if !self.is_alone() {
+                    return Ok(());
+                }
                 self.list_files(latest, control)?;
                 0
             }
         };
-        let kept: Vec<_> = self.retention.kept(latest.version).filter(|&version| version > seen).collect();
         let mut needed: HashSet<_> = latest.cleanup_files().map(FileRef::id).collect();
-        let mut snapshot = latest.clone();
-        for (done, &version) in (1..).zip(&kept) {
-            control.check()?;
-            let root = latest.kept_root(version)?;
-            if !root.expired {
-                snapshot = snapshot.at_root(root)?;
-                needed.extend(snapshot.file_refs().map(FileRef::id));
-            }
-            control.progress("reading versions", done, kept.len() as u64);
+        let note = |version: &Arc<Snapshot>| {
+            needed.extend(version.file_refs().map(FileRef::id));
+            Ok(())
+        };
+        if !for_each_kept(latest, &self.retention, seen, control, note)? {
+            // Another cleanup has superseded `latest`, so the step is made again.
+            return Err(versions::expired(&latest.store, latest.version));
         }
         self.to_delete.retain(|(id, _)| !needed.contains(id));
         if seen == 0 {
@@ -233,7 +295,7 @@ impl Sweep {
             let mut owners = owners.into_iter();
             self.to_delete.retain(|_| owners.next().flatten().is_some());
         }
-        if self.is_frugal {
+        if self.limits.is_frugal {
             sort::sort_by_key(&mut self.to_delete, |(_, entry)| Reverse(entry.len));
             self.to_delete.truncate(FRUGAL_FILES);
         }
@@ -261,7 +323,7 @@ impl Sweep {
         let (times, mut receipts): (Vec<_>, Vec<_>) =
             requests::each(store, &kept, read)?.into_iter().flatten().unzip();
         // The version that was the latest at the cut-off stays, as it was superseded after it.
-        let existing = match self.cutoff {
+        let existing = match self.limits.cutoff {
             Some(cutoff) => clock::surely_existing_at(&times, micros_since_epoch(cutoff)),
             None => times.len(),
         };
@@ -287,12 +349,13 @@ impl Sweep {
     fn list_files(&mut self, latest: &Snapshot, control: &Control) -> Result<()> {
         // Files that an earlier cleanup has yet to delete stay listed, so that writers need ask only this one.
         let left_to_delete = latest.files_to_delete(control)?;
-        self.to_delete.clear();
+        // A branch may have saved a file that was listed, and merged it back.
+        let are_unneeded = self.branches.as_ref().is_some_and(|list| list.number == 0);
         for entry in latest.store.storage().list(FILES_DIR, usize::MAX)? {
             let Some((id, _)) = Store::id_in_name(&entry.name) else { continue };
-            if self.is_frugal && left_to_delete.contains(&id) {
+            if self.limits.is_frugal && are_unneeded && left_to_delete.contains(&id) {
                 latest.store.storage().delete(&format!("{FILES_DIR}/{}", entry.name))?;
-            } else if self.is_old(entry.modified) || left_to_delete.contains(&id) {
+            } else if self.limits.is_old(entry.modified) || left_to_delete.contains(&id) {
                 self.to_delete.push((id, entry));
             }
         }
@@ -308,9 +371,14 @@ impl Sweep {
         let is_abandoned = |entry: &Entry| {
             is_temporary(&entry.name) && entry.modified.elapsed().is_ok_and(|age| age > TEMPORARY_FILE_AGE)
         };
-        paths.extend(storage.list("", usize::MAX)?.into_iter().filter(is_abandoned).map(|entry| entry.name));
+        let table = store.table_storage();
+        table
+            .list("", usize::MAX)?
+            .into_iter()
+            .filter(is_abandoned)
+            .try_for_each(|entry| table.delete(&entry.name))?;
         let notes = storage.list(JOBS_DIR, usize::MAX)?.into_iter();
-        let notes = notes.filter(|entry| is_job_note(&entry.name) && self.is_old(entry.modified));
+        let notes = notes.filter(|entry| is_job_note(&entry.name) && self.limits.is_old(entry.modified));
         paths.extend(notes.map(|entry| format!("{JOBS_DIR}/{}", entry.name)));
         // Freeing a file waits for a local disk too, so these run side by side on any storage.
         store.context().for_waiting().map(&paths, |path| delete(path))?;

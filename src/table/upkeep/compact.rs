@@ -37,7 +37,8 @@ impl Table {
     }
 
     /// Compacts so that no file of the new version holds any byte of a row or column removed until now.
-    /// A [`cleanup`](Self::cleanup) of the older versions then erases those bytes.
+    /// A [`cleanup`](Self::cleanup) of the older versions then erases those bytes, unless
+    /// [other branches hold them](Self::branches_holding_removed), which it logs as a warning.
     ///
     /// Fails on a bucket with versioning, where deleting an object erases nothing.
     pub fn purge(&mut self) -> Result<Compacted> {
@@ -54,6 +55,17 @@ impl Table {
         }
         let compacted = self.compact_with(true)?;
         self.abandon_upkeep();
+        // The purge has landed, so a failure to look is not the caller's.
+        match self.branches_holding_removed() {
+            Ok(holders) if holders.is_empty() => {}
+            Ok(holders) => {
+                tracing::warn!(table = self.location(), "the branches {holders:?} still hold what was purged")
+            }
+            Err(_) if self.pending.is_some() => {}
+            Err(error) => {
+                tracing::warn!(table = self.location(), "other branches may hold what was purged: {error}")
+            }
+        }
         Ok(compacted)
     }
 

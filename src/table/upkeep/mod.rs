@@ -3,8 +3,10 @@
 mod backup;
 mod cleanup;
 mod compact;
+mod holders;
 mod ownership;
 mod repair;
+mod shared_files;
 mod verify;
 
 pub use self::backup::BackedUp;

@@ -1,12 +1,14 @@
 //! Tells a table's own files from a user's in the same folder, which are never deleted.
 
-use super::backup::BACKUP_NOTE;
+use super::backup::is_backup_note;
 use crate::base::{Error, FileId, Result};
-use crate::io::{BOOKMARK, Entry, FILES_DIR, FileKind, Store, is_temporary, starts_as_ours};
-use crate::table::change::JOBS_DIR;
+use crate::io::{
+    BOOKMARK, BRANCHES_DIR, BranchLabel, Entry, FILES_DIR, FileKind, Store, is_temporary, starts_as_ours,
+};
+use crate::table::branch::BranchList;
 use crate::table::commit::TURN;
 use crate::table::manifest::versions::VERSIONS_DIR;
-use crate::table::manifest::{requests, versions};
+use crate::table::manifest::{JOBS_DIR, requests, versions};
 use crate::table::open::TableOptions;
 
 /// The id of a file in [`FILES_DIR`], if pilum wrote it. Other programs name files by a digest too, so any
@@ -30,22 +32,31 @@ pub(super) fn is_job_note(name: &str) -> bool {
 
 impl TableOptions {
     /// If the table's folder holds anything else, deletes the table's own files and returns true.
-    /// Cut short, that leaves the table whole or absent.
-    pub(crate) fn delete_if_shared(&self, has_foreign_folder: bool) -> Result<bool> {
+    /// Cut short, that leaves the table whole or absent. `branches` are the folders in [`BRANCHES_DIR`].
+    pub(crate) fn delete_if_shared(&self, has_foreign_folder: bool, branches: &[String]) -> Result<bool> {
         let store = &self.blank()?.snapshot.store;
         let mut is_shared = has_foreign_folder;
         let mut ours = Vec::new();
-        for dir in ["", VERSIONS_DIR, JOBS_DIR, FILES_DIR] {
+        let of_branch =
+            |home: String| ["", VERSIONS_DIR, JOBS_DIR].map(|kind| (format!("{home}/{kind}"), kind));
+        let homes =
+            [String::new()].into_iter().chain(branches.iter().map(|name| format!("{BRANCHES_DIR}/{name}")));
+        for (dir, kind) in
+            homes.flat_map(of_branch).chain([BRANCHES_DIR, FILES_DIR].map(|kind| (kind.into(), kind)))
+        {
+            let dir = dir.trim_matches('/');
             // Descending names, so that the newest root goes last.
             let entries: Vec<_> = store.storage().list(dir, usize::MAX)?.into_iter().rev().collect();
             let own_path = |entry: &Entry| {
-                let is_ours = match dir {
-                    VERSIONS_DIR => versions::parse_name(&entry.name).is_some(),
-                    JOBS_DIR => is_job_note(&entry.name),
+                let name = &*entry.name;
+                let is_ours = match kind {
+                    VERSIONS_DIR => versions::parse_name(name).is_some(),
+                    JOBS_DIR => is_job_note(name),
+                    BRANCHES_DIR => BranchList::number_in(name).is_some(),
                     FILES_DIR => own_file(store, entry)?.is_some(),
-                    _ => [BOOKMARK, TURN, BACKUP_NOTE].contains(&&*entry.name) || is_temporary(&entry.name),
+                    _ => [BOOKMARK, TURN].contains(&name) || is_backup_note(name) || is_temporary(name),
                 };
-                Ok(is_ours.then(|| format!("{dir}/{}", entry.name).trim_start_matches('/').to_owned()))
+                Ok(is_ours.then(|| format!("{dir}/{name}").trim_start_matches('/').to_owned()))
             };
             let paths = requests::each(store, &entries, own_path)?;
             is_shared |= paths.contains(&None);
@@ -58,6 +69,11 @@ impl TableOptions {
     }
 
     pub(crate) fn is_own_folder(name: &str) -> bool {
-        [VERSIONS_DIR, JOBS_DIR, FILES_DIR].contains(&name)
+        [VERSIONS_DIR, JOBS_DIR, FILES_DIR, BRANCHES_DIR].contains(&name)
+    }
+
+    /// Whether `child`, a folder within a table's `folder`, is that of a branch.
+    pub(crate) fn is_branch_folder(folder: &str, child: &str) -> bool {
+        folder == BRANCHES_DIR && BranchLabel::id_in(child).is_some()
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::base::{Control, Error, Result};
 use crate::io::{FileRef, REMEDY, Store};
 use crate::table::Table;
+use crate::table::branch::BranchHeads;
 use crate::table::manifest::versions;
 use crate::table::version::Snapshot;
 
@@ -28,64 +29,29 @@ impl Table {
     /// Reads this version afresh from storage, and checks every byte and reference of it.
     /// Damage is an [`Error::Corrupt`] that names the files.
     pub fn verify(&self) -> Result<Verified> {
-        self.verify_versions(|_| Ok(vec![self.version()]))
-    }
-
-    /// Does what [`verify`](Self::verify) does for every version that has not expired.
-    pub fn verify_history(&self) -> Result<Verified> {
-        self.verify_versions(|latest| {
-            let is_tombstone =
-                |version| versions::read_root(&latest.store, version).is_ok_and(|root| root.expired);
-            Ok(latest.kept_versions()?.into_iter().filter(|&version| !is_tombstone(version)).collect())
-        })
-    }
-
-    fn verify_versions(&self, choose: impl FnOnce(&Snapshot) -> Result<Vec<u64>>) -> Result<Verified> {
         self.refuse_in_transaction("verify")?;
-        let mut checker = Checker::new(&self.snapshot.store, &self.control)?;
-        let mut problems = Vec::new();
-        let latest = self.snapshot.latest_of_table()?;
-        let numbers = choose(&latest)?;
-        for &version in &numbers {
-            let found = checker.problems(version)?;
-            problems.extend(found.into_iter().map(|problem| (version, problem)));
+        let mut checker = Checker::new(&self.control);
+        checker.check_branch(&self.snapshot.latest_of_table()?, &[self.version()])?;
+        // A cleanup that ran meanwhile explains what is missing.
+        self.snapshot.latest_of_table()?.check_kept(self.version())?;
+        checker.finish()
+    }
+
+    /// Does what [`verify`](Self::verify) does for every version that has not expired, on every branch.
+    pub fn verify_history(&self) -> Result<Verified> {
+        self.refuse_in_transaction("verify")?;
+        self.snapshot.latest_of_table()?;
+        let mut checker = Checker::new(&self.control);
+        let heads = BranchHeads::load(&self.snapshot)?;
+        for head in &heads.heads {
+            let is_tombstone =
+                |version| versions::read_root(&head.store, version).is_ok_and(|root| root.expired);
+            let kept: Vec<_> =
+                head.kept_versions()?.into_iter().filter(|&version| !is_tombstone(version)).collect();
+            checker.check_branch(head, &kept)?;
         }
-        for file in latest.cleanup_files() {
-            let found = damage(latest.store.verify(file, &self.control))?.err();
-            problems.extend(found.map(|problem| (latest.version, problem)));
-        }
-        let listed: HashSet<_> =
-            versions::list(&latest.store)?.into_iter().map(|(version, _)| version).collect();
-        // A cleanup that ran meanwhile explains the versions that it took.
-        let now = latest.latest_of_table()?;
-        let retention = now.manifest.retention()?;
-        if numbers.len() == 1 && !retention.keeps(numbers[0]) && numbers[0] == self.version() {
-            return Err(versions::expired(&latest.store, self.version()));
-        }
-        problems.retain(|&(version, _)| retention.keeps(version));
-        let is_history = problems.iter().all(|&(version, _)| version < latest.root().repaired_at);
-        let missing = retention.kept(latest.version).filter(|version| !listed.contains(version));
-        let missing: Vec<_> = missing.take(LISTED_PROBLEMS).collect();
-        problems.extend(missing.iter().map(|&version| (version, "its root is missing".into())));
-        if !problems.is_empty() {
-            let remedy = match is_history && missing.is_empty() {
-                true => {
-                    "they are from before a repair: restore the files from a backup, or expire those versions by `cleanup`"
-                }
-                false => REMEDY,
-            };
-            let lines = problems
-                .iter()
-                .take(LISTED_PROBLEMS)
-                .map(|(version, problem)| format!("\nversion {version}: {problem}"));
-            return Err(Error::corrupt(format!(
-                "{} problem(s); {remedy}:{}",
-                problems.len(),
-                lines.collect::<String>()
-            )));
-        }
-        let bytes = checker.files.keys().map(|file| file.len).sum();
-        Ok(Verified { versions: numbers.len() as u64, files: checker.files.len() as u64, bytes })
+        checker.check_bases(&heads)?;
+        checker.finish()
     }
 }
 
@@ -103,33 +69,100 @@ pub(super) fn damage<T>(result: Result<T>) -> Result<Result<T, String>> {
 
 /// Checks versions, reading each file once.
 struct Checker<'a> {
-    /// The version loaded last; at first one that shares nothing with the caller's.
-    loaded: Arc<Snapshot>,
     /// What is wrong with each file that has been read.
     files: HashMap<FileRef, Option<String>>,
+    versions: u64,
+    problems: Vec<String>,
+    /// Whether they are all in versions that a repair has superseded.
+    are_history: bool,
     control: &'a Control,
 }
 
 impl<'a> Checker<'a> {
-    fn new(store: &Store, control: &'a Control) -> Result<Self> {
-        Ok(Self { loaded: Snapshot::empty(store.unexplained())?, files: HashMap::new(), control })
+    fn new(control: &'a Control) -> Self {
+        Self { files: HashMap::new(), versions: 0, problems: Vec::new(), are_history: true, control }
     }
 
-    fn problems(&mut self, version: u64) -> Result<Vec<String>> {
-        match damage(self.loaded.at_version(version))? {
-            Ok(snapshot) => self.loaded = snapshot,
-            Err(problem) => return Ok(vec![problem]),
+    /// Checks the versions `numbers` of the branch whose newest is `latest`, and that none is missing.
+    fn check_branch(&mut self, latest: &Arc<Snapshot>, numbers: &[u64]) -> Result<()> {
+        let mut problems = Vec::new();
+        // At first one that shares nothing with the caller's.
+        let mut loaded = Snapshot::empty(latest.store.unexplained())?;
+        for &version in numbers {
+            let found = match damage(loaded.at_version(version))? {
+                Ok(snapshot) => {
+                    loaded = snapshot;
+                    self.problems_of(&loaded)?
+                }
+                Err(problem) => vec![problem],
+            };
+            problems.extend(found.into_iter().map(|problem| (version, problem)));
         }
-        let snapshot = &self.loaded;
+        self.versions += numbers.len() as u64;
+        for file in latest.cleanup_files() {
+            let found = damage(latest.store.verify(file, self.control))?.err();
+            problems.extend(found.map(|problem| (latest.version, problem)));
+        }
+        let listed: HashSet<_> =
+            versions::list(&latest.store)?.into_iter().map(|(version, _)| version).collect();
+        // A cleanup or a drop that ran meanwhile explains the versions that it took.
+        let retention = match latest.latest_of_table() {
+            Err(Error::NotFound(_)) if latest.store.branch().is_some() => return Ok(()),
+            now => now?.manifest.retention()?,
+        };
+        problems.retain(|&(version, _)| retention.keeps(version));
+        let missing = retention.kept(latest.version).filter(|version| !listed.contains(version));
+        let missing: Vec<_> = missing.take(LISTED_PROBLEMS).collect();
+        self.are_history &=
+            missing.is_empty() && problems.iter().all(|&(version, _)| version < latest.root().repaired_at);
+        problems.extend(missing.iter().map(|&version| (version, "its root is missing".into())));
+        let branch = latest.store.branch().map_or(String::new(), |label| format!(" of {:?}", label.name));
+        self.problems.extend(
+            problems.iter().map(|(version, problem)| format!("version {version}{branch}: {problem}")),
+        );
+        Ok(())
+    }
+
+    /// Checks the files that only merges would read.
+    fn check_bases(&mut self, heads: &BranchHeads) -> Result<()> {
+        let mut problems = Vec::new();
+        for shared in heads.bases()? {
+            for file in shared.base.files(&shared.loaded) {
+                if !self.files.contains_key(file) {
+                    let found = self.problem_of(&shared.loaded.store, file)?;
+                    problems.extend(found.map(|problem| (shared.base, problem)));
+                }
+            }
+        }
+        if !problems.is_empty() {
+            // A merge or a drop, and a cleanup, may have let go of a base meanwhile.
+            let now = BranchHeads::load(&heads.heads[0])?.bases()?;
+            problems.retain(|(base, _)| now.iter().any(|shared| shared.base == *base));
+        }
+        self.are_history &= problems.is_empty();
+        self.problems.extend(
+            problems.iter().map(|(_, problem)| format!("the version that a merge starts from: {problem}")),
+        );
+        Ok(())
+    }
+
+    fn problem_of(&mut self, store: &Store, file: &FileRef) -> Result<Option<String>> {
+        if !self.files.contains_key(file) {
+            self.files.insert(*file, damage(store.verify(file, self.control))?.err());
+        }
+        Ok(self.files[file].clone())
+    }
+
+    fn problems_of(&mut self, snapshot: &Snapshot) -> Result<Vec<String>> {
         let control = self.control;
         let mut problems = Vec::new();
         let total = snapshot.file_refs().count() as u64;
         for (done, file) in (1..).zip(snapshot.file_refs()) {
-            if !self.files.contains_key(file) {
-                self.files.insert(*file, damage(snapshot.store.verify(file, control))?.err());
+            let is_new = !self.files.contains_key(file);
+            problems.extend(self.problem_of(&snapshot.store, file)?);
+            if is_new {
                 control.progress("verifying files", done, total);
             }
-            problems.extend(self.files[file].clone());
         }
         if problems.is_empty() {
             for fragment in snapshot.fragments.iter() {
@@ -138,5 +171,21 @@ impl<'a> Checker<'a> {
             }
         }
         Ok(problems)
+    }
+
+    fn finish(self) -> Result<Verified> {
+        if self.problems.is_empty() {
+            let bytes = self.files.keys().map(|file| file.len).sum();
+            return Ok(Verified { versions: self.versions, files: self.files.len() as u64, bytes });
+        }
+        let remedy = match self.are_history {
+            true => {
+                "they are from before a repair: restore the files from a backup, or expire those versions by `cleanup`"
+            }
+            false => REMEDY,
+        };
+        let lines: String =
+            self.problems.iter().take(LISTED_PROBLEMS).map(|problem| format!("\n{problem}")).collect();
+        Err(Error::corrupt(format!("{} problem(s); {remedy}:{lines}", self.problems.len())))
     }
 }

@@ -9,6 +9,7 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 use super::fragment::Fragment;
 use crate::base::{Control, Result};
 use crate::bitset::Mask;
+use crate::table::manifest::IdMap;
 
 /// A version's fragments, in id order. Derefs to a slice of them.
 #[derive(Clone, Default)]
@@ -74,30 +75,60 @@ impl Fragments {
         Ok(found)
     }
 
+    /// The fragment that stores the same rows as `fragment`, whose ids `map` turns into these.
+    pub(crate) fn twin(&self, fragment: &Fragment, map: &IdMap) -> Option<&Arc<Fragment>> {
+        let theirs = fragment.record();
+        self.starting_at(map.of_run(fragment.span())?).filter(|twin| {
+            let ours = twin.record();
+            (ours.span, ours.rows, &ours.ids) == (theirs.span, theirs.rows, &theirs.ids)
+        })
+    }
+
     /// The ids of the rows that are alive here and not in `other`.
     pub(crate) fn minus(&self, other: &Self, control: &Control) -> Result<RoaringTreemap> {
+        self.minus_through(other, &IdMap::identity(), control)
+    }
+
+    /// The same across branches: `map` turns these ids into those of `other`.
+    pub(crate) fn minus_through(
+        &self,
+        other: &Self,
+        map: &IdMap,
+        control: &Control,
+    ) -> Result<RoaringTreemap> {
         let mut ids = RoaringTreemap::new();
         for fragment in &self.list {
-            match other.starting_at(fragment.span().start).filter(|twin| twin.record() == fragment.record()) {
+            match other.twin(fragment, map) {
                 Some(twin) if twin.deletions == fragment.deletions => {}
                 Some(twin) => {
-                    let map = fragment.row_map(control)?;
+                    let rows = fragment.row_map(control)?;
                     let offsets = twin.deleted_beyond(fragment, control)?;
-                    ids.extend(offsets.iter().map(|offset| map.id_at(offset.into())));
+                    ids.extend(offsets.iter().map(|offset| rows.id_at(offset.into())));
                 }
                 None => {
                     let mut live = fragment.live_ids(control)?;
-                    for theirs in &other.list[other.overlapping(fragment.span())] {
-                        let map = theirs.row_map(control)?;
-                        map.for_each_live_run(map.offsets_within(fragment.span()), |run| {
-                            _ = live.remove_range(run)
-                        });
+                    for (ours, first) in map.within(fragment.span()) {
+                        let shared = first..first + (ours.end - ours.start);
+                        let back = |id| ours.start + (id - first);
+                        for theirs in &other.list[other.overlapping(shared.clone())] {
+                            let rows = theirs.row_map(control)?;
+                            rows.for_each_live_run(rows.offsets_within(shared.clone()), |run| {
+                                live.remove_range(back(run.start)..back(run.end));
+                            });
+                        }
                     }
                     ids |= live;
                 }
             }
         }
         Ok(ids)
+    }
+
+    /// The ids of all their live rows.
+    pub(crate) fn live_ids(&self, control: &Control) -> Result<RoaringTreemap> {
+        self.list
+            .iter()
+            .try_fold(RoaringTreemap::new(), |ids, fragment| Ok(ids | fragment.live_ids(control)?))
     }
 
     /// How many live rows have ids in `ids`.

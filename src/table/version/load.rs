@@ -49,6 +49,7 @@ impl From<SystemTime> for VersionRef {
 /// Tells a file that went with its version or its table from one that is lost.
 pub(crate) fn explain_missing(store: &Store, file: &FileRef, error: Error) -> Error {
     match Snapshot::empty(store.unexplained()).and_then(|blank| blank.latest()) {
+        Ok(None) if store.branch().is_some() => error.advising("its branch was dropped"),
         Ok(None) => error.advising("the table was dropped or moved"),
         Ok(Some(latest))
             if latest.root().cleaned_at() > 0 && !latest.file_refs().any(|ours| ours == file) =>
@@ -81,9 +82,7 @@ impl Snapshot {
         }
         let loaded = Manifest::load(&self.store, root, &self.manifest)
             .and_then(|manifest| self.decode(Arc::new(manifest)));
-        loaded
-            .map(Arc::new)
-            .map_err(|error| error.at_path(self.store.storage().describe(&versions::path(version))))
+        loaded.map(Arc::new).map_err(|error| error.at_path(self.store.describe(&versions::path(version))))
     }
 
     /// The version that another handle on this table has `published`, to be read through this one's store.
@@ -91,7 +90,12 @@ impl Snapshot {
         if self.store.is_same(&published.store) {
             return published;
         }
-        self.decode(published.manifest.clone()).map_or(published, Arc::new)
+        self.with_manifest(published.manifest.clone()).unwrap_or(published)
+    }
+
+    /// The version that `manifest` describes, to be read through this one's store.
+    pub(crate) fn with_manifest(&self, manifest: Arc<Manifest>) -> Result<Arc<Self>> {
+        self.decode(manifest).map(Arc::new)
     }
 
     /// The root or tombstone of a version that this one keeps.
@@ -113,7 +117,15 @@ impl Snapshot {
             if version == 0 {
                 return Ok(None);
             }
-            match root.map_or_else(|| self.at_version(version), |root| self.at_root(root)) {
+            let root = root.map_or_else(|| versions::read_root(&self.store, version), Ok);
+            // A tombstone ends a branch that was dropped, unless a cleanup has just put it under a later version.
+            if self.store.branch().is_some() && root.as_ref().is_ok_and(|root| root.expired) {
+                if Newest::find(&self.store)?.version == version {
+                    return Ok(None);
+                }
+                continue;
+            }
+            match root.and_then(|root| self.at_root(root)) {
                 Ok(latest) if version < self.version && latest.root().table == self.root().table => {
                     return Err(went_back(&self.store, self.version, version));
                 }
@@ -134,7 +146,7 @@ impl Snapshot {
     pub(crate) fn latest_of_table(self: &Arc<Self>) -> Result<Arc<Self>> {
         match self.latest()? {
             Some(latest) if self.version == 0 || latest.root().table == self.root().table => Ok(latest),
-            None if self.version == 0 => Ok(self.clone()),
+            None if self.version == 0 && self.store.branch().is_none() => Ok(self.clone()),
             None => Err(versions::no_table(&self.store)),
             Some(_) => Err(self.made_again()),
         }
@@ -206,6 +218,9 @@ impl Snapshot {
         versions[..existing.end].last().copied().ok_or_else(|| {
             let cause = match retention.keeps(1) {
                 true => "the table did not exist at that time",
+                false if self.store.branch().is_some_and(|branch| retention.keeps(branch.first_version)) => {
+                    "the branch did not exist at that time"
+                }
                 false => "any version that existed at that time has expired and was cleaned up",
             };
             Error::not_found(cause).at_path(self.store.storage().location())

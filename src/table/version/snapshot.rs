@@ -87,10 +87,10 @@ impl Snapshot {
     }
 
     /// Fails unless files that were written for `version` of `table` can be committed after this one.
-    /// Version 0 stands for no table, and suits any.
+    /// Version 0 stands for no table, and suits the main branch of any.
     pub(crate) fn check_origin(&self, table: Uuid, version: u64) -> Result<()> {
-        if version > 0 && table != self.root().table {
-            return Err(self.conflict("the files were staged for another table"));
+        if (version > 0 || self.store.branch().is_some()) && table != self.root().table {
+            return Err(self.conflict("the files were staged for another table or branch"));
         }
         if version > 0 && self.root().replaced_at > version {
             return Err(self.conflict("the table was overwritten or restored after the files were staged"));
@@ -232,7 +232,7 @@ impl Snapshot {
     /// Refuses a task that was made for another table or version.
     pub(crate) fn check_task(&self, table: Uuid, version: u64) -> Result<()> {
         if table != self.table_id().into() {
-            return Err(Error::invalid("the task was made for another table"));
+            return Err(Error::invalid("the task was made for another table or branch"));
         }
         if version != self.version {
             return Err(Error::invalid(format!("the task is for version {version}, not {}", self.version)));

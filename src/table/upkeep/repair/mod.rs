@@ -4,17 +4,20 @@
 //! what is still damaged: column files by their readable rows, and index segments by new ones. Only if the newest
 //! version cannot be loaded at all does the table go back to an older one.
 
+mod branch_list;
 mod salvage;
 mod survey;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use self::branch_list::mended_list;
 use self::salvage::Salvage;
 use self::survey::DamageSurvey;
 use super::cleanup::write_tombstone;
 use crate::base::{Control, Error, Result};
 use crate::table::Table;
+use crate::table::branch::on_branch;
 use crate::table::commit::{Published, publish, seal_draft};
 use crate::table::draft::Draft;
 use crate::table::indexing::cover;
@@ -31,6 +34,8 @@ const SKIPPED_FIELD_IDS: u32 = 1 << 17;
 /// It reads every file of every kept version, and never drops a row that can still be read, from the latest
 /// version or from an older one's files. Where rows or the newest versions must go, it fails with
 /// [`Error::Corrupt`] and says how many, unless [`lose_rows`](Self::lose_rows) allows that.
+///
+/// It repairs every branch, unless [one is named](TableOptions::branch).
 #[derive(Debug, Clone)]
 #[must_use = "nothing is repaired until it is run"]
 pub struct Repair {
@@ -47,7 +52,7 @@ pub struct Repaired {
     pub table: Table,
     /// Each step, as a sentence. There are none if the table was whole.
     pub steps: Vec<String>,
-    /// How many rows of the latest version could not be read.
+    /// How many rows of the latest version could not be read, summed over the branches.
     pub lost_rows: u64,
     /// How many of the newest versions could not be loaded, and are lost with their changes.
     pub lost_versions: u64,
@@ -78,6 +83,26 @@ impl Repair {
     /// Makes the repair.
     pub fn run(self) -> Result<Repaired> {
         let blank = self.table.blank()?;
+        let mut done = self.run_on(&blank)?;
+        if self.table.names_branch() {
+            return Ok(done);
+        }
+        let store = &blank.snapshot.store;
+        let list = mended_list(store, done.table.snapshot.root().table, self.dry_run, &mut done.steps)?;
+        for label in list.live() {
+            let store = store.on_branch(Some(label));
+            let branch = Table::on(Snapshot::empty(store.clone())?, &blank.control);
+            let repaired = self.run_on(&branch).map_err(|error| on_branch(&store, error))?;
+            done.steps
+                .extend(repaired.steps.iter().map(|step| format!("on the branch {:?}, {step}", label.name)));
+            done.lost_rows += repaired.lost_rows;
+            done.lost_versions += repaired.lost_versions;
+        }
+        Ok(done)
+    }
+
+    /// Repairs the branch on whose version 0 `blank` is.
+    fn run_on(&self, blank: &Table) -> Result<Repaired> {
         let control = &blank.control;
         let survey = Arc::new(DamageSurvey::new(&blank.snapshot.store, self.dry_run, control)?);
         let base = survey.loaded.clone();

@@ -82,6 +82,11 @@ impl DamageSurvey {
                 older.push(version);
             } else {
                 current.cleanup_files().try_for_each(|file| mender.check(file))?;
+                current
+                    .manifest
+                    .ancestors()?
+                    .values()
+                    .try_for_each(|ancestor| mender.check(&ancestor.copy))?;
                 loaded = Some((current.clone(), current.manifest.retention()?));
             }
         }
