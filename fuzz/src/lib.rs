@@ -3,6 +3,7 @@
 //! Under `cfg(fuzzing)` every checksum passes, so inputs reach the decoders behind them. Errors are fine;
 //! a panic, a hang, a huge allocation or an invalid Arrow array is a finding.
 
+pub mod branches;
 #[cfg(feature = "command")]
 pub mod command;
 mod edits;

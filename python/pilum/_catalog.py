@@ -73,10 +73,10 @@ class Catalog:
         handle, options = self._native.create(name, to_stream(data, schema), names_in(blobs), unique)
         return Table(handle, Access(options, self._context))
 
-    def open(self, name: str, version: Version | None = None) -> Table:
+    def open(self, name: str, version: Version | None = None, *, branch: str | None = None) -> Table:
         """Like `pilum.open`, by name."""
         location, options = self._native.locate(name)
-        return Access(options, self._context).open(location, version)
+        return Access(options, self._context, branch).open(location, version)
 
     def drop(self, name: str) -> None:
         """Deletes a table, with all its versions."""

@@ -12,14 +12,16 @@ from typing import IO, TYPE_CHECKING, Any, Literal, TypeAlias
 from pilum import _pilum
 from pilum._blob import opened
 from pilum._commits import commits
-from pilum._errors import Conflict, InvalidInput
+from pilum._errors import Conflict, Corrupt, InvalidInput
 from pilum._pilum import Column, Context, Expr, Filter
 from pilum._results import (
     BackedUp,
+    BranchInfo,
     Changes,
     Cleaned,
     Compacted,
     IndexInfo,
+    Merged,
     Repaired,
     Upserted,
     Verified,
@@ -45,11 +47,20 @@ Unique: TypeAlias = Key | Iterable[Subject] | None
 
 
 class Access:
-    """How tables are reached: the object store's settings, and the threads, memory and cache."""
+    """How tables are reached: the object store's settings, the threads, memory and cache, and the branch."""
 
-    def __init__(self, storage_options: StorageOptions, context: Context | None) -> None:
+    def __init__(
+        self, storage_options: StorageOptions, context: Context | None, branch: str | None = None
+    ) -> None:
         self.storage_options = None if storage_options is None else Settings(storage_options)
         self.context = context
+        self.branch = branch
+
+    def on(self, branch: str | None) -> Access:
+        """The same, for another branch."""
+        twin = copy.copy(self)
+        twin.branch = branch
+        return twin
 
     def entrusted(self) -> Access:
         """The same, with its credentials in every pickle."""
@@ -59,10 +70,10 @@ class Access:
 
     def elsewhere(self, storage_options: StorageOptions) -> Access:
         """For a destination with these settings, or by default the same."""
-        return self if storage_options is None else Access(storage_options, self.context)
+        return self.on(None) if storage_options is None else Access(storage_options, self.context)
 
     def to(self, path: Path) -> _pilum.Place:
-        return _pilum.Place(path, self.storage_options, self.context)
+        return _pilum.Place(path, self.storage_options, self.context, self.branch)
 
     def open(self, path: Path, version: Version | None) -> Table:
         return Table(self.to(path).open(version), self)
@@ -81,6 +92,7 @@ def open(
     path: Path,
     version: Version | None = None,
     *,
+    branch: str | None = None,
     storage_options: StorageOptions = None,
     context: Context | None = None,
 ) -> Table:
@@ -89,10 +101,11 @@ def open(
     Args:
         path: A folder, or a `file://` or `s3://` URL.
         version: A number, a tag or a datetime; the latest by default.
+        branch: A branch's name; by default the main one.
         storage_options: Settings for an object store, under the keys of Rust's `object_store`.
         context: Threads, a memory budget and a cache, in place of those that the process shares.
     """
-    return Access(storage_options, context).open(path, version)
+    return Access(storage_options, context, branch).open(path, version)
 
 
 @commits
@@ -104,6 +117,7 @@ def write(
     blobs: str | Iterable[str] = (),
     unique: Unique = None,
     *,
+    branch: str | None = None,
     storage_options: StorageOptions = None,
     context: Context | None = None,
 ) -> Table:
@@ -118,10 +132,11 @@ def write(
         blobs: Binary columns whose values are large, and may be read in part with `open_blob`.
         unique: A column, or several, each of which never repeats a value. A tuple among several, as in
             `[("doc", "chunk")]`, is one key of those columns.
+        branch: Appends to or overwrites this branch, which must exist.
     """
     from pilum._data import to_stream
 
-    access = Access(storage_options, context)
+    access = Access(storage_options, context, branch)
     place = access.to(path).writing(mode, names_in(blobs), unique)
     return Table(place.write(to_stream(data, schema, place.schema_to_fit)), access)
 
@@ -137,6 +152,7 @@ def repair(
     lose_rows: bool = False,
     dry_run: bool = False,
     *,
+    branch: str | None = None,
     storage_options: StorageOptions = None,
     context: Context | None = None,
 ) -> Table:
@@ -149,8 +165,9 @@ def repair(
             would lose any raises `Corrupt`, and says how many.
         dry_run: Changes nothing, and reports what a repair would do and lose. The table is then opened at the
             newest version that loads.
+        branch: Repairs and opens only this branch. By default all are repaired.
     """
-    access = Access(storage_options, context)
+    access = Access(storage_options, context, branch)
     handle, report = access.to(path).repair(lose_rows, dry_run)
     table = Table(handle, access)
     table.repaired = Repaired(*report)
@@ -162,7 +179,7 @@ class Table(View):
 
     Reads see the handle's version. Changes apply to the latest version, whoever wrote it, and move the
     handle to their own; each is atomic and durable. Threads may share a handle, it works after `fork`, and
-    it pickles as its path, version and options, without credentials.
+    it pickles as its path, branch, version and options, without credentials.
 
     One that was opened at a version refuses to change rows or columns once the latest has others.
     """
@@ -182,6 +199,11 @@ class Table(View):
     def path(self) -> str:
         """The table's folder or URL."""
         return self._handle.location
+
+    @property
+    def branch_name(self) -> str:
+        """The branch that this handle is on. A table's first is "main"."""
+        return self._handle.branch_name
 
     @property
     def upkeep_failure(self) -> str | None:
@@ -350,12 +372,59 @@ class Table(View):
         """Commits a new version with the rows, columns and indexes of an old one. Nothing is copied."""
         _pilum.restore(self._handle, version)
 
-    def changes(self, since: Version) -> Changes:
+    def changes(self, since: Version | Table) -> Changes:
         """The rows that were added and removed between the version `since` and this one.
 
         A row is in both if it was updated, if a column was replaced, or if a new column has a value for it.
+        `since` may also be a branch's name, if no tag has that, or a handle on any version of any branch.
         """
-        return Changes(*map(View, _pilum.changes(self._handle, since)))
+        if isinstance(since, Table):
+            native = _pilum.changes_from(self._handle, since._handle)
+        else:
+            native = _pilum.changes(self._handle, since)
+        changes = Changes(*map(View, native.sides()))
+        changes._native = native
+        return changes
+
+    def branch(self, name: str, version: Version | None = None) -> Table:
+        """Makes a branch of a version, by default this one, and opens it. Nothing is copied.
+
+        A branch is a full table, whose versions count on from that one. `pilum.open` opens it again.
+        """
+        return Table(_pilum.branch(self._handle, name, version), self._access.on(name))
+
+    def branches(self) -> dict[str, BranchInfo]:
+        """Each branch but the main one, by name."""
+        return {name: BranchInfo(*fields) for name, fields in _pilum.branches(self._handle)}
+
+    def drop_branch(self, name: str) -> None:
+        """Removes a branch, merged or not. A `cleanup` then deletes the files that only it needed."""
+        _pilum.drop_branch(self._handle, name)
+
+    @commits
+    def merge(
+        self,
+        branch: str,
+        *,
+        on: Columns = None,
+        prefer: Literal["ours", "theirs"] | None = None,
+        dry_run: bool = False,
+    ) -> Merged:
+        """Applies what `branch` did since it forked or was last merged, as one version of this branch.
+
+        Where both changed one row or column, or a unique key would repeat, it raises `Conflict`.
+
+        Args:
+            on: The columns by which rows are known through updates; by default the unique key. They matter
+                only for rows that both sides have touched.
+            prefer: The side that wins each conflict: "ours" is this branch, and "theirs" is `branch`.
+            dry_run: Changes nothing, and reports the conflicts in place of raising.
+        """
+        if not isinstance(branch, str):
+            raise InvalidInput(
+                f"expected a branch's name, such as a table's `branch_name`: got {type(branch)}"
+            )
+        return Merged(*_pilum.merge(self._handle, branch, on, prefer, dry_run))
 
     @commits
     def copy_to(self, path: Path, *, storage_options: StorageOptions = None) -> Table:
@@ -367,7 +436,7 @@ class Table(View):
         return Table(access.to(path).copy(self._handle), access)
 
     def backup(self, path: Path, *, storage_options: StorageOptions = None) -> BackedUp:
-        """Copies every kept version, with the tags, to a place that is then a table too.
+        """Copies every kept version, with the tags and all branches, to a place that is then a table too.
 
         A later call copies only what is new, and deletes what this table's cleanups have deleted.
         `storage_options` are those of the destination; by default this table's.
@@ -393,9 +462,15 @@ class Table(View):
     def compact(self, purge: bool = False) -> Compacted:
         """Merges small fragments, and rewrites those with many deleted rows. Row ids and order stay.
 
-        With `purge`, it rewrites all that holds a deleted row, so that a `cleanup` then erases its bytes.
+        With `purge`, it rewrites all that holds a deleted row, so that a `cleanup` then erases its bytes,
+        unless the branches in the result's `held_by` still hold them.
         """
-        return Compacted(*_pilum.compact(self._handle, purge))
+        compacted = Compacted(*_pilum.compact(self._handle, purge))
+        if purge and not isinstance(self, _Pending):
+            # The purge has landed, and has logged why the other branches cannot be read.
+            with contextlib.suppress(Corrupt):
+                compacted.held_by = _pilum.branches_holding_removed(self._handle)
+        return compacted
 
     @commits
     def sort(self, by: SortKey | Iterable[SortKey]) -> None:
@@ -414,14 +489,15 @@ class Table(View):
     def cleanup(self, older_than: timedelta = timedelta(days=7), *, dry_run: bool = False) -> Cleaned:
         """Expires the untagged versions that were superseded over `older_than` ago, and deletes their files.
 
-        Readers of those versions, and writes that began longer ago than that, may fail.
+        Readers of those versions, and writes that began longer ago than that, may fail. Only this branch's
+        versions expire, and no file goes that another needs.
         """
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):
             raise InvalidInput(f"older_than must be a timedelta, and not negative: got {older_than!r}")
         return Cleaned(*_pilum.cleanup(self._handle, older_than, dry_run))
 
     def verify(self, history: bool = False) -> Verified:
-        """Reads this version afresh, or with `history` all of them, and raises `Corrupt` on any damage."""
+        """Reads this version afresh, or with `history` all of every branch. Damage raises `Corrupt`."""
         return Verified(*_pilum.verify(self._handle, history))
 
     @commits
@@ -467,7 +543,8 @@ class Table(View):
         return self._access.reopen, (handle.location, handle.version, handle.version_id, handle.is_pinned)
 
     def _title(self) -> str:
-        return f"pilum.Table {self.path!r}, version {self.version}: {len(self):,} rows"
+        branch = "" if self.branch_name == "main" else f", branch {self.branch_name!r}"
+        return f"pilum.Table {self.path!r}{branch}, version {self.version}: {len(self):,} rows"
 
 
 class _Transaction:

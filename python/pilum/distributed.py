@@ -102,11 +102,12 @@ def write(
     blobs: str | Iterable[str] = (),
     unique: Columns = None,
     *,
+    branch: str | None = None,
     storage_options: StorageOptions = None,
     context: Context | None = None,
 ) -> Table:
     """`pilum.write`, with a task that writes `read(shard)` for each shard. All commit as one version."""
-    access = Access(storage_options, context)
+    access = Access(storage_options, context, branch)
     place = destination(access, path, mode, names_in(blobs), unique)
     staged = list(map(functools.partial(_rows_part, place, read, schema), shards))
     return Table(place().commit(staged or [place().stage(to_stream(None, schema))]), access)

@@ -54,6 +54,7 @@ def write(
     blobs: str | Iterable[str] = (),
     unique: Columns = None,
     *,
+    branch: str | None = None,
     storage_options: StorageOptions = None,
     context: Context | None = None,
     remote_args: RemoteArgs = None,
@@ -64,7 +65,7 @@ def write(
     """
     from pilum._ray_sink import TableSink
 
-    access = Access(storage_options, context)
+    access = Access(storage_options, context, branch)
     place = distributed.destination(access, path, mode, names_in(blobs), unique)
     sink = TableSink(place, schema)
     # A resumed job would skip the blocks that the failed one staged, and that never were committed.

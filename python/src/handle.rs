@@ -127,6 +127,11 @@ impl Handle {
     }
 
     #[getter]
+    fn branch_name(&self) -> String {
+        self.state().table.branch_name().into()
+    }
+
+    #[getter]
     fn rows(&self) -> u64 {
         self.state().table.len()
     }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use pilum::{Table, VersionInfo};
+use pilum::{Control, Table, Take, VersionInfo};
 use pyo3::prelude::*;
 
-use crate::arguments::Version;
+use crate::arguments::{Given, Paths, Version};
+use crate::expression::Outputs;
 use crate::handle::Handle;
+use crate::{call, export};
 
 /// The fields of `pilum.VersionInfo`.
 type VersionFields = (u64, SystemTime, String, Option<String>, u64, Vec<String>);
@@ -36,11 +38,45 @@ pub(crate) fn restore(py: Python<'_>, table: &Handle, version: Version) -> PyRes
     table.change(py, |table| table.restore(version.0))
 }
 
-/// The rows added, and those removed.
+/// The native half of `pilum.Changes`.
+#[pyclass(frozen, module = "pilum._pilum")]
+pub(crate) struct Changes(pilum::Changes);
+
+#[pymethods]
+impl Changes {
+    /// The rows added, and those removed.
+    fn sides(&self) -> (Handle, Handle) {
+        (self.0.added.clone().into(), self.0.removed.clone().into())
+    }
+
+    /// The fields of `pilum.Paired`.
+    fn paired<'py>(
+        &self,
+        py: Python<'py>,
+        on: Option<Paths>,
+        columns: Option<Outputs>,
+    ) -> PyResult<(Handle, Handle, Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+        let paired = call::run(py, Control::new(), |_| {
+            self.0.paired(on.map_or_else(|| self.0.default_key(), |on| Ok(on.0))?)
+        })?;
+        let read = |rows: Take| {
+            let rows = rows.given(columns.as_ref(), |rows, columns| rows.columns(columns.0.clone()));
+            let (schema, batches) = call::run(py, Control::new(), |control| Ok((rows.schema()?, rows.control(control).batches()?)))?;
+            export::table(py, &batches.first().map_or(schema, |batch| batch.schema()), batches)
+        };
+        Ok((paired.inserted.into(), paired.deleted.into(), read(paired.before)?, read(paired.after)?))
+    }
+}
+
 #[pyfunction]
-pub(crate) fn changes(py: Python<'_>, table: &Handle, since: Version) -> PyResult<(Handle, Handle)> {
-    let changes = table.read(py, |table, control| table.with_control(control).changes(since.0))?;
-    Ok((changes.added.into(), changes.removed.into()))
+pub(crate) fn changes(py: Python<'_>, table: &Handle, since: Version) -> PyResult<Changes> {
+    table.read(py, |table, control| table.with_control(control).changes(since.0)).map(Changes)
+}
+
+#[pyfunction]
+pub(crate) fn changes_from(py: Python<'_>, table: &Handle, earlier: &Handle) -> PyResult<Changes> {
+    let earlier = earlier.parts().0;
+    table.read(py, |table, control| table.with_control(control).changes_from(&earlier)).map(Changes)
 }
 
 #[pyfunction]

@@ -10,6 +10,7 @@
 
 mod arguments;
 mod blob;
+mod branch;
 mod call;
 mod catalog;
 mod chain;
@@ -47,6 +48,8 @@ mod _pilum {
     #[pymodule_export]
     use crate::blob::{BlobReader, append_blobs, open_blob};
     #[pymodule_export]
+    use crate::branch::{branch, branches, branches_holding_removed, drop_branch, merge};
+    #[pymodule_export]
     use crate::catalog::Catalog;
     #[pymodule_export]
     use crate::change::{
@@ -68,7 +71,7 @@ mod _pilum {
     #[pymodule_export]
     use crate::handle::Handle;
     #[pymodule_export]
-    use crate::history::{changes, checkout, cleanup, refresh, restore, tag, tags, untag, verify, versions};
+    use crate::history::{Changes, changes, changes_from, checkout, cleanup, refresh, restore, tag, tags, untag, verify, versions};
     #[pymodule_export]
     use crate::import::has_marked_field;
     #[pymodule_export]

@@ -37,9 +37,12 @@ impl Place {
         path: &Bound<'_, PyAny>,
         storage_options: Option<StorageOptions>,
         context: Option<&Context>,
+        branch: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let path: PathBuf = path.extract().map_err(|_| expected("a path or a URL", path))?;
+        let branch = branch.map(|name| name.extract::<String>().map_err(|_| expected("a branch's name", name))).transpose()?;
         let options = Table::at(path)
+            .given(branch, TableOptions::branch)
             .given(storage_options, TableOptions::storage_options)
             .given(context, |options, context| options.context(context.inner.clone()));
         Ok(Self(options, WriteMode::Create))

@@ -15,6 +15,7 @@ import s3_server
 from pages import run_page
 
 import pilum
+import test_branches
 import test_changing
 import test_reading
 
@@ -32,6 +33,10 @@ jobs = test_changing.jobs
 def write(url):
     numbers = itertools.count()
     return lambda data, **options: pilum.write(data, f"{url}/{next(numbers)}", **options)
+
+
+def test_branches_merge_and_are_backed_up(url):
+    test_branches.try_an_experiment(f"{url}/table")
 
 
 def test_odd_names_are_separate_tables_under_exactly_those_names(server, url):
