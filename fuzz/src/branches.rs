@@ -38,14 +38,21 @@ fn diverged() -> pilum::Result<Folders> {
     // A branch's id is the first field of the first label, which follows the table's id and the list's number.
     let list = table.read(&format!("branches/{}", table.list("branches", 1)?[0].name))?;
     let id = u64::from_le_bytes(*list[48..].first_chunk().unwrap());
-    let folders = ["".into(), "versions".into(), "files".into(), "branches".into(), format!("branches/{id:016x}/versions")];
+    let folders = [
+        "".into(),
+        "versions".into(),
+        "files".into(),
+        "branches".into(),
+        format!("branches/{id:016x}/versions"),
+    ];
     assert!(!table.list(&folders[4], 1)?.is_empty(), "the branch's folder was not found");
     Ok([table, backup].map(|storage| {
         let paths = folders.iter().flat_map(|folder| {
             let names = storage.list(folder, usize::MAX).unwrap().into_iter();
             names.map(move |entry| format!("{folder}/{}", entry.name).trim_start_matches('/').to_owned())
         });
-        let mut files: Vec<_> = paths.map(|path| (path.clone(), storage.read(&path).unwrap().to_vec())).collect();
+        let mut files: Vec<_> =
+            paths.map(|path| (path.clone(), storage.read(&path).unwrap().to_vec())).collect();
         // Names are random, so this order is what lets an input be run again.
         files.sort_by_key(|(_, bytes)| bytes.len());
         files

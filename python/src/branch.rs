@@ -14,7 +14,12 @@ type BranchFields = (String, (String, u64, u64, SystemTime, u64));
 type MergedFields = (u64, u64, Vec<String>, Vec<String>);
 
 #[pyfunction]
-pub(crate) fn branch(py: Python<'_>, table: &Handle, name: &str, version: Option<Version>) -> PyResult<Handle> {
+pub(crate) fn branch(
+    py: Python<'_>,
+    table: &Handle,
+    name: &str,
+    version: Option<Version>,
+) -> PyResult<Handle> {
     let made = table.change(py, |table| match version {
         Some(version) => table.checkout(version.0)?.branch(name),
         None => table.branch(name),

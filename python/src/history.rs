@@ -61,7 +61,9 @@ impl Changes {
         })?;
         let read = |rows: Take| {
             let rows = rows.given(columns.as_ref(), |rows, columns| rows.columns(columns.0.clone()));
-            let (schema, batches) = call::run(py, Control::new(), |control| Ok((rows.schema()?, rows.control(control).batches()?)))?;
+            let (schema, batches) = call::run(py, Control::new(), |control| {
+                Ok((rows.schema()?, rows.control(control).batches()?))
+            })?;
             export::table(py, &batches.first().map_or(schema, |batch| batch.schema()), batches)
         };
         Ok((paired.inserted.into(), paired.deleted.into(), read(paired.before)?, read(paired.after)?))

@@ -71,7 +71,10 @@ mod _pilum {
     #[pymodule_export]
     use crate::handle::Handle;
     #[pymodule_export]
-    use crate::history::{Changes, changes, changes_from, checkout, cleanup, refresh, restore, tag, tags, untag, verify, versions};
+    use crate::history::{
+        Changes, changes, changes_from, checkout, cleanup, refresh, restore, tag, tags, untag, verify,
+        versions,
+    };
     #[pymodule_export]
     use crate::import::has_marked_field;
     #[pymodule_export]

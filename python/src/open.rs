@@ -40,7 +40,9 @@ impl Place {
         branch: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let path: PathBuf = path.extract().map_err(|_| expected("a path or a URL", path))?;
-        let branch = branch.map(|name| name.extract::<String>().map_err(|_| expected("a branch's name", name))).transpose()?;
+        let branch = branch
+            .map(|name| name.extract::<String>().map_err(|_| expected("a branch's name", name)))
+            .transpose()?;
         let options = Table::at(path)
             .given(branch, TableOptions::branch)
             .given(storage_options, TableOptions::storage_options)

@@ -160,6 +160,7 @@ fn is_done(result: Result<()>) -> bool {
     match result {
         Ok(()) => true,
         Err(Error::Conflict(_) | Error::NotFound(_) | Error::AlreadyExists(_)) => false,
+        Err(Error::CommitUnknown(cause)) if cause.contains("was dropped") => false,
         Err(error) => panic!("{error:?}"),
     }
 }

@@ -37,8 +37,7 @@ fn write_history(storage: Arc<dyn Storage>) -> pilum::Result<Table> {
     Ok(table)
 }
 
-#[test]
-fn the_golden_table_reads_like_one_written_today() {
+fn copied() -> Arc<MemoryStorage> {
     let copy = Arc::new(MemoryStorage::new());
     for dir in ["files", "versions"] {
         for entry in std::fs::read_dir(folder().join(dir)).unwrap().map(Result::unwrap) {
@@ -46,6 +45,28 @@ fn the_golden_table_reads_like_one_written_today() {
             copy.replace(&path, &std::fs::read(entry.path()).unwrap()).unwrap();
         }
     }
+    copy
+}
+
+#[test]
+fn the_golden_table_can_be_branched_and_is_then_closed_to_its_release() {
+    let copy = copied();
+    let mut golden = Table::open(copy.clone()).unwrap();
+    let mut trial = golden.checkout("first").unwrap().branch("trial").unwrap();
+    let newest = copy.read(&format!("versions/{}", copy.list("versions", 1).unwrap()[0].name)).unwrap();
+    assert_eq!(newest[8..10], [2, 0]);
+    trial.update().set("value", 5).filter(col("key").eq(9)).run().unwrap();
+    trial.append(rows([-1], 5)).unwrap();
+    golden.merge("trial").run().unwrap();
+    golden.cleanup(Duration::ZERO).unwrap();
+    golden.verify_history().unwrap();
+    assert_eq!((golden.len(), golden.count(col("amount").eq(5)).unwrap()), (3000, 2));
+    assert_eq!(golden.count(col("label").eq("nine").and(col("square").eq(81))).unwrap(), 1);
+}
+
+#[test]
+fn the_golden_table_reads_like_one_written_today() {
+    let copy = copied();
     let (mut golden, fresh) =
         (Table::open(copy.clone()).unwrap(), write_history(Arc::new(MemoryStorage::new())).unwrap());
     golden.verify_history().unwrap();

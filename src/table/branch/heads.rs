@@ -1,6 +1,6 @@
 //! The latest versions of all the branches of a table, for work that must know them all.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::bases::{Ancestry, MergeBase};
@@ -20,8 +20,8 @@ pub(crate) struct BranchHeads {
 pub(crate) struct SharedBase {
     pub base: MergeBase,
     pub loaded: Arc<Snapshot>,
-    /// The ids of the branches that share it.
-    pub sharers: BTreeSet<u64>,
+    /// The ids of each two branches whose base it is.
+    pub pairs: Vec<[u64; 2]>,
 }
 
 impl BranchHeads {
@@ -50,18 +50,14 @@ impl BranchHeads {
         for (first, ours) in ancestries.iter().enumerate() {
             for (second, theirs) in ancestries.iter().enumerate().skip(first + 1) {
                 for base in ours.base_with(theirs) {
-                    let (_, sharers) = bases.entry(base.ancestor.copy).or_insert((base, BTreeSet::new()));
-                    sharers.extend([first, second].map(|at| self.heads[at].store.branch_id()));
+                    let (_, pairs) = bases.entry(base.ancestor.copy).or_insert((base, Vec::new()));
+                    pairs.push([first, second].map(|at| self.heads[at].store.branch_id()));
                 }
             }
         }
         let mut shared = Vec::new();
-        for (base, sharers) in bases.into_values() {
-            shared.extend(base.load(&self.heads[0].store)?.map(|loaded| SharedBase {
-                base,
-                loaded,
-                sharers,
-            }));
+        for (base, pairs) in bases.into_values() {
+            shared.extend(base.load(&self.heads[0].store)?.map(|loaded| SharedBase { base, loaded, pairs }));
         }
         Ok(shared)
     }

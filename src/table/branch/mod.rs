@@ -20,6 +20,7 @@ pub(crate) use self::list::{BranchList, BranchState};
 use crate::base::{Error, Result};
 use crate::io::{MAIN_BRANCH, Store};
 use crate::table::Table;
+use crate::table::draft::Draft;
 use crate::table::manifest::{Newest, versions};
 use crate::table::version::Snapshot;
 
@@ -70,6 +71,7 @@ impl Table {
         if name == MAIN_BRANCH {
             return Err(name_is_taken(&self.snapshot.store, name));
         }
+        self.shut_out_format_1()?;
         let mut source = self.snapshot.clone();
         loop {
             match fork(&source, name, &self.control) {
@@ -79,6 +81,23 @@ impl Table {
                 made => return Ok(Self::on(made?, &self.control)),
             }
         }
+    }
+
+    /// Commits a version in the current format, unless there is one. A program that knows only format version 1 then
+    /// refuses the table, where its cleanup would delete the files of the branches.
+    fn shut_out_format_1(&self) -> Result<()> {
+        let is_current = |version: &Snapshot| version.root().moved_below.is_some();
+        if is_current(&self.snapshot) {
+            return Ok(());
+        }
+        self.clone().unpinned().commit("upgrade", |_| {
+            Ok(move |draft: &mut Draft| {
+                if !is_current(&draft.base) {
+                    draft.edits.extend([draft.base.manifest.retention()?.entry()]);
+                }
+                Ok(())
+            })
+        })
     }
 
     /// The name of the branch that this handle is on. A table's first is `main`.

@@ -78,7 +78,7 @@ impl Table {
         Ok(Changes {
             added: view(&both.left, added | changed, control)?,
             removed: view(&both.right, removed, control)?,
-            later: self.clone(),
+            later: Self::on(self.snapshot.clone(), &Control::default()),
         })
     }
 }

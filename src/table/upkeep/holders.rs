@@ -21,10 +21,13 @@ impl Table {
             return Ok(Vec::new());
         }
         let heads = BranchHeads::load(ours)?;
-        let mut holders = BTreeSet::new();
+        let mut holders = BTreeSet::<u64>::new();
         for shared in heads.bases()? {
             if holds_removed(&shared.loaded, &shared.loaded.fragments, ours, &self.control)? {
-                holders.extend(shared.sharers);
+                // Where it is a base of ours, any others share it only because they descend from us.
+                let is_ours = |pair: &&[u64; 2]| pair.contains(&ours.store.branch_id());
+                let has_ours = shared.pairs.iter().any(|pair| is_ours(&pair));
+                holders.extend(shared.pairs.iter().filter(|pair| !has_ours || is_ours(pair)).flatten());
             }
         }
         for head in heads.heads.iter().filter(|head| head.store.branch_id() != ours.store.branch_id()) {

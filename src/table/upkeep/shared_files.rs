@@ -73,7 +73,9 @@ impl Table {
                 }
                 Ok(true) => {}
                 // The branch was dropped, overwritten or cleaned up meanwhile.
-                Ok(false) | Err(Error::NotFound(_) | Error::Conflict(_)) => return Ok(None),
+                Ok(false) | Err(Error::NotFound(_) | Error::Conflict(_) | Error::CommitUnknown(_)) => {
+                    return Ok(None);
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -65,11 +65,7 @@ impl Table {
         let mut backup =
             BackupJob { target, checked: HashSet::new(), done: BackedUp::default(), control: &self.control };
         for _ in 0..MAX_ATTEMPTS {
-            let found = match TargetState::read(&backup.target) {
-                // Another backup has just deleted the root that was the newest.
-                Err(Error::NotFound(_)) => continue,
-                found => found?,
-            };
+            let Some(found) = TargetState::read(&backup.target)? else { continue };
             let table = BranchHeads::load(&self.snapshot)?;
             if !is_consistent(&table)? {
                 continue;
@@ -81,7 +77,9 @@ impl Table {
                 }
             }
         }
-        Err(self.snapshot.conflict(format!("cleanups or merges overtook the backup {MAX_ATTEMPTS} times")))
+        Err(self
+            .snapshot
+            .conflict(format!("cleanups, merges or other backups overtook the backup {MAX_ATTEMPTS} times")))
     }
 }
 

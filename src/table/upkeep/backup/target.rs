@@ -50,16 +50,19 @@ pub(super) struct TargetState {
 }
 
 impl TargetState {
-    pub fn read(target: &Store) -> Result<Self> {
+    /// `None` if another backup began or ended meanwhile, so that the notes may not explain the rest.
+    pub fn read(target: &Store) -> Result<Option<Self>> {
+        let note_names = BackupNote::names(target)?;
         let list = BranchList::find(target)?;
         let mut newest = BTreeMap::new();
         for label in [None].into_iter().chain(list.live().map(Some)) {
             let branch = target.on_branch(label);
             if let version @ 1.. = Newest::find(&branch)?.version {
-                newest.insert(branch.branch_id(), versions::read_root(&branch, version)?);
+                // Another backup may just have expired it.
+                let Some(root) = unless_gone(versions::read_root(&branch, version))? else { return Ok(None) };
+                newest.insert(branch.branch_id(), root);
             }
         }
-        let note_names = BackupNote::names(target)?;
         let mut noted = BackupNote::default();
         for name in &note_names {
             match target.storage().read(name).and_then(|bytes| unframe::<BackupNote>(NOTE_MAGIC, bytes)) {
@@ -74,7 +77,7 @@ impl TargetState {
         }
         noted.branches.sort_unstable();
         noted.branches.dedup();
-        Ok(Self { list, newest, note_names, noted })
+        Ok((BackupNote::names(target)? == note_names).then_some(Self { list, newest, note_names, noted }))
     }
 
     /// Fails unless it has only versions and branches that the table has had.
