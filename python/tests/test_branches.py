@@ -123,3 +123,7 @@ def test_the_command_branches_and_merges(tmp_path: Path) -> None:
     assert run("merge", "trial", "--on", "id", "--prefer", "ours")[0]["added"] == 1
     assert [row["n"] for row in run("head")] == [1, 2]
     assert run("branch", "trial", "--delete") == []
+
+    drop = ["drop", tmp_path.name, "--catalog", str(tmp_path.parent), "--branch", "trial"]
+    refused = subprocess.run([sys.executable, "-m", "pilum", *drop], capture_output=True, text=True)
+    assert "branch --delete" in refused.stderr and pilum.exists(tmp_path)

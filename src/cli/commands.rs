@@ -222,6 +222,9 @@ pub(super) fn run(CommandLine { command, shared }: CommandLine) -> Result<()> {
                 .map(|name| json!({ "table": name }))
                 .collect::<Vec<_>>(),
         ),
+        Command::Drop { .. } if session.shared.branch.is_some() => {
+            Err(Error::invalid("drop deletes a whole table; to drop a branch, use branch --delete"))
+        }
         Command::Drop { table } => {
             session.needed_catalog()?.drop_table(name(&table)?)?;
             output.report(&json!({ "dropped": name(&table)? }))

@@ -55,6 +55,10 @@ impl Storage for MemoryStorage {
         Ok(Box::new(Growing { storage: self.clone(), path: path.into(), bytes: Vec::new() }))
     }
 
+    fn create_again(&self, path: &str) -> Result<Box<dyn WriteFile>> {
+        Ok(Box::new(Growing { storage: self.clone(), path: path.into(), bytes: Vec::new() }))
+    }
+
     fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()> {
         let mut files = locked(&self.files);
         if files.contains_key(path) {

@@ -248,6 +248,7 @@ fn a_backup_that_another_overtakes_harms_neither() {
     let (start, earlier) = outdated();
     for number in 0.. {
         let (disk, backup) = (start.copy(), earlier.copy());
+        backup.copy_atomically();
         let rival = {
             let (mut main, backup) = (open(&disk), backup.clone());
             move || {

@@ -37,6 +37,7 @@ struct State {
     /// What runs before the operation with some number, of those that one thread makes.
     interruption: Option<(ThreadId, usize, Box<dyn FnOnce() + Send>)>,
     is_remote: bool,
+    copies_atomically: bool,
 }
 
 pub struct Disk {
@@ -89,6 +90,11 @@ impl Disk {
 
     pub fn act_remote(&self) {
         self.state().is_remote = true;
+    }
+
+    /// Has a file that is written again take its name only once it is finished, as in a folder or a bucket.
+    pub fn copy_atomically(&self) {
+        self.state().copies_atomically = true;
     }
 
     /// The operations since the last call.
@@ -232,6 +238,15 @@ impl Storage for Disk {
         Ok(Box::new(Writer { disk: self.this.upgrade().unwrap(), path: path.into(), bytes: Vec::new() }))
     }
 
+    fn create_again(&self, path: &str) -> Result<Box<dyn WriteFile>> {
+        if self.state().copies_atomically {
+            let disk = self.this.upgrade().unwrap();
+            return Ok(Box::new(Replacement(Writer { disk, path: path.into(), bytes: Vec::new() })));
+        }
+        self.delete(path)?;
+        self.create(path)
+    }
+
     fn put_if_absent(&self, path: &str, bytes: &[u8]) -> Result<()> {
         let publish = self.state().on_publish.take_if(|_| path.starts_with("versions/"));
         if let Some(publish) = publish {
@@ -303,5 +318,17 @@ impl WriteFile for Writer {
         disk.operate("finish", path, || self.show(), settle)?;
         disk.state().unsynced.remove(path);
         Ok(())
+    }
+}
+
+struct Replacement(Writer);
+
+impl WriteFile for Replacement {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.write(bytes)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.0.disk.replace(&self.0.path, &self.0.bytes)
     }
 }
