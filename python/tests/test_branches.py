@@ -71,7 +71,7 @@ def test_a_branch_goes_wherever_a_table_does(tmp_path: Path) -> None:
     copy = pickle.loads(pickle.dumps(trial.checkout(2)))
     assert (copy.branch_name, ids(copy)[-1], "branch 'trial'" in repr(copy)) == ("trial", 2599, True)
     source = pilum.duckdb.scan(trial)  # noqa: F841
-    assert duckdb.sql("SELECT max(id) FROM source").fetchone() == (2599,)
+    assert duckdb.sql("SELECT max(id) FROM source").fetchall() == [(2599,)]
     assert pilum.polars.scan(trial).collect()["id"].max() == 2599
     assert trial.copy_to(tmp_path / "copy").branch_name == "main"
     assert [ids(side)[0] for side in trial.changes(table)] == [2000, 1000]

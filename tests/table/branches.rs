@@ -55,7 +55,7 @@ fn a_branch_is_a_table_of_its_own_and_copies_nothing() {
 fn any_text_names_a_branch_and_no_path() {
     let folder = tempfile::tempdir().unwrap();
     let catalog = Catalog::at(folder.path()).unwrap();
-    let main = Table::create(&folder.path().join("table"), rows(0..2, 0)).unwrap();
+    let main = Table::create(folder.path().join("table"), rows(0..2, 0)).unwrap();
     let names = ["../../escape", "a/b", "A/B", ".", "nul\0", "Main", "\u{1f9ea} trial"];
     for (key, name) in (10..).zip(names) {
         main.branch(name).unwrap().append(rows([key], 0)).unwrap();
@@ -72,7 +72,7 @@ fn any_text_names_a_branch_and_no_path() {
 
     std::fs::write(folder.path().join("table/notes.txt"), "mine").unwrap();
     catalog.drop_table("table").unwrap();
-    let again = Table::create(&folder.path().join("table"), rows(0..2, 0)).unwrap();
+    let again = Table::create(folder.path().join("table"), rows(0..2, 0)).unwrap();
     assert!(again.branches().unwrap().is_empty() && folder.path().join("table/notes.txt").exists());
     assert_fails!(main.branch("stale"), Conflict, "made again");
 }

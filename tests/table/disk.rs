@@ -20,6 +20,7 @@ pub enum Fault {
 }
 
 type Files = BTreeMap<String, Bytes>;
+type Rival = Box<dyn FnOnce() + Send>;
 type Publish = Box<dyn FnOnce(&str, &[u8]) -> Result<()> + Send>;
 
 #[derive(Default)]
@@ -35,7 +36,7 @@ struct State {
     cuts: Option<(Vec<Files>, fastrand::Rng)>,
     on_publish: Option<Publish>,
     /// What runs before the operation with some number, of those that one thread makes.
-    interruption: Option<(ThreadId, usize, Box<dyn FnOnce() + Send>)>,
+    interruption: Option<(ThreadId, usize, Rival)>,
     is_remote: bool,
     copies_atomically: bool,
 }

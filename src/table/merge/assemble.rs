@@ -41,8 +41,9 @@ pub(super) fn assemble(
 
     let mut assembly = Assembly { merge, rows, values, unused: HashMap::new() };
     let mut fragments = Vec::new();
-    for fragment in draft.fragments.to_vec() {
-        fragments.push(assembly.rehoused(draft, Ours, &fragment)?);
+    let ours = draft.fragments.clone();
+    for fragment in ours.iter() {
+        fragments.push(assembly.rehoused(draft, Ours, fragment)?);
     }
     // Rows that we have deleted, and that come back, cannot have their ids again.
     let returning = merge.across.to_left.known(&rows.brought);
