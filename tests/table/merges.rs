@@ -157,6 +157,19 @@ fn a_unique_key_never_repeats() {
 }
 
 #[test]
+fn no_side_wins_where_a_second_key_would_repeat() {
+    let numbered = crate::pairs(&[(0, 0), (1, 1)]);
+    let mut main = Table::at(Disk::new()).unique("key").unique("value").write(numbered).unwrap();
+    let mut trial = main.branch("trial").unwrap();
+    set(&mut trial, 1, 7);
+    main.append(rows([2], 7)).unwrap();
+    assert_fails!(main.merge("trial").prefer(Ours).run(), Conflict, "more than one row would have value = 7");
+    set(&mut main, 2, 8);
+    main.merge("trial").run().unwrap();
+    assert_eq!(sorted(&main), [(0, 0), (1, 7), (2, 8)]);
+}
+
+#[test]
 fn new_columns_and_indexes_come_in_their_own_files() {
     let (disk, mut main, mut trial) = forked(3000, true);
     let required = |rows: &RecordBatch| {
@@ -308,6 +321,17 @@ fn blobs_and_categories_come_along() {
             "{key}"
         );
     }
+}
+
+#[test]
+fn scattered_deletions_come_in_the_branchs_own_file() {
+    let (disk, mut main, mut trial) = forked(20_000, false);
+    main.append(rows([-1], 1)).unwrap();
+    trial.delete(col("key").is_in((0..20_000).step_by(10))).unwrap();
+    let files = data_files(&disk);
+    assert!(files.iter().any(|path| path.ends_with(".deletions")));
+    main.merge("trial").run().unwrap();
+    assert_eq!((data_files(&disk), main.len(), main.count(col("key").lt(11)).unwrap()), (files, 18_001, 10));
 }
 
 #[test]

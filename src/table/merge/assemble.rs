@@ -35,7 +35,7 @@ pub(super) fn assemble(
 ) -> Result<IdMap> {
     let theirs = &merge.sides.theirs.table;
     draft.store_categories()?;
-    draft.delete(&rows.deleted)?;
+    delete_rows(draft, merge, rows)?;
     let [row_ids, field_ids] = adopt_births(draft, theirs)?;
     put_schema(draft, merge, values, &field_ids, metadata)?;
 
@@ -72,6 +72,25 @@ pub(super) fn assemble(
         || !returning.is_empty()
         || rows.brought.len() < merge.sides.theirs.added.len();
     Ok(row_ids)
+}
+
+/// Deletes the rows that go. A fragment that is left with just the rows of its twin takes the twin's files of deletions.
+fn delete_rows(draft: &mut Draft, merge: &ThreeWay, rows: &RowPlan) -> Result<()> {
+    let mut left = rows.deleted.clone();
+    let like_twin = |fragment: &Arc<Fragment>| {
+        let deleted = within(&rows.deleted, fragment.span());
+        let twin = merge.sides.theirs.table.fragments.twin(fragment, &merge.across.to_right).filter(|twin| {
+            !deleted.is_empty()
+                && twin.live_rows() + deleted.len() == fragment.live_rows()
+                && deleted == within(&rows.only_ours, fragment.span())
+        });
+        let Some(twin) = twin else { return fragment.clone() };
+        left -= deleted;
+        fragment.with_deletions(twin.deletions.clone())
+    };
+    draft.edit().fragments = draft.fragments.iter().map(like_twin).collect();
+    draft.deleted_rows += rows.deleted.len() - left.len();
+    draft.delete(left).map(drop)
 }
 
 fn within(ids: &RoaringTreemap, range: std::ops::Range<u64>) -> RoaringTreemap {

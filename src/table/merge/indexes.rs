@@ -1,6 +1,9 @@
 //! The indexes of a merge's result. A segment of either side stays if its rows have the same ids and values there.
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use roaring::RoaringTreemap;
 
 use super::columns::MatchedColumn;
 use super::conflicts::Conflicts;
@@ -15,6 +18,9 @@ use crate::table::draft::{Draft, unique};
 use crate::table::indexing::cover;
 use crate::table::manifest::IdMap;
 use crate::table::version::{IndexEntry, Snapshot, name_of};
+
+/// Scanning this many keys takes about as long as looking one up in an index.
+const ROWS_PER_LOOK_UP: u64 = 64;
 
 /// An index of the result.
 pub(super) struct ChosenIndex<'a> {
@@ -103,6 +109,8 @@ pub(super) fn put_indexes(
     // Whether the result has only rows and values that they have too, so that their unique keys hold for it.
     let mut is_within_theirs = only_ours.is_empty() && conflicts.is_empty();
     let mut check_from = draft.committed_ids;
+    // Whether each key holds on both sides, with the same values in the rows that both have.
+    let mut are_keys_shared = true;
     let mut incomplete = Vec::new();
     for ChosenIndex { subject, entry, sides } in chosen {
         let mut merged = match entry.carried_over(&subject, draft) {
@@ -120,7 +128,7 @@ pub(super) fn put_indexes(
             .map(|(column, _)| column)
             .collect();
         let has_values_of = |side: MergeSide, ids: Range<u64>| {
-            let has_any = |set: &roaring::RoaringTreemap| set.range_cardinality(ids.clone()) > 0;
+            let has_any = |set: &RoaringTreemap| set.range_cardinality(ids.clone()) > 0;
             let holds = |column: &&ColumnValues| {
                 let own = column.places[side].map(|place| merge.sides[side].table.schema.field(place));
                 column.owner != Some(side.other())
@@ -153,6 +161,11 @@ pub(super) fn put_indexes(
             None => incomplete.push(merged.id),
         }
         if merged.unique {
+            let has_their_values = |column: &&ColumnValues| {
+                column.owner.is_none() && column.withheld.is_empty() && column.foreign.theirs.is_empty()
+            };
+            are_keys_shared &=
+                sides.theirs.is_some_and(|theirs| theirs.unique) && read.iter().all(has_their_values);
             is_within_theirs &=
                 sides.theirs.is_some_and(|theirs| theirs.unique) && has_values_of(Theirs, 0..u64::MAX);
             if !(is_ours_intact && sides.ours.is_some_and(|ours| ours.unique)) {
@@ -162,7 +175,12 @@ pub(super) fn put_indexes(
         draft.edit().indexes.push(merged);
     }
     if !is_within_theirs && check_from < draft.next_row_id {
-        match unique::check(draft, check_from..draft.next_row_id, &draft.control) {
+        let are_few = only_ours.len() <= ROWS_PER_LOOK_UP * rows.brought.len();
+        let suspects = match are_keys_shared && are_few && check_from == draft.committed_ids {
+            true => unshared_rows(draft, &only_ours)?,
+            false => Arc::clone(draft),
+        };
+        match unique::check(&suspects, check_from..draft.next_row_id, &draft.control) {
             Err(Error::InvalidInput(cause)) => conflicts.refuse(cause.to_string()),
             checked => checked?,
         }
@@ -174,4 +192,15 @@ pub(super) fn put_indexes(
         draft.add_segments(&cover(&whole, |entry| incomplete.contains(&entry.id))?);
     }
     Ok(())
+}
+
+/// A view of `draft`, with its unique keys, of the rows that are `only_ours` and those that it has brought.
+fn unshared_rows(draft: &Draft, only_ours: &RoaringTreemap) -> Result<Arc<Snapshot>> {
+    let mut view = Snapshot::clone(&*draft.only(only_ours, &draft.control)?);
+    let brought = &draft.fragments[draft.fragments.overlapping(draft.committed_ids..draft.next_row_id)];
+    view.fragments = view.fragments.iter().chain(brought).cloned().collect();
+    view.next_row_id = draft.next_row_id;
+    let keys = draft.indexes.iter().filter(|entry| entry.unique);
+    view.indexes = keys.map(|entry| IndexEntry { segments: Vec::new(), ..entry.clone() }).collect();
+    Ok(Arc::new(view))
 }

@@ -101,9 +101,14 @@ impl Fragments {
             match other.twin(fragment, map) {
                 Some(twin) if twin.deletions == fragment.deletions => {}
                 Some(twin) => {
-                    let rows = fragment.row_map(control)?;
                     let offsets = twin.deleted_beyond(fragment, control)?;
-                    ids.extend(offsets.iter().map(|offset| rows.id_at(offset.into())));
+                    // A map of the rows takes time in proportion to all of them.
+                    if fragment.record().ids.is_none() {
+                        ids.extend(offsets.iter().map(|offset| fragment.span().start + u64::from(offset)));
+                    } else {
+                        let rows = fragment.row_map(control)?;
+                        ids.extend(offsets.iter().map(|offset| rows.id_at(offset.into())));
+                    }
                 }
                 None => {
                     let mut live = fragment.live_ids(control)?;
