@@ -1,7 +1,7 @@
 //! The share of the true neighbours that a walk misses when it stops at each mean vote, and the kinds of search
 //! that it is measured on: by a [trial](super::trial) on a sample, and by an [audit](super::audit) of the index.
 
-use super::replay::Replay;
+use super::replay::WalkRecord;
 use super::search::Goal;
 use super::stopping::{FEWEST_VOTERS, Limit};
 use crate::index::vector::Metric;
@@ -24,8 +24,8 @@ const USUAL_PARTITIONS: f32 = 64.0;
 pub(super) type Misses = [[f32; DEPTHS.len() + 1]; RUNGS];
 
 /// The misses of a walk whose partitions have about `step` rows. `missed` is given a depth's number, and what
-/// [`Replay::passed`] returns.
-pub(super) fn misses_of(replay: &Replay, step: f32, missed: impl Fn(usize, (u32, f32)) -> f32) -> Misses {
+/// [`WalkRecord::passed`] returns.
+pub(super) fn misses_of(replay: &WalkRecord, step: f32, missed: impl Fn(usize, (u32, f32)) -> f32) -> Misses {
     std::array::from_fn(|rung| {
         let plain = replay.passed(limit_at(rung));
         let weighed = replay.passed(Limit { usual_end: Some(USUAL_PARTITIONS * step), ..limit_at(rung) });

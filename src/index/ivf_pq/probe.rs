@@ -4,7 +4,7 @@
 use super::candidate::{Candidate, Cut, Leaders, Shortlist, retain, take_best};
 use super::estimator::{CENTROID_DOUBT, Estimator};
 use super::ranking::{PartitionOrder, RankedPartition};
-use super::replay::{Replay, tally};
+use super::replay::{WalkRecord, tally};
 use super::scan::{PartitionVisit, SearchedSegment, Seeker};
 use super::search::{RowFilter, Searcher};
 use super::space::ROUNDING;
@@ -81,7 +81,7 @@ impl<'a> Probe<'a> {
     }
 
     /// What a recorded walk would have seen after each of the partitions that it has passed.
-    pub fn replay(&self) -> Replay {
+    pub fn replay(&self) -> WalkRecord {
         let history = self.history.as_deref().unwrap_or_default();
         let mut standings = Vec::with_capacity(self.positions.len());
         let mut end = 0.0;
@@ -92,7 +92,7 @@ impl<'a> Probe<'a> {
         });
         let (partitions, end) = self.first_round();
         let first = standings.partition_point(|standing| standing.end < end).max(partitions - 1);
-        Replay { standings, first }
+        WalkRecord { standings, first }
     }
 
     /// Takes walks of one searcher to their end. False if `row_filter` gave up.

@@ -8,14 +8,14 @@ use super::stopping::{FEWEST_VOTERS, Limit, Standing, Votes};
 use super::tree::GroupBuckets;
 use crate::kernel::vector::least::flip;
 
-pub(super) struct Replay {
+pub(super) struct WalkRecord {
     /// After each partition.
     pub standings: Vec<Standing>,
     /// The one after the first round.
     pub first: usize,
 }
 
-impl Replay {
+impl WalkRecord {
     /// How many partitions a walk under `limit` passes. If the record ends first, the second number is the share of
     /// its last mean vote that the limit allows, and else it is one.
     pub fn passed(&self, limit: Limit) -> (u32, f32) {
