@@ -75,9 +75,9 @@ def generate(folder: Path, scale: str) -> None:
     lance.write_dataset(rows, folder / "lance")
 
 
-def in_duckdb(lineitem: object, sql: str) -> list[tuple[object, ...]]:
-    duckdb.register("lineitem", lineitem)
-    return duckdb.sql(sql).fetchall()
+def in_duckdb(connection: duckdb.DuckDBPyConnection, lineitem: object, sql: str) -> list[tuple[object, ...]]:
+    connection.register("lineitem", lineitem)
+    return connection.sql(sql).fetchall()
 
 
 def in_polars(
@@ -102,15 +102,16 @@ def compare(case: str, runs: dict[str, Callable[[], object]]) -> None:
 
 def main(folder: Path) -> None:
     ours, theirs, parquet = folder / "pilum", folder / "lance", str(folder / "lineitem.parquet")
+    connection = pilum.duckdb.connect()
     sources = {
-        "pilum": pilum.duckdb.scan(ours),
+        "pilum": connection.table_function("pilum_scan", [str(ours)]),
         "lance": lance.dataset(theirs),
-        "parquet": duckdb.read_parquet(parquet),
+        "parquet": connection.read_parquet(parquet),
     }
     for name, sql in SQL.items():
         compare(
             f"DuckDB {name}",
-            {key: functools.partial(in_duckdb, source, sql) for key, source in sources.items()},
+            {key: functools.partial(in_duckdb, connection, source, sql) for key, source in sources.items()},
         )
     frames = {
         "pilum": pilum.polars.scan(ours),

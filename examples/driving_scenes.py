@@ -1,7 +1,7 @@
 """Mines driving scenes with one SQL statement: filter, search, join, group and sort.
 
 Which labels go with the sedan scenes from this spring that look most like a given one?
-Needs `pip install 'pilum[datafusion]'`. The scenes are synthetic.
+Needs `pip install 'pilum[datafusion,duckdb]'`: the same statement runs in both. The scenes are synthetic.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ QUERY = """
                        'vehicle = ''sedan'' AND time >= ''2025-03-01'' AND time < ''2025-06-01''') AS hits
     LEFT JOIN pilum_scan('labels') AS labels USING (scene)
     GROUP BY label
-    ORDER BY scenes DESC
+    ORDER BY scenes DESC, label
 """
 
 
@@ -49,6 +49,8 @@ def main() -> None:
     session = datafusion.SessionContext()
     pilum.datafusion.register_functions(session)
     session.sql(QUERY, example=looks[0].tolist()).show()
+
+    pilum.duckdb.connect().sql(QUERY, params={"example": looks[0].tolist()}).show()
 
 
 if __name__ == "__main__":

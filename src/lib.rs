@@ -34,6 +34,7 @@
 //! | `sql` | filters and expressions as text |
 //! | `s3` | tables on S3 and compatible stores |
 //! | `rest` | the client of a REST catalog |
+//! | `async` | futures and streams over the same builders, for any runtime |
 //! | `cli` | the `pilum` command |
 //! | `capi` | the C interface |
 
@@ -53,6 +54,8 @@ mod convert;
 mod table;
 mod search;
 mod catalog;
+#[cfg(feature = "async")]
+mod asynchronous;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "capi")]
@@ -60,13 +63,15 @@ pub mod capi;
 
 pub use {arrow_array, arrow_buffer, arrow_schema, bytes, chrono};
 
+#[cfg(feature = "async")]
+pub use asynchronous::{ScanStream, Unblocked};
 pub use base::{
     CancelToken, ColumnPath, Control, Counter, Detail, Error, Profile, Progress, Result, show_value,
 };
 pub use catalog::{Catalog, TableNames, TablePlace};
 pub use convert::{convert_array, convert_batch, convert_batch_at};
 pub use encoding::compression::Compression;
-pub use file::{COMPRESSION_KEY, ColumnDescription, FileWriter, PageDescription, PageEncoding};
+pub use file::{COMPRESSION_KEY, ColumnDescription, FileWriter, PageDescription, PageEncoding, ValueForm};
 pub use filter::{
     Access, Case, Comparison, Expr, Filter, Literal, TextMode, TextQuery, call, col, lambda, lit, when,
 };
@@ -86,11 +91,11 @@ pub use search::{
     HybridSearch, MeasureRecall, Merged, Queries, Ranking, Search, SearchTask, TaskOutput, TextSearch,
 };
 pub use table::{
-    BackedUp, Batches, BranchInfo, BuiltSegment, Changes, Cleaned, Compacted, FileReader, Get, IndexBuild,
-    IndexInfo, IndexOptions, IndexTask, Indexed, IntoBatches, Location, Merge, MergeReport, MergeSide,
-    NewColumns, OutputColumn, PairedChanges, Repair, Repaired, Scan, ScanTask, SortKey, StagedColumns,
-    StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update, Upsert, Upserted, Value,
-    Verified, VersionInfo, VersionRef, WhenMatched, WhenNotMatched, WriteMode,
+    BackedUp, Batches, BranchInfo, BuiltSegment, Changes, Cleaned, ColumnStatistics, Compacted, FileReader,
+    Get, IndexBuild, IndexInfo, IndexOptions, IndexTask, Indexed, IntoBatches, Location, Merge, MergeReport,
+    MergeSide, NewColumns, OutputColumn, PairedChanges, Repair, Repaired, Scan, ScanParts, ScanTask, SortKey,
+    StagedColumns, StagedRows, StoredPages, Table, TableOptions, Take, Transaction, Update, Upsert, Upserted,
+    Value, Verified, VersionInfo, VersionRef, WhenMatched, WhenNotMatched, WriteMode,
 };
 
 // Handles and reads may be shared between threads, and what is under way may move to another.
@@ -111,6 +116,9 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/blobs.md")]
     mod blobs {}
+    #[cfg(feature = "async")]
+    #[doc = include_str!("../docs/engines.md")]
+    mod engines {}
     #[doc = include_str!("../docs/expressions.md")]
     mod expressions {}
     #[doc = include_str!("../docs/files.md")]

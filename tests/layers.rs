@@ -4,9 +4,24 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-const FOLDERS: [&str; 16] = [
-    "base", "kernel", "runtime", "bitset", "io", "filter", "encoding", "layout", "file", "index", "convert",
-    "table", "search", "catalog", "cli", "capi",
+const FOLDERS: [&str; 17] = [
+    "base",
+    "kernel",
+    "runtime",
+    "bitset",
+    "io",
+    "filter",
+    "encoding",
+    "layout",
+    "file",
+    "index",
+    "convert",
+    "table",
+    "search",
+    "catalog",
+    "asynchronous",
+    "cli",
+    "capi",
 ];
 const ROOMS: [&str; 15] = [
     "manifest", "version", "select", "read", "write", "draft", "indexing", "commit", "branch", "history",

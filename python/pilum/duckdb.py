@@ -1,86 +1,82 @@
-"""Lets DuckDB read a table with its columns and filters pushed down."""
+"""Lets DuckDB read, search and write tables: through the extension, or from Python on any connection."""
 
-from collections.abc import Sequence
+import atexit
+import contextlib
+import ctypes
+import functools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
 
-import pyarrow as pa
-from duckdb._sources import ArrowScanSource
-from duckdb._sources.nodes import Binary, Col, In, Lit, Node, Postfix, Unary, exact_value
+import duckdb
 
-from pilum._errors import Error
-from pilum._pilum import Filter, check_filter, col
-from pilum._pushdown import COMPARISONS, NotPushed, all_of, value_type
+from pilum import _pilum
+from pilum._errors import Unsupported
 from pilum._table import Source, pinned
-from pilum._view import View
 
-__all__ = ["scan"]
+__all__ = ["connect", "scan"]
+
+
+def connect(
+    database: str | Path = ":memory:",
+    read_only: bool = False,
+    config: dict[str, Any] | None = None,
+) -> duckdb.DuckDBPyConnection:
+    """`duckdb.connect`, with pilum's extension loaded.
+
+    That adds `pilum_scan`, `vector_search`, `full_text_search` and `COPY ... TO 'path' (FORMAT pilum)`.
+    The extension is not signed, so the database is opened with `allow_unsigned_extensions`.
+
+    Raises:
+        Unsupported: This is not the version of DuckDB that the extension was built for.
+    """
+    extension = _extension(os.getpid())
+    settings = {**(config or {}), "allow_unsigned_extensions": True}
+    connection = duckdb.connect(database, read_only, settings)
+    try:
+        connection.load_extension(str(extension))
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def scan(table: Source) -> object:
-    """An object for `connection.register`, or for a query to name as a Python variable.
+    """An object for `connection.register`, or for a query to name as a Python variable, on any connection.
+
+    `pilum_scan` on a connection from `connect` is quicker.
 
     Args:
         table: A table or its path. Queries read the version that it has now.
     """
-    return _Source(pinned(table))
+    view = pinned(table)
+    with contextlib.suppress(ImportError):
+        from pilum._duckdb_source import PushingSource
+
+        return PushingSource(view)
+    # As a plain Arrow stream, it gives the same rows with nothing pushed down.
+    return view
 
 
-class _Source(ArrowScanSource):
-    """DuckDB offers each conjunct to `accepts`, and never checks an accepted one again."""
-
-    obj: View
-    schema_is_stable = True
-
-    def __arrow_c_schema__(self) -> object:
-        return self.obj.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.obj.__arrow_c_stream__(requested_schema)
-
-    def rows(self) -> int:
-        return len(self.obj)
-
-    def accepts(self, predicate: Node) -> bool:
-        try:
-            check_filter(self.obj._handle, _translate(predicate, self.obj.schema))
-        except (NotPushed, Error, RecursionError):
-            return False
-        return True
-
-    def stream(self, columns: Sequence[int] | None, filters: Sequence[Node]) -> tuple[object, bool]:
-        schema = self.obj.schema
-        names = None if columns is None else [schema.field(at).name for at in columns]
-        passing = all_of(_translate(predicate, schema) for predicate in filters)
-        return self.obj._plan("scan", names, passing).stream(), names is not None
+@functools.cache
+def _extension(process: int) -> Path:
+    """The file for DuckDB to load, which lasts as long as `process`."""
+    version, stub, entry_point = _pilum.duckdb_extension()
+    if f"v{duckdb.__version__}" != version:
+        raise Unsupported(
+            f"pilum's extension was built for DuckDB {version}, not v{duckdb.__version__}: "
+            "install that version, or use pilum.duckdb.scan"
+        )
+    path = Path(tempfile.mkdtemp(prefix="pilum-")) / "pilum.duckdb_extension"
+    atexit.register(_remove, path.parent, process)
+    path.write_bytes(stub)
+    ctypes.c_void_p.in_dll(ctypes.CDLL(str(path)), "pilum_entry_point").value = entry_point
+    return path
 
 
-def _translate(node: Node, schema: pa.Schema) -> Filter:
-    """DuckDB orders NaN, zeros and nulls as pilum does, so only the reading of types can differ."""
-    match node:
-        case Binary("AND", left, right):
-            return _translate(left, schema) & _translate(right, schema)
-        case Binary("OR", left, right):
-            return _translate(left, schema) | _translate(right, schema)
-        case Unary("NOT", operand):
-            return ~_translate(operand, schema)
-        case Postfix("IS NULL" | "IS NOT NULL" as test, Col(path)):
-            value_type(schema, path)
-            return col(*path).is_null() if test == "IS NULL" else ~col(*path).is_null()
-        case Binary(sign, Col(path), constant) if sign in COMPARISONS:
-            compared: Filter = COMPARISONS[sign](
-                col(*path), _literal(constant, value_type(schema, path, sign))
-            )
-            return compared
-        case In(Col(path), constants):
-            kind = value_type(schema, path)
-            return col(*path).isin([_literal(constant, kind) for constant in constants])
-    raise NotPushed
-
-
-def _literal(constant: Node, kind: pa.DataType) -> object:
-    # DuckDB rounds these as it reads them, and compares what it has rounded.
-    is_rounded = pa.types.is_date64(kind) or getattr(kind, "unit", None) == "ns"
-    if is_rounded or not isinstance(constant, Lit) or not exact_value(constant):
-        raise NotPushed
-    if constant.type == "TIMESTAMP WITH TIME ZONE":
-        return pa.scalar(constant.value, pa.timestamp("us", "UTC"))
-    return constant.value
+def _remove(folder: Path, process: int) -> None:
+    # A forked child inherits what is to be done at exit.
+    if os.getpid() == process:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,13 +1,19 @@
-"""Lets a lazy Polars query read a table with its columns, filters and limits pushed down."""
+"""Lets a lazy Polars query read a table with its columns, filters, counts and slices pushed down."""
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
-from polars.io.plugins import register_io_source
+from polars.io.external_reader import (
+    FileReader,
+    FileReaderBuilder,
+    FilterExpr,
+    ReaderCapabilities,
+    scan_external_reader,
+)
 
 from pilum._errors import Error
 from pilum._pilum import Column, Filter, check_filter, col
@@ -28,29 +34,52 @@ def scan(table: Source) -> pl.LazyFrame:
     Args:
         table: A table or its path. Queries read the version that it has now.
     """
-    source = _Source(pinned(table))
-    return register_io_source(source.read, schema=source.schema, is_pure=True, explain_name="pilum")
+    reader = _Reader(pinned(table))
+    return scan_external_reader(reader, sources=[reader.name], schema=reader.schema())
 
 
-class _Source:
-    """pilum drops the rows that it knows to fail, and Polars tests the rest with the whole predicate."""
+class _Reader(FileReaderBuilder, FileReader):
+    """The table as one file. pilum drops the rows that it knows to fail, and Polars tests the rest."""
 
     def __init__(self, table: View) -> None:
         self._table = table
-        self.schema = table.to_polars(limit=0).schema
+        self._schema = table.to_polars(limit=0).schema
+        self.name = f"pilum-{table._handle.version_id:032x}"
 
-    def read(
-        self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
+    def reader_capabilities(self) -> ReaderCapabilities:
+        return ReaderCapabilities(pre_slice=True, negative_pre_slice=True, supported_filter="partial")
+
+    def build_file_reader(self, source: str | bytes, multi_scan_context: dict[Any, Any]) -> FileReader:
+        return self
+
+    def schema(self) -> pl.Schema:
+        return self._schema
+
+    def n_rows_in_file(self, limit: int | None = None) -> int:
+        return len(self._table)
+
+    def collect_batches(
+        self,
+        *,
+        columns: Sequence[str],
+        row_index: tuple[str, int] | None,
+        pre_slice: tuple[int, int | None] | None,
+        filters: Sequence[FilterExpr],
+        num_pipelines: int,
     ) -> Iterator[pl.DataFrame]:
-        # A limit counts rows before the predicate.
-        pushed = None if predicate is None or limit is not None else self._narrowing(predicate)
-        for batch in self._table.scan(columns, pushed, limit):
-            frame = (
-                to_frame(pa.Table.from_batches([batch]))
-                if batch.num_columns
-                else pl.DataFrame(height=len(batch))
+        rows = _window(len(self._table), *(pre_slice or (0, None)))
+        if not columns:
+            yield pl.DataFrame(height=len(rows))
+            return
+        # A slice counts rows before the filters.
+        if pre_slice is None:
+            scan = self._table._plan(
+                "scan", list(columns), all_of(self._narrowing(part.expr) for part in filters)
             )
-            yield frame if predicate is None else frame.filter(predicate)
+        else:
+            scan = self._table._plan("scan", list(columns), limit=len(rows), offset=rows.start)
+        for batch in scan.with_views():
+            yield to_frame(pa.Table.from_batches([batch]))
 
     def _narrowing(self, predicate: pl.Expr) -> Filter | None:
         try:
@@ -108,6 +137,10 @@ class _Source:
                     return column.isin(members.to_arrow())
             case {"StringExpr": "StartsWith"}:
                 return self._column(node)[0].starts_with(_constant(literals[0]).item())
+            case {"StringExpr": "EndsWith"}:
+                return self._column(node)[0].ends_with(_constant(literals[0]).item())
+            case {"StringExpr": {"Contains": {"literal": True}}}:
+                return self._column(node)[0].contains(_constant(literals[0]).item())
         raise NotPushed
 
     def _compare(self, node: Any, sign: str, literal: pl.Expr, negated: bool) -> Filter:
@@ -142,7 +175,7 @@ class _Source:
     def _path(self, node: Any) -> tuple[list[str], Any]:
         match node:
             case {"Column": name}:
-                return [name], self.schema[name]
+                return [name], self._schema[name]
             case {"Function": {"function": {"StructExpr": {"FieldByName": name}}, "input": [parent]}}:
                 path, dtype = self._path(parent)
                 return [*path, name], dtype.to_schema()[name]
@@ -151,6 +184,12 @@ class _Source:
                 if dtype == pl.Decimal and 0 <= scale - dtype.scale <= precision - dtype.precision:
                     return path, dtype
         raise NotPushed
+
+
+def _window(rows: int, offset: int, length: int | None) -> range:
+    """The positions in a slice, whose offset counts from the end if it is negative."""
+    start = offset + rows if offset < 0 else offset
+    return range(rows)[max(start, 0) : None if length is None else max(start + length, 0)]
 
 
 def _inputs(expr: pl.Expr) -> list[pl.Expr]:

@@ -19,6 +19,9 @@ mod columns;
 #[cfg(feature = "cli")]
 mod command;
 mod context;
+#[cfg(feature = "datafusion")]
+mod datafusion;
+mod duckdb;
 mod error;
 mod export;
 mod expression;
@@ -64,6 +67,11 @@ mod _pilum {
     use crate::command::run_command;
     #[pymodule_export]
     use crate::context::Context;
+    #[cfg(feature = "datafusion")]
+    #[pymodule_export]
+    use crate::datafusion::{DataFusionTable, DynamicFilterRule, TableFunctions};
+    #[pymodule_export]
+    use crate::duckdb::duckdb_extension;
     #[pymodule_export]
     use crate::expression::{Case, Column, Expr, call, col, lit, sql, when};
     #[pymodule_export]

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use arrow_array::RecordBatchReader;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
-use pilum::{Control, ScanTask};
+use pilum::{Control, ScanTask, ValueForm};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -81,6 +81,19 @@ impl Scan {
 
     fn sampled(&self, rows: Count<u64>, seed: Count<u64>) -> Self {
         Self(self.0.clone().sample(rows.0, seed.0), self.1.clone())
+    }
+
+    /// Text comes as views, which is how Polars holds it.
+    fn with_views(&self) -> PyResult<Self> {
+        let schema = self.0.schema().or_raise()?;
+        let texts = schema
+            .fields()
+            .iter()
+            .filter(|field| field.data_type().is_string() && field.metadata().is_empty());
+        Ok(Self(
+            texts.fold(self.0.clone(), |scan, field| scan.read_as(field.name(), ValueForm::Views)),
+            self.1.clone(),
+        ))
     }
 
     fn count(&self, py: Python<'_>) -> PyResult<u64> {

@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from optional_builds import need_datafusion
+
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 PAGES = [
@@ -18,6 +20,8 @@ PAGES = [
 
 
 def run(script, folder):
+    if "pilum.datafusion" in script.read_text():
+        need_datafusion()
     done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pytest
 
 import pilum
+from optional_builds import need_datafusion
 
 ROWS = 600
 NOON = dt.datetime(2024, 5, 1, 12)
@@ -73,7 +74,20 @@ def duckdb_on(**tables):
     return lambda sql: connection.sql(sql).fetchall()
 
 
+def extension_on(**tables):
+    connection = pilum.duckdb.connect()
+    for name, table in tables.items():
+        if isinstance(table, pilum.Table):
+            connection.sql(
+                f"create view {name} as from pilum_scan('{table.path}', version := {table.version})"
+            )
+        else:
+            connection.register(name, table)
+    return lambda sql: connection.sql(sql).fetchall()
+
+
 def datafusion_on(**tables):
+    need_datafusion()
     session = datafusion.SessionContext()
     pilum.datafusion.register_functions(session)
     for name, table in tables.items():
@@ -84,7 +98,8 @@ def datafusion_on(**tables):
     return lambda sql: [tuple(row.values()) for row in session.sql(sql).to_pylist()]
 
 
-SQL_ENGINES = pytest.mark.parametrize("engine", [duckdb_on, datafusion_on])
+SQL_ENGINES = pytest.mark.parametrize("engine", [duckdb_on, extension_on, datafusion_on])
+SEARCHING_ENGINES = pytest.mark.parametrize("engine", [extension_on, datafusion_on])
 SQL_FLOATS = ["0", "-0.0::double", "0.1", "0.1::float", "2", "'NaN'::double", "'inf'::double"]
 SQL_TEXTS = ["''", "'a'", "'it''s'", "'é'"]
 SQL_TIMES = ["timestamp '2024-05-01 12:00:00'", "timestamp '2024-05-01 12:00:00.5'", "date '2024-05-01'"]
@@ -119,6 +134,18 @@ SQL_MIXTURES = [
     "small + 0.5 > 2 and price <= 0.07",
     "kind = 'a' and f > 0",
     "place is null or (small = 2) is null",
+    "small in (null, 2)",
+    "small not between 0 and 2",
+    "small > 0 and small < 3",
+    "id < small or day is not null and flag is true",
+    "text like '_' or text like '%''%'",
+    r"text like 'a\%' or text like '\a'",
+    "viewed not like 'a%' and kind like '%b'",
+    "starts_with(text, 'a') or ends_with(viewed, 'w') or contains(kind, '''')",
+    "cast(small as bigint) > 2 or try_cast(big as int) is null",
+    "text ilike 'b'",
+    "small = (select max(small) from t) or f > (select 1.0)",
+    " or ".join(f"id = {id} and small > 0" for id in range(0, 400, 2)),
 ]
 
 
@@ -153,6 +180,20 @@ def test_sql_mixtures(engine, stored, memory):
         "select text, id, text as again from t where small = 2 order by id",
         "select a.id, b.id from t a join t b on a.small = b.id where b.id < 3 and a.flag order by 1, 2",
         "select kind, sum(price) from t where day < date '2025-01-01' group by kind order by kind",
+        "select min(small), max(big), min(f), max(single), max(price), count(text), min(flag) from t",
+        "select id from t order by f desc, id limit 7",
+        "select id from t order by small nulls first, text desc, id limit 70",
+        "select id from t a where exists (select 1 from t b where b.id = a.small and b.flag) order by id",
+        "select id from t where id not in (select small from t where small > 0) order by id limit 9",
+        "select count(*) from t a left join t b on a.id = b.small and b.flag where a.id < 5",
+        "select count(*) from t where small in (0, 2, 3, 4, 5, 6, 8) and flag"
+        " union all select count(*) from t where small in (0, 2, 3, 4, 5, 6, 8) and not flag order by 1",
+        "with c as (select * from t where id < 300)"
+        " select count(*) from c a join c b on a.id = b.id + 1 where a.flag and b.small = 2",
+        "select id from (select id, count(*) over (partition by small) n from t where flag) where n > 40"
+        " order by id",
+        "with recursive r as (select 0::bigint as n union all"
+        " select id + 1 from r join t on n = id where n < 5) select n from r order by n",
     ],
 )
 def test_sql_statements(engine, stored, memory, sql):
@@ -208,6 +249,11 @@ def polars_conditions():
         c("flag") ^ (c("f") > 0),
     )
     yield (c("small") & 1) == 1
+    yield from (
+        c("text").str.ends_with("b"),
+        c("text").str.contains("'", literal=True),
+        c("text").str.contains("a."),
+    )
 
 
 def test_polars_filters(stored, memory):
@@ -230,6 +276,10 @@ def test_polars_filters(stored, memory):
         lambda t: t.filter(pl.col("id") < 0),
         lambda t: t.slice(590, 20),
         lambda t: t.tail(3),
+        lambda t: t.slice(-605, 9),
+        lambda t: t.slice(700, 9),
+        lambda t: t.tail(50).filter(pl.col("small") == 2).select(pl.len()),
+        lambda t: t.sort("small", "id", descending=True).head(4),
         lambda t: t.filter(pl.col("flag")).top_k(3, by="id").sort("id"),
         lambda t: t.with_row_index().filter(pl.col("small") == 2).select("index"),
         lambda t: t.join(t.filter(pl.col("id") < 3), on="text").select("id", "id_right").sort(pl.all()),
@@ -282,7 +332,7 @@ def test_a_limit_ends_the_scan_early(engine, write):
     assert 0 < profile.counts["rows_read"] < len(table) / 2
 
 
-@pytest.mark.parametrize("engine", [duckdb_on, datafusion_on, polars_on])
+@pytest.mark.parametrize("engine", [duckdb_on, extension_on, datafusion_on, polars_on])
 def test_an_engine_keeps_to_the_version_that_it_was_given(engine, table):
     query = engine(t=table)
     table.delete("id >= 10")
@@ -296,7 +346,8 @@ def test_duckdb_finds_a_python_variable(table):
     assert duckdb.sql('select max(id) from "table" where id < 9').fetchall() == [(8,)]
 
 
-def test_one_statement_filters_searches_joins_groups_and_sorts(write, table, scenes):
+@SEARCHING_ENGINES
+def test_one_statement_filters_searches_joins_groups_and_sorts(engine, write, table, scenes):
     owners = write({"device": np.arange(1000), "owner": [f"team {device % 7}" for device in range(1000)]})
     query = [0.25] * 16
     table.create_index("embedding", "ivf_pq")
@@ -306,29 +357,67 @@ def test_one_statement_filters_searches_joins_groups_and_sorts(write, table, sce
     report = """select owner, count(*), min(_distance) from {} h join {} o on h.device = o.device
                 where h.id >= 100 and _distance > 0.1 group by owner order by 2 desc, 1"""
     searched = f"vector_search('{table.path}', 'embedding', {query}, 200, 'vehicle = ''van''', {version}, 1)"
-    got = datafusion_on()(report.format(searched, f"pilum_scan('{owners.path}')"))
-    assert got == datafusion_on(hits=hits, owners=owners.to_arrow())(report.format("hits", "owners"))
+    got = engine()(report.format(searched, f"pilum_scan('{owners.path}')"))
+    assert got == engine(hits=hits, owners=owners.to_arrow())(report.format("hits", "owners"))
     assert sum(row[1] for row in got) == len(hits.filter(pc.field("id") >= 100))
 
 
-def test_sql_searches_have_pages_groups_and_text_queries(table):
+@SEARCHING_ENGINES
+def test_sql_searches_have_pages_groups_and_text_queries(engine, table):
     want = table.search_text(
         "note", pilum.text.prefix("brid"), k=2, offset=1, group_by="vehicle", group_size=3
     )
     settings = "2, null, null, 'query', 1, 'vehicle', 3"
     call = f"full_text_search('{table.path}', 'note', 'prefix(''brid'')', {settings})"
-    assert datafusion_on()(f"select id from {call}") == [(id,) for id in want["id"].to_pylist()]
+    assert engine()(f"select id from {call}") == [(id,) for id in want["id"].to_pylist()]
     assert len(want) == 6
 
 
-def test_text_is_searched_from_sql_at_a_tag(table):
+@SEARCHING_ENGINES
+def test_text_is_searched_from_sql_at_a_tag(engine, table):
     want = table.search_text("note", "rain fog", k=7, mode="phrase")
     table.tag("before")
     table.delete("id >= 0")
-    sql = datafusion_on()
+    sql = engine()
     call = f"full_text_search('{table.path}', 'note', 'rain fog', 7, null, 'before', 'phrase')"
-    assert sql(f"select * from {call}") == [tuple(row.values()) for row in want.to_pylist()]
+    assert sql(f"select * from {call}") == engine(want=want)("select * from want")
     assert sql(f"select count(*) from {call} where _score > 0") == [(7,)]
     assert sql(f"select * from full_text_search('{table.path}', 'note', 'rain')") == []
-    with pytest.raises(Exception, match=r"full_text_search\(path, column, words"):
+    with pytest.raises(Exception, match=r"full_text_search\(path, \W?column\W?, words"):
         sql(f"select * from full_text_search('{table.path}')")
+
+
+@SEARCHING_ENGINES
+def test_sql_reads_a_branch_and_row_ids(engine, table):
+    table.branch("trial").delete("id < 2998")
+    rows = engine()(f"select _rowid, id from pilum_scan('{table.path}', null, 'trial', true)")
+    assert rows == [(2998, 2998), (2999, 2999)]
+
+
+@SEARCHING_ENGINES
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("pilum_scan('{}/absent')", "no table"),
+        ("pilum_scan('{}', -1)", "version must be a version number"),
+        ("vector_search('{}', 'embedding', 'text')", "vector must be a list of numbers"),
+        ("vector_search('{}', 'embedding', [1, 2])", "16"),
+        ("full_text_search('{}', 'note', null)", "words is missing"),
+        ("full_text_search('{}', 'note', 'rain', -1)", "k must be a whole number"),
+        ("full_text_search('{}', 'note', 'rain', 1, 'absent = 1')", "absent"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(engine, table, call, cause):
+    sql = engine()
+    with pytest.raises(Exception, match=cause):
+        sql(f"select * from {call.format(table.path)}")
+
+
+def test_polars_counts_without_reading_and_tells_versions_apart(table):
+    with table.profile() as profile:
+        before = pilum.polars.scan(table)
+        assert before.select(pl.len()).collect().item() == 3000
+        assert before.tail(2).collect()["id"].to_list() == [2998, 2999]
+    assert profile.counts["rows_read"] == 2
+    table.delete("id >= 10")
+    assert len(pl.concat([before, pilum.polars.scan(table)]).collect()) == 3010

@@ -10,6 +10,7 @@ use super::sink::{Allowance, Ends, NewEnds, SLACK, ValueSink, grow};
 use super::stream::{read_all, read_bounds};
 use super::values::{Offsets, ValueType, Values};
 use crate::base::Result;
+use crate::kernel::multiversion;
 use crate::runtime::Output;
 
 /// The limits that keep a dictionary small enough to be metadata.
@@ -107,6 +108,9 @@ impl Dictionary {
                 self.gather_fixed(codes, *width, grow(data, codes.len() * *width))
             }
             ValueSink::Bytes { ends, data } => self.emit_strings(codes, ends, data, allowance)?,
+            ValueSink::Codes { first, codes: numbers } => {
+                renumber(codes, self.len as u64 - 1, *first, grow(numbers, codes.len()))
+            }
             ValueSink::Null | ValueSink::Bits(_) => return Err(malformed("dictionary")),
         }
         Ok(())
@@ -183,6 +187,14 @@ impl Dictionary {
                 *end = O::usize_as(at + len);
                 at + len
             }),
+        }
+    }
+}
+
+multiversion! {
+    fn renumber(codes: &[u64], last: u64, first: i32, numbers: &mut [i32]) {
+        for (number, &code) in numbers.iter_mut().zip(codes) {
+            *number = first + code.min(last) as i32;
         }
     }
 }

@@ -152,8 +152,19 @@ impl Allowance {
 pub(crate) enum ValueSink {
     Null,
     Bits(BooleanBufferBuilder),
-    Fixed { width: usize, data: Output<u8> },
-    Bytes { ends: Ends, data: Output<u8> },
+    Fixed {
+        width: usize,
+        data: Output<u8>,
+    },
+    Bytes {
+        ends: Ends,
+        data: Output<u8>,
+    },
+    /// In place of a dictionary's entries, their numbers, counted from `first`.
+    Codes {
+        first: i32,
+        codes: Output<i32>,
+    },
 }
 
 impl ValueSink {
@@ -172,6 +183,11 @@ impl ValueSink {
         }
     }
 
+    /// Has room for `slots` codes, of pages that all have a dictionary.
+    pub fn of_codes(context: &Context, slots: usize) -> Self {
+        ValueSink::Codes { first: 0, codes: reserved(context, slots) }
+    }
+
     /// Starts loading the memory that the next `count` values will go to.
     #[inline]
     pub fn prefetch_room(&self, count: usize) {
@@ -179,6 +195,7 @@ impl ValueSink {
         match self {
             ValueSink::Null | ValueSink::Bits(_) => {}
             ValueSink::Fixed { width, data } => data.prefetch_room(count * width),
+            ValueSink::Codes { codes, .. } => codes.prefetch_room(count),
             ValueSink::Bytes { ends, data } => {
                 match &ends.bounds {
                     Bounds::Narrow(bounds) => bounds.prefetch_room(count),
@@ -196,6 +213,7 @@ impl ValueSink {
             ValueSink::Bits(bits) => bits.append_n(count, false),
             ValueSink::Fixed { width, data } => grow(data, count * *width).fill(0),
             ValueSink::Bytes { ends, .. } => ends.extend_evenly(count, 0),
+            ValueSink::Codes { codes, .. } => grow(codes, count).fill(0),
         }
     }
 
@@ -222,6 +240,9 @@ impl ValueSink {
             ValueSink::Null => Values::Null,
             ValueSink::Bits(mut bits) => Values::Bits(bits.finish()),
             ValueSink::Fixed { width, data } => Values::Fixed { width, data: data.into_buffer() },
+            ValueSink::Codes { codes, .. } => {
+                Values::Fixed { width: size_of::<i32>(), data: codes.into_buffer() }
+            }
             ValueSink::Bytes { ends, data } => {
                 Values::Bytes { offsets: ends.finish(), data: data.into_buffer() }
             }

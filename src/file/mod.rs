@@ -4,6 +4,7 @@ mod blobs;
 mod columns_writer;
 mod describe;
 mod footer;
+mod form;
 mod leaf_buffer;
 mod metadata;
 mod pages;
@@ -19,6 +20,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use describe::{ColumnDescription, PageDescription, PageEncoding};
+pub use form::ValueForm;
 pub(crate) use plan::Rows;
 pub(crate) use projection::{ColumnChoice, ColumnRequest};
 pub(crate) use reader::ColumnFile;

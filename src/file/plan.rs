@@ -9,6 +9,8 @@ use super::pages::{self, LoadedPage, WantedPage};
 use super::projection::ColumnRequest;
 use super::reader::ColumnFile;
 use crate::base::{Control, Error, Result};
+use crate::encoding::codec::Codec;
+use crate::encoding::dictionary::Dictionary;
 use crate::io::Fetched;
 use crate::layout::leaf_sink::{Extent, LeafSink};
 use crate::layout::nesting::{LeafType, Shape, assemble};
@@ -168,13 +170,20 @@ impl<'a> ReadPlan<'a> {
         Workspace::with(|workspace| {
             for request in requests {
                 let mut leaves = Vec::with_capacity(request.leaves().len());
+                let mut dictionaries = Vec::new();
                 for ((_, leaf_type), &end) in request.leaves().iter().zip(&mut ends) {
                     let stretches = &self.stretches[std::mem::replace(&mut start, end)..end];
                     let context = self.reader.file().context();
                     let expected = self.expected(stretches, leaf_type);
                     context.check_room(expected.bytes + expected.slots * leaf_type.values.width().max(4))?;
-                    let mut sink = LeafSink::new(context, leaf_type, expected);
-                    for stretch in stretches {
+                    if request.form().is_some() {
+                        dictionaries = self.dictionaries(stretches, expected.rows);
+                    }
+                    let mut sink = match dictionaries.is_empty() {
+                        true => LeafSink::new(context, leaf_type, expected),
+                        false => LeafSink::of_codes(context, leaf_type, expected.rows),
+                    };
+                    for (number, stretch) in stretches.iter().enumerate() {
                         let repeats = if let Rows::At(rows) = stretch.rows { rows.len() } else { 1 };
                         let visits = &self.visits[stretch.visits.start..];
                         let count = stretch.visits.len();
@@ -187,13 +196,32 @@ impl<'a> ReadPlan<'a> {
                             workspace,
                         )?;
                         control.spend(|| weight)?;
+                        if let Some(dictionary) = dictionaries.get(number) {
+                            sink.pass_entries(dictionary.len());
+                        }
                     }
                     leaves.push(sink.finish());
                 }
-                arrays.push(assemble(request.stored_field(), leaves)?);
+                let field = request.stored_field();
+                arrays.push(match request.form() {
+                    None => assemble(field, leaves)?,
+                    Some(form) if dictionaries.is_empty() => form.of_values(assemble(field, leaves)?)?,
+                    Some(form) => form.of_codes(field, &dictionaries, leaves.remove(0))?,
+                });
             }
             Ok(arrays)
         })
+    }
+
+    /// The dictionary of each stretch. None at all if one lacks it, or if they have more entries than there are `rows`.
+    fn dictionaries(&self, stretches: &[Stretch], rows: usize) -> Vec<&Dictionary> {
+        let dictionary = |stretch: &Stretch| match &self.pages[stretch.page].format.codec {
+            Codec::Dictionary(dictionary) => Some(dictionary),
+            _ => None,
+        };
+        let all = stretches.iter().map(dictionary).collect::<Option<Vec<_>>>().unwrap_or_default();
+        let entries: usize = all.iter().map(|dictionary| dictionary.len()).sum();
+        if entries <= rows.min(i32::MAX as usize) { all } else { Vec::new() }
     }
 
     /// Room for a leaf's rows, with a margin where their size varies, so that buffers seldom have to grow.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{FieldRef, Schema};
+use arrow_schema::{Field, FieldRef, Schema};
 
+use super::form::ValueForm;
 use crate::base::{ColumnPath, Result};
 use crate::layout::blob::{is_blob, pointer_field};
 use crate::layout::nesting::{self, Children, LeafType, has_categories};
@@ -20,6 +21,8 @@ struct RequestShape {
     field: FieldRef,
     /// What pages hold in place of the values of a blob column.
     pointers: Option<FieldRef>,
+    /// The form that it is read in, and the field of that form's entries.
+    form: Option<(ValueForm, FieldRef)>,
     has_categories: bool,
     leaves: Vec<(usize, LeafType)>,
 }
@@ -35,6 +38,7 @@ impl ColumnRequest {
             shape: Arc::new(RequestShape {
                 field: field.clone(),
                 pointers,
+                form: None,
                 has_categories: has_categories(field),
                 leaves,
             }),
@@ -59,9 +63,25 @@ impl ColumnRequest {
                 has_categories: has_categories(&field),
                 field,
                 pointers: None,
+                form: None,
                 leaves,
             }),
         })
+    }
+
+    /// The same column, which [suits](ValueForm::suits) `form`, in that form.
+    pub fn in_form(&self, form: ValueForm) -> Self {
+        let stored = self.field();
+        let field = Arc::new(Field::clone(stored).with_data_type(form.data_type(stored.data_type())));
+        let entry = if form == ValueForm::Views { &field } else { stored }.clone();
+        let leaves = nesting::leaf_types(&entry).into_iter().enumerate().collect();
+        let shape =
+            RequestShape { field, pointers: None, form: Some((form, entry)), has_categories: false, leaves };
+        ColumnRequest { column: self.column, shape: Arc::new(shape) }
+    }
+
+    pub(super) fn form(&self) -> Option<ValueForm> {
+        self.shape.form.as_ref().map(|(form, _)| *form)
     }
 
     /// The same request, for a file that has the column under another number.
@@ -85,7 +105,8 @@ impl ColumnRequest {
 
     /// The field that the leaves assemble into.
     pub(super) fn stored_field(&self) -> &FieldRef {
-        self.shape.pointers.as_ref().unwrap_or(&self.shape.field)
+        let RequestShape { field, pointers, form, .. } = &*self.shape;
+        pointers.as_ref().or(form.as_ref().map(|(_, entry)| entry)).unwrap_or(field)
     }
 
     /// The number of each wanted leaf in its column, and its type.

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::plan::Rows;
 use super::projection::ColumnRequest;
 use super::reader::ColumnFile;
 use crate::base::{Control, Result};
@@ -11,7 +12,8 @@ use crate::encoding::cursor::{Cursor, Put, malformed};
 use crate::encoding::packer::Packer;
 use crate::encoding::scratch::Scratch;
 use crate::encoding::stream::read_all;
-use crate::layout::zone::{ZONE_ROWS, Zone};
+use crate::layout::nesting::shred;
+use crate::layout::zone::{ZONE_ROWS, Zone, measure};
 
 /// Stores each field as a stream of integers, and each key as two.
 pub(super) fn to_bytes(zones: &[Zone]) -> Vec<u8> {
@@ -65,5 +67,21 @@ impl ColumnFile {
             Ok((zones, memory))
         });
         zones.map(Some).map_err(|error| self.located(error))
+    }
+
+    /// As [`zones`](Self::zones), but a tiny file's are measured from its rows.
+    pub(crate) fn zones_or_measured(
+        &self,
+        request: &ColumnRequest,
+        control: &Control,
+    ) -> Result<Option<Arc<Vec<Zone>>>> {
+        let stored = self.zones(request, control)?;
+        let [(_, leaf_type)] = request.leaves() else { return Ok(None) };
+        if stored.is_some() || self.rows() > ZONE_ROWS as u64 || request.is_blob() {
+            return Ok(stored);
+        }
+        let rows = self.read(std::slice::from_ref(request), Rows::Range(0..self.rows()), control)?;
+        let leaves = shred(request.field(), &rows[0])?;
+        Ok(Some(Arc::new(measure(&leaves[0], leaf_type, None, 0))))
     }
 }

@@ -4,8 +4,10 @@ use std::any::TypeId;
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use arrow_array::types::{ByteArrayType, ByteViewType};
-use arrow_array::{Array, GenericByteArray, GenericByteViewArray, OffsetSizeTrait};
+use arrow_array::types::{ByteArrayType, ByteViewType, Int32Type};
+use arrow_array::{
+    Array, ArrayRef, DictionaryArray, GenericByteArray, GenericByteViewArray, Int32Array, OffsetSizeTrait,
+};
 use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 
 use super::{multiversion, vectorized};
@@ -91,6 +93,17 @@ pub(crate) fn view_array<T: ByteArrayType, V: ByteViewType<Native = T::Native>>(
     // SAFETY: each view holds a valid value of the same native type, padded with zeros, or else that
     // value's first four bytes and its place in buffer 0.
     Some(unsafe { GenericByteViewArray::new_unchecked(views, [data.clone()].into(), array.nulls().cloned()) })
+}
+
+/// A dictionary array, if every key numbers one of `entries`, even under a null.
+pub(crate) fn dictionary_array(keys: Int32Array, entries: ArrayRef) -> Option<DictionaryArray<Int32Type>> {
+    let greatest = vectorized(
+        #[inline(always)]
+        || keys.values().iter().fold(0, |greatest, &key| greatest.max(key as u32)),
+    );
+    let valid = keys.is_empty() || (greatest as usize) < entries.len().min(i32::MAX as usize);
+    // SAFETY: no key is negative or past the entries.
+    valid.then(|| unsafe { DictionaryArray::new_unchecked(keys, entries) })
 }
 
 /// The first 16 bytes of `data[range]`, little-endian and padded with zeros.

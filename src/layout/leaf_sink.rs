@@ -69,6 +69,21 @@ impl LeafSink {
         }
     }
 
+    /// A sink for the codes of `rows` of a flat leaf, whose pages all have a dictionary.
+    pub fn of_codes(context: &Context, leaf_type: &LeafType, rows: usize) -> Self {
+        LeafSink {
+            values: ValueSink::of_codes(context, rows),
+            ..Self::new(context, leaf_type, Extent::default())
+        }
+    }
+
+    /// In a sink of codes, moves on to a page whose entries follow the `entries` of the last.
+    pub fn pass_entries(&mut self, entries: usize) {
+        if let ValueSink::Codes { first, .. } = &mut self.values {
+            *first += entries as i32;
+        }
+    }
+
     /// A copy of `pieces`, one after another.
     pub fn join(context: &Context, leaf_type: &LeafType, pieces: &[Leaf]) -> Leaf {
         let extent = pieces.iter().map(Extent::of).fold(Extent::default(), Extent::plus);

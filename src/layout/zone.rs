@@ -25,7 +25,7 @@ pub(crate) struct Zone {
 
 /// The zones of a page that begins at row `first`; none if its rows have several values.
 /// `encoded` is its values, if it stores them all.
-pub(super) fn measure(leaf: &Leaf, leaf_type: &LeafType, encoded: Option<&Encoded>, first: u64) -> Vec<Zone> {
+pub(crate) fn measure(leaf: &Leaf, leaf_type: &LeafType, encoded: Option<&Encoded>, first: u64) -> Vec<Zone> {
     if leaf_type.layers.iter().any(|shape| *shape != Shape::Single) {
         return Vec::new();
     }

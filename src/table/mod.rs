@@ -33,7 +33,10 @@ pub use self::indexes::{BuiltSegment, IndexBuild, IndexInfo, IndexOptions, Index
 use self::manifest::versions;
 pub use self::merge::{Merge, MergeReport, MergeSide};
 pub use self::open::{Location, TableOptions};
-pub use self::read::{Batches, FileReader, Get, OutputColumn, Scan, ScanTask, SortKey, StoredPages, Take};
+pub use self::read::{
+    Batches, ColumnStatistics, FileReader, Get, OutputColumn, Scan, ScanParts, ScanTask, SortKey,
+    StoredPages, Take,
+};
 pub(crate) use self::read::{Outputs, Selection, bind_outputs, computed_outputs, table_column, take_by_ids};
 pub(crate) use self::select::{FilterPlan, plan_filter, select_rows};
 pub use self::upkeep::{BackedUp, Cleaned, Compacted, Repair, Repaired, Verified};

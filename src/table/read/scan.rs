@@ -14,6 +14,7 @@ use super::rebatch::{Rebatched, window};
 use super::stream::{BatchStream, stream_rows};
 use super::take::stream_ids;
 use crate::base::{ColumnPath, Control, Error, ROW_ID, Result};
+use crate::file::ValueForm;
 use crate::filter::{Filter, Scope, col};
 use crate::layout::nesting::combine;
 use crate::table::Table;
@@ -36,7 +37,8 @@ pub struct Scan {
     pub(super) sample: Option<(u64, u64)>,
     pub(super) limit: Option<u64>,
     pub(super) offset: u64,
-    batch_size: Option<usize>,
+    pub(super) batch_size: Option<usize>,
+    pub(super) forms: Vec<(String, ValueForm)>,
     pub(super) control: Control,
 }
 
@@ -75,6 +77,7 @@ impl Scan {
             limit: None,
             offset: 0,
             batch_size: None,
+            forms: Vec::new(),
             control: Control::default(),
         }
     }
@@ -130,6 +133,20 @@ impl Scan {
         Self { batch_size: Some(rows), ..self }
     }
 
+    /// Returns a top-level column of text or bytes as views or as a dictionary. Where it is stored as a dictionary,
+    /// no value is copied for each row. The scan must not be ordered, compute columns or be split into tasks.
+    ///
+    /// ```
+    /// # fn example(table: &pilum::Table) -> pilum::Result<()> {
+    /// let rows = table.scan().read_as("vehicle", pilum::ValueForm::Dictionary).batches()?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn read_as(mut self, column: impl Into<String>, form: ValueForm) -> Self {
+        self.forms.push((column.into(), form));
+        self
+    }
+
     /// Cancels or profiles the scan through `control`.
     pub fn control(self, control: Control) -> Self {
         Self { control, ..self }
@@ -176,7 +193,7 @@ impl Scan {
         }
         // Last, so that nothing is computed for a row that is not returned.
         let schema = outputs.schema().clone();
-        Ok(Batches { schema, batches: Some(outputs.finish_stream(batches, self.snapshot.store.context())) })
+        Ok(Batches::new(schema, outputs.finish_stream(batches, self.snapshot.store.context())))
     }
 
     /// The stored columns of the rows to return.
@@ -280,11 +297,20 @@ impl Scan {
         Ok(self.describe(&self.outputs()?, self.plan_filter()?.as_ref()))
     }
 
-    fn outputs(&self) -> Result<Outputs> {
-        bind_outputs(&self.snapshot, &self.columns)
+    pub(super) fn outputs(&self) -> Result<Outputs> {
+        let mut outputs = bind_outputs(&self.snapshot, &self.columns)?;
+        if !self.forms.is_empty() {
+            if !self.order.is_empty() || outputs.reads().is_some() {
+                return Err(Error::invalid(
+                    "a scan that is ordered or computes columns cannot read one in another form",
+                ));
+            }
+            outputs.projection = Arc::new(outputs.projection.in_forms(&self.forms)?);
+        }
+        Ok(outputs)
     }
 
-    fn plan_filter(&self) -> Result<Option<FilterPlan>> {
+    pub(super) fn plan_filter(&self) -> Result<Option<FilterPlan>> {
         self.filter
             .as_ref()
             .map(|filter| plan_filter(&self.snapshot, filter, self.ids.clone(), &self.control))
@@ -303,7 +329,7 @@ impl Scan {
         Ok(id_at(first)?..id_at(first.saturating_add(self.limit.unwrap_or(u64::MAX)))?)
     }
 
-    fn describe(&self, outputs: &Outputs, filter: Option<&FilterPlan>) -> String {
+    pub(super) fn describe(&self, outputs: &Outputs, filter: Option<&FilterPlan>) -> String {
         let Snapshot { version, fragments, .. } = &*self.snapshot;
         let names: Vec<_> = outputs.schema().fields().iter().map(|field| field.name().as_str()).collect();
         let rows = fragments.live_rows();
@@ -341,6 +367,12 @@ pub struct Batches {
     schema: SchemaRef,
     /// Dropped at the end, so that a finished scan holds no files.
     batches: Option<BatchStream>,
+}
+
+impl Batches {
+    pub(super) fn new(schema: SchemaRef, batches: BatchStream) -> Self {
+        Self { schema, batches: Some(batches) }
+    }
 }
 
 impl Iterator for Batches {

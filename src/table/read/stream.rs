@@ -9,6 +9,7 @@ use arrow_array::RecordBatch;
 
 use super::take::take_id_batches;
 use crate::base::{Control, Result, flattened};
+use crate::bitset::Mask;
 use crate::file::Rows;
 use crate::layout::nesting::combine::in_parts;
 use crate::table::select::FilterPlan;
@@ -24,17 +25,18 @@ const MOST_ROWS: u64 = 128 << 10;
 const ROW_ALIGNMENT: u64 = 1 << 10;
 
 /// Some rows of a fragment that one thread reads.
-struct Morsel {
+pub(super) struct Morsel {
     fragment: Arc<Fragment>,
-    offsets: Range<u64>,
+    pub(super) offsets: Range<u64>,
     bytes: u64,
 }
 
 /// What every morsel of one stream shares.
-struct Reading {
+#[derive(Clone)]
+pub(super) struct Reading {
     projection: Arc<Projection>,
-    filter: Option<FilterPlan>,
-    ids: Range<u64>,
+    filter: Option<Arc<FilterPlan>>,
+    pub(super) ids: Range<u64>,
     control: Control,
     morsel_rows: u64,
     morsel_bytes: u64,
@@ -53,22 +55,8 @@ pub(crate) fn stream_rows(
         return Box::new(flattened(batches));
     }
     let context = snapshot.store.context().clone();
-    context.mind_limits();
-    let threads = context.threads() as u64;
     let fragments = snapshot.fragments[snapshot.fragments.overlapping(ids.clone())].to_vec();
-    let rows =
-        fragments.iter().map(|fragment| fragment.rows()).sum::<u64>().min(ids.end.saturating_sub(ids.start));
-    let certain_rows = if filter.is_some() { 0 } else { rows };
-    // On a remote store, each morsel costs a request for each column.
-    let fewest_rows = if snapshot.store.is_remote() { MOST_ROWS } else { FEWEST_ROWS };
-    let reading = Arc::new(Reading {
-        control: control.for_scan(certain_rows, projection.stored_columns(), snapshot.field_ids.len()),
-        projection,
-        filter,
-        ids,
-        morsel_rows: rows.div_ceil(threads * 4).clamp(fewest_rows, MOST_ROWS),
-        morsel_bytes: (context.memory() as u64 / 8 / threads).min(32 << 20),
-    });
+    let reading = Arc::new(Reading::new(snapshot, projection, ids, filter, control));
     let cutting = reading.clone();
     // Cutting opens files and loads their metadata, so it runs ahead too.
     let morsels = context.ordered(fragments.into_iter(), |_| 0, move |fragment| cutting.cut(&fragment));
@@ -78,9 +66,54 @@ pub(crate) fn stream_rows(
 }
 
 impl Reading {
+    pub(super) fn new(
+        snapshot: &Snapshot,
+        projection: Arc<Projection>,
+        ids: Range<u64>,
+        filter: Option<FilterPlan>,
+        control: &Control,
+    ) -> Self {
+        let context = snapshot.store.context();
+        context.mind_limits();
+        let threads = context.threads() as u64;
+        let fragments = &snapshot.fragments[snapshot.fragments.overlapping(ids.clone())];
+        let rows = fragments
+            .iter()
+            .map(|fragment| fragment.rows())
+            .sum::<u64>()
+            .min(ids.end.saturating_sub(ids.start));
+        let certain_rows = if filter.is_some() { 0 } else { rows };
+        // On a remote store, each morsel costs a request for each column.
+        let fewest_rows = if snapshot.store.is_remote() { MOST_ROWS } else { FEWEST_ROWS };
+        Self {
+            control: control.for_scan(certain_rows, projection.stored_columns(), snapshot.field_ids.len()),
+            projection,
+            filter: filter.map(Arc::new),
+            ids,
+            morsel_rows: rows.div_ceil(threads * 4).clamp(fewest_rows, MOST_ROWS),
+            morsel_bytes: (context.memory() as u64 / 8 / threads).min(32 << 20),
+        }
+    }
+
+    /// For a caller that has cut the rows already, so that only their size cuts them further.
+    pub(super) fn in_whole_parts(self, most_bytes: u64) -> Self {
+        Self { morsel_rows: u32::MAX.into(), morsel_bytes: self.morsel_bytes.min(most_bytes), ..self }
+    }
+
+    pub(super) fn with_filter(&self, filter: FilterPlan) -> Self {
+        // It is no longer certain that most of the file is wanted.
+        Self { filter: Some(Arc::new(filter)), control: self.control.for_scan(0, 0, 0), ..self.clone() }
+    }
+
     fn cut(&self, fragment: &Arc<Fragment>) -> Result<Vec<Morsel>> {
+        self.cut_within(fragment, 0..fragment.rows())
+    }
+
+    pub(super) fn cut_within(&self, fragment: &Arc<Fragment>, offsets: Range<u64>) -> Result<Vec<Morsel>> {
         self.control.check()?;
-        let Range { mut start, end } = fragment.row_map(&self.control)?.offsets_within(self.ids.clone());
+        let wanted = fragment.row_map(&self.control)?.offsets_within(self.ids.clone());
+        let mut start = wanted.start.max(offsets.start);
+        let end = wanted.end.min(offsets.end);
         let mut morsels = Vec::new();
         let mut rows = self.morsel_rows;
         while start < end {
@@ -104,19 +137,34 @@ impl Reading {
         Ok(morsels)
     }
 
-    fn read(&self, Morsel { fragment, offsets, .. }: &Morsel) -> Result<Vec<RecordBatch>> {
-        let control = &self.control;
+    fn read(&self, morsel: &Morsel) -> Result<Vec<RecordBatch>> {
+        self.decode(morsel, self.passing(morsel)?)
+    }
+
+    /// One bit for each row, set if it is alive and passes. `None` without a filter.
+    pub(super) fn passing_mask(&self, Morsel { fragment, offsets, .. }: &Morsel) -> Result<Option<Mask>> {
+        let test = |filter: &Arc<FilterPlan>| filter.matching_mask(fragment, offsets.clone(), &self.control);
+        self.filter.as_ref().map(test).transpose()
+    }
+
+    /// The offsets of the live rows that pass. `None` stands for all.
+    pub(super) fn passing(&self, morsel: &Morsel) -> Result<Option<Vec<u64>>> {
+        let Some(mask) = self.passing_mask(morsel)? else { return self.live(morsel) };
+        Ok((mask.count() < mask.len()).then(|| mask.positions(morsel.offsets.start)))
+    }
+
+    /// The same for the live rows.
+    pub(super) fn live(&self, Morsel { fragment, offsets, .. }: &Morsel) -> Result<Option<Vec<u64>>> {
+        let row_map = fragment.row_map(&self.control)?;
+        let has_dead = row_map.live_count(offsets.clone()) < offsets.end - offsets.start;
+        Ok(has_dead.then(|| row_map.live_offsets(offsets.clone())))
+    }
+
+    pub(super) fn decode(&self, morsel: &Morsel, wanted: Option<Vec<u64>>) -> Result<Vec<RecordBatch>> {
+        let (Morsel { fragment, offsets, .. }, control) = (morsel, &self.control);
         control.check()?;
-        let row_map = fragment.row_map(control)?;
-        let all = offsets.end - offsets.start;
-        let wanted = match &self.filter {
-            Some(filter) => Some(filter.matching(fragment, offsets.clone(), control)?),
-            None => {
-                (row_map.live_count(offsets.clone()) < all).then(|| row_map.live_offsets(offsets.clone()))
-            }
-        };
         let _timer = control.phase("decode");
-        match wanted.filter(|wanted| (wanted.len() as u64) < all) {
+        match wanted {
             Some(wanted) => in_parts(0..wanted.len(), &|part| {
                 self.projection.read(fragment, Rows::At(&wanted[part]), control)
             }),

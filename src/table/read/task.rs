@@ -62,19 +62,15 @@ impl Scan {
         if most_rows == Some(0) {
             return Err(Error::invalid("a task needs at least 1 row"));
         }
-        if self.sample.is_some() || !self.order.is_empty() {
-            return Err(Error::invalid("a scan that is ordered or sampled cannot be split; apply that last"));
+        if !self.forms.is_empty() {
+            return Err(Error::invalid("a task does not carry `read_as`; call that on each task's scan"));
         }
+        self.check_splittable()?;
         self.schema()?;
         snapshot.note_everything();
         let mut cuts: BTreeSet<u64> =
             snapshot.fragments.iter().map(|fragment| fragment.span().start).collect();
         if let Some(filter) = &self.filter {
-            if self.limit.is_some() || self.offset > 0 {
-                return Err(Error::invalid(
-                    "a filtered scan with a limit or offset cannot be split; apply those last",
-                ));
-            }
             filter.check(&snapshot.schema)?;
             let columns = filter.columns().into_iter().filter_map(|path| path.resolve(&snapshot.schema).ok());
             let fields: Vec<_> = columns.map(|found| snapshot.field_ids[found.column]).collect();
@@ -118,6 +114,18 @@ impl Scan {
             }
         }
         Ok(tasks)
+    }
+
+    pub(super) fn check_splittable(&self) -> Result<()> {
+        if self.sample.is_some() || !self.order.is_empty() {
+            return Err(Error::invalid("a scan that is ordered or sampled cannot be split; apply that last"));
+        }
+        if self.filter.is_some() && (self.limit.is_some() || self.offset > 0) {
+            return Err(Error::invalid(
+                "a filtered scan with a limit or offset cannot be split; apply those last",
+            ));
+        }
+        Ok(())
     }
 }
 

@@ -118,8 +118,22 @@ impl FilterPlan {
         offsets: Range<u64>,
         control: &Control,
     ) -> Result<Vec<u64>> {
-        let rows = Rows::Range(offsets);
-        Ok(chosen(&rows, &self.test(fragment, &rows, control)?))
+        Ok(self.matching_mask(fragment, offsets.clone(), control)?.positions(offsets.start))
+    }
+
+    /// The same, as one bit for each of `offsets`.
+    pub(crate) fn matching_mask(
+        &self,
+        fragment: &Fragment,
+        offsets: Range<u64>,
+        control: &Control,
+    ) -> Result<Mask> {
+        self.test(fragment, &Rows::Range(offsets), control)
+    }
+
+    /// A guess at how many rows pass.
+    pub(crate) fn estimated_rows(&self) -> u64 {
+        (self.rows as f64 * self.tree.outlook().selectivity).ceil() as u64
     }
 
     /// Whether indexes show the rows that pass to be few.

@@ -10,8 +10,8 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use super::categories::{Restorer, TableCategories};
 use super::fragment::Fragment;
 use super::snapshot::Snapshot;
-use crate::base::{ColumnPath, Control, Counter, FieldId, ROW_ID, Result};
-use crate::file::{ColumnChoice, ColumnFile, ColumnRequest, Rows};
+use crate::base::{ColumnPath, Control, Counter, Error, FieldId, ROW_ID, Result};
+use crate::file::{ColumnChoice, ColumnFile, ColumnRequest, Rows, ValueForm};
 use crate::filter::descend;
 use crate::layout::nesting::combine;
 
@@ -21,7 +21,7 @@ pub(crate) struct Projection {
     /// The stored columns, in output order.
     stored: Vec<(FieldId, ColumnRequest)>,
     /// The stored columns that have categories, by their places in `stored`.
-    restorers: Vec<(usize, Restorer)>,
+    restorers: Arc<Vec<(usize, Restorer)>>,
     /// Where the row ids go among the outputs.
     row_id_at: Option<usize>,
 }
@@ -85,6 +85,7 @@ impl Projection {
             restorers
                 .extend(snapshot.restorer(request.column, request.field())?.map(|restorer| (at, restorer)));
         }
+        let restorers = Arc::new(restorers);
         let stored: Vec<_> =
             requests.into_iter().map(|request| (snapshot.field_ids[request.column], request)).collect();
         if columns.is_none() {
@@ -96,6 +97,28 @@ impl Projection {
         }
         let schema = Arc::new(Schema::new_with_metadata(fields, snapshot.schema.metadata().clone()));
         Ok(Self { schema, stored, restorers, row_id_at })
+    }
+
+    /// The same columns, with those that `forms` names in their forms.
+    pub(crate) fn in_forms(&self, forms: &[(String, ValueForm)]) -> Result<Self> {
+        let mut stored = self.stored.clone();
+        let mut fields = self.schema.fields().to_vec();
+        for (name, form) in forms {
+            let Some(at) = self.stored.iter().position(|(_, request)| request.field().name() == name) else {
+                return Err(Error::invalid(format!("the scan returns no stored column {name:?}")));
+            };
+            let request = &self.stored[at].1;
+            if !ValueForm::suits(request.field()) {
+                return Err(Error::invalid(format!(
+                    "column {name:?} cannot be read in another form: that is for text and bytes that are not blobs"
+                )));
+            }
+            stored[at].1 = request.in_form(*form);
+            fields[at + usize::from(self.row_id_at.is_some_and(|id| id <= at))] =
+                stored[at].1.field().clone();
+        }
+        let schema = Arc::new(Schema::new_with_metadata(fields, self.schema.metadata().clone()));
+        Ok(Self { schema, stored, restorers: self.restorers.clone(), row_id_at: self.row_id_at })
     }
 
     pub(crate) fn schema(&self) -> &SchemaRef {
@@ -162,7 +185,7 @@ impl Projection {
             array.unwrap_or_else(|| new_null_array(request.field().data_type(), len))
         };
         let mut arrays: Vec<_> = arrays.into_iter().zip(&self.stored).map(or_nulls).collect();
-        for (at, restorer) in &self.restorers {
+        for (at, restorer) in self.restorers.iter() {
             arrays[*at] = restorer.restore(arrays[*at].clone())?;
         }
         if let Some(at) = self.row_id_at {
@@ -181,7 +204,7 @@ impl Projection {
         match batches.len() {
             0 if !self.restorers.is_empty() => {
                 let mut arrays = combine::concat(&self.schema, &[])?.columns().to_vec();
-                for (stored, restorer) in &self.restorers {
+                for (stored, restorer) in self.restorers.iter() {
                     let at = stored + usize::from(self.row_id_at.is_some_and(|id| id <= *stored));
                     arrays[at] = restorer.restore(arrays[at].clone())?;
                 }
