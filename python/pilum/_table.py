@@ -510,9 +510,9 @@ class Table(View):
             kind: "ivf_pq" for vectors, "btree" for equality and ranges, "bitmap" for few distinct values,
                 "label_list" for `has_any` and `has_all`, "ngram" for substrings, or "full_text".
             settings: For any kind, `segment_rows`. For "ivf_pq", `metric` ("l2", "cosine", "dot" or
-                "hamming"), `partitions`, `bits` and `quantizer` ("pq" or "rabitq"). For "btree", `unique`.
-                For "full_text", `tokenizer` ("text" or "code"), `stem` (a language), `stop_words` ("english"
-                or a list), `fold_accents` and `positions`.
+                "hamming"), `partitions`, `bits`, `quantizer` ("pq" or "rabitq") and `graph`. For "btree",
+                `unique`. For "full_text", `tokenizer` ("text" or "code"), `stem` (a language), `stop_words`
+                ("english" or a list), `fold_accents` and `positions`.
         """
         _pilum.create_index(self._handle, column, _pilum.IndexOptions(kind, settings))
 

@@ -55,6 +55,7 @@ impl<'py> Settings<'py> {
         Ok(IvfPq::new(self.take("metric")?.map_or(Metric::L2, |Named(metric)| metric))
             .given(self.take("partitions")?, |index, Count(partitions)| index.partitions(partitions))
             .given(self.take("bits")?, |index, bits: f64| index.bits(bits))
+            .given(self.take("graph")?, IvfPq::graph)
             .given(self.take("quantizer")?, |index, Named(quantizer)| index.quantizer(quantizer)))
     }
 

@@ -55,6 +55,8 @@ counters! {
     RowsRead = "rows_read",
     /// Partitions of a vector index that were scanned.
     Partitions = "partitions",
+    /// Nodes of a vector index's graph that were visited.
+    Nodes = "nodes",
     /// Vectors or documents whose score was estimated or computed.
     Candidates = "candidates",
     /// Vectors whose exact distance was computed.

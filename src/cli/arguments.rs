@@ -294,6 +294,9 @@ pub(super) struct IndexArguments {
     /// For ivf_pq: the bits for each dimension, from 0.125 to 4
     #[arg(long)]
     pub bits: Option<f64>,
+    /// For ivf_pq: also link each row to its neighbours, for the quickest searches of up to 64 rows
+    #[arg(long)]
+    pub graph: bool,
     /// For btree: make the column a unique key
     #[arg(long)]
     pub unique: bool,

@@ -385,14 +385,14 @@ fn vectors(text: &str) -> Result<Queries> {
 
 fn index_options(arguments: &IndexArguments) -> Result<IndexOptions> {
     let &IndexArguments {
-        metric, quantizer, bits, unique, stem, fold_accents, tokenizer, segment_rows, ..
+        metric, quantizer, bits, graph, unique, stem, fold_accents, tokenizer, segment_rows, ..
     } = arguments;
     let has_text_settings = stem.is_some() || fold_accents || tokenizer.is_some();
-    let has_vector_settings = metric.is_some() || quantizer.is_some() || bits.is_some();
+    let has_vector_settings = metric.is_some() || quantizer.is_some() || bits.is_some() || graph;
     let index = match arguments.kind.clone() {
         Index::IvfPq(plain) if !has_text_settings => {
             let index = quantizer.into_iter().fold(metric.map_or(plain, IvfPq::new), IvfPq::quantizer);
-            bits.into_iter().fold(index, IvfPq::bits).into()
+            bits.into_iter().fold(index, IvfPq::bits).graph(graph).into()
         }
         Index::FullText(plain) if !has_vector_settings => stem
             .into_iter()

@@ -70,6 +70,24 @@ impl<'a> Fetched<'a> {
         self.checked(range, |units| units.chunks(len).zip(place..).all(|(unit, place)| passes(unit, place)))
     }
 
+    /// The sealed unit that fills `range`, with its checksum, if it is sound and needs no fetch. Its place is its offset.
+    #[inline(always)]
+    pub fn unit_at_hand(&self, range: Range<u64>) -> Option<&[u8]> {
+        let (passed, unit) = match self.held {
+            Held::Fixed(_, passed) => (passed, self.held.get(&range)?),
+            _ => self.copied(&range).map(|(copy, unit)| (&copy.passed, unit))?,
+        };
+        passed.check(range.start, unit, &|unit| unseal(self.id, range.start, unit).is_some()).then_some(unit)
+    }
+
+    /// Starts loading a unit that has not been fetched, from wherever it will be.
+    #[inline]
+    pub fn prefetch_unit(&self, range: Range<u64>) {
+        let mapped = || self.source.file.mapped(&[], false)?.get(range.start as usize..range.end as usize);
+        let unit = self.copied(&range).map(|(_, unit)| unit).or_else(mapped);
+        unit.unwrap_or_default().iter().step_by(64).for_each(crate::kernel::prefetch);
+    }
+
     /// Lets the next units use the memory of those handed out so far, which is still in the nearest cache.
     #[inline]
     pub fn recycle(&mut self) {

@@ -117,6 +117,11 @@ pub(crate) fn coded_row(code_len: usize, selectivity: f32) -> f32 {
     0.8 + (8.0 * selectivity).min(1.0) * code_len as f32 * kernels().code_byte
 }
 
+/// A walk of a graph, for each code of so many `lines` that it reads.
+pub(crate) fn graph_code(lines: usize) -> f32 {
+    6.0 + 6.0 * lines as f32
+}
+
 /// Reading and measuring one chosen vector.
 pub(crate) fn chosen_vector(dimension: usize) -> f32 {
     40.0 + 2.0 * kernels().streamed_item * dimension as f32

@@ -10,11 +10,13 @@ pub(crate) mod limits;
 mod ordered;
 mod output;
 mod per_process;
+mod scratch;
 
 pub use cache::CacheStats;
 pub use context::{Context, ContextBuilder};
 pub(crate) use disk_cache::PAGE_BYTES;
 pub(crate) use ordered::Ordered;
+pub(crate) use scratch::Scratch;
 pub(crate) use output::{Output, aligned_copy};
 pub(crate) use per_process::{PerProcess, fork_generation};
 

@@ -8,13 +8,14 @@ use std::os::unix::fs::FileExt;
 use arrow_array::Array;
 use prost::Message;
 
+use super::graph;
 use super::model::Model;
 use super::radii::Radii;
 use super::segment::{Fit, LINE_LEN, SegmentFooter, UNUSED_SLOT, VectorSegment};
 use super::space::WILD;
 use super::tree::GroupBuckets;
 use crate::base::{Control, Error, Result};
-use crate::index::Column;
+use crate::index::{Column, SegmentInput};
 use crate::index::vector::{Metric, Vectors};
 use crate::io::{FileKind, FileRef, Store};
 use crate::kernel::vector::code_scan::Factors;
@@ -25,15 +26,10 @@ use crate::runtime::Context;
 type CodeWord = [u8; 4];
 const WORDS_AFTER_CODE: usize = 3;
 
-/// Writes a segment over every row of `column`. The rows that `earlier` segments cover keep their codes.
-pub(crate) fn build(
-    model: &FileRef,
-    earlier: &[(Range<u64>, FileRef)],
-    column: &dyn Column,
-    store: &Store,
-    control: &Control,
-) -> Result<FileRef> {
-    let model = Model::open(store, model, control)?;
+/// Writes a segment over every row of the input. The rows that its earlier segments cover keep their codes.
+pub(crate) fn build(input: SegmentInput, has_graph: bool) -> Result<FileRef> {
+    let SegmentInput { column, earlier, store, control, .. } = input;
+    let model = Model::open(store, input.model()?, control)?;
     let mut builder = VectorSegmentBuilder::new(&model, store, control);
     let mut next = column.ids().start;
     for (ids, file) in earlier {
@@ -41,7 +37,7 @@ pub(crate) fn build(
         builder.carry_over(&VectorSegment::open(store, file, model.clone(), control)?, ids, column)?;
     }
     builder.encode(column, next..column.ids().end)?;
-    Ok(builder.finish()?.0)
+    Ok(builder.finish(has_graph.then_some(column))?.0)
 }
 
 /// Rows as records whose slots are still to be given.
@@ -296,7 +292,8 @@ impl<'a> VectorSegmentBuilder<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<(FileRef, Fit)> {
+    /// Adds a graph of the column that is to be `linked`, which has all the rows.
+    pub fn finish(mut self, linked: Option<&dyn Column>) -> Result<(FileRef, Fit)> {
         let mut writer = self.store.create(FileKind::Index)?;
         let mut directory = Vec::with_capacity(self.model.partitions());
         let group_count = self.groups.len();
@@ -322,7 +319,9 @@ impl<'a> VectorSegmentBuilder<'a> {
         let ids = self.ids.unwrap_or_default();
         let slots = u32::try_from(ids.end - ids.start)
             .map_err(|_| Error::invalid("a segment spans under 2^32 ids"))?;
+        let link = |column| graph::build(self.model, column, ids.start, &mut writer, self.store.context(), self.control);
         let footer = SegmentFooter {
+            graph: linked.map(link).transpose()?.flatten(),
             directory,
             first_id: ids.start,
             slots,

@@ -125,7 +125,7 @@ impl Calibration {
 }
 
 /// The mean of `values`, plus so many of its standard `errors`.
-fn high_mean(values: impl ExactSizeIterator<Item = f32> + Clone, errors: f32) -> f32 {
+pub(super) fn high_mean(values: impl ExactSizeIterator<Item = f32> + Clone, errors: f32) -> f32 {
     let count = values.len() as f32;
     let mean = values.clone().sum::<f32>() / count;
     mean + errors * values.map(|value| (value - mean).powi(2)).sum::<f32>().sqrt() / count

@@ -10,6 +10,7 @@ mod calibration;
 mod candidate;
 mod codec;
 mod estimator;
+mod graph;
 mod kmeans;
 mod model;
 mod options;
@@ -39,7 +40,7 @@ pub(crate) use self::search::{DEFAULT_RECALL, Goal, RowFilter, Searcher, VectorQ
 pub(crate) use self::segment::VectorSegment;
 pub(crate) use self::stopping::{FEWEST_VOTERS, Limit, Votes, next_end};
 use super::{Column, Index, IndexKind, SegmentInput, Trainer, vector};
-use crate::base::{Control, Result};
+use crate::base::{Control, Error, Result};
 use crate::io::{FileRef, Store};
 
 impl IndexKind for IvfPq {
@@ -61,7 +62,11 @@ impl IndexKind for IvfPq {
 
     fn check(&self, data_type: &DataType) -> Result<()> {
         self.check_ranges()?;
-        vector::check_type(vector::vector_type(data_type).unwrap_or(data_type), self.metric())
+        let inner = vector::vector_type(data_type);
+        if self.has_graph && inner.is_some() {
+            return Err(Error::invalid("a graph links rows of one vector each, and this column holds multivectors"));
+        }
+        vector::check_type(inner.unwrap_or(data_type), self.metric())
     }
 
     fn tolerated_tail(&self) -> u64 {
@@ -71,7 +76,7 @@ impl IndexKind for IvfPq {
     fn build(&self, input: SegmentInput<'_>) -> Result<FileRef> {
         let flattened = vector::Flattened::of(input.column)?;
         let column = flattened.as_ref().map_or(input.column, |flattened| flattened);
-        build::build(input.model()?, input.earlier, column, input.store, input.control)
+        build::build(SegmentInput { column, ..input }, self.has_graph)
     }
 
     fn needs_column(&self) -> bool {

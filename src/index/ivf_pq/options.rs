@@ -40,6 +40,7 @@ pub struct IvfPq {
     pub(super) partition_count: Option<u32>,
     pub(super) chosen_bits: Option<f64>,
     pub(super) chosen_quantizer: Option<Quantizer>,
+    pub(super) has_graph: bool,
 }
 
 /// An [`IvfPq`] as it is stored.
@@ -55,6 +56,8 @@ struct IvfPqRecord {
     fractional_bits: Option<f64>,
     #[prost(uint32, optional, tag = "5")]
     quantizer: Option<u32>,
+    #[prost(bool, tag = "6")]
+    graph: bool,
 }
 
 impl Default for IvfPq {
@@ -66,7 +69,7 @@ impl Default for IvfPq {
 impl IvfPq {
     /// An index that serves searches by `metric`.
     pub fn new(metric: Metric) -> Self {
-        Self { metric, partition_count: None, chosen_bits: None, chosen_quantizer: None }
+        Self { metric, partition_count: None, chosen_bits: None, chosen_quantizer: None, has_graph: false }
     }
 
     /// The metric of the searches that it serves.
@@ -90,6 +93,12 @@ impl IvfPq {
         Self { chosen_quantizer: Some(quantizer), ..self }
     }
 
+    /// Also links each row to its neighbours. That takes several times the space and the time to build, and speeds up
+    /// searches of a local table for up to 64 rows.
+    pub fn graph(self, graph: bool) -> Self {
+        Self { has_graph: graph, ..self }
+    }
+
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         let record = IvfPqRecord {
             metric: self.metric as u32,
@@ -97,6 +106,7 @@ impl IvfPq {
             whole_bits: self.chosen_bits.filter(|bits| bits.fract() == 0.0).map(|bits| bits as u32),
             fractional_bits: self.chosen_bits.filter(|bits| bits.fract() != 0.0),
             quantizer: self.chosen_quantizer.map(|quantizer| quantizer as u32),
+            graph: self.has_graph,
         };
         record.encode_to_vec()
     }
@@ -106,6 +116,7 @@ impl IvfPq {
         Ok(Self {
             metric: Metric::from_tag(record.metric)?,
             partition_count: record.partition_count,
+            has_graph: record.graph,
             chosen_bits: record.fractional_bits.or(record.whole_bits.map(f64::from)),
             chosen_quantizer: record
                 .quantizer

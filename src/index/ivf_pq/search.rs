@@ -3,6 +3,7 @@
 
 use super::calibration::{Calibration, DEPTHS, QueryFamily};
 use super::candidate::{Margins, Shortlist, retain};
+use super::graph::GraphSearch;
 use super::model::Model;
 use super::probe::{Probe, Until};
 use super::rerank::{StoredVectors, measure, rerank};
@@ -92,6 +93,7 @@ pub(crate) struct Searcher<'a> {
     pub(super) least_position: f32,
     /// The geometric mean of the rows' squared distances to their centroids.
     pub(super) usual_residual: f32,
+    graph: Option<GraphSearch<'a>>,
 }
 
 impl<'a> Searcher<'a> {
@@ -111,6 +113,7 @@ impl<'a> Searcher<'a> {
             goal,
             calibration,
             group_stride: 1,
+            graph: None,
             control,
             rows,
             step,
@@ -119,10 +122,18 @@ impl<'a> Searcher<'a> {
         }
     }
 
-    /// One for each run of `sources` that share a model, as those are walked as one.
+    /// One for each of `sources` whose graph serves the goal, and one for each run of others that share a model, as those
+    /// are walked as one.
     pub fn by_model(sources: &'a [SearchedSegment<'a>], goal: Goal, control: &'a Control) -> Vec<Self> {
-        let runs = sources.chunk_by(|a, b| a.segment.model.id == b.segment.model.id);
-        runs.map(|sources| Self::new(sources, goal, control)).collect()
+        let is_plain = |source: &SearchedSegment| GraphSearch::plan(source, goal, control).is_none();
+        let runs = sources
+            .chunk_by(|a, b| a.segment.model.id == b.segment.model.id && is_plain(a) && is_plain(b));
+        runs.map(|sources| Self { graph: GraphSearch::plan(&sources[0], goal, control), ..Self::new(sources, goal, control) }).collect()
+    }
+
+    /// Whether it tries a graph before the partitions.
+    pub fn has_graph(&self) -> bool {
+        self.graph.is_some()
     }
 
     /// For the walks that calibrate. The best row may be the query itself.
@@ -174,11 +185,20 @@ impl<'a> Searcher<'a> {
         &self,
         batch: &mut [VectorQuery],
         is_first: bool,
-        row_filter: Option<&mut RowFilter>,
+        mut row_filter: Option<&mut RowFilter>,
     ) -> Result<bool> {
+        let mut is_served = Vec::new();
+        if let Some(graph) = self.graph.as_ref().filter(|_| is_first) {
+            let _timer = self.control.phase("index");
+            let Some(served) = graph.run(batch, row_filter.as_deref_mut())? else { return Ok(false) };
+            is_served = served;
+        }
         let mut probes = Vec::new();
         let mut walkers = Vec::new();
-        for query in batch.iter_mut().filter(|query| !query.gave_up) {
+        for (at, query) in batch.iter_mut().enumerate() {
+            if query.gave_up || is_served.get(at) == Some(&true) {
+                continue;
+            }
             let ceiling = query.nearest.tighten().1;
             if is_first || ceiling > query.shortlist.guess {
                 probes.push(Probe::new(self, query.vector, ceiling, is_first, query.nanos));

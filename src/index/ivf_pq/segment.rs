@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::codec::VectorCodec;
+use super::graph::{Graph, GraphRecord};
 use super::model::Model;
 use super::radii::{Bands, Radii};
 use crate::base::{Control, Error, Result, decode};
@@ -50,6 +51,8 @@ pub(super) struct SegmentFooter {
     /// The [`Radii`] of each partition. Version 1 has none.
     #[prost(message, optional, tag = "6")]
     pub radii: Option<Block>,
+    #[prost(message, optional, tag = "7")]
+    pub graph: Option<GraphRecord>,
 }
 
 impl SegmentFooter {
@@ -83,6 +86,8 @@ pub(crate) struct VectorSegment {
     pub(super) group_bands: Bands,
     /// See [`Fit`].
     pub(super) mean_log_residual: f64,
+    /// A walk waits on dozens of reads in turn, so a remote segment does without.
+    pub(super) graph: Option<Graph>,
 }
 
 impl VectorSegment {
@@ -103,7 +108,9 @@ impl VectorSegment {
         {
             return Err(Error::corrupt("the segment does not fit its model").at(file.name()));
         }
+        let graph = footer.graph.filter(|_| !file.is_remote());
         let mut segment = Self {
+            graph: graph.map(|graph| Graph::open(&file, graph, &model, control)).transpose()?,
             block_lines: model.code_len() / 4 + 1,
             model,
             file,

@@ -134,6 +134,18 @@ impl CentroidTree {
         distances.into_iter().map(|distance| distance as f32).collect()
     }
 
+    /// The point from which [`rough_distances_to_origins`](Self::rough_distances_to_origins) takes its bytes.
+    pub fn centre(&self) -> &[f32] {
+        &self.top.origin
+    }
+
+    /// The same for a point that is rounded to bytes, and then infinities up to a whole block.
+    pub fn rough_distances_to_origins(&self, bytes: &[i8], scale: Scale) -> Vec<f32> {
+        let mut distances = Vec::new();
+        self.top.distances(bytes, &[scale], &mut distances);
+        distances
+    }
+
     /// The offset of `point` from the centroid of `partition`.
     pub fn offset(&self, point: &[f32], partition: u32) -> Vec<f32> {
         let group = self.group_of(partition);
@@ -194,29 +206,62 @@ impl CentroidTree {
         (groups, squares)
     }
 
-    /// The group of each point's partition, and the partition.
-    pub fn assign(&self, points: &[f32]) -> Vec<(u32, u32)> {
+    /// Shows `visit` each point's number, one of its `beam` nearest groups, and its distances from that group's centroids,
+    /// with the place of the least.
+    #[inline]
+    fn measure_near_groups(&self, points: &[f32], beam: usize, mut visit: impl FnMut(usize, usize, &[f32], u32)) {
         let width = self.width();
-        let beam = BEAM.min(self.groups.len());
+        let beam = beam.min(self.groups.len());
         let (near_groups, squares) = self.near_groups(points, beam);
         // Group by group, each one's centroids are loaded once.
         let by_group = GroupBuckets::new(&near_groups, self.groups.len());
         let row_of = |pair: u32| (pair / beam as u32) as usize;
         let mut memory = TreeMemory::new(width);
-        let mut best = vec![(f32::INFINITY, (0, 0)); points.len() / width];
         for (number, group) in self.groups.iter().enumerate() {
             for pairs in by_group.get(number).chunks(POINTS_AT_ONCE) {
                 let point = |&pair: &u32| (&points[row_of(pair) * width..][..width], squares[pair as usize]);
                 memory.measure(group, pairs.iter().map(point), 1);
                 let distances = memory.distances.chunks_exact(group.rounded.padded_len());
                 for ((&pair, &nearest), distances) in pairs.iter().zip(&memory.nearest).zip(distances) {
-                    let found = (distances[nearest as usize], (number as u32, self.starts[number] + nearest));
-                    let best = &mut best[row_of(pair)];
-                    *best = std::hint::select_unpredictable(found.0 < best.0, found, *best);
+                    visit(row_of(pair), number, distances, nearest);
                 }
             }
         }
+    }
+
+    /// The group of each point's partition, and the partition.
+    pub fn assign(&self, points: &[f32]) -> Vec<(u32, u32)> {
+        let mut best = vec![(f32::INFINITY, (0, 0)); points.len() / self.width()];
+        self.measure_near_groups(points, BEAM, |row, group, distances, nearest| {
+            let found = (distances[nearest as usize], (group as u32, self.starts[group] + nearest));
+            best[row] = std::hint::select_unpredictable(found.0 < best[row].0, found, best[row]);
+        });
         best.into_iter().map(|(_, place)| place).collect()
+    }
+
+    /// For each point, about its `count` nearest partitions, the nearest first. The number of partitions stands for none.
+    pub fn near_partitions(&self, points: &[f32], count: usize) -> Vec<u32> {
+        const AT_ONCE: usize = 4 * POINTS_AT_ONCE;
+        let mut near = Vec::with_capacity(points.len() / self.width() * count);
+        let mut measured = vec![(Vec::new(), Vec::new()); AT_ONCE];
+        let mut places = Vec::new();
+        for points in points.chunks(AT_ONCE * self.width()) {
+            self.measure_near_groups(points, 2 * BEAM + 2, |row, group, distances, _| {
+                let partitions = self.starts[group]..self.starts[group + 1];
+                measured[row].0.extend_from_slice(&distances[..partitions.len()]);
+                measured[row].1.extend(partitions);
+            });
+            for (distances, partitions) in &mut measured[..points.len() / self.width()] {
+                places.clear();
+                least::within(distances, least::rough_bound(distances, count, f32::MAX), &mut places);
+                least::sort_places(&mut places, distances);
+                let nearest = places.iter().map(|&at| partitions[at as usize]);
+                near.extend(nearest.chain(std::iter::repeat(self.partitions() as u32)).take(count));
+                distances.clear();
+                partitions.clear();
+            }
+        }
+        near
     }
 }
 

@@ -79,7 +79,7 @@ impl<'a> Trial<'a> {
         let places = encoded.iter().flat_map(|rows| rows.places()).collect();
         let mut builder = VectorSegmentBuilder::new(model, &store, control);
         encoded.into_iter().for_each(|rows| builder.gather(rows));
-        let (file, fit) = builder.finish()?;
+        let (file, fit) = builder.finish(None)?;
         Ok((
             Self { segment: VectorSegment::open(&store, &file, model.clone(), control)?, places, control },
             fit,

@@ -5,7 +5,7 @@ use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use super::{LANES, VectorLine, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round, total};
+use super::{LANES, VectorLine, WIDTH_STEP, chunks, chunks_mut, keep_loop, lanes, round, scattered, total};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::kernel::registers::cast;
 use crate::kernel::{Level, level, prefetch, vectorized};
@@ -16,13 +16,20 @@ pub(crate) struct Scale {
     pub step: f32,
     /// The sum of the squares of the rounded values, steps included.
     pub square: f32,
-    sum: i32,
+    pub(super) sum: i32,
 }
 
 impl Scale {
     /// The scale of `bytes`, which must not hold -128.
+    pub fn measured(bytes: &[i8], step: f32) -> Self {
+        vectorized(
+            #[inline(always)]
+            || Self::of(bytes, step),
+        )
+    }
+
     #[inline(always)]
-    pub fn of(bytes: &[i8], step: f32) -> Self {
+    fn of(bytes: &[i8], step: f32) -> Self {
         let mut sums = [0; LANES];
         let mut squares = [0; LANES];
         for chunk in chunks(bytes) {
@@ -120,13 +127,42 @@ impl Interleaved {
                 line.0.as_chunks_mut().0[lane] = four.map(|byte| byte as u8 ^ 128);
             }
             scales[block][0][lane] = step;
-            scales[block][1][lane] = vectorized(
-                #[inline(always)]
-                || Scale::of(row, step),
-            )
-            .square;
+            scales[block][1][lane] = Scale::measured(row, step).square;
         }
         Self { width, lines, scales }
+    }
+
+    /// No vectors yet.
+    pub fn empty(width: usize) -> Self {
+        Self::new(width, &[], &[])
+    }
+
+    /// Replaces its vectors with `rows`: each the lines that start with its bytes, its step and its square.
+    pub fn refill<'a>(&mut self, mut rows: impl ExactSizeIterator<Item = (&'a [VectorLine], f32, f32)>) {
+        let mut squares = vec![[[0; _]; _]; self.width.div_ceil(size_of::<VectorLine>())];
+        self.lines.clear();
+        self.scales.clear();
+        while rows.len() > 0 {
+            let mut block = [&[][..]; LANES];
+            let mut scales = [[0.0; LANES], [f32::INFINITY; LANES]];
+            let len = rows.len().min(LANES);
+            for (lane, (lines, step, square)) in rows.by_ref().take(LANES).enumerate() {
+                (block[lane], scales[0][lane], scales[1][lane]) = (lines, step, square);
+            }
+            scattered::interleave(&block[..len], &mut squares);
+            let lines = &squares.as_flattened()[..self.width / 4];
+            vectorized(
+                #[inline(always)]
+                || {
+                    self.lines.extend(lines.iter().map(|line| {
+                        keep_loop();
+                        let words: [u32; LANES] = bytemuck::cast(*line);
+                        Aligned(bytemuck::cast(lanes(|lane| words[lane] ^ 0x8080_8080)))
+                    }))
+                },
+            );
+            self.scales.push(scales);
+        }
     }
 
     /// The number of vectors, rounded up to whole blocks.

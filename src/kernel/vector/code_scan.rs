@@ -36,7 +36,7 @@ impl Factors {
     }
 
     #[inline(always)]
-    fn bias(word: u32) -> f32 {
+    pub(super) fn bias(word: u32) -> f32 {
         f32::from_bits(word & Self::BIAS)
     }
 
@@ -336,7 +336,7 @@ impl CodeScan<'_> {
     }
 }
 
-fn sums_scalar(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES] {
+pub(super) fn sums_scalar(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES] {
     let mut sums = [0; LANES];
     for (line, [low, high]) in codes.iter().zip(tables) {
         for (at, &code) in line.iter().enumerate() {
@@ -351,7 +351,7 @@ fn sums_scalar(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES]
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni")]
 #[inline]
-fn sums_avx512<const PREFETCHES: bool>(
+pub(super) fn sums_avx512<const PREFETCHES: bool>(
     codes: &[VectorLine],
     tables: &[[VectorLine; 2]],
     ahead: &[VectorLine],
@@ -393,7 +393,7 @@ const LINES_PER_SHORT_SUM: usize = 32;
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
-fn unpack_avx2(line: &VectorLine) -> [__m256i; 4] {
+pub(super) fn unpack_avx2(line: &VectorLine) -> [__m256i; 4] {
     // A look-up serves 16 bytes from one table, so gather each code byte of all the rows.
     let by_byte: __m256i = cast([[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2]);
     let by_table = _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7);
@@ -409,7 +409,7 @@ fn unpack_avx2(line: &VectorLine) -> [__m256i; 4] {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
-fn sums_avx2<T>(
+pub(super) fn sums_avx2<T>(
     codes: &[T],
     tables: &[[VectorLine; 2]],
     unpack: impl Fn(&T) -> [__m256i; 4],
@@ -439,7 +439,7 @@ fn sums_avx2<T>(
 #[cfg(target_arch = "aarch64")]
 #[target_feature(enable = "neon")]
 #[inline]
-fn sums_neon(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES] {
+pub(super) fn sums_neon(codes: &[VectorLine], tables: &[[VectorLine; 2]]) -> [i32; LANES] {
     let mut totals = [0; LANES];
     for (codes, tables) in codes.chunks(LINES_PER_SHORT_SUM).zip(tables.chunks(LINES_PER_SHORT_SUM)) {
         let mut first = vdupq_n_u16(0);

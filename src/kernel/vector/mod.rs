@@ -11,6 +11,7 @@ pub(crate) mod distance;
 pub(crate) mod least;
 pub(crate) mod panels;
 pub(crate) mod rotation;
+pub(crate) mod scattered;
 
 use super::level::keep_loop;
 

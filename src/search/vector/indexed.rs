@@ -7,7 +7,7 @@ use super::plan::{Outcome, Reranking, VectorPlan};
 use crate::base::{Error, Result, sort};
 use crate::bitset::{Mask, RowSet};
 use crate::index::ivf_pq::{
-    FEWEST_VOTERS, Model, RowFilter, SearchedSegment, Searcher, VectorQuery, VectorSegment, likely_nanos,
+    FEWEST_VOTERS, Goal, Model, RowFilter, SearchedSegment, Searcher, VectorQuery, VectorSegment, likely_nanos,
 };
 use crate::index::vector::Nearest;
 use crate::runtime::costs;
@@ -73,6 +73,19 @@ impl<'a> IndexedRows<'a> {
 
     pub fn partitions(&self) -> usize {
         self.segments.first().map_or(0, |segment| segment.model.partitions())
+    }
+
+    /// How many of the segments a search with no filter walks by their graphs.
+    pub fn graphs(&self) -> usize {
+        let (sources, count, _) = self.sources(Eligible::Live);
+        let searchers = Searcher::by_model(&sources, self.goal(count), self.plan.control());
+        searchers.iter().filter(|searcher| searcher.has_graph()).count()
+    }
+
+    fn goal(&self, eligible: u64) -> Goal {
+        let mut goal = self.plan.goal();
+        goal.selectivity = eligible as f32 / self.rows as f32;
+        goal
     }
 
     /// About how long one query takes when `eligible` rows may be returned.
@@ -161,8 +174,7 @@ impl<'a> IndexedRows<'a> {
     ) -> Result<Option<Vec<Option<Outcome>>>> {
         let search = self.plan.search;
         let (sources, count, is_filtered) = self.sources(eligible);
-        let mut goal = self.plan.goal();
-        goal.selectivity = count as f32 / self.rows as f32;
+        let mut goal = self.goal(count);
         let budget = self.budget(count);
         // The mean cost of a large batch is watched below. A few queries that give up have a whole pass to pay for.
         goal.budget = if search.queries.len() >= 32 { 2.0 * budget } else { budget };

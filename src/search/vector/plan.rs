@@ -300,6 +300,9 @@ impl<'a> VectorPlan<'a> {
             line(format_args!(
                 "ivf_pq: {indexed} rows in {segments} segments, {partitions} partitions, recall {recall}"
             ));
+            if let graphs @ 1.. = index.graphs() {
+                line(format_args!("graph: in {graphs} segments, for the queries and filters that it suits"));
+            }
             if rows > indexed {
                 line(format_args!("exact: {} rows that are not indexed yet", rows - indexed));
             }
