@@ -385,7 +385,16 @@ fn vectors(text: &str) -> Result<Queries> {
 
 fn index_options(arguments: &IndexArguments) -> Result<IndexOptions> {
     let &IndexArguments {
-        metric, quantizer, bits, graph, unique, stem, fold_accents, tokenizer, segment_rows, ..
+        metric,
+        quantizer,
+        bits,
+        graph,
+        unique,
+        stem,
+        fold_accents,
+        tokenizer,
+        segment_rows,
+        ..
     } = arguments;
     let has_text_settings = stem.is_some() || fold_accents || tokenizer.is_some();
     let has_vector_settings = metric.is_some() || quantizer.is_some() || bits.is_some() || graph;

@@ -4,6 +4,7 @@ use std::alloc::Layout;
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bumpalo::Bump;
 use bytes::Bytes;
@@ -78,6 +79,20 @@ impl<'a> Fetched<'a> {
             _ => self.copied(&range).map(|(copy, unit)| (&copy.passed, unit))?,
         };
         passed.check(range.start, unit, &|unit| unseal(self.id, range.start, unit).is_some()).then_some(unit)
+    }
+
+    /// The same for all the units of `len` bytes that fill `range`. Asking again for the last such range costs little.
+    #[inline]
+    pub fn run_at_hand(&self, range: Range<u64>, len: usize) -> Option<&[u8]> {
+        let (copy, run) = self.copied(&range)?;
+        if copy.passed_run.load(Ordering::Relaxed) != range.start {
+            range
+                .clone()
+                .step_by(len)
+                .try_for_each(|start| self.unit_at_hand(start..start + len as u64).map(drop))?;
+            copy.passed_run.store(range.start, Ordering::Relaxed);
+        }
+        Some(run)
     }
 
     /// Starts loading a unit that has not been fetched, from wherever it will be.

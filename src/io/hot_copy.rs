@@ -53,6 +53,8 @@ pub(super) struct HotCopy {
     size: u64,
     states: Box<[AtomicU8]>,
     pub passed: Passed,
+    /// Where a run of units starts that have all passed.
+    pub passed_run: AtomicU64,
     context: Context,
 }
 
@@ -150,6 +152,7 @@ impl HotCopy {
             size,
             states,
             passed: Passed::new(size),
+            passed_run: AtomicU64::new(u64::MAX),
             context: context.clone(),
         })
     }

@@ -7,6 +7,7 @@ mod awkward;
 mod cases;
 mod columns;
 mod damage;
+mod graph;
 mod inputs;
 mod kinds;
 mod measure;

@@ -15,8 +15,8 @@ use super::segment::{Fit, LINE_LEN, SegmentFooter, UNUSED_SLOT, VectorSegment};
 use super::space::WILD;
 use super::tree::GroupBuckets;
 use crate::base::{Control, Error, Result};
-use crate::index::{Column, SegmentInput};
 use crate::index::vector::{Metric, Vectors};
+use crate::index::{Column, SegmentInput};
 use crate::io::{FileKind, FileRef, Store};
 use crate::kernel::vector::code_scan::Factors;
 use crate::kernel::vector::{LANES, VectorLine, distance};
@@ -319,7 +319,9 @@ impl<'a> VectorSegmentBuilder<'a> {
         let ids = self.ids.unwrap_or_default();
         let slots = u32::try_from(ids.end - ids.start)
             .map_err(|_| Error::invalid("a segment spans under 2^32 ids"))?;
-        let link = |column| graph::build(self.model, column, ids.start, &mut writer, self.store.context(), self.control);
+        let link = |column| {
+            graph::build(self.model, column, ids.start, &mut writer, self.store.context(), self.control)
+        };
         let footer = SegmentFooter {
             graph: linked.map(link).transpose()?.flatten(),
             directory,

@@ -64,7 +64,9 @@ impl IndexKind for IvfPq {
         self.check_ranges()?;
         let inner = vector::vector_type(data_type);
         if self.has_graph && inner.is_some() {
-            return Err(Error::invalid("a graph links rows of one vector each, and this column holds multivectors"));
+            return Err(Error::invalid(
+                "a graph links rows of one vector each, and this column holds multivectors",
+            ));
         }
         vector::check_type(inner.unwrap_or(data_type), self.metric())
     }

@@ -126,9 +126,13 @@ impl<'a> Searcher<'a> {
     /// are walked as one.
     pub fn by_model(sources: &'a [SearchedSegment<'a>], goal: Goal, control: &'a Control) -> Vec<Self> {
         let is_plain = |source: &SearchedSegment| GraphSearch::plan(source, goal, control).is_none();
-        let runs = sources
-            .chunk_by(|a, b| a.segment.model.id == b.segment.model.id && is_plain(a) && is_plain(b));
-        runs.map(|sources| Self { graph: GraphSearch::plan(&sources[0], goal, control), ..Self::new(sources, goal, control) }).collect()
+        let runs =
+            sources.chunk_by(|a, b| a.segment.model.id == b.segment.model.id && is_plain(a) && is_plain(b));
+        runs.map(|sources| Self {
+            graph: GraphSearch::plan(&sources[0], goal, control),
+            ..Self::new(sources, goal, control)
+        })
+        .collect()
     }
 
     /// Whether it tries a graph before the partitions.

@@ -209,7 +209,12 @@ impl CentroidTree {
     /// Shows `visit` each point's number, one of its `beam` nearest groups, and its distances from that group's centroids,
     /// with the place of the least.
     #[inline]
-    fn measure_near_groups(&self, points: &[f32], beam: usize, mut visit: impl FnMut(usize, usize, &[f32], u32)) {
+    fn measure_near_groups(
+        &self,
+        points: &[f32],
+        beam: usize,
+        mut visit: impl FnMut(usize, usize, &[f32], u32),
+    ) {
         let width = self.width();
         let beam = beam.min(self.groups.len());
         let (near_groups, squares) = self.near_groups(points, beam);

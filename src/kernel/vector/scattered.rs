@@ -211,11 +211,17 @@ fn totals([a, b, c, d]: [__m256i; 4], scale: Scale) -> [i32; 4] {
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
 fn dots_avx512(point: &[VectorLine], scale: Scale, rows: &[&[VectorLine]], dots: &mut Vec<i32>) {
     for rows in rows.chunks(4) {
-        let rows = filled::<4>(rows).map(|row| &row[..point.len()]);
+        let [a, b, c, d] = filled(rows);
+        let len = point.len();
+        let rows = [&a[..len], &b[..len], &c[..len], &d[..len]];
         let mut sums = [_mm512_setzero_si512(); 4];
         for (at, &line) in point.iter().enumerate() {
             for (sum, row) in sums.iter_mut().zip(rows) {
-                *sum = _mm512_dpbusd_epi32(*sum, _mm512_xor_si512(cast(row[at]), _mm512_set1_epi8(-128)), cast(line));
+                *sum = _mm512_dpbusd_epi32(
+                    *sum,
+                    _mm512_xor_si512(cast(row[at]), _mm512_set1_epi8(-128)),
+                    cast(line),
+                );
             }
         }
         let half = |row: usize| {
@@ -234,7 +240,8 @@ fn dots_avx2(point: &[VectorLine], scale: Scale, rows: &[&[VectorLine]], dots: &
         let mut sums = [_mm256_setzero_si256(); 4];
         for (at, &half) in point.iter().enumerate() {
             for (sum, row) in sums.iter_mut().zip(rows) {
-                let pairs = _mm256_maddubs_epi16(_mm256_xor_si256(cast(row[at]), _mm256_set1_epi8(-128)), cast(half));
+                let pairs =
+                    _mm256_maddubs_epi16(_mm256_xor_si256(cast(row[at]), _mm256_set1_epi8(-128)), cast(half));
                 *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
             }
         }
@@ -262,7 +269,8 @@ mod tests {
             let scale = quantize(&seeded(1, width), &vec![-0.5; width], &mut point);
             let mut rng = fastrand::Rng::with_seed(2);
             let bytes: Vec<_> = (0..count * (width + 64)).map(|_| rng.u8(..)).collect();
-            let dot = |row: &[u8]| point.iter().zip(row).map(|(&a, &b)| i32::from(a) * i32::from(b as i8)).sum();
+            let dot =
+                |row: &[u8]| point.iter().zip(row).map(|(&a, &b)| i32::from(a) * i32::from(b as i8)).sum();
             let wanted: Vec<i32> = bytes.chunks(width + 64).map(dot).collect();
             for_each_level(|level| {
                 let mut found = Vec::new();

@@ -7,7 +7,8 @@ use super::plan::{Outcome, Reranking, VectorPlan};
 use crate::base::{Error, Result, sort};
 use crate::bitset::{Mask, RowSet};
 use crate::index::ivf_pq::{
-    FEWEST_VOTERS, Goal, Model, RowFilter, SearchedSegment, Searcher, VectorQuery, VectorSegment, likely_nanos,
+    FEWEST_VOTERS, Goal, Model, RowFilter, SearchedSegment, Searcher, VectorQuery, VectorSegment,
+    likely_nanos,
 };
 use crate::index::vector::Nearest;
 use crate::runtime::costs;

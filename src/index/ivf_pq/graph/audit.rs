@@ -86,7 +86,7 @@ impl GraphCalibration {
             let part = (depth - DEPTHS[1]) as f32 / (DEEPEST - DEPTHS[1]) as f32;
             seen = shallow.seen(rung) * (1.0 - part) + deep.seen(rung) * part;
         }
-        Some((margin_at(rung.max(0.0)), seen))
+        Some((margin_at(rung), seen))
     }
 }
 
@@ -109,7 +109,12 @@ struct Tried {
     is_trusted: bool,
 }
 
-pub(super) fn audit(nodes: &Nodes, graph: &Graph, column: &dyn Column, first_id: u64) -> Result<GraphCalibration> {
+pub(super) fn audit(
+    nodes: &Nodes,
+    graph: &Graph,
+    column: &dyn Column,
+    first_id: u64,
+) -> Result<GraphCalibration> {
     nodes.control.progress("checking", 0, 1);
     let mut queries = queries(nodes, graph, column, first_id)?;
     let per_thread = queries.len().div_ceil(nodes.context.threads());
@@ -136,11 +141,13 @@ fn queries(nodes: &Nodes, graph: &Graph, column: &dyn Column, first_id: u64) -> 
     for &family in QueryFamily::all(model.metric()).iter().filter(|family| family.group_stride() == 1) {
         let is_of_rows = family == QueryFamily::Rows;
         let vectors = family.queries(&rows[..if is_of_rows { count } else { count / OTHERS_SHARE }]);
-        queries.extend(vectors.chunks_exact(model.dimension()).zip(&chosen).map(|(vector, &node)| Examined {
-            family,
-            query: GraphQuery::new(model, graph, vector),
-            hidden: is_of_rows.then_some(node),
-            truth: Vec::new(),
+        queries.extend(vectors.chunks_exact(model.dimension()).zip(&chosen).map(|(vector, &node)| {
+            Examined {
+                family,
+                query: GraphQuery::new(model, graph, vector),
+                hidden: is_of_rows.then_some(node),
+                truth: Vec::new(),
+            }
         }));
     }
     Ok(queries)
@@ -199,12 +206,12 @@ fn climb(nodes: &Nodes, graph: &Graph, queries: &[&Examined], depths: [usize; 2]
         };
         nodes.context.map(tried.chunks_mut(POINTS_AT_ONCE).enumerate(), walk)?;
         let timed = &tried[..TIMED_QUERIES.min(tried.len())];
-        let seen = high_mean(timed.iter().map(|one| if one.is_trusted { one.seen } else { 2.0 * MOST_SEEN }), 0.0);
+        let seen =
+            high_mean(timed.iter().map(|one| if one.is_trusted { one.seen } else { 2.0 * MOST_SEEN }), 0.0);
         for (depth, curve) in curves.iter_mut().enumerate() {
             curve.seen.push(seen);
             curve.misses.push(worst_misses(queries, &tried, depth));
         }
-        if super::knob(15, 0.0) > 1.0 { eprintln!("{} seen {seen} {:?}", effort.margin, [0, 1].map(|d| curves[d].misses[rung])); }
         if seen > MOST_SEEN || curves.iter().all(|curve| curve.misses[rung] <= FEWEST_MISSES) {
             break;
         }
@@ -219,10 +226,9 @@ fn worst_misses(queries: &[&Examined], tried: &[Tried], depth: usize) -> f32 {
     let of_family = |pairs: &[(QueryFamily, &Tried)]| {
         let is_of_rows = pairs[0].0 == QueryFamily::Rows;
         // The partitions serve the walks that are given up. Among the rows those are the hardest, so they still count.
-        let misses = pairs.iter().map(|(_, one)| if one.is_trusted || is_of_rows { one.misses[depth] } else { 0.0 });
-        let m = high_mean(misses, f32::from(is_of_rows));
-        if super::knob(15, 0.0) > 1.0 && depth == 1 { eprint!("{m:.4}/{} ", pairs.iter().filter(|p| !p.1.is_trusted).count()); }
-        m
+        let misses =
+            pairs.iter().map(|(_, one)| if one.is_trusted || is_of_rows { one.misses[depth] } else { 0.0 });
+        high_mean(misses, f32::from(is_of_rows))
     };
     pairs.chunk_by(|a, b| a.0 == b.0).map(of_family).fold(0.0, f32::max)
 }
@@ -240,7 +246,8 @@ impl Examined {
             // A row that ties with the last counts, within the rounding of the two sums.
             let last = self.truth.get(k - 1).map_or(f32::MAX, |&last| last.max(0.0));
             let last = last + 1e-6 * (last + self.query.point().scale.square);
-            1.0 - memory.leaders.iter().take(k).filter(|&&distance| distance <= last).count() as f32 / k as f32
+            1.0 - memory.leaders.iter().take(k).filter(|&&distance| distance <= last).count() as f32
+                / k as f32
         };
         Ok(Tried { misses: depths.map(missed), seen: memory.seen() as f32, is_trusted })
     }

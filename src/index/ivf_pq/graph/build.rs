@@ -72,7 +72,11 @@ pub(in super::super) fn build(
         return Ok(None);
     }
     let mut nodes = Nodes {
-        codes: Scratch::new((len as usize).next_multiple_of(CODES_PER_UNIT) * layout.code_lines, is_spilled, context)?,
+        codes: Scratch::new(
+            (len as usize).next_multiple_of(CODES_PER_UNIT) * layout.code_lines,
+            is_spilled,
+            context,
+        )?,
         records: Scratch::new(len as usize * layout.node_lines(), is_spilled, context)?,
         starts: order.starts.clone(),
         model,
@@ -83,21 +87,18 @@ pub(in super::super) fn build(
         control,
     };
     let greatest_lift = order.greatest_lift;
-    let t = std::time::Instant::now();
     fill(&mut nodes, &rows, order, first_id)?;
-    let t1 = t.elapsed();
     link(&mut nodes)?;
-    let t2 = t.elapsed();
 
     let starts = &nodes.starts[..model.partitions()];
     let record = GraphRecord { nodes: len, greatest_lift, ..GraphRecord::default() };
     let calibration = audit(&nodes, &Graph::new(model, record.clone(), starts), column, first_id)?;
-    if super::knob(15, 0.0) > 0.0 { eprintln!("{t1:?} {t2:?} {:?}", t.elapsed()); }
     if !calibration.is_of_use() {
         tracing::info!("a graph would not speed up searches of these {len} rows, so their segment has none");
         return Ok(None);
     }
-    let starts = writer.block(Vec::from_iter(starts.iter().map(|start| start.to_le_bytes())).as_flattened())?;
+    let starts =
+        writer.block(Vec::from_iter(starts.iter().map(|start| start.to_le_bytes())).as_flattened())?;
     writer.align((CODES_PER_UNIT * LINE) as u64)?;
     let offset = writer.offset();
     write_sealed(&mut nodes.codes, CODES_PER_UNIT * nodes.layout.code_lines, writer, control)?;
@@ -106,7 +107,12 @@ pub(in super::super) fn build(
 }
 
 /// Writes `lines` as units, whose last bytes become their checksums.
-fn write_sealed(lines: &mut [VectorLine], unit_lines: usize, writer: &mut BlockWriter, control: &Control) -> Result<()> {
+fn write_sealed(
+    lines: &mut [VectorLine],
+    unit_lines: usize,
+    writer: &mut BlockWriter,
+    control: &Control,
+) -> Result<()> {
     const UNITS_AT_ONCE: usize = 1024;
     let unit_len = unit_lines * LINE;
     for units in lines.as_flattened_mut().chunks_mut(UNITS_AT_ONCE * unit_len) {
@@ -147,9 +153,12 @@ impl PlacedRows<'_> {
                 control.check()?;
                 let array = array.slice(job * job_rows, ids.len());
                 let vectors = Vectors::read(&array, model.dimension(), model.metric())?;
-                let mut placed = Placed { ids: Vec::new(), lifts: Vec::new(), points: vec![0.0; ids.len() * width] };
+                let mut placed =
+                    Placed { ids: Vec::new(), lifts: Vec::new(), points: vec![0.0; ids.len() * width] };
                 let mut spare = vec![0.0; width];
-                for (&id, vector) in vectors.ids(ids).iter().zip(vectors.values.chunks_exact(model.dimension())) {
+                for (&id, vector) in
+                    vectors.ids(ids).iter().zip(vectors.values.chunks_exact(model.dimension()))
+                {
                     let point = &mut placed.points[placed.ids.len() * width..][..width];
                     if let Some(lift) = model.space.place_row(vector, point, &mut spare)
                         && (model.metric() != Metric::Dot || distance::square(point) < WILD)
@@ -187,7 +196,9 @@ impl NodeOrder {
             let assigned = model.tree.assign(&some.points);
             model.tree.subtract_centroids(&mut some.points, &assigned, &mut Vec::new());
             let residuals = some.points.chunks_exact(model.space.width()).map(distance::square);
-            let key = |((_, partition), square): ((u32, u32), f32)| u64::from(partition) << 32 | u64::from(square.to_bits());
+            let key = |((_, partition), square): ((u32, u32), f32)| {
+                u64::from(partition) << 32 | u64::from(square.to_bits())
+            };
             (some.ids, some.lifts, Vec::from_iter(assigned.into_iter().zip(residuals).map(key)))
         };
         placed.for_each(assign, |(ids, lifts, keys)| {
@@ -210,7 +221,8 @@ impl NodeOrder {
 fn fill(nodes: &mut Nodes, rows: &PlacedRows, order: NodeOrder, first_id: u64) -> Result<()> {
     let Nodes { model, layout, codes, records, starts, len, .. } = nodes;
     let width = model.space.width();
-    let (code_lines, node_lines, code_len) = (layout.code_lines, layout.node_lines(), layout.codec.code_len());
+    let (code_lines, node_lines, code_len) =
+        (layout.code_lines, layout.node_lines(), layout.codec.code_len());
     let numbered = &order.rows[..*len as usize];
     let encode = |Placed { ids, lifts, mut points }: Placed| {
         let first = numbered.partition_point(|row| Some(&row[0]) < ids.first());
@@ -218,11 +230,21 @@ fn fill(nodes: &mut Nodes, rows: &PlacedRows, order: NodeOrder, first_id: u64) -
         let mut records = vec![[0; LINE]; ids.len() * node_lines];
         let mut origins = Vec::with_capacity(points.len());
         let mut groups = Vec::with_capacity(ids.len());
-        for (at, (point, record)) in points.chunks_exact_mut(width).zip(records.chunks_exact_mut(node_lines)).enumerate() {
+        for (at, (point, record)) in
+            points.chunks_exact_mut(width).zip(records.chunks_exact_mut(node_lines)).enumerate()
+        {
             let bytes = bytemuck::cast_slice_mut(&mut record.as_flattened_mut()[..width]);
             let scale = quantize(point, model.tree.centre(), bytes);
             let offset = order.greatest_lift - lifts[at];
-            set_head(record, NodeHead { step: scale.step, square: scale.square, offset, slot: (ids[at] - first_id) as u32 });
+            set_head(
+                record,
+                NodeHead {
+                    step: scale.step,
+                    square: scale.square,
+                    offset,
+                    slot: (ids[at] - first_id) as u32,
+                },
+            );
             let partition = starts.partition_point(|&start| start as usize <= numbers[at]) - 1;
             let group = model.tree.group_of(partition as u32);
             add_scaled(point, &model.tree.groups[group].origin, -1.0);
@@ -234,13 +256,16 @@ fn fill(nodes: &mut Nodes, rows: &PlacedRows, order: NodeOrder, first_id: u64) -
         let mut codes = vec![[0; LINE]; ids.len() * code_lines];
         for (at, (record, row)) in codes.chunks_exact_mut(code_lines).zip(encoded).enumerate() {
             record.as_flattened_mut()[..code_len].copy_from_slice(&bare[at * code_len..][..code_len]);
-            let bias = |scale| row.square + 2.0 * scale * row.along_centroid + (order.greatest_lift - lifts[at]);
+            let bias =
+                |scale| row.square + 2.0 * scale * row.along_centroid + (order.greatest_lift - lifts[at]);
             end_code(record, Factors::pack(row.scale, bias), groups[at]);
         }
         (numbers, codes, records)
     };
     rows.for_each(encode, |(numbers, new_codes, new_records)| {
-        for (all, new, lines) in [(&mut *codes, new_codes, code_lines), (&mut *records, new_records, node_lines)] {
+        for (all, new, lines) in
+            [(&mut *codes, new_codes, code_lines), (&mut *records, new_records, node_lines)]
+        {
             for (&number, record) in numbers.iter().zip(new.chunks_exact(lines)) {
                 all[number * lines..][..lines].copy_from_slice(record);
             }

@@ -80,7 +80,10 @@ impl<'a> Node<'a> {
     /// The nearest first, in a graph of so many `nodes`.
     #[inline(always)]
     pub fn edges(self, nodes: u32) -> impl Iterator<Item = u32> + use<'a> {
-        self.words()[4..][..MOST_EDGES].iter().map(|&word| u32::from_le_bytes(word)).take_while(move |&to| to < nodes)
+        self.words()[4..][..MOST_EDGES]
+            .iter()
+            .map(|&word| u32::from_le_bytes(word))
+            .take_while(move |&to| to < nodes)
     }
 
     /// Its vector, to measure others from.

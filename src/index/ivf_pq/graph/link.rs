@@ -1,21 +1,24 @@
 //! Chooses a graph's edges with no search of it, as PiPNN does (arXiv 2602.21247).
 //!
 //! Matrix products find each node's nearest few in each of the partitions around it. Of those it keeps the ones that
-//! no nearer one leads to, by Vamana's RobustPrune (Subramanya and others, NeurIPS 2019). Each edge then also counts
-//! the other way.
+//! no nearer one leads to, by Vamana's RobustPrune with an alpha of one (Subramanya and others, NeurIPS 2019). Each
+//! edge then also counts the other way.
 
 use std::ops::Range;
 
 use super::super::tree::{GroupBuckets, POINTS_AT_ONCE};
 use super::build::Nodes;
-use super::knob;
-use super::layout::{BytePoint, MOST_EDGES, NO_EDGE, Node, set_edges};
+use super::layout::{MOST_EDGES, NO_EDGE, Node, set_edges};
 use crate::base::Result;
+use crate::kernel::prefetch;
 use crate::kernel::vector::byte_dots::Interleaved;
 use crate::kernel::vector::{VectorLine, add_scaled, least};
-use crate::kernel::prefetch;
 use crate::runtime::Scratch;
 
+/// The partitions in which a node looks for candidates.
+const NEAR_PARTITIONS: usize = 48;
+/// The most edges that a node chooses. That leaves room for those that others choose.
+const MOST_OWN_EDGES: usize = 32;
 /// The most nodes of one partition that a node is measured against. Only copies, or too few partitions, make more.
 const MOST_MATES: u32 = 2048;
 /// The nodes of one job, and the most bytes in their vectors.
@@ -26,10 +29,10 @@ const MOST_CANDIDATES: usize = 128;
 
 /// How many candidates a node takes from the partition at `rank` among those nearest to it.
 fn candidates_from(rank: usize) -> usize {
-    knob(4, 4.0) as usize * match rank {
-        0..2 => 4,
-        2..6 => 2,
-        _ => 1,
+    match rank {
+        0..2 => 8,
+        2..6 => 4,
+        _ => 2,
     }
 }
 
@@ -55,31 +58,37 @@ impl Near {
 }
 
 pub(super) fn link(nodes: &mut Nodes) -> Result<()> {
-    let t = std::time::Instant::now();
     set_all_edges(nodes, 0, &|nodes, job| {
         let mut pruner = Pruner::new(nodes);
         let found = job.clone().zip(candidates(nodes, job));
-        found.map(|(node, mut found)| pruner.prune(node, &mut found, knob(5, 32.0) as usize)).collect()
+        found.map(|(node, mut found)| pruner.prune(node, &mut found, MOST_OWN_EDGES)).collect()
     })?;
-    if knob(15, 0.0) > 0.0 { eprintln!("out {:?} {}", t.elapsed(), (0..nodes.len).map(|n| nodes.get(n).edges(nodes.len).count()).sum::<usize>() as f32 / nodes.len as f32); }
     let incoming = Incoming::of(nodes)?;
     set_all_edges(nodes, 1, &|nodes, job| {
         let mut pruner = Pruner::new(nodes);
         job.map(|node| pruner.join(node, incoming.get(node))).collect()
-    })?;
-    if knob(15, 0.0) > 0.0 { eprintln!("all {:?} {}", t.elapsed(), (0..nodes.len).map(|n| nodes.get(n).edges(nodes.len).count()).sum::<usize>() as f32 / nodes.len as f32); }
-    Ok(())
+    })
 }
 
 /// Gives every node the edges that `choose` returns for it. That may read no other node's edges.
-fn set_all_edges(nodes: &mut Nodes, pass: u64, choose: &(dyn Fn(&Nodes, Range<u32>) -> Vec<Edges> + Sync)) -> Result<()> {
+fn set_all_edges(
+    nodes: &mut Nodes,
+    pass: u64,
+    choose: &(dyn Fn(&Nodes, Range<u32>) -> Vec<Edges> + Sync),
+) -> Result<()> {
     let lines = nodes.layout.node_lines();
     let job_nodes = (JOB_BYTES / nodes.model.space.width()).clamp(POINTS_AT_ONCE, JOB_NODES) as u32;
     let wave = 16 * nodes.context.threads() as u32 * job_nodes;
     for first in (0..nodes.len).step_by(wave as usize) {
-        nodes.control.progress("linking", pass * u64::from(nodes.len) + u64::from(first), 2 * u64::from(nodes.len));
+        nodes.control.progress(
+            "linking",
+            pass * u64::from(nodes.len) + u64::from(first),
+            2 * u64::from(nodes.len),
+        );
         let end = nodes.len.min(first.saturating_add(wave));
-        let jobs = (first..end).step_by(job_nodes as usize).map(|start| start..end.min(start.saturating_add(job_nodes)));
+        let jobs = (first..end)
+            .step_by(job_nodes as usize)
+            .map(|start| start..end.min(start.saturating_add(job_nodes)));
         let chosen = nodes.context.map(jobs, |job| nodes.control.check().map(|()| choose(nodes, job)))?;
         let records = nodes.records[first as usize * lines..].chunks_exact_mut(lines);
         records.zip(chosen.iter().flatten()).for_each(|(record, edges)| set_edges(record, edges));
@@ -96,11 +105,12 @@ fn candidates(nodes: &Nodes, job: Range<u32>) -> Vec<Vec<Near>> {
     for (floats, point) in floats.chunks_exact_mut(width).zip(&points) {
         add_scaled(floats, point.bytes(), point.scale.step);
     }
-    let count = (knob(3, 24.0) as usize).min(tree.partitions());
+    let count = NEAR_PARTITIONS.min(tree.partitions());
     let wanted = tree.near_partitions(&floats, count);
     let by_partition = GroupBuckets::new(&wanted, tree.partitions() + 1);
 
-    let mut found: Vec<_> = job.clone().map(|_| Vec::with_capacity((0..count).map(candidates_from).sum())).collect();
+    let mut found: Vec<_> =
+        job.clone().map(|_| Vec::with_capacity((0..count).map(candidates_from).sum())).collect();
     let mut mates = Interleaved::empty(width);
     let (mut bytes, mut scales, mut distances, mut places) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for partition in 0..tree.partitions() as u32 {
@@ -132,7 +142,8 @@ fn candidates(nodes: &Nodes, job: Range<u32>) -> Vec<Vec<Near>> {
                     places.clear();
                     least::positions(distances, distances.len(), taken, &mut places);
                     let places = places.iter().filter(|&&at| (at as usize) < part.len());
-                    found[wish as usize / count].extend(places.map(|&at| Near::new(distances[at as usize], first + at)));
+                    found[wish as usize / count]
+                        .extend(places.map(|&at| Near::new(distances[at as usize], first + at)));
                 }
             }
         }
@@ -157,7 +168,10 @@ struct Incoming {
 
 impl Incoming {
     fn of(nodes: &Nodes) -> Result<Self> {
-        let edges = || (0..nodes.len).flat_map(|from| nodes.get(from).edges(nodes.len).map(move |to| (from, to as usize)));
+        let edges = || {
+            (0..nodes.len)
+                .flat_map(|from| nodes.get(from).edges(nodes.len).map(move |to| (from, to as usize)))
+        };
         let mut ends = Scratch::<u64>::new(nodes.len as usize + 2, nodes.is_spilled, nodes.context)?;
         let counts = &mut ends[..];
         edges().for_each(|(_, to)| counts[to + 2] += 1);
@@ -176,17 +190,8 @@ impl Incoming {
     }
 }
 
-/// A candidate that has been neither kept nor dropped.
-#[derive(Clone, Copy)]
-struct Open {
-    near: Near,
-    /// Its distance over its least distance from a kept node.
-    occlusion: f32,
-}
-
 struct Pruner<'a> {
     nodes: &'a Nodes<'a>,
-    open: Vec<Open>,
     records: Vec<&'a [VectorLine]>,
     dots: Vec<i32>,
     apart: Vec<f32>,
@@ -194,7 +199,7 @@ struct Pruner<'a> {
 
 impl<'a> Pruner<'a> {
     fn new(nodes: &'a Nodes) -> Self {
-        Self { nodes, open: Vec::new(), records: Vec::new(), dots: Vec::new(), apart: Vec::new() }
+        Self { nodes, records: Vec::new(), dots: Vec::new(), apart: Vec::new() }
     }
 
     /// The edges of `node`, from those that it has and the `incoming` ones.
@@ -203,7 +208,8 @@ impl<'a> Pruner<'a> {
         let all: Vec<_> = nodes.get(node).edges(nodes.len).chain(incoming.iter().copied()).collect();
         self.load(all.iter().copied());
         let distances = nodes.get(node).point().distances(&self.records, &mut self.dots);
-        let mut found: Vec<_> = distances.zip(all).map(|(distance, other)| Near::new(distance, other)).collect();
+        let mut found: Vec<_> =
+            distances.zip(all).map(|(distance, other)| Near::new(distance, other)).collect();
         found.sort_unstable();
         found.dedup();
         if found.len() > MOST_EDGES {
@@ -222,7 +228,6 @@ impl<'a> Pruner<'a> {
     /// At most `most` of the nodes that were `found` near `node`, the nearest first.
     fn prune(&mut self, node: u32, found: &mut Vec<Near>, most: usize) -> Edges {
         let nodes = self.nodes;
-        let most_occlusion = knob(6, 1.1);
         let own = nodes.get(node);
         let is_copy = |other: Node| other.head().step == own.head().step && other.vector() == own.vector();
         found.sort_unstable();
@@ -235,31 +240,18 @@ impl<'a> Pruner<'a> {
         kept.extend((node + 1 < nodes.len && is_copy(nodes.get(node + 1))).then(|| Near::new(0.0, node + 1)));
 
         self.load(found.iter().map(|near| near.node()));
-        self.open.clear();
-        self.open.extend(found.iter().map(|&near| Open { near, occlusion: 0.0 }));
-        // Those before `next` are a little occluded, and fill any room that is left.
-        let mut next = 0;
-        while next < self.open.len() && kept.len() < most {
-            if self.open[next].occlusion > 1.0 {
-                next += 1;
-                continue;
-            }
-            kept.push(self.open[next].near);
-            let point: BytePoint = Node(self.records[next]).point();
+        while !found.is_empty() && kept.len() < most {
+            kept.push(found[0]);
             self.apart.clear();
-            self.apart.extend(point.distances(&self.records[next + 1..], &mut self.dots));
-            let mut len = next;
-            for (at, apart) in (next + 1..).zip(&self.apart) {
-                let Open { near, occlusion } = self.open[at];
-                let occlusion = occlusion.max(near.distance() / apart.max(f32::MIN_POSITIVE));
-                (self.open[len], self.records[len]) = (Open { near, occlusion }, self.records[at]);
-                len += usize::from(occlusion <= most_occlusion);
+            self.apart.extend(Node(self.records[0]).point().distances(&self.records[1..], &mut self.dots));
+            let mut len = 0;
+            for (at, &apart) in (1..).zip(&self.apart) {
+                (found[len], self.records[len]) = (found[at], self.records[at]);
+                len += usize::from(found[len].distance() <= apart);
             }
-            self.open.truncate(len);
+            found.truncate(len);
             self.records.truncate(len);
         }
-        kept.extend(self.open[..next].iter().map(|open| open.near).take(most - kept.len()));
-        kept.sort_unstable();
         std::array::from_fn(|at| kept.get(at).map_or(NO_EDGE, |near| near.node()))
     }
 }

@@ -13,9 +13,3 @@ mod walk;
 pub(super) use self::build::build;
 pub(super) use self::stored::{Graph, GraphRecord};
 pub(super) use self::walk::GraphSearch;
-
-pub(super) fn knob(at: usize, default: f32) -> f32 {
-    static ALL: std::sync::OnceLock<Vec<Option<f32>>> = std::sync::OnceLock::new();
-    let read = || (0..16).map(|at| std::env::var(format!("K{at}")).ok().map(|v| v.parse().unwrap())).collect();
-    ALL.get_or_init(read)[at].unwrap_or(default)
-}

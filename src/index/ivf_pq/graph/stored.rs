@@ -43,9 +43,17 @@ impl Graph {
     pub(super) fn new(model: &Model, record: GraphRecord, starts: &[u32]) -> Self {
         let GraphRecord { nodes, offset, greatest_lift, calibration, .. } = record;
         let has_nodes = |&at: &usize| starts[at] < nodes.min(starts.get(at + 1).copied().unwrap_or(nodes));
-        let entries = |group| model.tree.partitions_of(group).filter(has_nodes).map(|at| starts[at]).collect();
+        let entries =
+            |group| model.tree.partitions_of(group).filter(has_nodes).map(|at| starts[at]).collect();
         let entries = (0..model.tree.groups.len()).map(entries).collect();
-        Self { layout: NodeLayout::of(model.space.width()), nodes, offset, greatest_lift, entries, calibration }
+        Self {
+            layout: NodeLayout::of(model.space.width()),
+            nodes,
+            offset,
+            greatest_lift,
+            entries,
+            calibration,
+        }
     }
 
     pub fn open(file: &BlockFile, record: GraphRecord, model: &Model, control: &Control) -> Result<Self> {
@@ -79,7 +87,7 @@ pub(super) struct Records<'a, const N: usize> {
 }
 
 enum RecordSource<'a> {
-    Built(&'a [VectorLine]),
+    Checked(&'a [VectorLine]),
     Stored { file: &'a BlockFile, at_hand: &'a Fetched<'a>, offset: u64, control: &'a Control },
 }
 
@@ -92,16 +100,27 @@ pub(super) struct GraphRecords<'a> {
 impl<'a> GraphRecords<'a> {
     pub fn built(layout: &NodeLayout, codes: &'a [VectorLine], nodes: &'a [VectorLine]) -> Self {
         Self {
-            codes: Records { lines: layout.code_lines, source: RecordSource::Built(codes) },
-            nodes: Records { lines: layout.node_lines(), source: RecordSource::Built(nodes) },
+            codes: Records { lines: layout.code_lines, source: RecordSource::Checked(codes) },
+            nodes: Records { lines: layout.node_lines(), source: RecordSource::Checked(nodes) },
         }
     }
 
     /// `at_hand` is a fetch of nothing from `file`.
-    pub fn stored(graph: &Graph, file: &'a BlockFile, at_hand: &'a Fetched<'a>, control: &'a Control) -> Self {
+    pub fn stored(
+        graph: &Graph,
+        file: &'a BlockFile,
+        at_hand: &'a Fetched<'a>,
+        control: &'a Control,
+    ) -> Self {
         let source = |run: Range<u64>| RecordSource::Stored { file, at_hand, offset: run.start, control };
+        let lines = graph.layout.code_lines;
+        // Codes are read so often that they are soon all in the file's copy.
+        let codes = match at_hand.run_at_hand(graph.code_run(), CODES_PER_UNIT * lines * LINE) {
+            Some(all) => RecordSource::Checked(all.as_chunks().0),
+            None => source(graph.code_run()),
+        };
         Self {
-            codes: Records { lines: graph.layout.code_lines, source: source(graph.code_run()) },
+            codes: Records { lines, source: codes },
             nodes: Records { lines: graph.layout.node_lines(), source: source(graph.node_run()) },
         }
     }
@@ -111,18 +130,19 @@ impl<'a, const N: usize> Records<'a, N> {
     /// Starts loading the records of some nodes.
     #[inline]
     pub fn prefetch(&self, numbers: &[u32]) {
-        let len = (self.lines * LINE) as u64;
-        for &number in numbers {
-            let start = u64::from(number) * len;
-            match self.source {
-                RecordSource::Built(all) => all[number as usize * self.lines..][..self.lines].iter().for_each(prefetch),
-                RecordSource::Stored { at_hand, offset, .. } if N == 1 => {
-                    at_hand.prefetch_unit(offset + start..offset + start + len);
-                }
-                // Codes are read so often that they are soon in the file's copy.
-                RecordSource::Stored { at_hand, offset, .. } => {
-                    at_hand.prefetch((0..self.lines).map(|line| offset + start + (line * LINE) as u64));
-                }
+        match self.source {
+            RecordSource::Checked(all) if self.lines == 1 => {
+                numbers.iter().for_each(|&number| prefetch(&all[number as usize]));
+            }
+            RecordSource::Checked(all) => {
+                let records =
+                    numbers.iter().map(|&number| &all[number as usize * self.lines..][..self.lines]);
+                records.flatten().for_each(prefetch);
+            }
+            RecordSource::Stored { at_hand, offset, .. } => {
+                let len = (self.lines * LINE) as u64;
+                let starts = numbers.iter().map(|&number| offset + u64::from(number) * len);
+                starts.for_each(|start| at_hand.prefetch_unit(start..start + len));
             }
         }
     }
@@ -137,7 +157,7 @@ impl<'a, const N: usize> Records<'a, N> {
     ) -> Result<()> {
         let lines = self.lines;
         let RecordSource::Stored { file, at_hand, offset, control } = self.source else {
-            if let RecordSource::Built(all) = self.source {
+            if let RecordSource::Checked(all) = self.source {
                 spare.extend(numbers.iter().map(|&number| &all[number as usize * lines..][..lines]));
             }
             visit(spare);

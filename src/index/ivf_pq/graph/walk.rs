@@ -11,27 +11,28 @@ use super::super::scan::SearchedSegment;
 use super::super::search::{Goal, RowFilter, VectorQuery, likely_nanos};
 use super::super::space::{PlacedQuery, ROUNDING};
 use super::audit::DEPTHS;
-use super::knob;
 use super::layout::{BytePoint, LINE, MOST_EDGES, Node, NodeHead};
 use super::stored::{Graph, GraphRecords};
 use crate::base::{Control, Counter, Error, Result};
-use crate::kernel::vector::byte_dots::quantize;
+use crate::kernel::vector::byte_dots::{Scale, quantize};
 use crate::kernel::vector::codes::Tables;
 use crate::kernel::vector::{LANES, VectorLine, least, scattered};
 use crate::runtime::costs;
 
+/// A walk starts from the partitions of this many groups.
+const ENTRY_GROUPS: usize = 3;
 /// A walk has this many more leaders than it seeks rows, as the distance of a later one varies less.
 const SPARE_LEADERS: usize = 6;
 /// A walk that has measured this many nodes is left to the partitions.
-pub(super) const MOST_MEASURED: usize = 1024;
+const MOST_MEASURED: usize = 1024;
 /// Where rounding to bytes adds this share of a distance, the edges say too little of which rows are near.
 const BLURRED: f32 = 0.25;
 
 /// A query in the forms that a walk needs.
 pub(super) struct GraphQuery {
-    pub placed: PlacedQuery,
+    placed: PlacedQuery,
     lines: Vec<VectorLine>,
-    scale: crate::kernel::vector::byte_dots::Scale,
+    scale: Scale,
     tables: Tables,
     /// What the estimates of each group's nodes start from.
     bases: Vec<f32>,
@@ -51,7 +52,7 @@ impl GraphQuery {
             *key += if entries.is_empty() { f32::INFINITY } else { graph.greatest_lift - lift };
         }
         let mut groups = Vec::new();
-        least::positions(&keys, keys.len(), knob(0, 2.0) as usize, &mut groups);
+        least::positions(&keys, keys.len(), ENTRY_GROUPS, &mut groups);
         Self { tables: graph.layout.codec.tables(&placed.point), placed, lines, scale, bases, groups }
     }
 
@@ -123,15 +124,15 @@ impl WalkMemory {
             self.see(entries.iter().copied(), entries.len());
         }
         records.codes.prefetch(&self.seen[estimated..]);
-        let leaders = depth.max(DEPTHS[1]) + knob(1, SPARE_LEADERS as f32) as usize;
-        let width = knob(2, 3.0) as usize;
+        let leaders = depth.max(DEPTHS[1]) + SPARE_LEADERS;
         let mut spare = Vec::with_capacity(8 * MOST_EDGES);
         let mut radius = f32::MAX;
         let mut measured = 0;
         let mut room = 0;
         loop {
             // These are picked before the last codes are read, so that the waits for both overlap.
-            self.pick(radius, width + measured / 32);
+            // A long walk loses little by taking more at once.
+            self.pick(radius, 2 + measured / 32);
             records.nodes.prefetch(&self.picked);
             if estimated < self.seen.len() {
                 let Self { seen, fresh, squares, .. } = self;
@@ -264,17 +265,30 @@ impl WalkMemory {
     }
 
     /// The nodes that may be among the nearest `depth`, with their slots as ids.
-    fn candidates(&self, graph: &Graph, query: &GraphQuery, depth: usize, margins: Margins) -> Vec<Candidate> {
+    fn candidates(
+        &self,
+        graph: &Graph,
+        query: &GraphQuery,
+        depth: usize,
+        margins: Margins,
+    ) -> Vec<Candidate> {
         let width = query.placed.point.len() as f32;
         let noise = query.placed.noise;
         let candidate = |&Reached { distance, head }: &Reached| {
             let variance = Self::variance(query, &head);
             let apart = (distance - head.offset).max(0.0);
-            let deviation = (4.0 * apart * (variance + noise * noise) + 2.0 * width * variance * variance).sqrt()
+            let deviation = (4.0 * apart * (variance + noise * noise) + 2.0 * width * variance * variance)
+                .sqrt()
                 + ROUNDING * (head.square + query.scale.square + graph.greatest_lift);
             let estimate = distance - graph.greatest_lift - width * variance;
             let reach = margins.below * deviation;
-            Candidate { id: head.slot.into(), lower: estimate - reach, estimate, upper: estimate + reach, rank: 0 }
+            Candidate {
+                id: head.slot.into(),
+                lower: estimate - reach,
+                estimate,
+                upper: estimate + reach,
+                rank: 0,
+            }
         };
         let mut found: Vec<_> = self.reached.iter().map(candidate).collect();
         keep_contenders(&mut found, depth);
@@ -301,20 +315,23 @@ pub(in super::super) struct GraphSearch<'a> {
 impl<'a> GraphSearch<'a> {
     /// `None` unless the segment has a graph that reaches the `goal`, and is likely to be quicker than its partitions.
     pub fn plan(source: &'a SearchedSegment<'a>, goal: Goal, control: &'a Control) -> Option<Self> {
-        let graph = source.segment.graph.as_ref().filter(|_| goal.probes.is_none() && goal.refine.is_none())?;
+        let graph =
+            source.segment.graph.as_ref().filter(|_| goal.probes.is_none() && goal.refine.is_none())?;
         let search = Self { source, graph, goal, control };
         search.effort(Self::depth(goal.k, goal.selectivity)).map(|_| search)
     }
 
     /// How many of the nearest rows are likely to hold `k` that are eligible.
     fn depth(k: usize, selectivity: f32) -> usize {
-        ((k as f32 + 2.0 * (k as f32 * (1.0 - selectivity).max(0.0)).sqrt()) / selectivity).ceil() as usize
+        let selectivity = selectivity.min(1.0);
+        ((k as f32 + 2.0 * (k as f32 * (1.0 - selectivity)).sqrt()) / selectivity).ceil() as usize
     }
 
     fn effort(&self, depth: usize) -> Option<Effort> {
         let model = &self.source.segment.model;
         let (margin, seen) = self.graph.calibration.margin(self.goal.k, depth, self.goal.walk_misses)?;
         let rows = self.graph.nodes as f32;
+        // A walk of the partitions is about twice as long for a quarter of the misses.
         let of_partitions = costs::query_start(model.space.width())
             + likely_nanos(model.code_len(), rows, rows, depth as f32, 0.0) / self.goal.walk_misses.sqrt();
         (self.nanos(seen) < of_partitions).then_some(Effort { depth, margin })
@@ -365,10 +382,8 @@ impl<'a> GraphSearch<'a> {
         let seeker = GraphQuery::new(&source.segment.model, graph, query.vector);
         let units = seeker.placed.units;
         let ceiling = units.to_space(query.nearest.tighten().1);
-        let mut depth = Self::depth(goal.k, goal.selectivity);
-        if row_filter.is_some() {
-            depth = depth.max(DEPTHS[1]);
-        }
+        let least_depth = if row_filter.is_some() { DEPTHS[1] } else { 0 };
+        let mut depth = Self::depth(goal.k, goal.selectivity).max(least_depth);
         while let Some(effort) = self.effort(depth).filter(|_| !seeker.placed.is_clamped) {
             let is_trusted = memory.walk(graph, records, &seeker, effort, None)?;
             query.nanos += self.nanos(memory.seen() as f32);
@@ -391,13 +406,18 @@ impl<'a> GraphSearch<'a> {
                 query.shortlist = Shortlist { candidates, units, guess: f64::INFINITY };
                 return Ok(Some(true));
             }
-            depth = Self::depth(goal.k, (candidates.len() as f32 + 0.5) / found as f32).max(depth + depth / 2 + 1);
+            depth = Self::depth(goal.k, (candidates.len() as f32 + 0.5) / found as f32)
+                .max(depth + depth / 2 + 1);
         }
         Ok(Some(false))
     }
 
     /// Turns the slots of `candidates` into ids, and drops those that are not eligible. False if `row_filter` gave up.
-    fn keep_eligible(&self, candidates: &mut Vec<Candidate>, row_filter: Option<&mut RowFilter>) -> Result<bool> {
+    fn keep_eligible(
+        &self,
+        candidates: &mut Vec<Candidate>,
+        row_filter: Option<&mut RowFilter>,
+    ) -> Result<bool> {
         let SearchedSegment { segment, mask } = self.source;
         if candidates.iter().any(|row| row.id >= segment.ids.end - segment.ids.start) {
             return Err(Error::corrupt("a node has no row id").at(segment.file.name()));
