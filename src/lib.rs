@@ -33,6 +33,8 @@
 //! | --- | --- |
 //! | `sql` | filters and expressions as text |
 //! | `s3` | tables on S3 and compatible stores |
+//! | `gcs` | tables on Google Cloud Storage |
+//! | `azure` | tables on Azure Blob Storage |
 //! | `rest` | the client of a REST catalog |
 //! | `cli` | the `pilum` command |
 //! | `capi` | the C interface |
@@ -75,7 +77,8 @@ pub use index::full_text::{FullText, Language, Token, Tokenizer};
 pub use index::ivf_pq::{IvfPq, Quantizer, TrainedIvfPq};
 pub use index::vector::Metric;
 pub use io::{
-    Entry, LocalStorage, MemoryStorage, ReadFile, ReadRequest, Storage, StorageOptions, WriteFile, storage_at,
+    Credentials, Entry, LocalStorage, MemoryStorage, ReadFile, ReadRequest, Storage, StorageOptions,
+    WriteFile, storage_at,
 };
 pub use kernel::simd_level;
 pub use layout::PageLayout;

@@ -18,6 +18,7 @@ from pilum._errors import (
     InvalidInput,
     Io,
     NotFound,
+    PermissionDenied,
     Unsupported,
 )
 from pilum._pilum import Case, Column, Context, Expr, Filter, Profile, __version__, call, col, lit, sql, when
@@ -61,6 +62,7 @@ __all__ = [
     "Io",
     "Merged",
     "NotFound",
+    "PermissionDenied",
     "Paired",
     "Profile",
     "Repaired",

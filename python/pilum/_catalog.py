@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pilum import _pilum
 from pilum._commits import commits
+from pilum._errors import NotFound
 from pilum._pilum import Context
 from pilum._secrets import Settings
 from pilum._table import Access, Path, StorageOptions, Table, Unique, Version, names_in
@@ -23,7 +25,7 @@ class Catalog:
     """A set of named tables.
 
     Args:
-        location: A folder, an `s3://` URL, or the `http(s)://` URL of a Lance Namespace REST server.
+        location: A folder, an object store's URL, or the `http(s)://` URL of a Lance Namespace REST server.
         namespace: A namespace within it, or a path of several. Its first table creates it.
         headers: Sent with each request to a REST server, such as `Authorization`.
         storage_options: Settings for the store that holds the tables. They win over a server's.
@@ -71,12 +73,23 @@ class Catalog:
         from pilum._data import to_stream
 
         handle, options = self._native.create(name, to_stream(data, schema), names_in(blobs), unique)
-        return Table(handle, Access(options, self._context))
+        return Table(handle, self._access(name, handle.location, options, None))
 
     def open(self, name: str, version: Version | None = None, *, branch: str | None = None) -> Table:
         """Like `pilum.open`, by name."""
         location, options = self._native.locate(name)
-        return Access(options, self._context, branch).open(location, version)
+        return self._access(name, location, options, branch).open(location, version)
+
+    def _access(self, name: str, location: Path, options: dict[str, Any], branch: str | None) -> Access:
+        """With what renews the credentials among `options`: the catalog's callback, or else its server."""
+        url, namespace, headers, given, _ = self._settings
+        if given and "credentials" in given:
+            options["credentials"] = given["credentials"]
+        elif "expires_at_millis" in options and "expires_at_millis" not in (given or {}):
+            # Plain dicts, since it is a secret as a whole, and only a worker gets it in a pickle.
+            catalog = (url, namespace, dict(headers), dict(given or {}))
+            options["credentials"] = functools.partial(_vended, catalog, name, str(location))
+        return Access(options, self._context, branch)
 
     def drop(self, name: str) -> None:
         """Deletes a table, with all its versions."""
@@ -87,3 +100,11 @@ class Catalog:
 
     def __repr__(self) -> str:
         return repr(self._native)
+
+
+def _vended(catalog: tuple[Any, ...], name: str, location: str) -> dict[str, str]:
+    """New credentials for a table, from its catalog's server."""
+    place, options = Catalog(*catalog)._native.locate(name)
+    if str(place).rstrip("/") != location.rstrip("/"):
+        raise NotFound(f"the table {name!r} was dropped or moved")
+    return options

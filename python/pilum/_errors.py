@@ -37,6 +37,10 @@ class Io(Error, OSError):
     """The disk or the object store failed. Trying again may help."""
 
 
+class PermissionDenied(Io, PermissionError):
+    """The disk, the object store or the catalog does not allow that, or no credentials could be had."""
+
+
 # Tracebacks and pickles name the classes where users find them.
-for _error in (Error, *Error.__subclasses__()):
+for _error in (Error, *Error.__subclasses__(), PermissionDenied):
     _error.__module__ = "pilum"

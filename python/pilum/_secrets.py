@@ -7,26 +7,28 @@ which `multiprocessing`, PyTorch's loaders and Ray talk to their workers have th
 import re
 import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from types import FrameType
 from typing import Any
 
-_SECRET_NAME = re.compile("access_key|secret|token|password|customer_key|credential", re.IGNORECASE)
+_SECRET_NAME = re.compile("key|secret|token|password|credential|connection_string", re.IGNORECASE)
+_PUBLIC_NAME = re.compile("kms_key_id|bucket_key_enabled|credential_type", re.IGNORECASE)
 _URL_WITH_USER = re.compile("://[^/]*@")
 _RAY_TRANSPORTS = ("serialization", "remote_function", "function_manager")
 
-_redeemable: dict[str, dict[str, str]] = {}
+_redeemable: dict[str, dict[str, Any]] = {}
 
 
-class Settings(dict[str, str]):
+class Settings(dict[str, Any]):
     """Options of a store, or headers for a server, some of which may be secret."""
 
-    def __init__(self, values: Mapping[str, str], all_secret: bool = False) -> None:
+    def __init__(self, values: Mapping[str, Any], all_secret: bool = False) -> None:
         super().__init__(values)
         self._secrets = {
             name: value
             for name, value in self.items()
-            if all_secret or _SECRET_NAME.search(str(name)) or _URL_WITH_USER.search(str(value))
+            if all_secret or _is_secret(str(name)) or _URL_WITH_USER.search(str(value))
         }
         self._all_secret, self._ticket = all_secret, uuid.uuid4().hex
         if self._secrets:
@@ -50,6 +52,22 @@ class Entrusted(Settings):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._whole()
+
+
+def call_for_credentials(callback: Callable[[], Mapping[str, Any]]) -> dict[str, str]:
+    """What a user's callback gives, as storage options."""
+    given = callback()
+    if not isinstance(given, Mapping):
+        raise TypeError(f"it must return a dict of storage options, not {type(given).__name__}")
+    options = {name: value for name, value in given.items() if value is not None}
+    if (expiry := options.pop("expires_at", None)) is not None:
+        seconds = expiry.timestamp() if isinstance(expiry, datetime) else expiry
+        options["expires_at_millis"] = int(seconds * 1000)
+    return {name: str(value) if isinstance(value, int) else value for name, value in options.items()}
+
+
+def _is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _PUBLIC_NAME.search(name)
 
 
 def _redeemed(public: dict[str, str], all_secret: bool, ticket: str) -> Settings:

@@ -12,7 +12,7 @@ _LEAST_BITS = 8
 class Permutation:
     """A Feistel network over the next power of two, walked again wherever it lands past the end."""
 
-    def __init__(self, size: int, seed: int, epoch: int) -> None:
+    def __init__(self, size: int, seed: int, epoch: int | str) -> None:
         self._size = size
         self._bits = max(_LEAST_BITS, (size - 1).bit_length())
         digest = hashlib.blake2b(f"{seed} {epoch}".encode(), digest_size=8 * _ROUNDS).digest()

@@ -38,7 +38,8 @@ if TYPE_CHECKING:
 Path: TypeAlias = str | os.PathLike[str]
 Version: TypeAlias = int | str | datetime
 """A version's number, a tag, or the time at which it was the latest."""
-StorageOptions: TypeAlias = Mapping[str, str] | None
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+"""Text by key, and under `"credentials"` a function that gives more."""
 WriteMode: TypeAlias = Literal["create", "append", "overwrite"]
 IndexKind: TypeAlias = Literal["ivf_pq", "btree", "bitmap", "label_list", "ngram", "full_text"]
 Subject: TypeAlias = Key | tuple[Name, ...]
@@ -68,9 +69,11 @@ class Access:
         twin.storage_options = None if self.storage_options is None else Entrusted(self.storage_options)
         return twin
 
-    def elsewhere(self, storage_options: StorageOptions) -> Access:
-        """For a destination with these settings, or by default the same."""
-        return self.on(None) if storage_options is None else Access(storage_options, self.context)
+    def elsewhere(self, source: str, destination: Path, storage_options: StorageOptions) -> Access:
+        """For a destination with these settings, or by default the same, unless those are another cloud's."""
+        clouds = {str(path).partition("://")[0].lower() for path in (source, destination) if "://" in str(path)}
+        is_same = storage_options is None and len(clouds - {"file"}) < 2
+        return self.on(None) if is_same else Access(storage_options, self.context)
 
     def to(self, path: Path) -> _pilum.Place:
         return _pilum.Place(path, self.storage_options, self.context, self.branch)
@@ -99,10 +102,11 @@ def open(
     """Opens a table.
 
     Args:
-        path: A folder, or a `file://` or `s3://` URL.
+        path: A folder, or a `file://`, `s3://`, `gs://` or `az://` URL.
         version: A number, a tag or a datetime; the latest by default.
         branch: A branch's name; by default the main one.
-        storage_options: Settings for an object store, under the keys of Rust's `object_store`.
+        storage_options: Settings for an object store, under the keys of Rust's `object_store`. Under
+            `"credentials"`, a function that gives those, with any `"expires_at"`.
         context: Threads, a memory budget and a cache, in place of those that the process shares.
     """
     return Access(storage_options, context, branch).open(path, version)
@@ -432,7 +436,7 @@ class Table(View):
 
         `storage_options` are those of the destination; by default this table's.
         """
-        access = self._access.elsewhere(storage_options)
+        access = self._access.elsewhere(self.path, path, storage_options)
         return Table(access.to(path).copy(self._handle), access)
 
     def backup(self, path: Path, *, storage_options: StorageOptions = None) -> BackedUp:
@@ -441,7 +445,7 @@ class Table(View):
         A later call copies only what is new, and deletes what this table's cleanups have deleted.
         `storage_options` are those of the destination; by default this table's.
         """
-        access = self._access.elsewhere(storage_options)
+        access = self._access.elsewhere(self.path, path, storage_options)
         return BackedUp(*access.to(path).backup(self._handle))
 
     @commits
@@ -537,6 +541,13 @@ class Table(View):
     def drop_index(self, column: Subject, kind: IndexKind | None = None) -> None:
         """Drops the indexes on `column`, or the one of that `kind`."""
         _pilum.drop_index(self._handle, column, kind)
+
+    def warm(self, column: Subject | None = None) -> int:
+        """Loads the indexes on `column`, or all, ahead of the first query. Returns the bytes loaded.
+
+        Remote indexes go into the context's caches, as far as those have room. Rows are not loaded.
+        """
+        return _pilum.warm(self._handle, column)
 
     def __reduce__(self) -> tuple[Any, ...]:
         handle = self._handle.copy()

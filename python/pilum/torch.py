@@ -10,19 +10,19 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 import torch
 import torch.distributed
 from torch.utils.data import Dataset, IterableDataset, default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from pilum._errors import InvalidInput
+from pilum._samples import Mixture, Numbers, Packed, Rows, Samples, samples_of
 from pilum._shuffle import Permutation
-from pilum._table import Source, pinned
+from pilum._table import Source
 from pilum._tensors import Batch, to_batch
 from pilum._view import Outputs, Where
 
-__all__ = ["MapDataset", "ShuffledDataset"]
+__all__ = ["MapDataset", "Mixture", "Packed", "Rows", "ShuffledDataset"]
 
 Transform: TypeAlias = Callable[[Batch], Batch]
 
@@ -30,25 +30,22 @@ Transform: TypeAlias = Callable[[Batch], Batch]
 _ROWS_PER_DRAW = 1 << 15
 
 
-class _Rows:
-    """The rows of one version that pass a filter, numbered from 0."""
+class _Batches:
+    """Reads samples as tensors, and transforms them."""
 
-    def __init__(self, table: Source, columns: Outputs, filter: Where, transform: Transform | None) -> None:
-        self._table, self._columns, self._transform = pinned(table), columns, transform
-        self._ids = None if filter is None else self._table.to_arrow(["_rowid"], filter)[0].to_numpy()
-        # A wrong column fails here, not in a worker.
-        self._table.take([], columns)
+    def __init__(self, samples: Samples, transform: Transform | None) -> None:
+        self._samples, self._transform = samples, transform
+        self._has_shared_cache = False
 
     def __len__(self) -> int:
-        return len(self._table if self._ids is None else self._ids)
+        return len(self._samples)
 
-    def read(self, numbers: Sequence[int] | np.ndarray) -> Batch:
-        rows: pa.Table
-        if self._ids is None:
-            rows = self._table.take(numbers, self._columns)
-        else:
-            rows = self._table.take_ids(self._ids[numbers], self._columns)
-        batch = to_batch(rows)
+    def read(self, numbers: Numbers, epoch: int = 0) -> Batch:
+        if not self._has_shared_cache and (worker := get_worker_info()) is not None:
+            # `torchrun` starts a rank for each GPU of the machine, and each has its workers.
+            self._samples.share_cache(worker.num_workers * int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+            self._has_shared_cache = True
+        batch = to_batch(self._samples.read(numbers, epoch))
         return batch if self._transform is None else self._transform(batch)
 
 
@@ -56,16 +53,16 @@ class MapDataset(Dataset[dict[str, Any]]):
     """A map-style dataset, for any sampler. A `DataLoader` reads each of its batches with one take.
 
     Args:
-        table: A table or its path. The dataset keeps to the version that it has now.
+        table: A table or its path, whose version the dataset keeps to; or a `Mixture` or `Packed`.
         columns: The columns to read; all by default.
         filter: Only the rows that pass are in the dataset.
         transform: Turns each batch, a dict of columns, into another, in the loader's workers.
     """
 
     def __init__(
-        self, table: Source, columns: Outputs = None, filter: Where = None, transform: Transform | None = None
+        self, table: Source | Samples, columns: Outputs = None, filter: Where = None, transform: Transform | None = None
     ) -> None:
-        self._rows = _Rows(table, columns, filter, transform)
+        self._rows = _Batches(samples_of(table, columns, filter), transform)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -148,7 +145,7 @@ class ShuffledDataset(IterableDataset[Batch]):
     batches and their order are the same for any number of workers.
 
     Args:
-        table: A table or its path. The dataset keeps to the version that it has now.
+        table: A table or its path, whose version the dataset keeps to; or a `Mixture` or `Packed`.
         batch_size: The rows in a batch.
         columns: The columns to read; all by default.
         filter: Only the rows that pass are in the dataset.
@@ -163,7 +160,7 @@ class ShuffledDataset(IterableDataset[Batch]):
 
     def __init__(
         self,
-        table: Source,
+        table: Source | Samples,
         batch_size: int,
         columns: Outputs = None,
         filter: Where = None,
@@ -181,21 +178,24 @@ class ShuffledDataset(IterableDataset[Batch]):
         )
         if batch_size < 1:
             raise InvalidInput(f"batch_size must be at least 1, not {batch_size}")
-        self._rows = _Rows(table, columns, filter, transform)
+        self._rows = _Batches(samples_of(table, columns, filter), transform)
         self._batch_size, self._seed, self._drop_last = batch_size, seed, drop_last
         # In shared memory, so that `set_epoch` reaches persistent workers.
-        self._start = torch.zeros(2, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
+        self._start = torch.zeros(3, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
 
     def __len__(self) -> int:
         """The batches in a whole epoch of this shard."""
-        return -(-self._shard_rows() // self._batch_size)
+        return self._batch_count(0)
+
+    def _batch_count(self, start: int) -> int:
+        return -(-self._shard_rows(start) // self._batch_size)
 
     def _shard(self) -> _Shard:
         """Looked up at each use, as the process group may be made after the dataset."""
         return self._given or _Shard.of_group() or _Shard.of_environment()
 
-    def _shard_rows(self) -> int:
-        rows = len(self._rows) // self._shard().world_size
+    def _shard_rows(self, start: int) -> int:
+        rows = (len(self._rows) - start) // self._shard().world_size
         return rows - rows % self._batch_size if self._drop_last else rows
 
     def __getstate__(self) -> dict[str, Any]:
@@ -203,28 +203,40 @@ class ShuffledDataset(IterableDataset[Batch]):
         is_for_worker = get_spawning_popen() is not None
         return self.__dict__ | {"_given": self._given or (_Shard.of_group() if is_for_worker else None)}
 
-    def set_epoch(self, epoch: int, skip: int = 0) -> None:
-        """Chooses the order of the next pass. To resume, `skip` the batches done: they are not read."""
-        if not 0 <= skip <= len(self):
-            raise InvalidInput(f"cannot skip {skip} batches of an epoch that has {len(self)}")
-        self._start[0], self._start[1] = epoch, skip
+    def set_epoch(self, epoch: int, skip: int = 0, *, start: int = 0) -> None:
+        """Chooses the order of the next pass, and where in it to resume. What is left out is not read.
+
+        Args:
+            skip: The batches that this shard has done, at the same world size and batch size.
+            start: The samples that all shards have done, from `position`, at any world size and batch size.
+        """
+        if not 0 <= start <= len(self._rows):
+            raise InvalidInput(f"cannot start at sample {start} of an epoch that has {len(self._rows)}")
+        if not 0 <= skip <= self._batch_count(start):
+            raise InvalidInput(f"cannot skip {skip} batches of an epoch that has {self._batch_count(start)}")
+        self._start[0], self._start[1], self._start[2] = epoch, skip, start
+
+    def position(self, batches: int) -> int:
+        """The samples of the epoch that are done once each shard has had `batches` more since `set_epoch`."""
+        _, skip, start = self._start.tolist()
+        if not 0 <= batches <= self._batch_count(start) - skip:
+            raise InvalidInput(f"this pass has {self._batch_count(start) - skip} batches, not {batches}")
+        done = min((skip + batches) * self._batch_size, self._shard_rows(start))
+        return int(start + done * self._shard().world_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        epoch, skip = self._start.tolist()
+        epoch, skip, start = self._start.tolist()
         rank, world_size = _checked(self._shard())
-        shard_rows = self._shard_rows()
+        shard_rows, count = self._shard_rows(start), self._batch_count(start)
         order = Permutation(len(self._rows), self._seed, epoch)
         worker = get_worker_info()
         # A loader asks its workers in turn, so dealing the batches out in turn keeps their order.
-        batches = (
-            range(skip, len(self))
-            if worker is None
-            else range(skip + worker.id, len(self), worker.num_workers)
-        )
+        batches = range(skip, count) if worker is None else range(skip + worker.id, count, worker.num_workers)
         size = self._batch_size
         per_draw = max(1, _ROWS_PER_DRAW // size)
         for first in range(0, len(batches), per_draw):
             slots = (np.array(batches[first : first + per_draw])[:, None] * size + np.arange(size)).ravel()
-            numbers = order.at(slots[slots < shard_rows] * world_size + rank)
-            for start in range(0, len(numbers), size):
-                yield self._rows.read(numbers[start : start + size])
+            # Shards take the slots in turn, so together they have always done a prefix of the one order.
+            numbers = order.at(start + slots[slots < shard_rows] * world_size + rank)
+            for at in range(0, len(numbers), size):
+                yield self._rows.read(numbers[at : at + size], epoch)

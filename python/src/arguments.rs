@@ -68,7 +68,9 @@ impl<T: TryFrom<u64>> FromPyObject<'_, '_> for Count<T> {
     type Error = PyErr;
 
     fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let count = value.extract::<u64>().ok().and_then(|count| T::try_from(count).ok());
+        // The scalars of older pyarrows have no `__index__`.
+        let count = value.extract::<u64>().or_else(|_| value.call_method0("as_py")?.extract());
+        let count = count.ok().and_then(|count| T::try_from(count).ok());
         count.map(Self).ok_or_else(|| {
             invalid(format_args!(
                 "expected a whole number from 0 to 2**{} - 1, not {:?}",

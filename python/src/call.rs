@@ -1,7 +1,8 @@
 //! Runs the library without the GIL, with Ctrl-C, a progress bar and logging.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
 
 use pilum::Control;
 use pyo3::intern;
@@ -26,7 +27,8 @@ pub(crate) fn run<T: Send>(
     let result = detached(py, || {
         let reporter = Reporter::new();
         let reports = reporter.clone();
-        let result = job(control.on_progress(move |progress| reports.report(progress)));
+        let control = control.on_progress(move |progress| reports.report(progress));
+        let result = control.clone().watch(|| job(control));
         reporter.finish();
         result
     });
@@ -54,12 +56,34 @@ pub(crate) fn run_change<T: Send>(
     result
 }
 
-/// Runs a `job` that is too short to be worth stopping or watching.
+/// Runs a `job` that is too short to be worth stopping or watching, unless a store keeps it waiting.
 pub(crate) fn run_briefly<T: Send>(
     py: Python<'_>,
     job: impl FnOnce() -> pilum::Result<T> + Send,
 ) -> PyResult<T> {
-    detached(py, job).or_raise()
+    interruptibly(|| detached(py, job))?.or_raise()
+}
+
+/// Runs `job`, whose long waits for a store look for signals. Unlike a [`Listener`], that takes no system call.
+pub(crate) fn interruptibly<T>(job: impl FnOnce() -> T) -> PyResult<T> {
+    thread_local! {
+        static CURRENT: (Control, Arc<Mutex<Option<PyErr>>>) = {
+            let raised = Arc::<Mutex<Option<PyErr>>>::default();
+            let (noted, caller) = (raised.clone(), thread::current().id());
+            let is_interrupted = move || {
+                if thread::current().id() == caller && let Some(Err(error)) = Python::try_attach(|py| py.check_signals()) {
+                    *noted.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+                }
+                noted.lock().unwrap_or_else(PoisonError::into_inner).is_some()
+            };
+            (Control::new().cancel_when(is_interrupted), raised)
+        };
+    }
+    CURRENT.with(|(control, raised)| {
+        let output = control.watch(job);
+        let raised = raised.lock().unwrap_or_else(PoisonError::into_inner).take();
+        raised.map_or(Ok(output), Err)
+    })
 }
 
 fn detached<T: Send>(py: Python<'_>, job: impl FnOnce() -> T + Send) -> T {

@@ -12,6 +12,7 @@ use crate::error::{OrRaise, expected};
 use crate::expression::Subjects;
 use crate::handle::Handle;
 use crate::import::Stream;
+use crate::storage::StoreSettings;
 
 #[pyclass(frozen, module = "pilum._pilum")]
 pub(crate) struct Catalog(pilum::Catalog);
@@ -23,13 +24,15 @@ impl Catalog {
         location: &Bound<'_, PyAny>,
         namespace: Vec<String>,
         headers: Vec<(String, String)>,
-        storage_options: Option<StorageOptions>,
+        storage_options: Option<StoreSettings>,
         context: Option<&Context>,
     ) -> PyResult<Self> {
         let location: PathBuf = location.extract().map_err(|_| expected("a path or a URL", location))?;
         let catalog = pilum::Catalog::at(location)
             .or_raise()?
-            .given(storage_options, pilum::Catalog::storage_options)
+            .given(storage_options, |catalog, store| {
+                catalog.storage_options(store.options).given(store.credentials, pilum::Catalog::credentials)
+            })
             .given(context, |catalog, context| catalog.context(context.inner.clone()));
         let catalog = headers
             .iter()

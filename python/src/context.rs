@@ -7,6 +7,7 @@ use pyo3::types::{IntoPyDict, PyDict, PyType};
 
 use crate::arguments::{Count, Given};
 use crate::error::OrRaise;
+use crate::handle::Handle;
 
 type Settings = (Option<usize>, Option<usize>, Option<u64>, Option<(PathBuf, u64)>);
 
@@ -73,4 +74,9 @@ impl Context {
         let cache = self.inner.cache_stats().capacity;
         format!("Context(threads={}, memory={}, cache={cache})", self.threads(), self.memory())
     }
+}
+
+#[pyfunction]
+pub(crate) fn share_cache(table: &Handle, processes: Count<usize>) {
+    table.parts().0.context().share_cache(processes.0);
 }

@@ -1,6 +1,7 @@
 //! The library's errors as the exceptions in `pilum._errors`, and Python's exceptions through the library.
 
 use std::fmt::Display;
+use std::io::ErrorKind;
 use std::sync::{Arc, OnceLock};
 
 use pilum::Error;
@@ -16,6 +17,7 @@ import_exception!(pilum._errors, CommitUnknown);
 import_exception!(pilum._errors, Corrupt);
 import_exception!(pilum._errors, Unsupported);
 import_exception!(pilum._errors, Io);
+import_exception!(pilum._errors, PermissionDenied);
 
 mod base {
     pyo3::import_exception!(pilum._errors, Error);
@@ -39,6 +41,9 @@ impl<T, E: Into<Error>> OrRaise<T> for Result<T, E> {
                 Error::CommitUnknown(_) => CommitUnknown::new_err(message),
                 Error::Corrupt(_) => Corrupt::new_err(message),
                 Error::Unsupported(_) => Unsupported::new_err(message),
+                Error::Io(_) if error.io_kind() == Some(ErrorKind::PermissionDenied) => {
+                    PermissionDenied::new_err(message)
+                }
                 Error::Io(_) => Io::new_err(message),
                 Error::Cancelled => PyKeyboardInterrupt::new_err(()),
                 _ => base::Error::new_err(message),

@@ -97,6 +97,14 @@ pub(crate) fn drop_index(
     table.change(py, |table| table.drop_index(column.0, kind.map(|kind| kind.0.name())))
 }
 
+#[pyfunction]
+pub(crate) fn warm(py: Python<'_>, table: &Handle, column: Option<Subject>) -> PyResult<u64> {
+    table.read(py, |table, control| {
+        let table = table.with_control(control);
+        column.map_or_else(|| table.warm(), |column| table.warm_index(column.0))
+    })
+}
+
 /// The fields of `pilum.IndexInfo`, with the column as its names, and then any expression.
 type IndexFields = (Vec<String>, &'static str, String, bool, usize, u64, u64, u64, Option<Expr>);
 

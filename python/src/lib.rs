@@ -35,6 +35,7 @@ mod progress;
 mod scan;
 mod search;
 mod shutdown;
+mod storage;
 mod take;
 mod text;
 mod values;
@@ -63,7 +64,7 @@ mod _pilum {
     #[pymodule_export]
     use crate::command::run_command;
     #[pymodule_export]
-    use crate::context::Context;
+    use crate::context::{Context, share_cache};
     #[pymodule_export]
     use crate::expression::{Case, Column, Expr, call, col, lit, sql, when};
     #[pymodule_export]
@@ -78,7 +79,7 @@ mod _pilum {
     #[pymodule_export]
     use crate::import::has_marked_field;
     #[pymodule_export]
-    use crate::index::{IndexBuild, IndexOptions, create_index, drop_index, indexes, run_index_task};
+    use crate::index::{IndexBuild, IndexOptions, create_index, drop_index, indexes, run_index_task, warm};
     #[pymodule_export]
     use crate::open::Place;
     #[pymodule_export]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use pilum::{Control, StagedRows, StorageOptions, Table, TableOptions, WriteMode};
+use pilum::{Control, StagedRows, Table, TableOptions, WriteMode};
 use pyo3::prelude::*;
 
 use crate::arguments::{Given, Named, Version};
@@ -11,6 +11,7 @@ use crate::error::{OrRaise, expected};
 use crate::expression::Subjects;
 use crate::handle::Handle;
 use crate::import::Stream;
+use crate::storage::StoreSettings;
 use crate::{call, export};
 
 /// The fields of `pilum.Repaired`.
@@ -35,7 +36,7 @@ impl Place {
     #[new]
     fn new(
         path: &Bound<'_, PyAny>,
-        storage_options: Option<StorageOptions>,
+        storage_options: Option<StoreSettings>,
         context: Option<&Context>,
         branch: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
@@ -45,7 +46,9 @@ impl Place {
             .transpose()?;
         let options = Table::at(path)
             .given(branch, TableOptions::branch)
-            .given(storage_options, TableOptions::storage_options)
+            .given(storage_options, |options, store| {
+                options.storage_options(store.options).given(store.credentials, TableOptions::credentials)
+            })
             .given(context, |options, context| options.context(context.inner.clone()));
         Ok(Self(options, WriteMode::Create))
     }

@@ -133,7 +133,8 @@ impl Batches {
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         // `read_all` runs no Python between batches.
         py.check_signals()?;
-        let next = py.detach(|| self.batches.lock().unwrap_or_else(PoisonError::into_inner).next());
+        let next = || self.batches.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let next = call::interruptibly(|| py.detach(next))?;
         next.map(|batch| export::batch(self.schema.bind(py), batch.or_raise()?)).transpose()
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use super::profile::PhaseTimer;
-use super::{Counter, Error, Profile, Reason, Result};
+use super::watcher::Watching;
+use super::{Counter, Error, Profile, Reason, Result, Watcher};
 
 /// Stops the operations that hold a clone of it, from any thread.
 #[derive(Debug, Clone, Default)]
@@ -85,6 +86,20 @@ impl Control {
     pub fn profile(mut self, profile: &Profile) -> Self {
         self.profile = Some(profile.clone());
         self
+    }
+
+    /// Runs `job`, in which cancelling also ends any wait for an object store that has lasted over a second.
+    ///
+    /// Opening, reading rows and changes do so for their own control. This is for the calls that take none, such as a
+    /// [`Catalog`](crate::Catalog)'s, which may otherwise retry for minutes.
+    pub fn watch<T>(&self, job: impl FnOnce() -> T) -> T {
+        let _watching = self.watching();
+        job()
+    }
+
+    /// [`watch`](Self::watch), until the result is dropped.
+    pub(crate) fn watching(&self) -> Option<Watching> {
+        self.cancelled.clone().map(|cancelled| Watcher::current().or(cancelled).install())
     }
 
     #[inline]

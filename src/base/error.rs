@@ -63,6 +63,11 @@ pub(crate) enum Reason {
     MissingFile,
     /// The rows are too many for one array, or for the memory allowed, so fewer would do.
     TooManyRows,
+    /// The store turned a write away, so it will not take effect later either.
+    #[cfg_attr(not(feature = "cloud"), allow(dead_code))]
+    NotApplied,
+    /// The table is partly deleted, by a drop that is under way or was cut short.
+    Dropping,
 }
 
 impl From<String> for Detail {

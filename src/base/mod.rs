@@ -10,6 +10,7 @@ mod names;
 mod profile;
 mod show;
 pub(crate) mod sort;
+mod watcher;
 
 pub(crate) use checksum::{CHECKSUM_LEN, checksum, seal, unseal};
 pub use column_path::ColumnPath;
@@ -22,6 +23,7 @@ pub(crate) use names::{named, place_of_name};
 pub use profile::{Counter, Profile};
 pub(crate) use show::is_on_calendar;
 pub use show::show_value;
+pub(crate) use watcher::Watcher;
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.
 pub(crate) fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -106,6 +106,19 @@ pub(super) unsafe fn put<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> Re
     Ok(())
 }
 
+/// Writes a pointer to what `make` gives, for [`free`].
+pub(super) unsafe fn put_boxed<T>(out: *mut *mut T, make: impl FnOnce() -> Result<T>) -> Result<()> {
+    // SAFETY: it is null or valid for writing.
+    unsafe { put(out, || Ok(Box::into_raw(Box::new(make()?)))) }
+}
+
+pub(super) unsafe fn free<T>(boxed: *mut T) {
+    if !boxed.is_null() {
+        // SAFETY: it came from `put_boxed`, and is not used again.
+        drop(unsafe { Box::from_raw(boxed) });
+    }
+}
+
 pub(super) unsafe fn put_batches(
     out: *mut FFI_ArrowArrayStream,
     schema: SchemaRef,

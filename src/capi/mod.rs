@@ -6,6 +6,9 @@
 )]
 
 mod boundary;
+mod indexes;
+mod open;
+mod profile;
 mod search;
 
 use std::ffi::c_char;
@@ -14,10 +17,8 @@ use arrow_array::RecordBatchReader;
 use arrow_array::ffi::FFI_ArrowSchema;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 
-use self::boundary::{
-    PilumStatus, borrow, guard, messages, optional_text, put, put_batches, slice, text, texts,
-};
-use crate::{Filter, OutputColumn, Result, Scan, ScanTask, SortKey, Table};
+use self::boundary::{PilumStatus, borrow, guard, messages, optional_text, put, put_batches, slice, texts};
+use crate::{Filter, OutputColumn, Result, Scan, ScanTask, SortKey, Table, Take};
 
 /// One version of a table. Threads may share it.
 #[derive(Debug)]
@@ -76,35 +77,6 @@ unsafe fn scan(table: *const PilumTable, selection: *const PilumSelection) -> Re
 
 fn exported(batches: impl RecordBatchReader + Send + 'static) -> FFI_ArrowArrayStream {
     FFI_ArrowArrayStream::new(Box::new(batches))
-}
-
-/// Opens the table at a path or URL, at `version`, or the latest if that is 0. `options` holds
-/// `option_count` pairs of a storage option's key and value.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pilum_open(
-    location: *const c_char,
-    version: u64,
-    options: *const *const c_char,
-    option_count: usize,
-    table: *mut *mut PilumTable,
-) -> PilumStatus {
-    // SAFETY: the caller's pointers are null or valid.
-    guard(|| unsafe {
-        let settings = texts(options, option_count.saturating_mul(2), "options")?;
-        let opening = Table::at(text(location, "location")?)
-            .storage_options(settings.chunks(2).map(|pair| (&pair[0], &pair[1])));
-        let opened = if version == 0 { opening.open()? } else { opening.version(version).open()? };
-        put(table, || Ok(Box::into_raw(Box::new(PilumTable(opened)))))
-    })
-}
-
-/// Frees a table. Streams that came from it stay valid.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pilum_close(table: *mut PilumTable) {
-    if !table.is_null() {
-        // SAFETY: it came from `pilum_open`, and is not used again.
-        drop(unsafe { Box::from_raw(table) });
-    }
 }
 
 /// Gives the table's version, number of rows and schema. Any of the three may be null.
@@ -180,12 +152,41 @@ pub unsafe extern "C" fn pilum_take(
 ) -> PilumStatus {
     // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
+        let take = borrow(table, "table")?.0.take(slice(positions, position_count, "positions")?);
+        put_taken(rows, take, columns, column_count)
+    })
+}
+
+/// `pilum_take` by row id, which any read gives as the column `_rowid`. An id outlasts compaction.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pilum_take_ids(
+    table: *const PilumTable,
+    ids: *const u64,
+    id_count: usize,
+    columns: *const *const c_char,
+    column_count: usize,
+    rows: *mut FFI_ArrowArrayStream,
+) -> PilumStatus {
+    // SAFETY: the caller's pointers are null or valid.
+    guard(|| unsafe {
+        let take = borrow(table, "table")?.0.take_ids(slice(ids, id_count, "ids")?);
+        put_taken(rows, take, columns, column_count)
+    })
+}
+
+unsafe fn put_taken(
+    rows: *mut FFI_ArrowArrayStream,
+    take: Take,
+    columns: *const *const c_char,
+    column_count: usize,
+) -> Result<()> {
+    // SAFETY: the caller's pointers are null or valid.
+    unsafe {
         let (columns, _) =
             PilumSelection::read(&PilumSelection { columns, column_count, filter: std::ptr::null() })?;
-        let take = borrow(table, "table")?.0.take(slice(positions, position_count, "positions")?);
         let take = columns.into_iter().fold(take, |take, names| take.columns(names));
         put_batches(rows, take.schema()?, take.batches()?)
-    })
+    }
 }
 
 /// Splits a scan into tasks for `pilum_run_scan_task`, as a stream of one binary column.

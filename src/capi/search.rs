@@ -6,7 +6,7 @@ use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 
 use super::boundary::{PilumStatus, borrow, guard, messages, optional_text, put, put_batches, slice, text};
 use super::{PilumSelection, PilumTable};
-use crate::{Control, Merged, Result, Search, SearchTask, TaskOutput, TextSearch};
+use crate::{Merged, Result, Search, SearchTask, TaskOutput, TextSearch};
 
 /// A search for a vector or, if `words` is set, for text. Zeros and nulls are the defaults.
 #[repr(C)]
@@ -29,6 +29,16 @@ pub struct PilumSearch {
     pub selection: PilumSelection,
 }
 
+/// More choices for a search. Zeros are the defaults.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub struct PilumSearchOptions {
+    /// Applies the filter after the top k are chosen, so that fewer rows may come back.
+    pub postfilter: bool,
+    /// How many of the best rows to leave out first.
+    pub offset: usize,
+}
+
 enum Either {
     Vector(Search),
     Text(TextSearch),
@@ -44,11 +54,16 @@ macro_rules! on_either {
     };
 }
 
-unsafe fn planned(table: *const PilumTable, search: *const PilumSearch) -> Result<Either> {
+unsafe fn planned(
+    table: *const PilumTable,
+    search: *const PilumSearch,
+    options: *const PilumSearchOptions,
+) -> Result<Either> {
     // SAFETY: the caller's pointers are null or valid.
     unsafe {
         let table = &borrow(table, "table")?.0;
         let asked = borrow(search, "search")?;
+        let options = options.as_ref().copied().unwrap_or_default();
         let column = text(asked.column, "column")?;
         let mode = optional_text(asked.mode, "mode")?;
         let (columns, filter) = PilumSelection::read(&asked.selection)?;
@@ -56,6 +71,7 @@ unsafe fn planned(table: *const PilumTable, search: *const PilumSearch) -> Resul
             ($search:expr) => {{
                 let search = columns.into_iter().fold($search, |search, names| search.columns(names));
                 let search = filter.into_iter().fold(search, |search, filter| search.filter(filter));
+                let search = search.prefilter(!options.postfilter).offset(options.offset);
                 if asked.k == 0 { search } else { search.k(asked.k) }
             }};
         }
@@ -77,8 +93,20 @@ pub unsafe extern "C" fn pilum_search(
     rows: *mut FFI_ArrowArrayStream,
 ) -> PilumStatus {
     // SAFETY: the caller's pointers are null or valid.
+    unsafe { pilum_search_with(table, search, std::ptr::null(), rows) }
+}
+
+/// `pilum_search` with `options`, which may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pilum_search_with(
+    table: *const PilumTable,
+    search: *const PilumSearch,
+    options: *const PilumSearchOptions,
+    rows: *mut FFI_ArrowArrayStream,
+) -> PilumStatus {
+    // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
-        let found = on_either!(planned(table, search)?, search => search.run()?);
+        let found = on_either!(planned(table, search, options)?, search => search.run()?);
         put_batches(rows, found.schema(), vec![found])
     })
 }
@@ -97,6 +125,33 @@ pub unsafe extern "C" fn pilum_search_step(
     next: *mut FFI_ArrowArrayStream,
 ) -> PilumStatus {
     // SAFETY: the caller's pointers are null or valid.
+    unsafe {
+        pilum_search_step_with(
+            table,
+            search,
+            std::ptr::null(),
+            outputs,
+            output_lens,
+            output_count,
+            done,
+            next,
+        )
+    }
+}
+
+/// `pilum_search_step` with `options`, which may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pilum_search_step_with(
+    table: *const PilumTable,
+    search: *const PilumSearch,
+    options: *const PilumSearchOptions,
+    outputs: *const *const u8,
+    output_lens: *const usize,
+    output_count: usize,
+    done: *mut bool,
+    next: *mut FFI_ArrowArrayStream,
+) -> PilumStatus {
+    // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
         let outputs = slice(outputs, output_count, "outputs")?.iter().zip(slice(
             output_lens,
@@ -105,7 +160,7 @@ pub unsafe extern "C" fn pilum_search_step(
         )?);
         let outputs = outputs.map(|(&start, &len)| TaskOutput::from_bytes(slice(start, len, "an output")?));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let merged = on_either!(planned(table, search)?, search => {
+        let merged = on_either!(planned(table, search, options)?, search => {
             if outputs.is_empty() { Merged::Tasks(search.tasks()?) } else { search.merge(&outputs)? }
         });
         put(done, || match merged {
@@ -127,6 +182,7 @@ pub unsafe extern "C" fn pilum_run_search_task(
     // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
         let task = SearchTask::from_bytes(slice(task, task_len, "task")?)?;
-        messages(output, [task.run(&borrow(table, "table")?.0, &Control::default())?.to_bytes()])
+        let table = &borrow(table, "table")?.0;
+        messages(output, [task.run(table, table.control())?.to_bytes()])
     })
 }

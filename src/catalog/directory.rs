@@ -1,4 +1,4 @@
-//! A catalog that is a folder, local or on S3, with a subfolder for each table.
+//! A catalog that is a folder, local or on an object store, with a subfolder for each table.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ const PROBED_TOGETHER: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct Directory {
-    /// An absolute path or an S3 URL. Both take a name literally, which a `file://` URL would not.
+    /// An absolute path or an object store's URL. Both take a name literally, which a `file://` URL would not.
     root: PathBuf,
 }
 
@@ -39,7 +39,7 @@ impl Directory {
         limit: Option<usize>,
         catalog: &Catalog,
     ) -> Result<TableNames> {
-        let storage = storage_at(&self.root, &catalog.storage_options)?;
+        let storage = catalog.storage_at(&self.root)?;
         let mut folders = storage.folders()?;
         folders.retain(|name| check_name(name).is_ok() && Some(name.as_str()) > token);
         folders.sort();
@@ -60,11 +60,11 @@ impl Directory {
 
     /// A folder that is no table, or is a namespace too, is left alone.
     pub fn drop_table(&self, name: &str, catalog: &Catalog) -> Result<()> {
-        if !catalog.locate(name)?.options().exists()? {
+        if !catalog.locate(name)?.options().can_be_dropped()? {
             return Err(Error::not_found(format!("no table {name:?}")).at(self));
         }
         let table = self.root.join(name);
-        let at = |path: &Path| storage_at(path, &catalog.storage_options);
+        let at = |path: &Path| catalog.storage_at(path);
         let folders = at(&table)?.folders()?;
         let mut branches = Vec::new();
         for folder in &folders {
@@ -78,7 +78,7 @@ impl Directory {
             branches.extend(children);
         }
         let has_foreign_folder = !folders.iter().all(|folder| TableOptions::is_own_folder(folder));
-        if catalog.locate(name)?.options().delete_if_shared(has_foreign_folder, &branches)? {
+        if catalog.locate(name)?.options().delete_own_files(has_foreign_folder, &branches)? {
             return Ok(());
         }
         at(&self.root)?.delete_folder(name)

@@ -6,10 +6,11 @@ mod rest;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use self::directory::Directory;
 use crate::base::{Error, Result};
-use crate::io::StorageOptions;
+use crate::io::{Credentials, Storage, StorageOptions, storage_with};
 use crate::runtime::Context;
 use crate::table::{IntoBatches, Table, TableOptions};
 
@@ -28,6 +29,7 @@ const MOST_NAME_BYTES: usize = 255;
 pub struct Catalog {
     backend: Backend,
     storage_options: StorageOptions,
+    credentials: Option<Credentials>,
     context: Context,
 }
 
@@ -55,13 +57,18 @@ pub struct TablePlace {
     pub location: PathBuf,
     /// The catalog's settings, over any that its server gives. They may hold credentials.
     pub storage_options: StorageOptions,
+    /// What renews them: the catalog's callback, or the server that gave them.
+    pub credentials: Option<Credentials>,
     context: Context,
 }
 
 impl TablePlace {
     /// Starts to open or write the table.
     pub fn options(&self) -> TableOptions {
-        Table::at(&self.location).storage_options(self.storage_options.clone()).context(self.context.clone())
+        let options = Table::at(&self.location)
+            .storage_options(self.storage_options.clone())
+            .context(self.context.clone());
+        self.credentials.iter().cloned().fold(options, TableOptions::credentials)
     }
 }
 
@@ -81,7 +88,7 @@ fn check_name(name: &str) -> Result<()> {
 }
 
 impl Catalog {
-    /// The catalog at a folder (a path, `file://` or `s3://`), or at a REST server (`http://` or `https://`).
+    /// The catalog at a folder (a path, `file://` or an object store's URL), or at a REST server (`http://` or `https://`).
     pub fn at(location: impl AsRef<Path>) -> Result<Self> {
         let location = location.as_ref();
         let backend =
@@ -92,7 +99,12 @@ impl Catalog {
                 Some(_) => return Err(Error::unsupported("a REST catalog needs pilum's `rest` feature")),
                 None => Backend::Directory(Directory::new(location)?),
             };
-        Ok(Self { backend, storage_options: StorageOptions::new(), context: Context::default() })
+        Ok(Self {
+            backend,
+            storage_options: StorageOptions::new(),
+            credentials: None,
+            context: Context::default(),
+        })
     }
 
     /// Adds settings for the object store that holds the tables. They win over any that a server gives.
@@ -102,6 +114,11 @@ impl Catalog {
     ) -> Self {
         self.storage_options.extend(options.into_iter().map(|(key, value)| (key.into(), value.into())));
         self
+    }
+
+    /// Gets the credentials for that store from a callback, in place of any that a server gives.
+    pub fn credentials(self, credentials: Credentials) -> Self {
+        Self { credentials: Some(credentials), ..self }
     }
 
     /// Opens tables with these threads, memory budget and cache.
@@ -168,9 +185,9 @@ impl Catalog {
     pub fn create_with<T>(&self, name: &str, write: impl FnOnce(TablePlace) -> Result<T>) -> Result<T> {
         check_name(name)?;
         match &self.backend {
-            Backend::Directory(directory) => write(self.completed(directory.place(name))),
+            Backend::Directory(directory) => write(self.completed(name, directory.place(name))),
             #[cfg(feature = "rest")]
-            Backend::Rest(rest) => write(self.completed(rest.declare(name)?)).inspect_err(|error| {
+            Backend::Rest(rest) => write(self.completed(name, rest.declare(name)?)).inspect_err(|error| {
                 if !matches!(error, Error::CommitUnknown(_) | Error::AlreadyExists(_)) {
                     // The write's own error matters more.
                     let _ = rest.drop_table(name);
@@ -187,11 +204,14 @@ impl Catalog {
     /// Where a table is, for opening it with options.
     pub fn locate(&self, name: &str) -> Result<TablePlace> {
         check_name(name)?;
-        Ok(self.completed(match &self.backend {
-            Backend::Directory(directory) => directory.place(name),
-            #[cfg(feature = "rest")]
-            Backend::Rest(rest) => rest.describe(name)?,
-        }))
+        Ok(self.completed(
+            name,
+            match &self.backend {
+                Backend::Directory(directory) => directory.place(name),
+                #[cfg(feature = "rest")]
+                Backend::Rest(rest) => rest.describe(name)?,
+            },
+        ))
     }
 
     /// Deletes a table, with all its versions. In a folder catalog, files that pilum did not write stay.
@@ -204,11 +224,33 @@ impl Catalog {
         }
     }
 
-    fn completed(&self, (location, mut storage_options): StoredPlace) -> TablePlace {
-        #[cfg(feature = "s3")]
-        storage_options.retain(|name, _| crate::io::accepts_from_server(name, &self.storage_options));
+    fn storage_at(&self, location: &Path) -> Result<Arc<dyn Storage>> {
+        storage_with(location, &self.storage_options, self.credentials.as_ref())
+    }
+
+    fn completed(&self, name: &str, (location, mut storage_options): StoredPlace) -> TablePlace {
+        #[cfg(feature = "cloud")]
+        {
+            let url = location.to_string_lossy();
+            let has_callback = self.credentials.is_some();
+            storage_options =
+                crate::io::accepted_from_server(&url, storage_options, &self.storage_options, has_callback);
+        }
+        let credentials =
+            self.credentials.clone().or_else(|| self.renewal(name, &location, &storage_options));
         storage_options.extend(self.storage_options.clone());
-        TablePlace { location, storage_options, context: self.context.clone() }
+        TablePlace { location, storage_options, credentials, context: self.context.clone() }
+    }
+
+    /// If the credentials that a server has `offered` for a table expire, what asks it for new ones.
+    fn renewal(&self, name: &str, location: &Path, offered: &StorageOptions) -> Option<Credentials> {
+        let (catalog, name, location) = (self.clone(), name.to_owned(), location.to_owned());
+        offered.contains_key(crate::io::EXPIRES_AT).then(|| {
+            Credentials::from_fn(move || match catalog.locate(&name)? {
+                place if place.location == location => Ok(place.storage_options),
+                _ => Err(Error::not_found(format!("the table {name:?} was dropped or moved")).at(&catalog)),
+            })
+        })
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) struct Shared {
     /// Work on this branch, in place of the main one
     #[arg(long, global = true, value_name = "NAME")]
     pub branch: Option<String>,
-    /// Take TABLE as a name in this catalog: a folder, s3:// or a REST server's URL
+    /// Take TABLE as a name in this catalog: a folder, a bucket's URL or a REST server's URL
     #[arg(long, global = true, value_name = "LOCATION")]
     pub catalog: Option<PathBuf>,
     /// A namespace of the catalog; repeat to go deeper
@@ -49,7 +49,7 @@ pub(super) struct Shared {
 
 #[derive(Args)]
 pub(super) struct TableArgument {
-    /// A path, an s3:// URL, or a name in the catalog
+    /// A path, an s3://, gs:// or az:// URL, or a name in the catalog
     pub table: PathBuf,
     /// Read this version: a number, a tag, or a branch's latest
     #[arg(long, value_name = "VERSION")]
@@ -248,7 +248,7 @@ pub(super) enum Command {
     /// Copy the table with its history and branches, or bring such a copy up to date
     Backup {
         table: PathBuf,
-        /// A path or an s3:// URL
+        /// A path, or an s3://, gs:// or az:// URL
         to: PathBuf,
     },
     /// Check every checksum and reference

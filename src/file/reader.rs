@@ -165,6 +165,11 @@ impl ColumnFile {
         })
     }
 
+    /// Loads the metadata of all columns, which the first read of each would.
+    pub(crate) fn load_metadata(&self, control: &Control) -> Result<()> {
+        self.load_columns(0..self.0.columns.len(), control)
+    }
+
     /// Loads the metadata of those `columns` that lack it, in one fetch.
     #[inline]
     pub(super) fn load_columns(&self, columns: impl Iterator<Item = usize>, control: &Control) -> Result<()> {

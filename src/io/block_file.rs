@@ -132,6 +132,20 @@ impl BlockFile {
         self.fetch(&ranges.take_while(fits).collect::<Vec<_>>(), control).map(drop)
     }
 
+    /// Brings the first `len` bytes into the caches if the file is remote, and else into the system's.
+    pub fn load(&self, len: u64, control: &Control) -> Result<()> {
+        let step = (self.context().memory() as u64 / 32).clamp(1 << 20, 32 << 20);
+        let len = len.min(self.size());
+        for start in (0..len).step_by(step as usize) {
+            let range = start..len.min(start + step);
+            match self.is_remote() {
+                true => drop(self.fetch(std::slice::from_ref(&range), control)?),
+                false => drop(self.source.read_plainly(range, control)?),
+            }
+        }
+        Ok(())
+    }
+
     /// See [`blocks`](Self::blocks).
     pub fn block(&self, block: Block, control: &Control) -> Result<Bytes> {
         if self.is_remote() {

@@ -128,6 +128,14 @@ impl Storage for BranchFolder {
         self.table.delete(&self.place(path))
     }
 
+    fn batch_size(&self) -> usize {
+        self.table.batch_size()
+    }
+
+    fn delete_batch(&self, paths: &[String]) -> Result<()> {
+        self.table.delete_batch(&paths.iter().map(|path| self.place(path)).collect::<Vec<_>>())
+    }
+
     fn retains_deleted(&self, path: &str) -> Result<bool> {
         self.table.retains_deleted(&self.place(path))
     }

@@ -171,7 +171,10 @@ impl<'a> Fetched<'a> {
             (None, Some(unit)) if self.checks_whole_units() => {
                 Some(aligned_copy(unit)).filter(|unit| passes(unit))
             }
-            _ => Some(self.source.share(&self.held, self.checked_in_held(range.clone(), &passes)?)),
+            _ => {
+                self.checked_in_held(range.clone(), &passes)?;
+                Some(self.source.share(&self.held, &range))
+            }
         };
         let mut unit = match unit {
             Some(unit) => unit,

@@ -4,12 +4,15 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 
 use super::file_system::{afresh, is_on_local_disk};
 use super::local_read::LocalFile;
-use super::{Entry, ReadFile, Storage, WriteFile, temporary_name};
+use super::publish::name_if_free;
+use super::{Entry, FILES_DIR, ReadFile, Storage, WriteFile, temporary_name};
 use crate::base::{Error, FileId, Result};
 use crate::runtime::HUGE_PAGE;
 
@@ -17,6 +20,8 @@ use crate::runtime::HUGE_PAGE;
 #[derive(Debug, Clone)]
 pub struct LocalStorage {
     root: PathBuf,
+    /// Whether its file system has been seen to do what a commit needs.
+    can_commit: Arc<AtomicBool>,
 }
 
 /// Runs a file operation, naming `path` in its error.
@@ -28,7 +33,7 @@ impl LocalStorage {
     /// The folder at `root`, which need not exist yet. A later change of the working folder does not move it.
     pub fn new(root: impl AsRef<Path>) -> Result<Self> {
         let root = std::path::absolute(root).map_err(|error| Error::invalid(format!("bad path: {error}")))?;
-        Ok(Self { root })
+        Ok(Self { root, can_commit: Arc::default() })
     }
 
     /// A new file in the top folder, so that the folder of its `target` changes only when that appears.
@@ -56,6 +61,17 @@ impl LocalStorage {
             drop(temporary);
             sync_parent(target)
         })
+    }
+
+    /// Refuses a file system that could not commit `file`, before any of that is written.
+    fn check_commits(&self, file: &File) -> Result<()> {
+        if !self.can_commit.load(Ordering::Relaxed) && !is_on_local_disk(file) {
+            let (_, first) = self.temporary(&self.root)?;
+            let second = Temporary(self.root.join(temporary_name()?));
+            at(&self.root, |_| name_if_free(&first.0, &second.0))?;
+        }
+        self.can_commit.store(true, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Runs an operation on a file that another machine may just have made.
@@ -135,14 +151,13 @@ impl Storage for LocalStorage {
     }
 
     fn create(&self, path: &str) -> Result<Box<dyn WriteFile>> {
+        let is_of_table = path.split('/').next() == Some(FILES_DIR);
         let path = self.root.join(path);
-        Ok(Box::new(LocalWriter {
-            file: at(&path, create_new)?,
-            path,
-            temporary: None,
-            written: 0,
-            flushing: 0,
-        }))
+        let file = at(&path, create_new)?;
+        if is_of_table {
+            self.check_commits(&file).inspect_err(|_| drop(fs::remove_file(&path)))?;
+        }
+        Ok(Box::new(LocalWriter { file, path, temporary: None, written: 0, flushing: 0 }))
     }
 
     fn create_again(&self, path: &str) -> Result<Box<dyn WriteFile>> {
@@ -156,8 +171,7 @@ impl Storage for LocalStorage {
     }
 
     fn put_if_absent_after(&self, path: &str, bytes: &[u8], before: &dyn Fn() -> Result<()>) -> Result<()> {
-        // Unlike a rename, a link refuses to replace, on network file systems too.
-        self.put(path, bytes, before, |temporary, path| fs::hard_link(temporary, path))
+        self.put(path, bytes, before, name_if_free)
     }
 
     fn replace(&self, path: &str, bytes: &[u8]) -> Result<()> {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{LocalStorage, Storage};
+use super::{Credentials, LocalStorage, Storage};
 use crate::base::{Error, Result};
 
 /// Settings for an object store, under the `object_store` crate's keys, such as `aws_endpoint`.
@@ -20,10 +20,17 @@ fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
-/// The storage at a path, a `file://` URL or an `s3://` URL.
-#[cfg_attr(not(feature = "s3"), expect(unused_variables, reason = "only object stores have options"))]
+/// The storage at a path, or at a `file://`, `s3://`, `gs://` or `az://` URL.
 pub fn storage_at(location: impl AsRef<Path>, options: &StorageOptions) -> Result<Arc<dyn Storage>> {
-    let location = location.as_ref();
+    storage_with(location.as_ref(), options, None)
+}
+
+#[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "only object stores have options"))]
+pub(crate) fn storage_with(
+    location: &Path,
+    options: &StorageOptions,
+    credentials: Option<&Credentials>,
+) -> Result<Arc<dyn Storage>> {
     let is_scheme =
         |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
     let url =
@@ -31,7 +38,13 @@ pub fn storage_at(location: impl AsRef<Path>, options: &StorageOptions) -> Resul
     let Some((scheme, rest)) = url else {
         return Ok(Arc::new(LocalStorage::new(expand_home(location))?));
     };
-    match scheme.to_ascii_lowercase().as_str() {
+    let scheme = scheme.to_ascii_lowercase();
+    #[cfg(feature = "cloud")]
+    if let Some(provider) = super::cloud::provider_of(&scheme) {
+        return Ok(Arc::new(super::cloud::CloudStorage::new(provider, &scheme, rest, options, credentials)?));
+    }
+    let needs = |feature| Err(Error::unsupported(format!("{scheme}:// needs pilum's `{feature}` feature")));
+    match scheme.as_str() {
         "file" => {
             let path = rest.strip_prefix("localhost").unwrap_or(rest);
             if !path.starts_with('/') {
@@ -41,10 +54,11 @@ pub fn storage_at(location: impl AsRef<Path>, options: &StorageOptions) -> Resul
             let path: Vec<u8> = percent_encoding::percent_decode_str(path).collect();
             Ok(Arc::new(LocalStorage::new(OsStr::from_bytes(&path))?))
         }
-        #[cfg(feature = "s3")]
-        "s3" => Ok(Arc::new(super::s3::S3Storage::new(rest, options)?)),
-        #[cfg(not(feature = "s3"))]
-        "s3" => Err(Error::unsupported("s3:// needs pilum's `s3` feature")),
-        other => Err(Error::unsupported(format!("unknown scheme {other}://; use a path, file:// or s3://"))),
+        "s3" => needs("s3"),
+        "gs" => needs("gcs"),
+        "az" | "abfs" | "abfss" => needs("azure"),
+        _ => Err(Error::unsupported(format!(
+            "unknown scheme {scheme}://; use a path, file://, s3://, gs:// or az://"
+        ))),
     }
 }

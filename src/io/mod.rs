@@ -5,6 +5,9 @@ mod block_file;
 mod block_writer;
 mod bookmark;
 mod branch_folder;
+#[cfg(feature = "cloud")]
+mod cloud;
+mod credentials;
 mod envelope;
 mod fetched;
 mod file_system;
@@ -17,13 +20,12 @@ mod memory;
 mod mend;
 mod pages;
 mod passed;
+mod publish;
 mod read_ahead;
 #[cfg(target_os = "linux")]
 mod ring;
-#[cfg(feature = "s3")]
-mod s3;
 mod scheduler;
-#[cfg(any(feature = "s3", feature = "rest"))]
+#[cfg(any(feature = "cloud", feature = "rest"))]
 mod secrets;
 mod source;
 mod storage;
@@ -34,16 +36,19 @@ pub(crate) use block_file::BlockFile;
 pub(crate) use block_writer::BlockWriter;
 pub(crate) use bookmark::{BOOKMARK, Bookmark, Hold, Mark};
 pub(crate) use branch_folder::{BRANCHES_DIR, BranchLabel};
+#[cfg(feature = "cloud")]
+pub(crate) use cloud::accepted_from_server;
+pub use credentials::Credentials;
+pub(crate) use credentials::EXPIRES_AT;
 pub(crate) use envelope::{Block, FileKind, FileRef, mend_footer, starts_as_ours};
 pub(crate) use fetched::Fetched;
 pub use local::LocalStorage;
+pub(crate) use location::storage_with;
 pub use location::{StorageOptions, storage_at};
 pub use memory::MemoryStorage;
 pub(crate) use mend::mend_one_bit;
 pub(crate) use passed::REMEMBERED_UNIT;
-#[cfg(feature = "s3")]
-pub(crate) use s3::accepts_from_server;
-#[cfg(any(feature = "s3", feature = "rest"))]
+#[cfg(any(feature = "cloud", feature = "rest"))]
 pub(crate) use secrets::Secrets;
 pub use storage::{Entry, ReadFile, ReadRequest, Storage, WriteFile};
 pub(crate) use storage::{is_temporary, temporary_name};

@@ -20,7 +20,7 @@ impl Secrets {
     }
 
     /// Adds the `user:password` of a URL that has one.
-    #[cfg(feature = "s3")]
+    #[cfg(feature = "cloud")]
     pub fn add_from_url(&mut self, url: &str) {
         if let Some((user, _)) = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
             self.add(user);

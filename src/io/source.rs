@@ -118,13 +118,12 @@ impl ByteSource {
 
     fn read_spans(&self, ranges: &[Range<u64>], control: &Control) -> Result<Spans> {
         let policy = if self.is_remote() { Policy::OBJECT_STORE } else { Policy::NVME };
-        Spans::read_file(&*self.file, ranges, policy, &self.context, control)
+        Spans::read(&*self.file, ranges, policy, &self.context, control)
     }
 
     /// Reads `range` from the storage, past all maps, copies and caches.
     pub fn read_plainly(&self, range: Range<u64>, control: &Control) -> Result<Bytes> {
-        let spans = self.read_spans(std::slice::from_ref(&range), control)?;
-        Ok(spans.bytes.slice(spans.locate(&range).unwrap_or_default()))
+        Ok(self.read_spans(std::slice::from_ref(&range), control)?.share(&range))
     }
 
     /// Has the next reads go to the storage, in case the bytes were damaged on their way from it.
@@ -139,14 +138,14 @@ impl ByteSource {
     pub fn tail(&self, len: u64) -> Result<Bytes> {
         let range = self.file.size().saturating_sub(len)..self.file.size();
         let held = self.hold(std::slice::from_ref(&range), &Control::default())?;
-        let bytes = held.get(&range).unwrap_or_default();
-        Ok(self.share(&held, bytes))
+        Ok(self.share(&held, &range))
     }
 
-    /// `bytes`, which lie in `held`, to keep.
-    pub fn share(&self, held: &Held, bytes: &[u8]) -> Bytes {
+    /// The bytes of `range`, which lie in `held`, to keep.
+    pub fn share(&self, held: &Held, range: &Range<u64>) -> Bytes {
+        let bytes = held.get(range).unwrap_or_default();
         match (held, self.contents()) {
-            (Held::Read(spans), _) => spans.bytes.slice_ref(bytes),
+            (Held::Read(spans), _) => spans.share(range),
             (_, Some(contents)) => contents.slice_ref(bytes),
             _ => aligned_copy(bytes),
         }
@@ -166,7 +165,7 @@ impl Held<'_> {
             Self::Fixed(whole, _) | Self::Mapped(whole) => {
                 whole.get(range.start as usize..range.end as usize)
             }
-            Self::Read(spans) => Some(&spans.bytes[spans.locate(range)?]),
+            Self::Read(spans) => spans.around(range)?.get(range),
         }
     }
 }

@@ -68,6 +68,16 @@ pub trait Storage: Debug + Send + Sync + 'static {
     /// Deletes a file. A missing one is no error.
     fn delete(&self, path: &str) -> Result<()>;
 
+    /// How many files one request can delete.
+    fn batch_size(&self) -> usize {
+        1
+    }
+
+    /// Deletes up to [`batch_size`](Self::batch_size) files, in any order. After an error, any of them may be left.
+    fn delete_batch(&self, paths: &[String]) -> Result<()> {
+        paths.iter().try_for_each(|path| self.delete(path))
+    }
+
     /// Whether deleting this file would leave its bytes readable, as a bucket with versioning does.
     fn retains_deleted(&self, _path: &str) -> Result<bool> {
         Ok(false)

@@ -59,8 +59,21 @@ impl Cache {
     }
 
     pub fn get<T: Any + Send + Sync>(&self, file: FileId, key: u64, control: &Control) -> Option<Arc<T>> {
-        let found =
-            self.items.get(&(file, key, TypeId::of::<T>())).and_then(|(item, _)| item.downcast().ok());
+        self.get_with(file, key, control, Some)
+    }
+
+    /// [`get`](Self::get), which counts as a miss unless `usable` makes something of the item.
+    pub fn get_with<T: Any + Send + Sync, R>(
+        &self,
+        file: FileId,
+        key: u64,
+        control: &Control,
+        usable: impl FnOnce(Arc<T>) -> Option<R>,
+    ) -> Option<R> {
+        let found = self
+            .items
+            .get(&(file, key, TypeId::of::<T>()))
+            .and_then(|(item, _)| usable(item.downcast().ok()?));
         let (total, counter) = if found.is_some() {
             (&self.hits, Counter::CacheHits)
         } else {
@@ -69,6 +82,11 @@ impl Cache {
         total.fetch_add(1, Ordering::Relaxed);
         control.count(counter, 1);
         found
+    }
+
+    /// Notes that an item was used, which was reached in another way.
+    pub fn touch<T: Any>(&self, file: FileId, key: u64) {
+        self.items.get(&(file, key, TypeId::of::<T>()));
     }
 
     pub fn insert<T: Any + Send + Sync>(&self, file: FileId, key: u64, value: T, bytes: usize) -> Arc<T> {

@@ -15,8 +15,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::cache::{Cache, CacheStats};
 use super::disk_cache::DiskCache;
 use super::output::{BufferPool, Output};
-use super::{Ordered, PerProcess, limits};
-use crate::base::{Error, FileId, Result, locked};
+use super::permits::Permits;
+use super::{Ordered, PerProcess, limits, waiting};
+use crate::base::{Error, FileId, Result, Watcher, locked};
 
 /// The resources behind reads and writes. Cheap to clone, and safe to use after `fork`.
 ///
@@ -24,13 +25,22 @@ use crate::base::{Error, FileId, Result, locked};
 #[derive(Clone)]
 pub struct Context {
     shared: Arc<Resources>,
-    /// Whether jobs mostly wait for storage, so that many more than one for each core should run.
-    is_waiting: bool,
+    workload: Workload,
     /// Whether all computing stays on one thread, which leaves the pool to callers who wait.
     is_aside: bool,
 }
 
-/// Threads for jobs that wait for storage.
+/// What a context's jobs do with their time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Workload {
+    Computing,
+    /// They wait for a remote store, many at once, and take turns to compute on what comes.
+    Remote,
+    /// They do little but wait.
+    Waiting,
+}
+
+/// How many jobs may wait for storage, besides those that compute.
 const WAITING_THREADS: usize = 32;
 
 struct Resources {
@@ -38,12 +48,15 @@ struct Resources {
     /// The budget and the cache's size, and whether each is a default, which yields to the process's limits.
     memory: (usize, bool),
     cache_bytes: (u64, bool),
+    /// The processes that share a cache's default size.
+    sharers: AtomicU64,
     /// What the process could still allocate when that was last looked at.
     headroom: AtomicU64,
     /// The bytes in the copies of local files, which count against the cache's size.
     copied_bytes: AtomicU64,
     disk_cache: Option<DiskCache>,
     pool: PerProcess<ThreadPool>,
+    permits: PerProcess<Arc<Permits>>,
     cache: PerProcess<Cache>,
     buffers: PerProcess<Arc<BufferPool>>,
 }
@@ -104,27 +117,32 @@ impl ContextBuilder {
     }
 
     fn with_defaults(&self, disk_cache: Option<DiskCache>) -> Context {
-        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let quarter = limits::usable_memory() / 4;
         let shared = Arc::new(Resources {
             threads: self.threads.unwrap_or_else(cores),
             memory: (self.memory.unwrap_or(quarter.min(1 << 30) as usize), self.memory.is_none()),
             cache_bytes: (self.cache.unwrap_or(quarter), self.cache.is_none()),
             headroom: limits::headroom().unwrap_or(u64::MAX).into(),
+            sharers: 1.into(),
             copied_bytes: 0.into(),
             disk_cache,
             pool: PerProcess::new(),
+            permits: PerProcess::new(),
             cache: PerProcess::new(),
             buffers: PerProcess::new(),
         });
-        Context { shared, is_waiting: false, is_aside: false }
+        Context { shared, workload: Workload::Computing, is_aside: false }
     }
 }
 
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
 /// The pool in `slot`. `None` while the system refuses the threads, and callers then do all the work themselves.
-fn started(slot: &PerProcess<ThreadPool>, threads: usize) -> Option<&ThreadPool> {
+fn started(slot: &PerProcess<ThreadPool>, threads: impl FnOnce() -> usize) -> Option<&ThreadPool> {
     let start = || {
-        let builder = ThreadPoolBuilder::new().num_threads(threads);
+        let builder = ThreadPoolBuilder::new().num_threads(threads());
         let pool = builder.thread_name(|number| format!("pilum-{number}")).build();
         pool.inspect_err(|error| tracing::debug!("working on one thread, as no more start: {error}")).ok()
     };
@@ -209,9 +227,18 @@ impl Context {
 
     fn cache_bytes(&self) -> u64 {
         match self.shared.cache_bytes {
-            (bytes, true) => bytes.min(self.quarter_of_headroom()),
+            (bytes, true) => {
+                (bytes / self.shared.sharers.load(Ordering::Relaxed)).min(self.quarter_of_headroom())
+            }
             (bytes, false) => bytes,
         }
+    }
+
+    /// Shrinks a cache of the default size to this process's share, as one of `processes` on the machine that each
+    /// have one, such as the workers of a data loader. A size that was chosen stays.
+    pub fn share_cache(&self, processes: usize) {
+        self.shared.sharers.store(processes.max(1) as u64, Ordering::Relaxed);
+        self.cache().resize(self.cache_bytes());
     }
 
     fn quarter_of_headroom(&self) -> u64 {
@@ -267,6 +294,11 @@ impl Context {
         stats.bytes + bytes <= stats.capacity
     }
 
+    /// About how many bytes of remote files the caches can hold, beside all else that is in them.
+    pub(crate) fn room_for_pages(&self) -> u64 {
+        self.cache_bytes().max(self.disk_cache().map_or(0, DiskCache::capacity)) / 4 * 3
+    }
+
     pub(crate) fn disk_cache(&self) -> Option<&DiskCache> {
         self.shared.disk_cache.as_ref()
     }
@@ -274,12 +306,12 @@ impl Context {
     /// The same resources, with [`map`](Self::map) and [`ordered`](Self::ordered) as wide as suits a remote store
     /// or a local one.
     pub(crate) fn for_storage(&self, is_remote: bool) -> Self {
-        Self { is_waiting: is_remote, ..self.clone() }
+        Self { workload: if is_remote { Workload::Remote } else { Workload::Computing }, ..self.clone() }
     }
 
     /// The same resources, for jobs that mostly wait on any storage.
     pub(crate) fn for_waiting(&self) -> Self {
-        self.for_storage(true)
+        Self { workload: Workload::Waiting, ..self.clone() }
     }
 
     /// The same resources, for a job that [`spawn_aside`](Self::spawn_aside) runs.
@@ -301,22 +333,36 @@ impl Context {
 
     /// How many jobs run at once.
     pub(crate) fn width(&self) -> usize {
-        if self.is_waiting { WAITING_THREADS.max(self.threads()) } else { self.threads() }
+        if self.waits() { WAITING_THREADS + self.threads() } else { self.threads() }
+    }
+
+    /// Whether jobs wait for storage.
+    pub(super) fn waits(&self) -> bool {
+        self.workload != Workload::Computing
+    }
+
+    /// Runs one of the jobs of [`map`](Self::map) or [`ordered`](Self::ordered) that [wait](Self::waits).
+    pub(super) fn run_waiting<R>(&self, watcher: &Watcher, job: impl FnOnce() -> R) -> R {
+        let _watching = watcher.clone().install();
+        match self.workload {
+            Workload::Remote => self.shared.permits.get(|| Permits::new(self.shared.threads)).computing(job),
+            _ => job(),
+        }
     }
 
     /// The pool of [`width`](Self::width) threads.
     pub(crate) fn pool(&self) -> Option<&ThreadPool> {
-        // These threads do little but wait, so all contexts share them.
+        // Waits never hold up the threads of local work. Permits bound the computing here, so all contexts share it.
         static WAITING: PerProcess<ThreadPool> = PerProcess::new();
         // Their stacks and the allocator's room for each would take much of a limited address space.
-        if self.width() > self.threads() && self.quarter_of_headroom() >= 1 << 30 {
-            return started(&WAITING, WAITING_THREADS).or_else(|| self.working_pool());
+        if self.waits() && self.quarter_of_headroom() >= 1 << 30 {
+            return started(&WAITING, || WAITING_THREADS + cores()).or_else(|| self.working_pool());
         }
         self.working_pool()
     }
 
     fn working_pool(&self) -> Option<&ThreadPool> {
-        if self.is_aside { None } else { started(&self.shared.pool, self.threads()) }
+        if self.is_aside { None } else { started(&self.shared.pool, || self.threads()) }
     }
 
     /// Runs rayon code on this context's threads. Waking them costs tens of microseconds.
@@ -353,7 +399,7 @@ impl Context {
         for item in items {
             slots.push(Mutex::new((Some(item), None)));
         }
-        run_each(pool, helpers, slots.len(), &|place| {
+        self.run_each(pool, helpers, slots.len(), &|place| {
             let (item, result) = &mut *locked(&slots[place]);
             result.insert(job(item.take().expect("each place is run once"))).is_ok()
         });
@@ -361,6 +407,20 @@ impl Context {
             results.push(locked(slot).1.take().expect("places are run in order, up to an error")?);
         }
         Ok(results)
+    }
+
+    fn run_each(
+        &self,
+        pool: &ThreadPool,
+        helpers: usize,
+        count: usize,
+        job: &(dyn Fn(usize) -> bool + Sync),
+    ) {
+        if !self.waits() {
+            return run_each(pool, helpers, count, job);
+        }
+        let watcher = Watcher::current();
+        waiting(|| run_each(pool, helpers, count, &|place| self.run_waiting(&watcher, || job(place))));
     }
 
     /// Maps `items` in parallel, ahead of the consumer, and yields the results in order.

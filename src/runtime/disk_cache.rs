@@ -66,6 +66,10 @@ impl DiskCache {
         open().map_err(|error: std::io::Error| Error::from(error).at_path(path.display()))
     }
 
+    pub fn capacity(&self) -> u64 {
+        self.sets * WAYS as u64 * PAGE_BYTES
+    }
+
     /// Neighbouring pages go to neighbouring sets, so that one file does not crowd itself out.
     fn set(&self, file: FileId, page: u64) -> Option<Set> {
         let offset = file.high().wrapping_add(page) % self.sets * SET_BYTES;

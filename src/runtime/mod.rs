@@ -10,6 +10,7 @@ pub(crate) mod limits;
 mod ordered;
 mod output;
 mod per_process;
+mod permits;
 
 pub use cache::CacheStats;
 pub use context::{Context, ContextBuilder};
@@ -17,6 +18,7 @@ pub(crate) use disk_cache::PAGE_BYTES;
 pub(crate) use ordered::Ordered;
 pub(crate) use output::{Output, aligned_copy};
 pub(crate) use per_process::{PerProcess, fork_generation};
+pub(crate) use permits::waiting;
 
 /// The size of a huge page on x86-64, and on Arm with small pages of 4 KiB.
 pub(crate) const HUGE_PAGE: usize = 2 << 20;

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::iter::Peekable;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use super::Context;
 use super::per_process::fork_generation;
-use crate::base::{Error, Result, locked};
+use super::{Context, waiting};
+use crate::base::{Error, Result, Watcher, locked};
 
 type Job<R> = Box<dyn FnOnce() -> Result<R> + Send>;
 type WeighedJobs<R> = Box<dyn Iterator<Item = (usize, Job<R>)> + Send>;
@@ -63,6 +64,8 @@ pub(crate) struct Ordered<R> {
     jobs: Peekable<WeighedJobs<R>>,
     ahead: VecDeque<(usize, Arc<JobSlot<R>>)>,
     generation: u64,
+    /// Ends the jobs' long waits for a store, once nobody wants their results.
+    is_abandoned: Arc<AtomicBool>,
 }
 
 impl<R: Send + 'static> Ordered<R> {
@@ -71,7 +74,20 @@ impl<R: Send + 'static> Ordered<R> {
         jobs: impl Iterator<Item = (usize, Job<R>)> + Send + 'static,
     ) -> Self {
         let jobs: WeighedJobs<R> = Box::new(jobs);
-        Self { context, jobs: jobs.peekable(), ahead: VecDeque::new(), generation: fork_generation() }
+        Self {
+            context,
+            jobs: jobs.peekable(),
+            ahead: VecDeque::new(),
+            generation: fork_generation(),
+            is_abandoned: Arc::default(),
+        }
+    }
+
+    fn watched(&self, job: Job<R>) -> Job<R> {
+        let context = self.context.clone();
+        let is_abandoned = self.is_abandoned.clone();
+        let watcher = Watcher::current().or(Arc::new(move || is_abandoned.load(Ordering::Relaxed)));
+        Box::new(move || context.run_waiting(&watcher, job))
     }
 
     fn work_ahead(&mut self) {
@@ -84,6 +100,7 @@ impl<R: Send + 'static> Ordered<R> {
             let fits = |(weight, _): &(usize, _)| first || bytes.saturating_add(*weight) <= most_bytes;
             let Some((weight, job)) = self.jobs.next_if(fits) else { break };
             bytes += weight;
+            let job = if self.context.waits() { self.watched(job) } else { job };
             let slot = Arc::new(JobSlot { state: Mutex::new(JobState::Waiting(job)), done: Condvar::new() });
             if !first && let Some(pool) = self.context.pool() {
                 let slot = slot.clone();
@@ -107,7 +124,7 @@ impl<R: Send + 'static> Iterator for Ordered<R> {
         let (_, slot) = self.ahead.pop_front()?;
         Some(match slot.claim() {
             Some(job) => job(),
-            None => slot.wait().unwrap_or_else(|panic| resume_unwind(panic)),
+            None => waiting(|| slot.wait()).unwrap_or_else(|panic| resume_unwind(panic)),
         })
     }
 }
@@ -119,8 +136,9 @@ impl<R> Drop for Ordered<R> {
             // The threads that were running these jobs do not exist in a forked child.
             return std::mem::forget(std::mem::take(&mut self.ahead));
         }
+        self.is_abandoned.store(true, Ordering::Relaxed);
         self.ahead.retain(|(_, slot)| slot.claim().is_none());
-        self.ahead.iter().for_each(|(_, slot)| drop(slot.wait()));
+        self.ahead.iter().for_each(|(_, slot)| drop(waiting(|| slot.wait())));
     }
 }
 

@@ -8,6 +8,7 @@ mod runner;
 mod task;
 mod text;
 mod vector;
+mod warm;
 
 use crate::index::hits;
 pub use hybrid::HybridSearch;

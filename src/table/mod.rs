@@ -39,7 +39,7 @@ pub(crate) use self::select::{FilterPlan, plan_filter, select_rows};
 pub use self::upkeep::{BackedUp, Cleaned, Compacted, Repair, Repaired, Verified};
 use self::version::Fact;
 pub(crate) use self::version::{
-    Fragment, IndexEntry, Projection, Reach, SegmentEntry, Snapshot, innermost, one_batch, project,
+    Fragment, IndexEntry, Projection, Reach, SegmentEntry, Snapshot, innermost, name_of, one_batch, project,
     read_footers_ahead,
 };
 pub use self::version::{Indexed, VersionRef};

@@ -5,8 +5,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::base::{Control, Result};
-use crate::io::{Storage, StorageOptions, Store, storage_at};
+use crate::base::{Control, Reason, Result};
+use crate::io::{Credentials, Storage, StorageOptions, Store, storage_with};
 use crate::runtime::Context;
 use crate::table::Table;
 use crate::table::branch::{find_branch, unless_gone};
@@ -16,7 +16,7 @@ use crate::table::manifest::{Newest, versions};
 use crate::table::version::{Indexed, SegmentEntry, Snapshot, VersionRef, explain_missing};
 use crate::table::write::IntoBatches;
 
-/// Where a table is: a path, a `file://` or `s3://` URL, or any [`Storage`].
+/// Where a table is: a path, a `file://`, `s3://`, `gs://` or `az://` URL, or any [`Storage`].
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Location {
@@ -62,6 +62,7 @@ impl<S: Storage> From<Arc<S>> for Location {
 pub struct TableOptions {
     location: Location,
     storage_options: StorageOptions,
+    credentials: Option<Credentials>,
     context: Option<Context>,
     control: Control,
     branch: Option<String>,
@@ -79,7 +80,16 @@ impl<L: Into<Location>> From<L> for TableOptions {
 impl TableOptions {
     pub(crate) fn new(location: Location) -> Self {
         let (storage_options, control, new_table) = Default::default();
-        Self { location, storage_options, context: None, control, branch: None, version: None, new_table }
+        Self {
+            location,
+            storage_options,
+            credentials: None,
+            context: None,
+            control,
+            branch: None,
+            version: None,
+            new_table,
+        }
     }
 
     /// Adds settings for an object store, under the `object_store` crate's keys.
@@ -89,6 +99,11 @@ impl TableOptions {
     ) -> Self {
         self.storage_options.extend(options.into_iter().map(|(key, value)| (key.into(), value.into())));
         self
+    }
+
+    /// Gets an object store's credentials from a callback, which can renew them.
+    pub fn credentials(self, credentials: Credentials) -> Self {
+        Self { credentials: Some(credentials), ..self }
     }
 
     /// Uses these threads, memory budget and cache in place of the process's shared ones.
@@ -137,13 +152,17 @@ impl TableOptions {
 
     /// Whether there is a table here, with the branch if one was named.
     pub fn exists(&self) -> Result<bool> {
+        let _watching = self.control.watching();
         let Some(blank) = unless_gone(self.blank())? else { return Ok(false) };
-        let newest = Newest::find(&blank.snapshot.store)?;
-        Ok(newest.version > 0 || newest.lost.is_some())
+        match Newest::find(&blank.snapshot.store) {
+            Err(error) if error.is(Reason::Dropping) => Ok(false),
+            newest => newest.map(|newest| newest.version > 0 || newest.lost.is_some()),
+        }
     }
 
     /// Opens the table.
     pub fn open(self) -> Result<Table> {
+        let _watching = self.control.watching();
         let blank = self.blank()?.snapshot;
         let snapshot = match &self.version {
             Some(version) => blank.resolve(version)?,
@@ -180,7 +199,7 @@ impl TableOptions {
     /// A handle on version 0 at the location.
     pub(crate) fn blank(&self) -> Result<Table> {
         let storage = match &self.location {
-            Location::Name(name) => storage_at(name, &self.storage_options)?,
+            Location::Name(name) => storage_with(name, &self.storage_options, self.credentials.as_ref())?,
             Location::Storage(storage) => storage.clone(),
         };
         let mut store = Store::new(storage, self.context.clone().unwrap_or_default());

@@ -1,7 +1,7 @@
 //! Clears away the branches that have ended.
 
 use super::list::{BranchList, BranchState, MAX_ATTEMPTS};
-use crate::base::{Error, Result};
+use crate::base::{Control, Error, Result};
 use crate::io::{BOOKMARK, Store};
 use crate::table::commit::TURN;
 use crate::table::manifest::versions::VERSIONS_DIR;
@@ -39,7 +39,7 @@ pub(crate) fn delete_versions(branch: &Store, kept: u64) -> Result<()> {
     let mut paths: Vec<_> = roots.map(|(version, _)| versions::path(version)).collect();
     paths.extend(storage.list(JOBS_DIR, usize::MAX)?.iter().map(|note| format!("{JOBS_DIR}/{}", note.name)));
     paths.extend([BOOKMARK, TURN].map(String::from));
-    requests::each(branch, &paths, |path| storage.delete(path))?;
+    requests::delete(branch, &paths, &Control::default())?;
     storage.sync_dir(VERSIONS_DIR)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 
-use crate::base::{Error, FileId, Result};
+use crate::base::{Error, FileId, Reason, Result};
 use crate::io::{BRANCHES_DIR, BranchLabel, REMEDY, Store};
 use crate::table::manifest::{MAX_COUNTER, Uuid, frame, unframe};
 
@@ -159,6 +159,7 @@ impl BranchList {
             Ok(()) => {}
             // The list that is there may be the same as ours, and not yet durable.
             Err(Error::AlreadyExists(_)) => storage.sync_dir(BRANCHES_DIR).map_err(unknown)?,
+            Err(error) if error.is(Reason::NotApplied) => return Err(error),
             Err(error) => match storage.read(&path) {
                 Ok(_) => storage.sync_dir(BRANCHES_DIR).map_err(unknown)?,
                 // A local call that has returned has no later effect. A request to a server may yet land.

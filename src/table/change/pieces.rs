@@ -20,7 +20,7 @@ use crate::io::Store;
 use crate::layout::nesting::batches::BATCH_BYTES;
 use crate::layout::nesting::combine;
 use crate::table::draft::Draft;
-use crate::table::manifest::JOBS_DIR;
+use crate::table::manifest::{JOBS_DIR, requests};
 use crate::table::read::{at_most, reread, reread_ids};
 use crate::table::select::select_rows;
 use crate::table::version::{
@@ -62,7 +62,7 @@ impl Checkpoints {
 
     /// Forgets the job. Its unused files are left to a cleanup.
     pub fn clear(&self, store: &Store) -> Result<()> {
-        self.notes(store)?.iter().try_for_each(|note| store.storage().delete(note))
+        requests::delete(store, &self.notes(store)?, &Control::default())
     }
 }
 

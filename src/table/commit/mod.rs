@@ -66,6 +66,7 @@ impl Table {
     where
         T: Clone + PartialEq + Send + 'static,
     {
+        let _watching = self.control.watching();
         if let Some(pending) = &self.pending {
             // A refusal, say of a repeated key, tells the caller something about the rows too.
             let (output, snapshot) =
@@ -295,7 +296,7 @@ impl Drop for Commit {
 
 /// Deletes the files that `store` has created and not kept. Nothing refers to them, so a cleanup gets any that stay.
 fn delete_created(store: &Store) {
-    let _ = requests::each(store, &store.abandon_created(), |path| store.storage().delete(path));
+    let _ = requests::delete(store, &store.abandon_created(), &Control::default());
 }
 
 /// The name of the first of `files`, which date from version `since`, that `draft` cannot rely on.

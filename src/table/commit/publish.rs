@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::stands;
-use crate::base::{Control, Error, Result, sort};
+use crate::base::{Control, Error, Reason, Result, sort};
 use crate::io::{Bookmark, Hold, Store};
 use crate::table::draft::Draft;
 use crate::table::manifest::versions::VERSIONS_DIR;
@@ -107,7 +107,7 @@ fn create_root(next: &Snapshot, staged: &Store) -> Result<Published> {
         &sync,
     ) {
         Ok(()) => return Ok(Published::Ours),
-        Err(error) if !is_synced.get() => return Err(error),
+        Err(error) if !is_synced.get() || error.is(Reason::NotApplied) => return Err(error),
         Err(error) => error,
     };
     // Even "it exists" can be about our own root, if the store retried a request that had landed.

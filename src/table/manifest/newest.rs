@@ -4,7 +4,7 @@
 
 use super::root::{MAX_COUNTER, Root, Uuid};
 use super::versions;
-use super::versions::{VERSIONS_DIR, parse_name, path, read_root};
+use super::versions::{DROP_MARK, VERSIONS_DIR, parse_name, path, read_root};
 use crate::base::{Error, Reason, Result};
 use crate::io::{Bookmark, Mark, Store};
 
@@ -79,6 +79,13 @@ fn follow(store: &Store, bookmark: &Bookmark, mark: Mark) -> Result<Option<Root>
 
 fn highest_listed(store: &Store) -> Result<u64> {
     let first = store.storage().list(VERSIONS_DIR, LISTED_NAMES)?;
+    if first.iter().any(|entry| entry.name == DROP_MARK) {
+        let error = Error::not_found("no table is there, only the rest of one whose drop has not finished");
+        return Err(error
+            .advising("drop it again")
+            .because(Reason::Dropping)
+            .at_path(store.storage().location()));
+    }
     match first.iter().find_map(|entry| parse_name(&entry.name)) {
         None if first.len() == LISTED_NAMES => {
             Ok(versions::list(store)?.last().map_or(0, |&(version, _)| version))

@@ -5,6 +5,8 @@ use crate::base::{Error, Reason, Result};
 use crate::io::{REMEDY, Store};
 
 pub(crate) const VERSIONS_DIR: &str = "versions";
+/// In [`VERSIONS_DIR`] while a table is being deleted file by file. It is listed before every root.
+pub(crate) const DROP_MARK: &str = "0.dropping";
 const EXTENSION: &str = ".root";
 
 /// Names descend as versions rise, so that the first in a listing is the newest.

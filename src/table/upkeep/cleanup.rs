@@ -365,7 +365,6 @@ impl Sweep {
     fn carry_out(&self, latest: &Arc<Snapshot>, control: &Control) -> Result<()> {
         let store = &latest.store;
         let storage = latest.store.storage();
-        let delete = |path: &str| control.check().and_then(|()| storage.delete(path));
         let mut paths: Vec<_> =
             self.to_delete.iter().map(|(_, entry)| format!("{FILES_DIR}/{}", entry.name)).collect();
         let is_abandoned = |entry: &Entry| {
@@ -381,7 +380,11 @@ impl Sweep {
         let notes = notes.filter(|entry| is_job_note(&entry.name) && self.limits.is_old(entry.modified));
         paths.extend(notes.map(|entry| format!("{JOBS_DIR}/{}", entry.name)));
         // Freeing a file waits for a local disk too, so these run side by side on any storage.
-        store.context().for_waiting().map(&paths, |path| delete(path))?;
+        let batches = paths.chunks(storage.batch_size().max(1));
+        store
+            .context()
+            .for_waiting()
+            .map(batches, |batch| control.check().and_then(|()| storage.delete_batch(batch)))?;
         store.sync_files()?;
 
         let write_tombstones =
@@ -394,7 +397,8 @@ impl Sweep {
         };
         let were_buried = is_buried()?;
         // On a file system these go in order, which a bookmark relies on.
-        requests::each(store, &self.freed, |&version| delete(&versions::path(version)))?;
+        let freed: Vec<_> = self.freed.iter().map(|&version| versions::path(version)).collect();
+        requests::delete(store, &freed, control)?;
         if !were_buried {
             is_buried()?;
         }

@@ -1,13 +1,13 @@
 //! Tells a table's own files from a user's in the same folder, which are never deleted.
 
 use super::backup::is_backup_note;
-use crate::base::{Error, FileId, Result};
+use crate::base::{Control, Error, FileId, Result};
 use crate::io::{
     BOOKMARK, BRANCHES_DIR, BranchLabel, Entry, FILES_DIR, FileKind, Store, is_temporary, starts_as_ours,
 };
 use crate::table::branch::BranchList;
 use crate::table::commit::TURN;
-use crate::table::manifest::versions::VERSIONS_DIR;
+use crate::table::manifest::versions::{DROP_MARK, VERSIONS_DIR};
 use crate::table::manifest::{JOBS_DIR, requests, versions};
 use crate::table::open::TableOptions;
 
@@ -31,10 +31,17 @@ pub(super) fn is_job_note(name: &str) -> bool {
 }
 
 impl TableOptions {
-    /// If the table's folder holds anything else, deletes the table's own files and returns true.
-    /// Cut short, that leaves the table whole or absent. `branches` are the folders in [`BRANCHES_DIR`].
-    pub(crate) fn delete_if_shared(&self, has_foreign_folder: bool, branches: &[String]) -> Result<bool> {
+    /// Whether there is a table here, or what an unfinished drop has left of one.
+    pub(crate) fn can_be_dropped(&self) -> Result<bool> {
+        Ok(self.exists()?
+            || self.blank()?.snapshot.store.storage().exists(&format!("{VERSIONS_DIR}/{DROP_MARK}"))?)
+    }
+
+    /// Deletes the table's own files and returns true, unless its whole folder can go at once. Cut short, that leaves
+    /// the table whole or absent, and can be finished. `branches` are the folders in [`BRANCHES_DIR`].
+    pub(crate) fn delete_own_files(&self, has_foreign_folder: bool, branches: &[String]) -> Result<bool> {
         let store = &self.blank()?.snapshot.store;
+        let mark = format!("{VERSIONS_DIR}/{DROP_MARK}");
         let mut is_shared = has_foreign_folder;
         let mut ours = Vec::new();
         let of_branch =
@@ -45,12 +52,11 @@ impl TableOptions {
             homes.flat_map(of_branch).chain([BRANCHES_DIR, FILES_DIR].map(|kind| (kind.into(), kind)))
         {
             let dir = dir.trim_matches('/');
-            // Descending names, so that the newest root goes last.
-            let entries: Vec<_> = store.storage().list(dir, usize::MAX)?.into_iter().rev().collect();
+            let entries = store.storage().list(dir, usize::MAX)?;
             let own_path = |entry: &Entry| {
                 let name = &*entry.name;
                 let is_ours = match kind {
-                    VERSIONS_DIR => versions::parse_name(name).is_some(),
+                    VERSIONS_DIR => versions::parse_name(name).is_some() || name == DROP_MARK,
                     JOBS_DIR => is_job_note(name),
                     BRANCHES_DIR => BranchList::number_in(name).is_some(),
                     FILES_DIR => own_file(store, entry)?.is_some(),
@@ -62,10 +68,19 @@ impl TableOptions {
             is_shared |= paths.contains(&None);
             ours.extend(paths.into_iter().flatten());
         }
-        if is_shared {
-            ours.iter().try_for_each(|path| store.storage().delete(path))?;
+        if !is_shared && !store.is_remote() {
+            return Ok(false);
         }
-        Ok(is_shared)
+        // A bookmark would lead past the mark.
+        if store.bookmark().is_some() {
+            store.storage().delete(BOOKMARK)?;
+        }
+        store.storage().replace(&mark, &[0])?;
+        ours.retain(|path| *path != mark);
+        requests::delete(store, &ours, &Control::default())?;
+        [FILES_DIR, VERSIONS_DIR].into_iter().try_for_each(|dir| store.storage().sync_dir(dir))?;
+        store.storage().delete(&mark)?;
+        Ok(true)
     }
 
     pub(crate) fn is_own_folder(name: &str) -> bool {

@@ -307,7 +307,7 @@ impl BackupJob<'_> {
         })?;
         let gone: Vec<_> = gone.into_iter().flatten().collect();
         if !gone.is_empty() && BackupNote::names(target)?.iter().all(is_known) {
-            requests::each(target, &gone, |path| target.storage().delete(path))?;
+            requests::delete(target, &gone, &Control::default())?;
         }
         target.sync_files()
     }
@@ -326,10 +326,9 @@ impl BranchCopy<'_> {
         }
         let guards: HashSet<_> = self.retention.guards().collect();
         let is_freed = |version: &&u64| !self.retention.keeps(**version) && !guards.contains(version);
-        self.present
-            .keys()
-            .filter(is_freed)
-            .try_for_each(|&version| storage.delete(&versions::path(version)))?;
+        let freed: Vec<_> =
+            self.present.keys().filter(is_freed).map(|&version| versions::path(version)).collect();
+        requests::delete(&self.target, &freed, &Control::default())?;
         storage.sync_dir(VERSIONS_DIR)
     }
 }

@@ -1,0 +1,1 @@
+<?xml version="1.0"?><ListBucketResult><Prefix>t/</Prefix><Contents><Key>t/a&amp;b</Key><Size>1</Size></Contents><Contents><Key>t/../x</Key></Contents><CommonPrefixes><Prefix>t//</Prefix></CommonPrefixes></ListBucketResult>
