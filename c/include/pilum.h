@@ -32,6 +32,12 @@ typedef enum PilumStatus {
   PILUM_STATUS_FAILED,
 } PilumStatus;
 
+// Threads, a memory budget and caches, which any number of tables and threads may share.
+typedef struct PilumContext PilumContext;
+
+// Collects counts and times. Threads may share it.
+typedef struct PilumProfile PilumProfile;
+
 // One version of a table. Threads may share it.
 typedef struct PilumTable PilumTable;
 
@@ -61,6 +67,53 @@ typedef struct PilumQuery {
   uint64_t seed;
 } PilumQuery;
 
+// The settings of a context. Zeros and nulls are the defaults.
+typedef struct PilumContextOptions {
+  // Worker threads; by default one for each core.
+  size_t threads;
+  // The working memory of one operation.
+  size_t memory_bytes;
+  // The size of the memory cache; by default a quarter of the memory. 1 turns it off.
+  uint64_t cache_bytes;
+  // A folder that keeps what is read from object stores between runs, or null for none.
+  const char *disk_cache_folder;
+  // The size of that cache.
+  uint64_t disk_cache_bytes;
+} PilumContextOptions;
+
+// How a context's memory cache is doing.
+typedef struct PilumCacheStats {
+  // Look-ups that it answered.
+  uint64_t hits;
+  // Look-ups that it could not answer.
+  uint64_t misses;
+  // Items held.
+  uint64_t entries;
+  // Bytes held.
+  uint64_t bytes;
+  // The most bytes that it will hold.
+  uint64_t capacity;
+} PilumCacheStats;
+
+// Which version of a table to open, and how. All zeros is the latest of the main branch.
+// Give at most one of `version`, `tag` and `time_micros`.
+typedef struct PilumOpenOptions {
+  // A branch's name.
+  const char *branch;
+  // A version's number.
+  uint64_t version;
+  // A version's tag.
+  const char *tag;
+  // The version that was the latest at this time, in microseconds since 1970 UTC.
+  uint64_t time_micros;
+  // `storage_option_count` pairs of a storage option's key and value.
+  const char *const *storage_options;
+  // How many pairs there are.
+  size_t storage_option_count;
+  // The resources to use, in place of those that the process shares.
+  const struct PilumContext *context;
+} PilumOpenOptions;
+
 // A search for a vector or, if `words` is set, for text. Zeros and nulls are the defaults.
 typedef struct PilumSearch {
   // The column to search.
@@ -81,20 +134,17 @@ typedef struct PilumSearch {
   struct PilumSelection selection;
 } PilumSearch;
 
+// More choices for a search. Zeros are the defaults.
+typedef struct PilumSearchOptions {
+  // Applies the filter after the top k are chosen, so that fewer rows may come back.
+  bool postfilter;
+  // How many of the best rows to leave out first.
+  size_t offset;
+} PilumSearchOptions;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
-
-// Opens the table at a path or URL, at `version`, or the latest if that is 0. `options` holds
-// `option_count` pairs of a storage option's key and value.
-enum PilumStatus pilum_open(const char *location,
-                            uint64_t version,
-                            const char *const *options,
-                            size_t option_count,
-                            struct PilumTable **table);
-
-// Frees a table. Streams that came from it stay valid.
-void pilum_close(struct PilumTable *table);
 
 // Gives the table's version, number of rows and schema. Any of the three may be null.
 enum PilumStatus pilum_describe(const struct PilumTable *table,
@@ -122,6 +172,14 @@ enum PilumStatus pilum_take(const struct PilumTable *table,
                             size_t column_count,
                             struct ArrowArrayStream *rows);
 
+// `pilum_take` by row id, which any read gives as the column `_rowid`. An id outlasts compaction.
+enum PilumStatus pilum_take_ids(const struct PilumTable *table,
+                                const uint64_t *ids,
+                                size_t id_count,
+                                const char *const *columns,
+                                size_t column_count,
+                                struct ArrowArrayStream *rows);
+
 // Splits a scan into tasks for `pilum_run_scan_task`, as a stream of one binary column.
 enum PilumStatus pilum_scan_tasks(const struct PilumTable *table,
                                   const struct PilumSelection *selection,
@@ -136,10 +194,68 @@ enum PilumStatus pilum_run_scan_task(const struct PilumTable *table,
 // The message of this thread's latest failure, valid until its next.
 const char *pilum_last_error(void);
 
+// Gives a row for each index, with the text columns `column`, `expression` (null for a plain column), `kind` and
+// `settings`, the boolean `unique`, and the uint64 `indexed_rows`, `unindexed_rows`, `segments` and `bytes`.
+enum PilumStatus pilum_indexes(const struct PilumTable *table,
+                               struct ArrowArrayStream *rows);
+
+// Loads the indexes on `column`, or all if that is null, ahead of the first query.
+enum PilumStatus pilum_warm(const struct PilumTable *table, const char *column);
+
+// Makes a context. `options` may be null.
+enum PilumStatus pilum_new_context(const struct PilumContextOptions *options,
+                                   struct PilumContext **context);
+
+// Frees a context. Tables that were opened with it stay valid.
+void pilum_free_context(struct PilumContext *context);
+
+// Gives the figures of a context's cache, or if `context` is null, of the one that the process shares.
+enum PilumStatus pilum_cache_stats(const struct PilumContext *context,
+                                   struct PilumCacheStats *stats);
+
+// Opens the table at a path or URL, at `version`, or the latest if that is 0. `options` holds
+// `option_count` pairs of a storage option's key and value.
+enum PilumStatus pilum_open(const char *location,
+                            uint64_t version,
+                            const char *const *options,
+                            size_t option_count,
+                            struct PilumTable **table);
+
+// Opens a table on a branch, by tag or time, or with a context. `options` may be null.
+enum PilumStatus pilum_open_with(const char *location,
+                                 const struct PilumOpenOptions *options,
+                                 struct PilumTable **table);
+
+// Frees a table. Streams that came from it stay valid.
+void pilum_close(struct PilumTable *table);
+
+// Makes an empty profile.
+enum PilumStatus pilum_new_profile(struct PilumProfile **profile);
+
+// Frees a profile. Tables that add to it stay valid.
+void pilum_free_profile(struct PilumProfile *profile);
+
+// Gives another handle on the same version, whose reads add to `profile`. That reads nothing, so it can be done for
+// each query. Free it with `pilum_close`.
+enum PilumStatus pilum_profiled(const struct PilumTable *table,
+                                const struct PilumProfile *profile,
+                                struct PilumTable **profiled);
+
+// Gives the figures so far, as rows of a uint64 `value`, a text `name` and a text `unit`: `count` for each
+// counter, and `nanoseconds` for each phase, summed over threads.
+enum PilumStatus pilum_profile_figures(const struct PilumProfile *profile,
+                                       struct ArrowArrayStream *rows);
+
 // Gives the best rows first, with `_distance` or `_score`.
 enum PilumStatus pilum_search(const struct PilumTable *table,
                               const struct PilumSearch *search,
                               struct ArrowArrayStream *rows);
+
+// `pilum_search` with `options`, which may be null.
+enum PilumStatus pilum_search_with(const struct PilumTable *table,
+                                   const struct PilumSearch *search,
+                                   const struct PilumSearchOptions *options,
+                                   struct ArrowArrayStream *rows);
 
 // Steps a distributed search. Give no outputs at first, and then those of all the last round's tasks.
 // While `done` comes back false, `next` is one binary column of tasks for `pilum_run_search_task`;
@@ -151,6 +267,16 @@ enum PilumStatus pilum_search_step(const struct PilumTable *table,
                                    size_t output_count,
                                    bool *done,
                                    struct ArrowArrayStream *next);
+
+// `pilum_search_step` with `options`, which may be null.
+enum PilumStatus pilum_search_step_with(const struct PilumTable *table,
+                                        const struct PilumSearch *search,
+                                        const struct PilumSearchOptions *options,
+                                        const uint8_t *const *outputs,
+                                        const size_t *output_lens,
+                                        size_t output_count,
+                                        bool *done,
+                                        struct ArrowArrayStream *next);
 
 // Runs one search task, and gives its output as one binary value. The table must be at the version
 // that the task was made on.

@@ -1,5 +1,6 @@
 /* Uses every function of the C interface on the table at argv[1]: 1,000 rows of an int64 `id` that counts
- * from 0, a `vector` of [id, 0], and a `note` that is "seven" in row 7 alone. */
+ * from 0, a `vector` of [id, 0], and a `note` that is "seven" in row 7 alone. Version 1 has the tag
+ * "first", the latest has a BTree on `id`, and the branch "trial" lacks the first 10 rows. */
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -73,11 +74,13 @@ static void read_messages(struct ArrowArrayStream *stream, Messages *messages) {
   stream->release(stream);
 }
 
-static size_t search_by_tasks(const PilumTable *table, const PilumSearch *search, int64_t *ids) {
+static size_t search_by_tasks(const PilumTable *table, const PilumSearch *search, const PilumSearchOptions *options,
+                              int64_t *ids) {
   struct ArrowArrayStream stream;
   for (Messages outputs = {0}, tasks = {0};; tasks.count = 0) {
     bool done;
-    OK(pilum_search_step(table, search, outputs.bytes, outputs.lens, outputs.count, &done, &stream));
+    OK(options ? pilum_search_step_with(table, search, options, outputs.bytes, outputs.lens, outputs.count, &done, &stream)
+               : pilum_search_step(table, search, outputs.bytes, outputs.lens, outputs.count, &done, &stream));
     if (done) return read_ids(&stream, ids);
     read_messages(&stream, &tasks);
     outputs.count = 0;
@@ -86,6 +89,58 @@ static size_t search_by_tasks(const PilumTable *table, const PilumSearch *search
       read_messages(&stream, &outputs);
     }
   }
+}
+
+static void open_in_other_ways(const char *location) {
+  static int64_t ids[ROWS];
+  struct ArrowArrayStream stream;
+  PilumContext *context;
+  PilumTable *table, *profiled;
+  uint64_t version, rows;
+  CHECK(pilum_new_context(&(PilumContextOptions){.threads = 5000}, &context) == PILUM_STATUS_INVALID_INPUT);
+  OK(pilum_new_context(&(PilumContextOptions){.threads = 1, .cache_bytes = 1 << 20}, &context));
+  PilumCacheStats stats;
+  OK(pilum_cache_stats(context, &stats));
+  CHECK(stats.capacity == 1 << 20);
+
+  CHECK(pilum_open_with(location, &(PilumOpenOptions){.version = 1, .tag = "first"}, &table) ==
+        PILUM_STATUS_INVALID_INPUT);
+  CHECK(pilum_open_with(location, &(PilumOpenOptions){.time_micros = 1}, &table) == PILUM_STATUS_NOT_FOUND);
+  OK(pilum_open_with(location, &(PilumOpenOptions){.tag = "first"}, &table));
+  OK(pilum_describe(table, &version, NULL, NULL));
+  CHECK(version == 1 && pilum_warm(table, "id") == PILUM_STATUS_NOT_FOUND);
+  pilum_close(table);
+
+  OK(pilum_open_with(location, &(PilumOpenOptions){.branch = "trial"}, &table));
+  OK(pilum_describe(table, NULL, &rows, NULL));
+  OK(pilum_take_ids(table, (uint64_t[]){17, 10}, 2, NULL, 0, &stream));
+  CHECK(rows == ROWS - 10 && read_ids(&stream, ids) == 2 && ids[0] == 17 && ids[1] == 10);
+  CHECK(pilum_take_ids(table, (uint64_t[]){3}, 1, NULL, 0, &stream) == PILUM_STATUS_NOT_FOUND);
+  pilum_close(table);
+
+  OK(pilum_open_with(location, &(PilumOpenOptions){.time_micros = UINT64_MAX, .context = context}, &table));
+  pilum_free_context(context);
+  OK(pilum_warm(table, NULL));
+  struct ArrowArray batch;
+  OK(pilum_indexes(table, &stream));
+  CHECK(stream.get_next(&stream, &batch) == 0 && batch.length == 1);
+  CHECK(!memcmp(batch.children[2]->buffers[2], "btree", 5) && *(const uint64_t *)batch.children[5]->buffers[1] == ROWS);
+  batch.release(&batch);
+  stream.release(&stream);
+
+  PilumProfile *profile;
+  OK(pilum_new_profile(&profile));
+  OK(pilum_profiled(table, profile, &profiled));
+  for (int is_profiled = 0; is_profiled < 2; is_profiled++) {
+    OK(pilum_scan(is_profiled ? profiled : table, NULL, UINT64_MAX, &stream));
+    CHECK(read_ids(&stream, ids) == ROWS);
+    OK(pilum_profile_figures(profile, &stream));
+    /* The first figure counts the ranges that were read. */
+    CHECK(read_ids(&stream, ids) > 1 && (ids[0] > 0) == is_profiled);
+  }
+  pilum_free_profile(profile);
+  pilum_close(profiled);
+  pilum_close(table);
 }
 
 int main(int argc, char **argv) {
@@ -136,11 +191,19 @@ int main(int argc, char **argv) {
   OK(pilum_search(table, &nearest, &stream));
   CHECK(read_ids(&stream, ids) == 2 && ids[0] == 400 && ids[1] == 401);
   ids[0] = ids[1] = 0;
-  CHECK(search_by_tasks(table, &nearest, ids) == 2 && ids[0] == 400 && ids[1] == 401);
+  CHECK(search_by_tasks(table, &nearest, NULL, ids) == 2 && ids[0] == 400 && ids[1] == 401);
+
+  PilumSearchOptions late = {.postfilter = true};
+  nearest.selection.filter = "id != 11 AND id != 9";
+  nearest.k = 3;
+  OK(pilum_search_with(table, &nearest, &late, &stream));
+  CHECK(read_ids(&stream, ids) == 1 && ids[0] == 10);
+  CHECK(search_by_tasks(table, &nearest, &late, ids) == 1 && search_by_tasks(table, &nearest, NULL, ids) == 3);
 
   PilumSearch words = {.column = "note", .words = "Seven"};
-  CHECK(search_by_tasks(table, &words, ids) == 1 && ids[0] == 7);
+  CHECK(search_by_tasks(table, &words, NULL, ids) == 1 && ids[0] == 7);
 
   pilum_close(table);
+  open_in_other_ways(argv[1]);
   return 0;
 }

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pilum import _pilum
 from pilum._errors import InvalidInput
-from pilum._expression import call, col
+from pilum._pilum import call, col
 from pilum._shuffle import Permutation
 from pilum._table import Source, pinned
 from pilum._view import Outputs, Where
@@ -184,7 +184,9 @@ class Mixture(Samples):
             if weight and not len(source):
                 raise InvalidInput(f"source {place} has a weight and no samples")
         if samples is None:
-            samples = sum(len(source) for source, weight in zip(self._sources, weights, strict=True) if weight)
+            samples = sum(
+                len(source) for source, weight in zip(self._sources, weights, strict=True) if weight
+            )
         if samples < 0:
             raise InvalidInput(f"samples cannot be {samples}")
         # Rounding the running total keeps each share within one sample, and their sum exact.

@@ -71,7 +71,9 @@ class Access:
 
     def elsewhere(self, source: str, destination: Path, storage_options: StorageOptions) -> Access:
         """For a destination with these settings, or by default the same, unless those are another cloud's."""
-        clouds = {str(path).partition("://")[0].lower() for path in (source, destination) if "://" in str(path)}
+        clouds = {
+            str(path).partition("://")[0].lower() for path in (source, destination) if "://" in str(path)
+        }
         is_same = storage_options is None and len(clouds - {"file"}) < 2
         return self.on(None) if is_same else Access(storage_options, self.context)
 

@@ -60,7 +60,11 @@ class MapDataset(Dataset[dict[str, Any]]):
     """
 
     def __init__(
-        self, table: Source | Samples, columns: Outputs = None, filter: Where = None, transform: Transform | None = None
+        self,
+        table: Source | Samples,
+        columns: Outputs = None,
+        filter: Where = None,
+        transform: Transform | None = None,
     ) -> None:
         self._rows = _Batches(samples_of(table, columns, filter), transform)
 

@@ -404,3 +404,45 @@ def test_failed_upkeep_and_a_repair_are_logged_and_reported(write, caplog, comma
         repaired = pilum.repair(table.path, lose_rows=True)
     assert (len(repaired), repaired.upkeep_failure) == (9, None)
     assert repaired.repaired.steps[0] in caplog.text
+
+
+@pytest.fixture
+def without_links(tmp_path):
+    """The environment of a process in which hard links fail, as they do on SMB and mounted buckets."""
+    (source := tmp_path / "links.c").write_text(
+        "#include <errno.h>\nint linkat() { errno = ENOTSUP; return -1; }\n"
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "links.so"], check=True)
+    return os.environ | {"LD_PRELOAD": str(tmp_path / "links.so")}
+
+
+@linux
+def test_without_hard_links_a_rename_commits_and_never_replaces(write, without_links):
+    table = write({"id": [0]})
+    source = """
+    def add():
+        for _ in range(10):
+            with pilum.open(table.path).transaction() as changes:
+                changes.append({"id": [1]})
+
+    threads = [threading.Thread(target=add) for _ in range(3)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """
+    run(source, table.path, env=without_links)
+    assert len(pilum.open(table.path).to_arrow()) == 31
+
+
+@linux
+def test_a_file_system_that_cannot_commit_is_refused_before_the_rows_are_read(write, without_links, tmp_path):
+    table = write({"id": [0]})
+    source = """
+    given = []
+    batches = (given.append(n) or pa.record_batch({"id": np.random.randint(0, 1 << 60, 1 << 20)}) for n in range(200))
+    try:
+        table.append(batches)
+    except pilum.Unsupported as error:
+        print(len(given) < 200, error)
+    """
+    with mounted(tmp_path / "mount", "bindfs", table.path) as mount:
+        assert run(source, mount, env=without_links).startswith("True")
+    assert len(list(Path(table.path, "files").iterdir())) == 1

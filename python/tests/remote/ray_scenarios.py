@@ -357,3 +357,17 @@ def test_tasks_get_a_tables_keys_and_rays_own_pickles_do_not(ray, table):
     given = ray.remote(lambda table: dict(table._access.storage_options)).remote(table)
     captured = ray.remote(lambda: dict(table._access.storage_options)).remote()
     assert ray.get([given, captured]) == [{"secret_access_key": "hush"}] * 2
+
+
+def test_a_branch_is_read_written_indexed_and_searched_apart_from_the_main_one(ray, table, scenes):
+    branch = table.branch("trial")
+    branch.delete("id >= 1000")
+    assert collected(ray, pilum.ray.read(branch)) == scenes.slice(0, 1000)
+    branch = pilum.ray.write(ray.data.from_arrow(scenes.slice(2500)), table.path, "append", branch="trial")
+    pilum.ray.add_columns(branch, lambda rows: {"twice": pc.multiply(rows["id"], 2)}, reads="id")
+    pilum.ray.create_index(branch, "note", "full_text", segment_rows=750)
+    assert branch.count("twice = 2 * id") == len(branch) == 1500
+    with pilum.ray.Searcher(branch, actors=1) as searcher:
+        assert searcher.search_text("note", "fog") == branch.search_text("note", "fog")
+    main = pilum.open(table.path)
+    assert (main.to_arrow(), main.indexes()) == (scenes, [])

@@ -1,9 +1,10 @@
-"""A loopback proxy in front of an S3 server, which logs requests and lets a rule meddle with them."""
+"""A loopback proxy in front of an object store, which logs requests and lets a rule meddle with them."""
 
 import contextlib
 import dataclasses
 import http.client
 import http.server
+import random
 import socket
 import threading
 import time
@@ -52,14 +53,41 @@ def delayed(seconds):
     return lambda request: time.sleep(seconds) or request.forward()
 
 
+def slow():
+    """The rule of a distant store: 20 to 60 ms for a request, now and then a second, and 20 MB/s."""
+    chance = random.Random(0)
+
+    def rule(request):
+        reply = request.forward()
+        pause = 1 if chance.randrange(200) == 0 else chance.uniform(0.02, 0.06)
+        time.sleep(pause + (len(request.body) + len(reply.body)) / 20e6)
+        return reply
+
+    return rule
+
+
+def throttling():
+    """The rule that turns every request away for a minute, from the 50th on, and one in ten at other times."""
+    chance, times = random.Random(0), []
+
+    def rule(request):
+        times.append(time.monotonic())
+        if (len(times) >= 50 and times[-1] < times[49] + 60) or chance.randrange(10) == 0:
+            return Reply(503) if request.method == "HEAD" else refusal(503, "SlowDown")
+        return request.forward()
+
+    return rule
+
+
 class Proxy(http.server.ThreadingHTTPServer):
     """`rule` turns each request into a reply, or into None to hang up."""
 
     request_queue_size = 1024
 
-    def __init__(self, upstream, rule=Request.forward):
+    def __init__(self, upstream, rule=Request.forward, *, keeps_log=True, bytes_per_second=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream, self.rule, self.log = upstream, rule, []
+        self.keeps_log, self.bytes_per_second = keeps_log, bytes_per_second
         self.options = s3_server.options(self.server_port)
 
     def __enter__(self):
@@ -97,11 +125,22 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             super().handle()
 
+    def paced(self, body):
+        """`body` whole, or in pieces at the speed of the line."""
+        if self.server.bytes_per_second is None:
+            yield body
+            return
+        for start in range(0, len(body), size := 1 << 16):
+            time.sleep(size / self.server.bytes_per_second)
+            yield body[start : start + size]
+
     def relay(self):
         headers = {name.lower(): text for name, text in self.headers.items()}
-        body = self.rfile.read(int(headers.get("content-length", 0)))
+        size = int(headers.get("content-length", 0))
+        body = b"".join(self.rfile.read(len(piece)) for piece in self.paced(range(size)))
         request = Request(self.command, self.path, headers, body, self.server.upstream)
-        self.server.log.append(request)
+        if self.server.keeps_log:
+            self.server.log.append(request)
         reply = self.server.rule(request)
         request.answered = time.monotonic()
         if reply is None:
@@ -112,7 +151,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         for name in headers.keys() - {"connection", "transfer-encoding"}:
             self.send_header(name, headers[name])
         self.end_headers()
-        self.wfile.write(reply.body)
+        for piece in self.paced(reply.body):
+            self.wfile.write(piece)
         # A rule that shortens a body and keeps its stated length has cut the reply off.
         self.close_connection = self.command != "HEAD" and len(reply.body) < int(headers["content-length"])
 

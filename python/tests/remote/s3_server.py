@@ -35,6 +35,8 @@ def environment(port):
 
 
 class Server:
+    root, is_atomic, options_at = f"s3://{BUCKET}", IS_ATOMIC, staticmethod(options)
+
     def __init__(self, port):
         self.port, self.options = port, options(port)
         self.client = boto3.client(
@@ -73,7 +75,7 @@ class Server:
 @contextlib.contextmanager
 def running(folder):
     """A server with an empty bucket, which keeps its files in `folder`."""
-    port, *spare = _free_ports(8)
+    port, *spare = free_ports(8)
     moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with open(f"{folder}/server.log", "wb") as log:
         process = subprocess.Popen(
@@ -104,7 +106,7 @@ def _seaweed(folder, port, spare):
     ]
 
 
-def _free_ports(count):
+def free_ports(count):
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [held.getsockname()[1] for held in sockets]

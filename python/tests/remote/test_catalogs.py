@@ -214,3 +214,34 @@ def test_a_web_page_is_not_taken_for_a_drop(stub):
     stub, catalog = stub
     with stub.applying(lambda _: Reply(200, b"<html>")), pytest.raises(pilum.Io, match="Namespace server"):
         catalog.drop("cats")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "error"),
+    [
+        (409, 14, pilum.Conflict),
+        (409, 3, pilum.InvalidInput),
+        (400, 4, pilum.NotFound),
+        (500, 0, pilum.Unsupported),
+        (403, 15, PermissionError),
+        (401, None, PermissionError),
+        (409, 99, pilum.AlreadyExists),
+    ],
+)
+def test_a_server_s_error_goes_by_its_code(stub, status, code, error):
+    stub, catalog = stub
+    with (
+        stub.applying(lambda _: answer(status, code=code, error="its words")),
+        pytest.raises(error, match="its words"),
+    ):
+        catalog.drop("cats")
+
+
+def test_a_busy_server_is_asked_again_and_a_change_in_doubt_is_not(stub):
+    stub, catalog = stub
+    answers = [answer(tables=["cats"]), answer(500, code=18), answer(429, code=21)]
+    with stub.applying(lambda _: answers.pop()):
+        assert catalog.list() == ["cats"]
+    answers = [answer(), answer(500, code=18, error="broken"), answer(503, code=17)]
+    with stub.applying(lambda _: answers.pop()), pytest.raises(pilum.Io, match="broken"):
+        catalog.drop("cats")

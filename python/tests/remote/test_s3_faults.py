@@ -1,18 +1,21 @@
 """A store that drops replies, delays, throttles, or cannot create a key only if it is absent."""
 
 import io
+import pickle
 import random
 import re
 import time
 import traceback
 from datetime import timedelta
 
+import gcs_server
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import s3_server
-from s3_proxy import Reply, Request, refusal
+from pages import run_page
+from s3_proxy import Proxy, Reply, Request, refusal
 
 import pilum
 
@@ -98,7 +101,9 @@ def test_a_commit_that_times_out_once_is_sent_again(proxy, url):
 
 
 def test_a_commit_that_lands_late_is_unknown_and_loses_no_file(server, proxy, url):
-    table = pilum.write({"n": [1]}, url, storage_options=proxy.options | {"timeout": "2s"})
+    table = pilum.write(
+        {"n": [1]}, url, storage_options=proxy.options | {"timeout": "2s", "retry_timeout": "1s"}
+    )
     with (
         proxy.applying(lambda request: time.sleep(2.5) if request.is_commit else request.forward()) as log,
         pytest.raises(pilum.CommitUnknown, match="version 2"),
@@ -279,3 +284,129 @@ def test_retries_are_logged(proxy, url, caplog):
     with caplog.at_level("INFO", "pilum"), proxy.applying(once(bool, lambda _: refusal(503, "SlowDown"))):
         assert len(pilum.open(url, storage_options=proxy.options)) == 1
     assert "503" in caplog.text
+
+
+def test_options_win_over_the_environment(proxy, server, url, monkeypatch):
+    pilum.write({"n": [1]}, url)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", proxy.options["aws_endpoint"])
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-other-keys")
+    with proxy.applying() as requests:
+        table = pilum.open(url, storage_options=server.options)
+        assert len(pickle.loads(pickle.dumps(table)).to_arrow()) == 1
+    assert requests == []
+
+
+def test_the_manual_s_page_runs(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page("object-stores.md")
+
+
+def test_throttling_and_timeouts_are_retried_for_as_long_as_is_set(proxy, url):
+    table = pilum.write({"n": [1]}, url, storage_options=proxy.options)
+    refusals = [refusal(400, "RequestTimeout"), refusal(429, "TooManyRequests"), refusal(503, "SlowDown")]
+    with proxy.applying(lambda sent: refusals.pop() if refusals and sent.method == "PUT" else sent.forward()):
+        table.append({"n": [2]})
+    assert numbers(url) == [1, 2]
+    started = time.monotonic()
+    with proxy.applying(lambda _: refusal(503, "SlowDown")), pytest.raises(pilum.Io, match="SlowDown"):
+        pilum.open(url, storage_options=proxy.options | {"retry_timeout": "500ms"})
+    assert time.monotonic() - started > 0.5
+    with pytest.raises(pilum.InvalidInput, match="retry_timeout.*a duration"):
+        pilum.open(url, storage_options=proxy.options | {"retry_timeout": "soon"})
+
+
+def test_an_endpoint_that_has_never_answered_is_not_tried_for_minutes(url):
+    with pytest.raises(pilum.Io, match="refused") as raised:
+        pilum.open(url, storage_options=s3_server.options(s3_server.free_ports(1)[0]))
+    assert "retries" not in str(raised.value)
+
+
+@pytest.mark.parametrize("has_written", [False, True])
+def test_read_only_keys_raise_a_permission_error(proxy, url, has_written):
+    pilum.write({"n": [1]}, url, storage_options=proxy.options if has_written else None)
+    table = pilum.open(url, storage_options=proxy.options)
+    with proxy.applying(
+        lambda sent: sent.forward() if sent.method in "GET HEAD" else refusal(403, "AccessDenied")
+    ):
+        for change in (lambda: table.append({"n": [2]}), lambda: table.tag("a"), lambda: table.branch("b")):
+            with pytest.raises(pilum.PermissionDenied, match="AccessDenied"):
+                change()
+
+
+def test_a_commit_that_is_refused_after_an_attempt_in_doubt_is_unknown(proxy, url):
+    table = pilum.write({"n": [1]}, url, storage_options=proxy.options)
+    answers = [refusal(403, "AccessDenied"), None]
+    with (
+        proxy.applying(lambda sent: answers.pop() if sent.is_commit else sent.forward()),
+        pytest.raises(pilum.CommitUnknown),
+    ):
+        table.tag("a")
+
+
+def is_delete(request):
+    return request.method == "POST" and "delete" in request.path
+
+
+def refusing_keys(server, ending, codes):
+    """The rule by which batches delete all but the keys with this ending, until `codes` has run out."""
+
+    def rule(request):
+        keys = re.findall("<Key>(.*?)</Key>", request.body.decode()) if is_delete(request) else []
+        if not codes or not any(key.endswith(ending) for key in keys):
+            return request.forward()
+        code, errors = codes.pop(), ""
+        for key in keys:
+            if key.endswith(ending):
+                errors += f"<Error><Key>{key}</Key><Code>{code}</Code><Message>no</Message></Error>"
+            else:
+                server.client.delete_object(Bucket=s3_server.BUCKET, Key=key)
+        return Reply(200, f"<DeleteResult>{errors}</DeleteResult>".encode())
+
+    return rule
+
+
+@pytest.mark.parametrize("ending", [".pilum", "fffffffffffffffe.root", "fffffffffffffffd.root", ".dropping"])
+def test_a_drop_that_fails_for_some_keys_leaves_no_table_and_can_be_finished(server, proxy, url, ending):
+    catalog = pilum.Catalog(url, storage_options=proxy.options)
+    table = catalog.create("cats", {"n": [1]})
+    table.append({"n": [2]})
+    table.branch("kittens")
+    with proxy.applying(refusing_keys(server, ending, ["AccessDenied"])), pytest.raises(PermissionError):
+        catalog.drop("cats")
+    assert catalog.list() == [] and not pilum.exists(table.path, storage_options=proxy.options)
+    for call in (
+        lambda: catalog.open("cats"),
+        lambda: catalog.open("cats", 1),
+        lambda: catalog.open("cats", branch="kittens"),
+        lambda: catalog.create("cats", {"n": [3]}),
+    ):
+        with pytest.raises(pilum.NotFound, match="drop it again"):
+            call()
+    with proxy.applying(refusing_keys(server, ending, ["SlowDown", "InternalError"])):
+        catalog.drop("cats")
+    assert server.keys(url) == set()
+
+
+def test_a_cleanup_deletes_in_batches(server, proxy, url):
+    table = pilum.write({"n": [0]}, url, storage_options=proxy.options)
+    for number in range(12):
+        table = pilum.write({"n": [number]}, url, mode="overwrite", storage_options=proxy.options)
+    with proxy.applying() as requests:
+        assert table.cleanup(timedelta(0)).files >= 12
+    assert 1 <= sum(is_delete(request) or request.method == "DELETE" for request in requests) <= 4
+    assert sum(key.endswith(".pilum") for key in server.keys(url)) == 1
+
+
+def test_keys_that_are_no_paths_are_passed_over():
+    # The S3 servers of these tests would tidy such keys up.
+    with gcs_server.running() as server, Proxy(server.port) as proxy:
+        catalog = pilum.Catalog(server.root, storage_options=server.options_at(proxy.server_port))
+        table = catalog.create("cats", {"n": [1]})
+        foreign = {"/x", "cats//x", "cats/files//x", "cats/files/", "cats/versions/..", "cats/versions/a\tb"}
+        for key in foreign:
+            server.write(key, b"theirs")
+        table.append({"n": [2]})
+        table.cleanup(timedelta(0))
+        assert (catalog.list(), len(catalog.open("cats").to_arrow())) == (["cats"], 2)
+        catalog.drop("cats")
+        assert set(server.objects) == foreign

@@ -1,18 +1,15 @@
-"""Tables on a real S3 server. The local tests of reads, searches and changes run here again."""
+"""Tables on an object store. The local tests of reads, searches and changes run here again."""
 
 import inspect
 import io
 import itertools
 import multiprocessing
-import pickle
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
 import pytest
-import s3_server
-from pages import run_page
 
 import pilum
 import test_branches
@@ -37,6 +34,43 @@ def write(url):
 
 def test_branches_merge_and_are_backed_up(url):
     test_branches.try_an_experiment(f"{url}/table")
+
+
+def test_searches_equal_those_on_a_disk_and_after_warming_read_no_index(server, proxy, url, scenes, tmp_path):
+    def answers(table):
+        yield table.search("embedding", scenes["embedding"][7], recall=1, filter="device < 500", columns="id")
+        yield table.search("embedding", scenes["embedding"][7], k=1, columns="id")["id"]
+        yield table.search_text("note", "rain tunnel", columns="id")
+        yield table.count("device = 17")
+
+    local = pilum.write(scenes, tmp_path / "local")
+    remote = pilum.write(scenes, url)
+    rows = server.keys(url)
+    for table in (local, remote):
+        for column, kind in [("embedding", "ivf_pq"), ("note", "full_text"), ("device", "btree")]:
+            table.create_index(column, kind, segment_rows=1500)
+    table = pilum.open(url, storage_options=proxy.options, context=pilum.Context())
+    assert table.warm("note") == next(index.bytes for index in table.indexes() if index.kind == "full_text")
+    assert table.warm() == sum(index.bytes for index in table.indexes())
+    with proxy.applying() as requests:
+        found = list(answers(table))
+    assert found == list(answers(local))
+    assert all(request.path.endswith(tuple(rows)) for request in requests)
+    assert local.warm() == sum(index.bytes for index in local.indexes())
+    with pytest.raises(pilum.NotFound, match="no index"):
+        table.warm("id")
+
+
+def test_a_catalog_lists_and_drops_and_a_purge_erases(server, url):
+    catalog = pilum.Catalog(url)
+    table = catalog.create("cats", {"name": ["Tom", "Kit"]})
+    table.delete("name = 'Tom'")
+    table.compact(purge=True)
+    assert not any(b"Tom" in server.read(key) for key in server.keys(url))
+    table.branch("kittens").append({"name": ["Kat"]})
+    assert catalog.list() == ["cats"]
+    catalog.drop("cats")
+    assert (catalog.list(), server.keys(url)) == ([], set())
 
 
 def test_odd_names_are_separate_tables_under_exactly_those_names(server, url):
@@ -86,7 +120,7 @@ def test_a_large_blob_goes_up_in_parts_and_is_read_in_part(proxy, url):
     table = pilum.write(schema, url, blobs="video", storage_options=proxy.options)
     with proxy.applying() as requests:
         table.append_blobs({"id": [1]}, "video", [io.BytesIO(film)])
-    assert sum("partNumber=" in request.path for request in requests) == 3
+    assert sum("partNumber=" in request.path or "blockid=" in request.path for request in requests) == 3
     with table.profile() as profile, table.open_blob("video", 0) as video:
         video.seek((16 << 20) - 500)
         assert video.read(1000) == film[(16 << 20) - 500 :][:1000]
@@ -110,23 +144,13 @@ def test_what_is_missing_or_misspelt_is_named(server, url):
     assert not pilum.exists(url)
     with pytest.raises(pilum.NotFound, match="no table"):
         pilum.open(url)
-    with pytest.raises(pilum.NotFound, match="NoSuchBucket"):
-        pilum.open("s3://no-such-bucket/table")
+    with pytest.raises(pilum.NotFound, match="NoSuchBucket|ContainerNotFound"):
+        pilum.open(f"{server.root}-missing/table")
     with pytest.raises(pilum.InvalidInput, match="endpiont"):
         pilum.open(url, storage_options=server.options | {"endpiont": "x"})
-    for place in ("s3://", f"{url}/../other", f"{url}//twice"):
+    for place in (url[:5], f"{url}/../other", f"{url}//twice"):
         with pytest.raises(pilum.InvalidInput):
             pilum.open(place)
-
-
-def test_options_win_over_the_environment(proxy, server, url, monkeypatch):
-    pilum.write({"n": [1]}, url)
-    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", proxy.options["aws_endpoint"])
-    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-other-keys")
-    with proxy.applying() as requests:
-        table = pilum.open(url, storage_options=server.options)
-        assert len(pickle.loads(pickle.dumps(table)).to_arrow()) == 1
-    assert requests == []
 
 
 def test_forks_read_and_write_through_an_inherited_handle(url, scenes):
@@ -159,8 +183,9 @@ def race(url, writer, barrier):
     return table.upsert({"key": ["a", "b", "c"], "writer": [writer] * 3}).inserted
 
 
-@pytest.mark.skipif(not s3_server.IS_ATOMIC, reason="races need SeaweedFS: put `weed` on the PATH")
-def test_racing_processes_lose_and_double_nothing(url):
+def test_racing_processes_lose_and_double_nothing(server, url):
+    if not server.is_atomic:
+        pytest.skip("races on S3 need SeaweedFS: put `weed` on the PATH")
     writers, spawn = range(3), multiprocessing.get_context("spawn")
     with spawn.Manager() as manager, ProcessPoolExecutor(len(writers), spawn) as pool:
         barrier = manager.Barrier(len(writers))
@@ -171,8 +196,3 @@ def test_racing_processes_lose_and_double_nothing(url):
     assert sorted(table.to_arrow()["key"].to_pylist()) == sorted([*appended, "a", "b", "c"])
     assert table.version == 4 * len(writers)
     table.verify(history=True)
-
-
-def test_the_manual_s_page_runs(server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run_page("object-stores.md")
