@@ -1,4 +1,4 @@
-"""What a training dataset draws from: a table's rows, token lists packed to one length, or a mixture of those."""
+"""What a training dataset draws from: rows, token lists packed to one length, or a mixture of those."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def samples_of(source: Source | Samples, columns: Outputs = None, filter: Where 
 
 
 class Rows(Samples):
-    """Some columns of the rows that pass a filter, at the version that `table`, a table or its path, has now."""
+    """Some columns of the rows that pass a filter, at the version that a table or its path has now."""
 
     def __init__(self, table: Source, columns: Outputs = None, filter: Where = None) -> None:
         self._table, self._columns = pinned(table), columns

@@ -437,7 +437,8 @@ def test_a_file_system_that_cannot_commit_is_refused_before_the_rows_are_read(wr
     table = write({"id": [0]})
     source = """
     given = []
-    batches = (given.append(n) or pa.record_batch({"id": np.random.randint(0, 1 << 60, 1 << 20)}) for n in range(200))
+    batch = pa.record_batch({"id": np.random.randint(0, 1 << 60, 1 << 20)})
+    batches = (given.append(n) or batch for n in range(200))
     try:
         table.append(batches)
     except pilum.Unsupported as error:

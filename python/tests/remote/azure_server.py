@@ -1,4 +1,4 @@
-"""Starts Azurite, Microsoft's emulator of Azure Blob Storage, on loopback. `azurite-blob` must be on the PATH."""
+"""Starts Azurite, Microsoft's emulator of Blob Storage, on loopback. `azurite-blob` must be on the PATH."""
 
 import base64
 import contextlib

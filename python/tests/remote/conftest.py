@@ -1,6 +1,6 @@
-"""The tests here run on S3. Those of `test_store_tables.py` can run elsewhere too, as scripts/test-stores does:
+"""The tests here run on S3. scripts/test-stores runs those of `test_store_tables.py` elsewhere too:
 
-PILUM_STORE is `s3`, `gcs` or `azure`, and PILUM_PROXY puts the store behind one that is `slow` or `throttling`.
+PILUM_STORE is `s3`, `gcs` or `azure`, and PILUM_PROXY puts a `slow` or `throttling` proxy before it.
 """
 
 import contextlib

@@ -67,7 +67,7 @@ def slow():
 
 
 def throttling():
-    """The rule that turns every request away for a minute, from the 50th on, and one in ten at other times."""
+    """The rule that turns all requests away for a minute from the 50th on, and otherwise one in ten."""
     chance, times = random.Random(0), []
 
     def rule(request):

@@ -1,4 +1,4 @@
-"""Where credentials come from, and how they are renewed. Every service that gives them out is a mock on loopback."""
+"""Where credentials come from, and their renewal. Each service that gives them out is a mock on loopback."""
 
 import base64
 import hashlib
@@ -27,7 +27,7 @@ LATER = "2099-01-01T00:00:00Z"
 
 
 class Cloud:
-    """One mock as an empty store of each kind, and as the services that `answers` has replies for, by path."""
+    """One mock as an empty store of each kind, and as the services whose paths are in `answers`."""
 
     def __init__(self, mock, home, monkeypatch):
         self.url, self.home, self.log = f"http://127.0.0.1:{mock.server_port}", home, mock.log
@@ -180,7 +180,7 @@ def test_google_s_default_credentials_are_used(cloud):
     claims = base64.urlsafe_b64decode(cloud.identity("gs").split(".")[1] + "==")
     assert json.loads(claims)["iss"] == "a@b.test"
     assert cloud.identity("gs", token="GIVEN") == "GIVEN"
-    with pytest.raises(PermissionError, match="missing.json"):
+    with pytest.raises(PermissionError, match=r"missing\.json"):
         cloud.request("gs", application_credentials="missing.json")
 
 

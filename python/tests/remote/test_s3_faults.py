@@ -311,7 +311,7 @@ def test_throttling_and_timeouts_are_retried_for_as_long_as_is_set(proxy, url):
     with proxy.applying(lambda _: refusal(503, "SlowDown")), pytest.raises(pilum.Io, match="SlowDown"):
         pilum.open(url, storage_options=proxy.options | {"retry_timeout": "500ms"})
     assert time.monotonic() - started > 0.5
-    with pytest.raises(pilum.InvalidInput, match="retry_timeout.*a duration"):
+    with pytest.raises(pilum.InvalidInput, match=r"retry_timeout.*a duration"):
         pilum.open(url, storage_options=proxy.options | {"retry_timeout": "soon"})
 
 

@@ -144,7 +144,7 @@ def test_what_is_missing_or_misspelt_is_named(server, url):
     assert not pilum.exists(url)
     with pytest.raises(pilum.NotFound, match="no table"):
         pilum.open(url)
-    with pytest.raises(pilum.NotFound, match="NoSuchBucket|ContainerNotFound"):
+    with pytest.raises(pilum.NotFound, match=r"NoSuchBucket|ContainerNotFound"):
         pilum.open(f"{server.root}-missing/table")
     with pytest.raises(pilum.InvalidInput, match="endpiont"):
         pilum.open(url, storage_options=server.options | {"endpiont": "x"})
