@@ -61,6 +61,15 @@ struct Resources {
     buffers: PerProcess<Arc<BufferPool>>,
 }
 
+/// The next context can then have the same pages, which on a virtual machine are far cheaper than fresh ones.
+impl Drop for Resources {
+    fn drop(&mut self) {
+        if let Some(buffers) = self.buffers.try_get(|| None) {
+            buffers.close();
+        }
+    }
+}
+
 /// The settings of a new [`Context`].
 #[derive(Debug, Clone, Default)]
 pub struct ContextBuilder {

@@ -190,6 +190,8 @@ struct Idle {
     bytes: usize,
     last_return: Instant,
     is_watched: bool,
+    /// Whether its context is gone, so that nobody could take a slot again.
+    is_closed: bool,
 }
 
 impl Idle {
@@ -225,6 +227,7 @@ impl BufferPool {
             bytes: 0,
             last_return: Instant::now(),
             is_watched: false,
+            is_closed: false,
         };
         Arc::new(Self { idle: Mutex::new(idle), budget, generation: fork_generation() })
     }
@@ -256,6 +259,9 @@ impl BufferPool {
 
     fn give_back(self: &Arc<Self>, slot: BufferSlot) {
         let mut idle = locked(&self.idle);
+        if idle.is_closed {
+            return;
+        }
         if idle.bytes + slot.len <= self.budget.saturating_mul(2) {
             idle.bytes += slot.len;
             idle.slots.entry(slot.len).or_default().push(slot);
@@ -266,6 +272,12 @@ impl BufferPool {
             let thread = std::thread::Builder::new().name("pilum-buffers".into());
             idle.is_watched = thread.spawn(move || pool.release_when_unused()).is_ok();
         }
+    }
+
+    /// Unmaps all that is idle, and from now on each buffer as it is dropped.
+    pub fn close(&self) {
+        locked(&self.idle).is_closed = true;
+        self.release_idle();
     }
 
     /// Unmaps all that is idle. Returns whether there was any.
