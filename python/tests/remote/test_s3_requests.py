@@ -24,7 +24,7 @@ def data():
             ),
             "vector": pa.FixedSizeListArray.from_arrays(rng.integers(0, 1 << 62, ROWS * 32), 32),
             "wide": [wide[row % 1000] + row.to_bytes(4) for row in range(ROWS)],
-            "blob": [wide[row % 1000] if row % 100 == 0 else None for row in range(ROWS)],
+            "blob": [wide[row % 1000] * 10 if row % 100 == 0 else None for row in range(ROWS)],
         }
     )
 

@@ -66,6 +66,7 @@ def test_a_catalog_lists_and_drops_and_a_purge_erases(server, url):
     table = catalog.create("cats", {"name": ["Tom", "Kit"]})
     table.delete("name = 'Tom'")
     table.compact(purge=True)
+    table.cleanup(timedelta(0))
     assert not any(b"Tom" in server.read(key) for key in server.keys(url))
     table.branch("kittens").append({"name": ["Kat"]})
     assert catalog.list() == ["cats"]
