@@ -27,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 const FEW_RETRIES: u32 = 3;
 
 /// A failed attempt, and whether another is worth making.
-struct Failure(Error, Retry);
+struct FailedAttempt(Error, Retry);
 
 enum Retry {
     Never,
@@ -39,7 +39,7 @@ enum Retry {
     Later(Option<Duration>),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for FailedAttempt {
     fn from(error: Error) -> Self {
         Self(error, Retry::Never)
     }
@@ -160,7 +160,7 @@ impl Rest {
         let started = Instant::now();
         let mut retries = 0;
         loop {
-            let Failure(error, retry) = match self.attempt(method.clone(), url.clone(), body) {
+            let FailedAttempt(error, retry) = match self.attempt(method.clone(), url.clone(), body) {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
@@ -181,7 +181,7 @@ impl Rest {
         }
     }
 
-    fn attempt(&self, method: Method, url: Url, body: Option<&Value>) -> Result<Value, Failure> {
+    fn attempt(&self, method: Method, url: Url, body: Option<&Value>) -> Result<Value, FailedAttempt> {
         let failed = |error: reqwest::Error| {
             let causes =
                 std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
@@ -203,7 +203,7 @@ impl Rest {
         }
         let broken = |error: reqwest::Error| {
             let retry = if error.is_connect() { Retry::Unsent } else { Retry::IfRead };
-            Failure(failed(error), retry)
+            FailedAttempt(failed(error), retry)
         };
         let response = request.send().map_err(broken)?;
         let status = response.status();
@@ -221,9 +221,9 @@ impl Rest {
         let message = self
             .secrets
             .hidden_in(&text(&reply["error"]).unwrap_or_else(|| format!("the server answered {status}")));
-        let Failure(error, retry) =
+        let FailedAttempt(error, retry) =
             refusal(reply["code"].as_u64(), status, message, asked.map(Duration::from_secs));
-        Err(Failure(error.at(self), retry))
+        Err(FailedAttempt(error.at(self), retry))
     }
 
     fn lacks(&self, field: &str) -> Error {
@@ -232,7 +232,7 @@ impl Rest {
 }
 
 /// An error reply, by the protocol's `code`. Without a known one, as from a gateway, the status tells.
-fn refusal(code: Option<u64>, status: StatusCode, message: String, asked: Option<Duration>) -> Failure {
+fn refusal(code: Option<u64>, status: StatusCode, message: String, asked: Option<Duration>) -> FailedAttempt {
     const CODES: u64 = 24;
     let error = match (code.filter(|code| *code < CODES), status.as_u16()) {
         (Some(0), _) | (None, 406 | 501) => Error::unsupported(message),
@@ -241,8 +241,10 @@ fn refusal(code: Option<u64>, status: StatusCode, message: String, asked: Option
         (Some(3 | 13 | 19 | 20), _) | (None, 400) => Error::invalid(message),
         (Some(14), _) => Error::conflict(message),
         (Some(15 | 16), _) | (None, 401 | 403) => io::Error::new(ErrorKind::PermissionDenied, message).into(),
-        (Some(17 | 21), _) | (None, 429 | 503) => return Failure(Error::io(message), Retry::Later(asked)),
-        _ if status.is_server_error() => return Failure(Error::io(message), Retry::IfRead),
+        (Some(17 | 21), _) | (None, 429 | 503) => {
+            return FailedAttempt(Error::io(message), Retry::Later(asked));
+        }
+        _ if status.is_server_error() => return FailedAttempt(Error::io(message), Retry::IfRead),
         _ => Error::io(message),
     };
     error.into()

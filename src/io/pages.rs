@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 
 use super::ReadFile;
-use super::scheduler::{Policy, Span, Spans, merged, read_into};
+use super::scheduler::{FileSpan, Policy, Spans, merged, read_into};
 use crate::base::{Control, Counter, FileId, Result};
 use crate::runtime::{Context, PAGE_BYTES, aligned_copy};
 
@@ -24,7 +24,7 @@ const REREAD_ONE_IN: usize = 16;
 enum RemotePage {
     Own(Bytes),
     /// The cache holds and weighs the extent by itself, so that all of it goes at once.
-    Within(Weak<Span>),
+    Within(Weak<FileSpan>),
 }
 
 /// One remote file and the caches in front of it. Pages are not checked here: their units are, on use.
@@ -38,7 +38,7 @@ fn pages_of(range: &Range<u64>) -> Range<u64> {
     range.start / PAGE_BYTES..range.end.div_ceil(PAGE_BYTES)
 }
 
-fn extent_key(extent: &Span) -> u64 {
+fn extent_key(extent: &FileSpan) -> u64 {
     let pages = pages_of(&extent.range());
     pages.start << 32 ^ pages.end
 }
@@ -60,7 +60,7 @@ impl Pages<'_> {
     fn look_up(
         &self,
         pages: Range<u64>,
-        held: &mut BTreeMap<u64, Span>,
+        held: &mut BTreeMap<u64, FileSpan>,
         missing: &mut Vec<Range<u64>>,
         control: &Control,
     ) {
@@ -87,7 +87,12 @@ impl Pages<'_> {
     }
 
     /// Reads the `missing` pages into the caches and `held`, and any in the gaps that are read along.
-    fn load(&self, missing: &[Range<u64>], held: &mut BTreeMap<u64, Span>, control: &Control) -> Result<()> {
+    fn load(
+        &self,
+        missing: &[Range<u64>],
+        held: &mut BTreeMap<u64, FileSpan>,
+        control: &Control,
+    ) -> Result<()> {
         if missing.is_empty() {
             return Ok(());
         }
@@ -101,7 +106,7 @@ impl Pages<'_> {
         let shared_lens = SMALLEST_SHARED..=self.context.cache_stats().capacity / 16;
         for (run, buffer) in runs.iter().zip(buffers) {
             let weight = buffer.capacity();
-            let span = Span { start: run.start, bytes: buffer.into_buffer().into() };
+            let span = FileSpan { start: run.start, bytes: buffer.into_buffer().into() };
             let extent = shared_lens
                 .contains(&(run.end - run.start))
                 .then(|| self.context.cache().insert(self.id, extent_key(&span), span.clone(), weight));
@@ -126,7 +131,7 @@ impl Pages<'_> {
     }
 
     /// The bytes of `range`, all of whose pages are `held`.
-    fn assemble(&self, range: Range<u64>, held: &BTreeMap<u64, Span>) -> Result<Span> {
+    fn assemble(&self, range: Range<u64>, held: &BTreeMap<u64, FileSpan>) -> Result<FileSpan> {
         let pages = pages_of(&range);
         // The pages at its ends may be held by the extents of its neighbours.
         let middle = &held[&pages.start.midpoint(pages.end - 1)];
@@ -134,7 +139,7 @@ impl Pages<'_> {
         if let Some(bytes) = middle.get(&range)
             && (len as u64 >= SMALLEST_SHARED || middle.bytes.len() as u64 <= PAGE_BYTES)
         {
-            return Ok(Span { start: range.start, bytes: middle.bytes.slice_ref(bytes) });
+            return Ok(FileSpan { start: range.start, bytes: middle.bytes.slice_ref(bytes) });
         }
         self.context.check_room(len)?;
         // What is aligned in the file stays aligned in memory.
@@ -146,7 +151,7 @@ impl Pages<'_> {
             buffer[(shared.start - start) as usize..(shared.end - start) as usize]
                 .copy_from_slice(span.get(&shared).expect("a span holds whole pages"));
         }
-        Ok(Span { start, bytes: buffer.into_bytes() })
+        Ok(FileSpan { start, bytes: buffer.into_bytes() })
     }
 
     /// Drops all of the file's pages, since any may have been damaged on the way.
@@ -162,16 +167,16 @@ impl Pages<'_> {
     }
 
     /// A span that holds all of `page`.
-    fn cached(&self, page: u64, control: &Control) -> Option<Span> {
+    fn cached(&self, page: u64, control: &Control) -> Option<FileSpan> {
         let cache = self.context.cache();
         let range = self.range(page);
         let in_memory = cache.get_with(self.id, page, control, |found: Arc<RemotePage>| {
             let span = match &*found {
-                RemotePage::Own(bytes) => Span { start: range.start, bytes: bytes.clone() },
+                RemotePage::Own(bytes) => FileSpan { start: range.start, bytes: bytes.clone() },
                 RemotePage::Within(extent) => {
                     let extent = extent.upgrade()?;
-                    cache.touch::<Span>(self.id, extent_key(&extent));
-                    Span::clone(&extent)
+                    cache.touch::<FileSpan>(self.id, extent_key(&extent));
+                    FileSpan::clone(&extent)
                 }
             };
             // A damaged manifest may give one file two sizes.
@@ -181,7 +186,7 @@ impl Pages<'_> {
         in_memory.or_else(|| {
             let found = self.context.disk_cache()?.get(self.id, page, (range.end - range.start) as usize);
             control.count(if found.is_some() { Counter::DiskCacheHits } else { Counter::DiskCacheMisses }, 1);
-            Some(Span { start: range.start, bytes: self.keep(page, &found?) })
+            Some(FileSpan { start: range.start, bytes: self.keep(page, &found?) })
         })
     }
 

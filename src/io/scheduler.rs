@@ -29,12 +29,12 @@ impl Policy {
 
 /// The bytes of a file from `start` on. What is aligned to 16 bytes in the file is so in memory.
 #[derive(Clone)]
-pub(super) struct Span {
+pub(super) struct FileSpan {
     pub start: u64,
     pub bytes: Bytes,
 }
 
-impl Span {
+impl FileSpan {
     pub fn range(&self) -> Range<u64> {
         self.start..self.start + self.bytes.len() as u64
     }
@@ -48,10 +48,10 @@ impl Span {
 }
 
 /// The bytes of some ranges of a file, in ascending order.
-pub(super) struct Spans(Vec<Span>);
+pub(super) struct Spans(Vec<FileSpan>);
 
-impl FromIterator<Span> for Spans {
-    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+impl FromIterator<FileSpan> for Spans {
+    fn from_iter<I: IntoIterator<Item = FileSpan>>(spans: I) -> Self {
         Self(spans.into_iter().collect())
     }
 }
@@ -84,12 +84,12 @@ impl Spans {
         });
         read_into(file, parts, policy, control)?;
         let bytes = buffer.into_bytes();
-        Ok(places.into_iter().map(|(start, place)| Span { start, bytes: bytes.slice(place) }).collect())
+        Ok(places.into_iter().map(|(start, place)| FileSpan { start, bytes: bytes.slice(place) }).collect())
     }
 
     /// The span that `range` is in, if it was read.
     #[inline]
-    pub fn around(&self, range: &Range<u64>) -> Option<&Span> {
+    pub fn around(&self, range: &Range<u64>) -> Option<&FileSpan> {
         self.0[..self.0.partition_point(|span| span.start <= range.start)].last()
     }
 

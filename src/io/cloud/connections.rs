@@ -10,7 +10,7 @@ use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, RetryConfig};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Certificate, NoProxy, Proxy};
 
-use super::create::Condition;
+use super::create::PutCondition;
 use super::failure::with_causes;
 use super::settings::{CA_BUNDLE, Config, RETRY_TIMEOUT, Settings};
 use super::transport::{BucketRegion, Transport};
@@ -34,7 +34,7 @@ struct Pools {
     /// To the services that give out credentials. Those of an instance speak plain HTTP.
     to_logins: OnceLock<Result<Transport>>,
     region: BucketRegion,
-    condition: OnceLock<Condition>,
+    condition: OnceLock<PutCondition>,
 }
 
 impl Connections {
@@ -79,7 +79,7 @@ impl Connections {
     }
 
     /// Set once the store has been seen to honour create-if-absent.
-    pub(super) fn condition(&self) -> &OnceLock<Condition> {
+    pub(super) fn condition(&self) -> &OnceLock<PutCondition> {
         &self.0.condition
     }
 

@@ -11,14 +11,14 @@ use crate::io::{Storage, temporary_name};
 
 /// A way to put a key that fails if it exists.
 #[derive(Clone, Copy)]
-pub(super) enum Condition {
+pub(super) enum PutCondition {
     /// `If-None-Match: *`, or Google's `x-goog-if-generation-match: 0`.
     Standard,
     /// Alibaba OSS has a header of its own, which it ignores in a bucket with versioning.
     Alibaba,
 }
 
-impl Condition {
+impl PutCondition {
     pub fn put(self, object: &Object, bytes: &[u8]) -> Result<()> {
         let mut options = PutOptions::default();
         let doubt = MayHaveLanded::default();
@@ -56,7 +56,7 @@ impl Condition {
 
 impl CloudStorage {
     /// The way that works on this store. Some ignore the condition without a word, so it is tried, once in a process.
-    pub(super) fn condition(&self) -> Result<Condition> {
+    pub(super) fn condition(&self) -> Result<PutCondition> {
         let find = || {
             let known = self.bucket.client()?.connections.condition();
             if let Some(known) = known.get() {
@@ -72,10 +72,10 @@ impl CloudStorage {
         find().map_err(|error: Error| error.because(Reason::NotApplied))
     }
 
-    fn try_conditions(&self, existing: &Object) -> Result<Condition> {
-        let Some(flaw) = Condition::Standard.flaw(existing)? else { return Ok(Condition::Standard) };
-        if Condition::Alibaba.flaw(existing)?.is_none() {
-            return Ok(Condition::Alibaba);
+    fn try_conditions(&self, existing: &Object) -> Result<PutCondition> {
+        let Some(flaw) = PutCondition::Standard.flaw(existing)? else { return Ok(PutCondition::Standard) };
+        if PutCondition::Alibaba.flaw(existing)?.is_none() {
+            return Ok(PutCondition::Alibaba);
         }
         let refusal = format!(
             "this store cannot create a file only if it is absent, so racing writers would lose commits ({flaw})"
