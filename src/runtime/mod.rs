@@ -10,6 +10,7 @@ pub(crate) mod limits;
 mod ordered;
 mod output;
 mod per_process;
+mod permits;
 mod scratch;
 
 pub use cache::CacheStats;
@@ -18,6 +19,7 @@ pub(crate) use disk_cache::PAGE_BYTES;
 pub(crate) use ordered::Ordered;
 pub(crate) use output::{Output, aligned_copy};
 pub(crate) use per_process::{PerProcess, fork_generation};
+pub(crate) use permits::waiting;
 pub(crate) use scratch::Scratch;
 
 /// The size of a huge page on x86-64, and on Arm with small pages of 4 KiB.

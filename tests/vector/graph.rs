@@ -78,7 +78,7 @@ fn a_graph_is_the_same_in_any_budget_and_a_flipped_bit_is_an_error() {
     let mut embedder = Embedder::new(3, 40);
     let (vectors, queries) = (embedder.vectors(ROWS), embedder.vectors(20));
     let folder = tempfile::tempdir().unwrap();
-    let mut table = Table::at(folder.path()).create(rows(0, column_of(&vectors))).unwrap();
+    let mut table = Table::at(folder.path()).write(rows(0, column_of(&vectors))).unwrap();
     let build = table.plan_index("vector", with_graph(Metric::L2)).unwrap();
     let mut answers = Vec::new();
     for memory in [1 << 30, 4 << 20] {
