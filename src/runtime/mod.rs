@@ -11,7 +11,7 @@ mod ordered;
 mod output;
 mod per_process;
 mod permits;
-mod scratch;
+mod work_array;
 
 pub use cache::CacheStats;
 pub use context::{Context, ContextBuilder};
@@ -20,7 +20,7 @@ pub(crate) use ordered::Ordered;
 pub(crate) use output::{Output, aligned_copy};
 pub(crate) use per_process::{PerProcess, fork_generation};
 pub(crate) use permits::waiting;
-pub(crate) use scratch::Scratch;
+pub(crate) use work_array::WorkArray;
 
 /// The size of a huge page on x86-64, and on Arm with small pages of 4 KiB.
 pub(crate) const HUGE_PAGE: usize = 2 << 20;

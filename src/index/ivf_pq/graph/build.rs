@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::super::model::Model;
 use super::super::space::WILD;
 use super::audit::audit;
-use super::layout::{CODES_PER_UNIT, LINE, Node, NodeHead, NodeLayout, end_code, set_head};
+use super::layout::{CODES_PER_UNIT, GraphNode, LINE, NodeHead, NodeLayout, end_code, set_head};
 use super::link::link;
 use super::stored::{Graph, GraphRecord};
 use crate::base::{CHECKSUM_LEN, Control, Result, checksum};
@@ -15,7 +15,7 @@ use crate::io::BlockWriter;
 use crate::kernel::vector::byte_dots::quantize;
 use crate::kernel::vector::code_scan::Factors;
 use crate::kernel::vector::{VectorLine, add_scaled, distance};
-use crate::runtime::{Context, Scratch};
+use crate::runtime::{Context, WorkArray};
 
 /// The partitions of fewer rows are searched as quickly.
 const FEWEST_NODES: usize = 8 << 10;
@@ -29,8 +29,8 @@ pub(super) struct Nodes<'a> {
     pub len: u32,
     /// The first node of each partition, and then the number of nodes.
     pub starts: Vec<u32>,
-    pub codes: Scratch<VectorLine>,
-    pub records: Scratch<VectorLine>,
+    pub codes: WorkArray<VectorLine>,
+    pub records: WorkArray<VectorLine>,
     /// Whether its arrays are too large for the budget.
     pub is_spilled: bool,
     pub context: &'a Context,
@@ -39,9 +39,9 @@ pub(super) struct Nodes<'a> {
 
 impl Nodes<'_> {
     #[inline]
-    pub fn get(&self, number: u32) -> Node<'_> {
+    pub fn get(&self, number: u32) -> GraphNode<'_> {
         let lines = self.layout.node_lines();
-        Node(&self.records[number as usize * lines..][..lines])
+        GraphNode(&self.records[number as usize * lines..][..lines])
     }
 
     pub fn partition(&self, partition: u32) -> Range<u32> {
@@ -72,12 +72,12 @@ pub(in super::super) fn build(
         return Ok(None);
     }
     let mut nodes = Nodes {
-        codes: Scratch::new(
+        codes: WorkArray::new(
             (len as usize).next_multiple_of(CODES_PER_UNIT) * layout.code_lines,
             is_spilled,
             context,
         )?,
-        records: Scratch::new(len as usize * layout.node_lines(), is_spilled, context)?,
+        records: WorkArray::new(len as usize * layout.node_lines(), is_spilled, context)?,
         starts: order.starts.clone(),
         model,
         layout,
@@ -180,7 +180,7 @@ impl PlacedRows<'_> {
 /// partition's first node is its most central, and copies of a row follow each other.
 struct NodeOrder {
     /// For each row, its id and its node's number.
-    rows: Scratch<[u64; 2]>,
+    rows: WorkArray<[u64; 2]>,
     starts: Vec<u32>,
     greatest_lift: f32,
 }
@@ -188,7 +188,7 @@ struct NodeOrder {
 impl NodeOrder {
     fn of(placed: &PlacedRows, is_spilled: bool) -> Result<Self> {
         let PlacedRows { model, column, context, .. } = placed;
-        let mut rows = Scratch::<[u64; 2]>::new(column.rows() as usize, is_spilled, context)?;
+        let mut rows = WorkArray::<[u64; 2]>::new(column.rows() as usize, is_spilled, context)?;
         let mut starts = vec![0; model.partitions() + 1];
         let mut greatest_lift = 0.0_f32;
         let mut len = 0;

@@ -58,9 +58,9 @@ pub(super) struct NodeHead {
 
 /// The record with a node's vector and edges.
 #[derive(Clone, Copy)]
-pub(super) struct Node<'a>(pub &'a [VectorLine]);
+pub(super) struct GraphNode<'a>(pub &'a [VectorLine]);
 
-impl<'a> Node<'a> {
+impl<'a> GraphNode<'a> {
     pub fn vector(self) -> &'a [VectorLine] {
         &self.0[..self.0.len() - EDGE_LINES]
     }
@@ -133,7 +133,7 @@ impl<'a> BytePoint<'a> {
         dots.clear();
         scattered::dots(self.lines, self.scale, records, dots);
         records.iter().zip(&*dots).map(move |(&record, &dot)| {
-            let head = Node(record).head();
+            let head = GraphNode(record).head();
             head.square + square - 2.0 * step * head.step * dot as f32
         })
     }

@@ -8,12 +8,12 @@ use std::ops::Range;
 
 use super::super::tree::{GroupBuckets, POINTS_AT_ONCE};
 use super::build::Nodes;
-use super::layout::{MOST_EDGES, NO_EDGE, Node, set_edges};
+use super::layout::{GraphNode, MOST_EDGES, NO_EDGE, set_edges};
 use crate::base::Result;
 use crate::kernel::prefetch;
 use crate::kernel::vector::byte_dots::Interleaved;
 use crate::kernel::vector::{VectorLine, add_scaled, least};
-use crate::runtime::Scratch;
+use crate::runtime::WorkArray;
 
 /// The partitions in which a node looks for candidates.
 const NEAR_PARTITIONS: usize = 48;
@@ -162,8 +162,8 @@ pub(super) fn interleave(nodes: &Nodes, some: Range<u32>, with_offsets: bool, in
 
 /// For each node, the nodes that have an edge to it.
 struct Incoming {
-    ends: Scratch<u64>,
-    sources: Scratch<u32>,
+    ends: WorkArray<u64>,
+    sources: WorkArray<u32>,
 }
 
 impl Incoming {
@@ -172,11 +172,11 @@ impl Incoming {
             (0..nodes.len)
                 .flat_map(|from| nodes.get(from).edges(nodes.len).map(move |to| (from, to as usize)))
         };
-        let mut ends = Scratch::<u64>::new(nodes.len as usize + 2, nodes.is_spilled, nodes.context)?;
+        let mut ends = WorkArray::<u64>::new(nodes.len as usize + 2, nodes.is_spilled, nodes.context)?;
         let counts = &mut ends[..];
         edges().for_each(|(_, to)| counts[to + 2] += 1);
         (1..counts.len()).for_each(|at| counts[at] += counts[at - 1]);
-        let mut sources = Scratch::new(counts[counts.len() - 1] as usize, nodes.is_spilled, nodes.context)?;
+        let mut sources = WorkArray::new(counts[counts.len() - 1] as usize, nodes.is_spilled, nodes.context)?;
         let places = &mut sources[..];
         edges().for_each(|(from, to)| {
             places[counts[to + 1] as usize] = from;
@@ -229,7 +229,8 @@ impl<'a> Pruner<'a> {
     fn prune(&mut self, node: u32, found: &mut Vec<Near>, most: usize) -> Edges {
         let nodes = self.nodes;
         let own = nodes.get(node);
-        let is_copy = |other: Node| other.head().step == own.head().step && other.vector() == own.vector();
+        let is_copy =
+            |other: GraphNode| other.head().step == own.head().step && other.vector() == own.vector();
         found.sort_unstable();
         found.truncate(MOST_CANDIDATES);
         // Copies would fill each other's lists. Each leads to the next instead, and they still reach all.
@@ -243,7 +244,8 @@ impl<'a> Pruner<'a> {
         while !found.is_empty() && kept.len() < most {
             kept.push(found[0]);
             self.apart.clear();
-            self.apart.extend(Node(self.records[0]).point().distances(&self.records[1..], &mut self.dots));
+            self.apart
+                .extend(GraphNode(self.records[0]).point().distances(&self.records[1..], &mut self.dots));
             let mut len = 0;
             for (at, &apart) in (1..).zip(&self.apart) {
                 (found[len], self.records[len]) = (found[at], self.records[at]);

@@ -81,7 +81,7 @@ impl Graph {
 }
 
 /// The records of one kind, in units of `N`.
-pub(super) struct Records<'a, const N: usize> {
+pub(super) struct RecordRun<'a, const N: usize> {
     lines: usize,
     source: RecordSource<'a>,
 }
@@ -93,15 +93,15 @@ enum RecordSource<'a> {
 
 /// Where a walk finds both kinds.
 pub(super) struct GraphRecords<'a> {
-    pub codes: Records<'a, CODES_PER_UNIT>,
-    pub nodes: Records<'a, 1>,
+    pub codes: RecordRun<'a, CODES_PER_UNIT>,
+    pub nodes: RecordRun<'a, 1>,
 }
 
 impl<'a> GraphRecords<'a> {
     pub fn built(layout: &NodeLayout, codes: &'a [VectorLine], nodes: &'a [VectorLine]) -> Self {
         Self {
-            codes: Records { lines: layout.code_lines, source: RecordSource::Checked(codes) },
-            nodes: Records { lines: layout.node_lines(), source: RecordSource::Checked(nodes) },
+            codes: RecordRun { lines: layout.code_lines, source: RecordSource::Checked(codes) },
+            nodes: RecordRun { lines: layout.node_lines(), source: RecordSource::Checked(nodes) },
         }
     }
 
@@ -120,13 +120,13 @@ impl<'a> GraphRecords<'a> {
             None => source(graph.code_run()),
         };
         Self {
-            codes: Records { lines, source: codes },
-            nodes: Records { lines: graph.layout.node_lines(), source: source(graph.node_run()) },
+            codes: RecordRun { lines, source: codes },
+            nodes: RecordRun { lines: graph.layout.node_lines(), source: source(graph.node_run()) },
         }
     }
 }
 
-impl<'a, const N: usize> Records<'a, N> {
+impl<'a, const N: usize> RecordRun<'a, N> {
     /// Starts loading the records of some nodes.
     #[inline]
     pub fn prefetch(&self, numbers: &[u32]) {

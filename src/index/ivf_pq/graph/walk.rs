@@ -11,7 +11,7 @@ use super::super::scan::SearchedSegment;
 use super::super::search::{Goal, RowFilter, VectorQuery, likely_nanos};
 use super::super::space::{PlacedQuery, ROUNDING};
 use super::audit::DEPTHS;
-use super::layout::{BytePoint, LINE, MOST_EDGES, Node, NodeHead};
+use super::layout::{BytePoint, GraphNode, LINE, MOST_EDGES, NodeHead};
 use super::stored::{Graph, GraphRecords};
 use crate::base::{Control, Counter, Error, Result};
 use crate::kernel::vector::byte_dots::{Scale, quantize};
@@ -63,7 +63,7 @@ impl GraphQuery {
 
 /// A node whose vector has been measured.
 #[derive(Clone, Copy)]
-struct Reached {
+struct MeasuredNode {
     /// With its offset.
     distance: f32,
     head: NodeHead,
@@ -80,7 +80,7 @@ pub(super) struct WalkMemory {
     waiting: Vec<u32>,
     /// The least distances, ascending.
     pub leaders: Vec<f32>,
-    reached: Vec<Reached>,
+    reached: Vec<MeasuredNode>,
     fresh: Vec<f32>,
     places: Vec<u32>,
     picked: Vec<u32>,
@@ -155,7 +155,7 @@ impl WalkMemory {
                 for (at, &node) in nodes.iter().enumerate() {
                     if self.distances[at] <= radius {
                         let from = self.seen.len();
-                        self.see(Node(node).edges(graph.nodes), MOST_EDGES);
+                        self.see(GraphNode(node).edges(graph.nodes), MOST_EDGES);
                         records.codes.prefetch(&self.seen[from..]);
                     }
                 }
@@ -234,10 +234,10 @@ impl WalkMemory {
     fn measure(&mut self, query: &GraphQuery, nodes: &[&[VectorLine]], leaders: usize, margin: f32) -> f32 {
         self.distances.clear();
         for (&node, distance) in nodes.iter().zip(query.point().distances(nodes, &mut self.dots)) {
-            let head = Node(node).head();
+            let head = GraphNode(node).head();
             let distance = (distance + head.offset).max(0.0);
             self.distances.push(distance);
-            self.reached.push(Reached { distance, head });
+            self.reached.push(MeasuredNode { distance, head });
             if self.leaders.len() < leaders {
                 self.leaders.push(f32::INFINITY);
             }
@@ -259,7 +259,7 @@ impl WalkMemory {
     fn is_blurred(&self, query: &GraphQuery) -> bool {
         let last = self.leaders[self.leaders.len() - 1];
         let width = query.placed.point.len() as f32;
-        self.reached.iter().find(|row| row.distance == last).is_none_or(|Reached { distance, head }| {
+        self.reached.iter().find(|row| row.distance == last).is_none_or(|MeasuredNode { distance, head }| {
             width * Self::variance(query, head) > BLURRED * (distance - head.offset)
         })
     }
@@ -274,7 +274,7 @@ impl WalkMemory {
     ) -> Vec<Candidate> {
         let width = query.placed.point.len() as f32;
         let noise = query.placed.noise;
-        let candidate = |&Reached { distance, head }: &Reached| {
+        let candidate = |&MeasuredNode { distance, head }: &MeasuredNode| {
             let variance = Self::variance(query, &head);
             let apart = (distance - head.offset).max(0.0);
             let deviation = (4.0 * apart * (variance + noise * noise) + 2.0 * width * variance * variance)

@@ -10,12 +10,12 @@ use super::Context;
 use crate::base::Result;
 
 /// Values that start as zeros, at the start of a page.
-pub(crate) struct Scratch<T> {
+pub(crate) struct WorkArray<T> {
     map: MmapMut,
     values: PhantomData<T>,
 }
 
-impl<T: Pod> Scratch<T> {
+impl<T: Pod> WorkArray<T> {
     /// If it is `spilled`, it maps a temporary file, whose pages the system writes out when memory runs short.
     pub fn new(len: usize, spilled: bool, context: &Context) -> Result<Self> {
         let bytes = len * size_of::<T>();
@@ -36,7 +36,7 @@ impl<T: Pod> Scratch<T> {
     }
 }
 
-impl<T: Pod> Deref for Scratch<T> {
+impl<T: Pod> Deref for WorkArray<T> {
     type Target = [T];
 
     #[inline]
@@ -45,7 +45,7 @@ impl<T: Pod> Deref for Scratch<T> {
     }
 }
 
-impl<T: Pod> DerefMut for Scratch<T> {
+impl<T: Pod> DerefMut for WorkArray<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.map)
