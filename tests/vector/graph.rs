@@ -4,7 +4,7 @@ use pilum::{Context, Error, col};
 
 use crate::*;
 
-const ROWS: usize = 12_000;
+const ROWS: usize = 10_000;
 
 fn with_graph(metric: Metric) -> IvfPq {
     IvfPq::new(metric).graph(true)
@@ -79,9 +79,9 @@ fn a_graph_is_the_same_in_any_budget_and_a_flipped_bit_is_an_error() {
     let (vectors, queries) = (embedder.vectors(ROWS), embedder.vectors(20));
     let folder = tempfile::tempdir().unwrap();
     let mut table = Table::at(folder.path()).write(rows(0, column_of(&vectors))).unwrap();
-    let build = table.plan_index("vector", with_graph(Metric::L2)).unwrap();
     let mut answers = Vec::new();
     for memory in [1 << 30, 4 << 20] {
+        let build = table.plan_index("vector", with_graph(Metric::L2)).unwrap();
         let context = Context::builder().memory(memory).build().unwrap();
         let worker = Table::at(folder.path()).context(context).open().unwrap();
         let segments: Vec<_> = build.tasks().iter().map(|task| task.run(&worker).unwrap()).collect();

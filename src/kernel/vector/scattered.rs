@@ -178,6 +178,7 @@ fn interleave_avx2(rows: &[&[VectorLine]], squares: &mut [Square]) {
 
 /// Appends the dot product of `point` with the first lines of each of `rows`. All are signed bytes, and the point
 /// is from [`quantize`](super::byte_dots::quantize).
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub(crate) fn dots(point: &[VectorLine], scale: Scale, rows: &[&[VectorLine]], dots: &mut Vec<i32>) {
     let end = dots.len() + rows.len();
     match level() {

@@ -42,7 +42,7 @@ struct GraphCurve {
     /// The share of the neighbours that the worst family missed.
     #[prost(float, repeated, tag = "1")]
     misses: Vec<f32>,
-    /// The mean number of codes that walks read.
+    /// The codes that walks read, for each that was not given up.
     #[prost(float, repeated, tag = "2")]
     seen: Vec<f32>,
 }
@@ -206,8 +206,8 @@ fn climb(nodes: &Nodes, graph: &Graph, queries: &[&Examined], depths: [usize; 2]
         };
         nodes.context.map(tried.chunks_mut(POINTS_AT_ONCE).enumerate(), walk)?;
         let timed = &tried[..TIMED_QUERIES.min(tried.len())];
-        let seen =
-            high_mean(timed.iter().map(|one| if one.is_trusted { one.seen } else { 2.0 * MOST_SEEN }), 0.0);
+        let served = timed.iter().filter(|one| one.is_trusted).count() as f32;
+        let seen = timed.iter().map(|one| one.seen).sum::<f32>() / served.max(0.5);
         for (depth, curve) in curves.iter_mut().enumerate() {
             curve.seen.push(seen);
             curve.misses.push(worst_misses(queries, &tried, depth));

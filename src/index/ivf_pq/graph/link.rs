@@ -233,12 +233,13 @@ impl<'a> Pruner<'a> {
             |other: GraphNode| other.head().step == own.head().step && other.vector() == own.vector();
         found.sort_unstable();
         found.truncate(MOST_CANDIDATES);
-        // Copies would fill each other's lists. Each leads to the next instead, and they still reach all.
+        // Copies would fill each other's lists. Each leads to the next two instead, so an audit can hide any one.
         let copies = found.iter().take_while(|near| near.distance() <= 1e-5 * own.head().square).count();
         let mut places = 0..;
         found.retain(|near| places.next() >= Some(copies) || !is_copy(nodes.get(near.node())));
         let mut kept = Vec::with_capacity(MOST_EDGES);
-        kept.extend((node + 1 < nodes.len && is_copy(nodes.get(node + 1))).then(|| Near::new(0.0, node + 1)));
+        let next = (node + 1..nodes.len).take(2).filter(|&next| is_copy(nodes.get(next)));
+        kept.extend(next.map(|next| Near::new(0.0, next)));
 
         self.load(found.iter().map(|near| near.node()));
         while !found.is_empty() && kept.len() < most {
