@@ -18,6 +18,7 @@ from pilum._errors import (
     InvalidInput,
     Io,
     NotFound,
+    PermissionDenied,
     Unsupported,
 )
 from pilum._pilum import Case, Column, Context, Expr, Filter, Profile, __version__, call, col, lit, sql, when
@@ -62,6 +63,7 @@ __all__ = [
     "Merged",
     "NotFound",
     "Paired",
+    "PermissionDenied",
     "Profile",
     "Repaired",
     "Table",

@@ -55,6 +55,7 @@ impl<'py> Settings<'py> {
         Ok(IvfPq::new(self.take("metric")?.map_or(Metric::L2, |Named(metric)| metric))
             .given(self.take("partitions")?, |index, Count(partitions)| index.partitions(partitions))
             .given(self.take("bits")?, |index, bits: f64| index.bits(bits))
+            .given(self.take("graph")?, IvfPq::graph)
             .given(self.take("quantizer")?, |index, Named(quantizer)| index.quantizer(quantizer)))
     }
 
@@ -95,6 +96,14 @@ pub(crate) fn drop_index(
     kind: Option<Named<Index>>,
 ) -> PyResult<()> {
     table.change(py, |table| table.drop_index(column.0, kind.map(|kind| kind.0.name())))
+}
+
+#[pyfunction]
+pub(crate) fn warm(py: Python<'_>, table: &Handle, column: Option<Subject>) -> PyResult<u64> {
+    table.read(py, |table, control| {
+        let table = table.with_control(control);
+        column.map_or_else(|| table.warm(), |column| table.warm_index(column.0))
+    })
 }
 
 /// The fields of `pilum.IndexInfo`, with the column as its names, and then any expression.

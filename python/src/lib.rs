@@ -38,6 +38,7 @@ mod progress;
 mod scan;
 mod search;
 mod shutdown;
+mod storage;
 mod take;
 mod text;
 mod values;
@@ -66,7 +67,7 @@ mod _pilum {
     #[pymodule_export]
     use crate::command::run_command;
     #[pymodule_export]
-    use crate::context::Context;
+    use crate::context::{Context, share_cache};
     #[cfg(feature = "datafusion")]
     #[pymodule_export]
     use crate::datafusion::{DataFusionTable, DynamicFilterRule, TableFunctions};
@@ -86,7 +87,7 @@ mod _pilum {
     #[pymodule_export]
     use crate::import::has_marked_field;
     #[pymodule_export]
-    use crate::index::{IndexBuild, IndexOptions, create_index, drop_index, indexes, run_index_task};
+    use crate::index::{IndexBuild, IndexOptions, create_index, drop_index, indexes, run_index_task, warm};
     #[pymodule_export]
     use crate::open::Place;
     #[pymodule_export]

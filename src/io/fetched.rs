@@ -4,6 +4,7 @@ use std::alloc::Layout;
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bumpalo::Bump;
 use bytes::Bytes;
@@ -68,6 +69,38 @@ impl<'a> Fetched<'a> {
     pub fn units(&self, range: Range<u64>, len: usize, place: u64) -> Result<&[u8]> {
         let passes = |unit: &[u8], place| unseal(self.id, place, unit).is_some();
         self.checked(range, |units| units.chunks(len).zip(place..).all(|(unit, place)| passes(unit, place)))
+    }
+
+    /// The sealed unit that fills `range`, with its checksum, if it is sound and needs no fetch. Its place is its offset.
+    #[inline(always)]
+    pub fn unit_at_hand(&self, range: Range<u64>) -> Option<&[u8]> {
+        let (passed, unit) = match self.held {
+            Held::Fixed(_, passed) => (passed, self.held.get(&range)?),
+            _ => self.copied(&range).map(|(copy, unit)| (&copy.passed, unit))?,
+        };
+        passed.check(range.start, unit, &|unit| unseal(self.id, range.start, unit).is_some()).then_some(unit)
+    }
+
+    /// The same for all the units of `len` bytes that fill `range`. Asking again for the last such range costs little.
+    #[inline]
+    pub fn run_at_hand(&self, range: Range<u64>, len: usize) -> Option<&[u8]> {
+        let (copy, run) = self.copied(&range)?;
+        if copy.passed_run.load(Ordering::Relaxed) != range.start {
+            range
+                .clone()
+                .step_by(len)
+                .try_for_each(|start| self.unit_at_hand(start..start + len as u64).map(drop))?;
+            copy.passed_run.store(range.start, Ordering::Relaxed);
+        }
+        Some(run)
+    }
+
+    /// Starts loading a unit that has not been fetched, from wherever it will be.
+    #[inline]
+    pub fn prefetch_unit(&self, range: Range<u64>) {
+        let mapped = || self.source.file.mapped(&[], false)?.get(range.start as usize..range.end as usize);
+        let unit = self.copied(&range).map(|(_, unit)| unit).or_else(mapped);
+        unit.unwrap_or_default().iter().step_by(64).for_each(crate::kernel::prefetch);
     }
 
     /// Lets the next units use the memory of those handed out so far, which is still in the nearest cache.
@@ -171,7 +204,10 @@ impl<'a> Fetched<'a> {
             (None, Some(unit)) if self.checks_whole_units() => {
                 Some(aligned_copy(unit)).filter(|unit| passes(unit))
             }
-            _ => Some(self.source.share(&self.held, self.checked_in_held(range.clone(), &passes)?)),
+            _ => {
+                self.checked_in_held(range.clone(), &passes)?;
+                Some(self.source.share(&self.held, &range))
+            }
         };
         let mut unit = match unit {
             Some(unit) => unit,
