@@ -7,4 +7,4 @@ import pilum
 
 def need_datafusion():
     if not hasattr(pilum._pilum, "DataFusionTable"):
-        pytest.skip("this build lacks DataFusion: use scripts/test --datafusion")
+        pytest.skip("this build lacks DataFusion: use scripts/test --all")

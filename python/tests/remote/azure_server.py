@@ -3,14 +3,11 @@
 import base64
 import contextlib
 import hmac
-import os
-import subprocess
-import time
 import urllib.request
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
-from s3_server import free_ports
+from s3_server import free_ports, started
 
 ACCOUNT, CONTAINER = "pilum", "tables"
 KEY = base64.b64encode(b"key-of-the-tests" * 4).decode()
@@ -65,23 +62,14 @@ def running(folder):
     """A server with an empty container."""
     (port,) = free_ports(1)
     flags = ["--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence", "--silent"]
-    with open(f"{folder}/server.log", "wb") as log:
-        process = subprocess.Popen(
-            ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port), *flags],
-            env=os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"},
-            stdout=log,
-            stderr=log,
-            cwd=folder,
-        )
-    try:
-        server, deadline = Server(port), time.monotonic() + 120
-        while True:
-            with contextlib.suppress(OSError):
-                server.call("PUT", restype="container")
-                break
-            assert process.poll() is None and time.monotonic() < deadline, f"see {folder}/server.log"
-            time.sleep(0.2)
+    server = Server(port)
+
+    def has_container():
+        with contextlib.suppress(OSError):
+            server.call("PUT", restype="container")
+            return True
+        return False
+
+    command = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port), *flags]
+    with started(command, {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}, folder, has_container):
         yield server
-    finally:
-        process.kill()
-        process.wait()

@@ -77,20 +77,23 @@ def running(folder):
     """A server with an empty bucket, which keeps its files in `folder`."""
     port, *spare = free_ports(8)
     moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    command = _seaweed(folder, port, spare) if IS_ATOMIC else moto
+    server = Server(port)
+    with started(command, environment(port), folder, server._is_ready):
+        yield server
+
+
+@contextlib.contextmanager
+def started(command, variables, folder, is_ready):
+    """Runs a server's process in `folder`, from when it `is_ready`."""
     with open(f"{folder}/server.log", "wb") as log:
-        process = subprocess.Popen(
-            _seaweed(folder, port, spare) if IS_ATOMIC else moto,
-            env=os.environ | environment(port),
-            stdout=log,
-            stderr=log,
-            cwd=folder,
-        )
+        process = subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=log, cwd=folder)
     try:
-        server, deadline = Server(port), time.monotonic() + 120
-        while not server._is_ready():
+        deadline = time.monotonic() + 120
+        while not is_ready():
             assert process.poll() is None and time.monotonic() < deadline, f"see {folder}/server.log"
             time.sleep(0.2)
-        yield server
+        yield
     finally:
         process.kill()
         process.wait()
