@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
@@ -209,3 +210,14 @@ def test_changes_and_reads_are_spelled_as_in_sql(command, ask):
 def test_a_timestamp_beyond_the_calendar_is_shown_as_such(command):
     pilum.write({"z": pa.array([8_210_266_876_799], pa.timestamp("s", "Asia/Tokyo"))}, "t")
     assert "(out of range)" in str(command("head", "t"))
+
+
+def test_a_graph_is_built_from_python_and_from_the_command(command, write):
+    rng = np.random.default_rng(0)
+    points = rng.standard_normal((10_000, 6), np.float32) @ rng.standard_normal((6, 32), np.float32)
+    ours, theirs = (write({"id": np.arange(len(points)), "v": points}) for _ in range(2))
+    ours.create_index("v", "ivf_pq", metric="l2", graph=True)
+    command("index", theirs.path, "v", "ivf_pq", "--metric", "l2", "--graph")
+    for table in (ours, pilum.open(theirs.path)):
+        assert "graph: in 1 segments" in table.explain("search", "v", points[7])
+        assert table.search("v", points[7], k=1)["id"].to_pylist() == [7]

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
+use super::vector::indexed::open_segment;
 use crate::base::{Control, Error, Result};
 use crate::index::Index;
 use crate::index::full_text::TextSegment;
-use crate::index::ivf_pq::{Model, VectorSegment};
 use crate::io::Store;
 use crate::table::{IndexEntry, Indexed, SegmentEntry, Table};
 
@@ -66,13 +66,9 @@ impl Table {
 
 /// Makes the reader that the version keeps for `segment`.
 fn open_reader(store: &Store, index: &Index, segment: &SegmentEntry, control: &Control) -> Result<()> {
-    match (index, &segment.model) {
-        (Index::IvfPq(_), Some(model)) => segment
-            .reader(|| {
-                VectorSegment::open(store, &segment.file, Model::open(store, model, control)?, control)
-            })
-            .map(drop),
-        (Index::FullText(_), _) => segment.reader(|| TextSegment::open(store, &segment.file)).map(drop),
+    match index {
+        Index::IvfPq(_) => open_segment(segment, None, store, control).map(drop),
+        Index::FullText(_) => segment.reader(|| TextSegment::open(store, &segment.file)).map(drop),
         _ if index.kind().for_filters().is_some() => segment.for_filters(index, store).map(drop),
         _ => Ok(()),
     }

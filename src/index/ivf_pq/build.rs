@@ -87,16 +87,13 @@ fn live_rows(
     })
 }
 
-/// Encodes the searchable ones of `vectors`, whose ids are `ids`.
-pub(super) fn encode<'a>(
+/// The id and the lift of each searchable one of `vectors`, whether it is too long for any list, and their points.
+pub(super) fn place_rows<'a>(
     model: &Model,
     ids: &[u64],
     vectors: impl Iterator<Item = &'a [f32]>,
-) -> EncodedRows {
-    /// Their residuals and centroids stay in the processor's cache.
-    const ROWS_AT_ONCE: usize = 64;
+) -> (Vec<(u64, f32, bool)>, Vec<f32>) {
     let width = model.space.width();
-    let code_len = model.code_len();
     let mut points = vec![0.0; ids.len() * width];
     let mut spare = vec![0.0; width];
     let mut placed = Vec::with_capacity(ids.len());
@@ -109,6 +106,20 @@ pub(super) fn encode<'a>(
         }
     }
     points.truncate(placed.len() * width);
+    (placed, points)
+}
+
+/// Encodes the searchable ones of `vectors`, whose ids are `ids`.
+pub(super) fn encode<'a>(
+    model: &Model,
+    ids: &[u64],
+    vectors: impl Iterator<Item = &'a [f32]>,
+) -> EncodedRows {
+    /// Their residuals and centroids stay in the processor's cache.
+    const ROWS_AT_ONCE: usize = 64;
+    let width = model.space.width();
+    let code_len = model.code_len();
+    let (placed, mut points) = place_rows(model, ids, vectors);
     let assigned = model.tree.assign(&points);
 
     let mut all = EncodedRows {

@@ -106,14 +106,8 @@ impl Calibration {
         } else {
             &self.trial_misses
         };
-        let calibrated = match curve.iter().position(|&missed| missed <= misses) {
-            Some(0) => vote_at(0),
-            Some(rung) => {
-                // Between rungs, the misses are a power of the limit. A trial that saw none may have been lucky.
-                let below = curve[rung].max(curve[rung - 1] / 8.0).min(misses);
-                let part = (curve[rung - 1] / misses).ln() / (curve[rung - 1] / below).ln();
-                vote_at(rung - 1) * RUNG_RATIO.powf(part)
-            }
+        let calibrated = match rung_for(curve, misses) {
+            Some(rung) => vote_at(0) * RUNG_RATIO.powf(rung),
             // The vote itself is the estimate. Nothing has checked what it assumes, so it gets a margin.
             None if curve.is_empty() => misses / 2.0,
             None => vote_at(RUNGS - 1) * (misses / curve[RUNGS - 1]).powi(2),
@@ -122,6 +116,15 @@ impl Calibration {
         let usual_end = (is_shallow && !curve.is_empty()).then_some(USUAL_PARTITIONS * step);
         Limit { calibrated, usual_end, most, most_for_strays: misses.min(most) }
     }
+}
+
+/// The rung at which a `curve` of misses falls to `misses`. Between two, the misses are a power of what the rungs vary.
+pub(super) fn rung_for(curve: &[f32], misses: f32) -> Option<f32> {
+    let rung = curve.iter().position(|&missed| missed <= misses)?;
+    let Some(&above) = rung.checked_sub(1).map(|before| &curve[before]) else { return Some(0.0) };
+    // Walks that missed none may have been lucky.
+    let below = curve[rung].max(above / 8.0).min(misses);
+    Some(rung as f32 - 1.0 + ((above / misses).ln() / (above / below).ln()).min(1.0))
 }
 
 /// The mean of `values`, plus so many of its standard `errors`.

@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::plan::{Outcome, Reranking, VectorPlan};
-use crate::base::{Error, Result, sort};
+use crate::base::{Control, Error, Result, sort};
 use crate::bitset::{Mask, RowSet};
 use crate::index::ivf_pq::{
     FEWEST_VOTERS, Goal, Model, RowFilter, SearchedSegment, Searcher, VectorQuery, VectorSegment,
     likely_nanos,
 };
 use crate::index::vector::Nearest;
+use crate::io::Store;
 use crate::runtime::costs;
-use crate::table::{FilterPlan, read_footers_ahead};
+use crate::table::{FilterPlan, SegmentEntry, read_footers_ahead};
 
 /// A walk tests about this many candidates for each row that it is to find, if all pass.
 const CANDIDATES_PER_HIT: f32 = 6.0;
@@ -47,6 +48,23 @@ pub(super) struct IndexedRows<'a> {
     pub live_rows: u64,
 }
 
+/// The reader that the version keeps for a segment. `model` is its model, if that is open already.
+pub(in crate::search) fn open_segment<'a>(
+    entry: &'a SegmentEntry,
+    model: Option<&Arc<Model>>,
+    store: &Store,
+    control: &Control,
+) -> Result<&'a VectorSegment> {
+    entry.reader(|| {
+        let model = match (model, &entry.model) {
+            (Some(model), _) => Arc::clone(model),
+            (None, Some(file)) => Model::open(store, file, control)?,
+            (None, None) => return Err(Error::corrupt("a vector segment names no model")),
+        };
+        VectorSegment::open(store, &entry.file, model, control)
+    })
+}
+
 impl<'a> IndexedRows<'a> {
     pub fn open(plan: &'a VectorPlan<'a>) -> Result<Self> {
         let snapshot = plan.snapshot();
@@ -55,14 +73,8 @@ impl<'a> IndexedRows<'a> {
         read_footers_ahead(snapshot, plan.segments())?;
         let mut last = None;
         for entry in plan.segments() {
-            let segment = entry.reader(|| {
-                let model = match (last, &entry.model) {
-                    (Some((file, model)), _) if file == entry.model => Arc::clone(model),
-                    (_, Some(file)) => Model::open(&snapshot.store, file, control)?,
-                    (_, None) => return Err(Error::corrupt("a vector segment names no model")),
-                };
-                VectorSegment::open(&snapshot.store, &entry.file, model, control)
-            })?;
+            let known = last.filter(|(file, _)| *file == entry.model).map(|(_, model)| model);
+            let segment = open_segment(entry, known, &snapshot.store, control)?;
             plan.search.check_dimension(segment.model.dimension())?;
             last = Some((entry.model, &segment.model));
             index.segments.push(segment);

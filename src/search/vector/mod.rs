@@ -2,7 +2,7 @@
 
 mod column;
 mod exact;
-mod indexed;
+pub(super) mod indexed;
 mod measure;
 mod multivector;
 mod plan;

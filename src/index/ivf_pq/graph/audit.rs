@@ -1,6 +1,6 @@
 //! Measures what walks of a new graph miss at each margin, against a comparison with every node.
 
-use super::super::calibration::{QueryFamily, high_mean};
+use super::super::calibration::{QueryFamily, high_mean, rung_for};
 use super::super::tree::POINTS_AT_ONCE;
 use super::build::Nodes;
 use super::link::interleave;
@@ -48,13 +48,8 @@ struct GraphCurve {
 }
 
 impl GraphCurve {
-    /// The rung at which walks miss at most `misses`. Between two, the misses are a power of the margin.
     fn rung(&self, misses: f32) -> Option<f32> {
-        let rung = self.misses.iter().position(|&missed| missed <= misses)?;
-        let Some(&above) = rung.checked_sub(1).map(|before| &self.misses[before]) else { return Some(0.0) };
-        // Walks that missed none may have been lucky.
-        let below = self.misses[rung].max(above / 8.0).min(misses);
-        Some(rung as f32 - 1.0 + ((above / misses).ln() / (above / below).ln()).min(1.0))
+        rung_for(&self.misses, misses)
     }
 
     fn seen(&self, rung: f32) -> f32 {

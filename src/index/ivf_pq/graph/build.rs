@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
+use super::super::build::place_rows;
 use super::super::model::Model;
-use super::super::space::WILD;
 use super::audit::audit;
 use super::layout::{CODES_PER_UNIT, GraphNode, LINE, NodeHead, NodeLayout, end_code, set_head};
 use super::link::link;
 use super::stored::{Graph, GraphRecord};
 use crate::base::{CHECKSUM_LEN, Control, Result, checksum};
 use crate::index::Column;
-use crate::index::vector::{Metric, Vectors};
+use crate::index::vector::Vectors;
 use crate::io::BlockWriter;
 use crate::kernel::vector::byte_dots::quantize;
 use crate::kernel::vector::code_scan::Factors;
@@ -153,19 +153,15 @@ impl PlacedRows<'_> {
                 control.check()?;
                 let array = array.slice(job * job_rows, ids.len());
                 let vectors = Vectors::read(&array, model.dimension(), model.metric())?;
-                let mut placed =
-                    Placed { ids: Vec::new(), lifts: Vec::new(), points: vec![0.0; ids.len() * width] };
-                let mut spare = vec![0.0; width];
-                for (&id, vector) in
-                    vectors.ids(ids).iter().zip(vectors.values.chunks_exact(model.dimension()))
-                {
-                    let point = &mut placed.points[placed.ids.len() * width..][..width];
-                    if let Some(lift) = model.space.place_row(vector, point, &mut spare)
-                        && (model.metric() != Metric::Dot || distance::square(point) < WILD)
-                    {
-                        placed.ids.push(id);
-                        placed.lifts.push(lift);
+                let (rows, points) =
+                    place_rows(model, &vectors.ids(ids), vectors.values.chunks_exact(model.dimension()));
+                let mut placed = Placed { ids: Vec::new(), lifts: Vec::new(), points };
+                for (at, &(id, lift, _)) in rows.iter().enumerate().filter(|(_, (.., is_long))| !is_long) {
+                    if at > placed.ids.len() {
+                        placed.points.copy_within(at * width..(at + 1) * width, placed.ids.len() * width);
                     }
+                    placed.ids.push(id);
+                    placed.lifts.push(lift);
                 }
                 placed.points.truncate(placed.ids.len() * width);
                 Ok(work(placed))

@@ -156,13 +156,14 @@ impl<'a, const N: usize> RecordRun<'a, N> {
         visit: impl FnOnce(&[&[VectorLine]]),
     ) -> Result<()> {
         let lines = self.lines;
-        let RecordSource::Stored { file, at_hand, offset, control } = self.source else {
-            if let RecordSource::Checked(all) = self.source {
+        let (file, at_hand, offset, control) = match self.source {
+            RecordSource::Stored { file, at_hand, offset, control } => (file, at_hand, offset, control),
+            RecordSource::Checked(all) => {
                 spare.extend(numbers.iter().map(|&number| &all[number as usize * lines..][..lines]));
+                visit(spare);
+                spare.clear();
+                return Ok(());
             }
-            visit(spare);
-            spare.clear();
-            return Ok(());
         };
         let unit_len = N * lines * LINE;
         let unit_of = |number: u32| {

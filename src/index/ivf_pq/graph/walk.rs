@@ -296,12 +296,11 @@ impl WalkMemory {
     }
 }
 
-/// Drops the candidates that `k` others are surely nearer than, and returns the bound on those.
-fn keep_contenders(found: &mut Vec<Candidate>, k: usize) -> f32 {
+/// Drops the candidates that `k` others are surely nearer than.
+fn keep_contenders(found: &mut Vec<Candidate>, k: usize) {
     let uppers: Vec<_> = found.iter().map(|row| row.upper).collect();
     let bound = least::bound(&uppers, k, f32::INFINITY);
     retain(found, |row| row.lower <= bound);
-    bound
 }
 
 /// A search of one segment by its graph.
