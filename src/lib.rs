@@ -60,7 +60,8 @@ mod catalog;
 mod asynchronous;
 #[cfg(feature = "cli")]
 pub mod cli;
-#[cfg(feature = "capi")]
+// Its exports would make the unit tests compile the whole library again.
+#[cfg(all(feature = "capi", not(test)))]
 pub mod capi;
 
 pub use {arrow_array, arrow_buffer, arrow_schema, bytes, chrono};

@@ -159,6 +159,24 @@ fn a_stored_dictionary_is_not_expanded() {
     }
 }
 
+#[test]
+fn short_decimals_are_read_in_half_the_bytes_however_they_are_stored() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let rare = [-(10_i128.pow(17)) + 1, 7, 10_i128.pow(17) + 3];
+    let kinds: [&mut dyn FnMut(usize) -> i128; 2] =
+        [&mut |_| random.i128(-900..900), &mut |row| rare[row * row % 7 % 3]];
+    for value in kinds {
+        let prices =
+            arrow_array::Decimal128Array::from_iter((0..5000).map(|row| (row % 9 > 0).then(|| value(row))));
+        let prices: ArrayRef = Arc::new(prices.with_precision_and_scale(18, 2).unwrap());
+        let rows = RecordBatch::try_from_iter([("price", prices.clone())]).unwrap();
+        let table = Table::create(Arc::new(pilum::MemoryStorage::new()), rows).unwrap();
+        let narrow = table.scan().read_as("price", ValueForm::Decimal64).to_batch().unwrap();
+        assert_eq!(narrow.column(0), &arrow_cast::cast(&prices, &DataType::Decimal64(18, 2)).unwrap());
+        assert!(table.scan().read_as("price", ValueForm::Views).run().is_err());
+    }
+}
+
 /// The nulls, the minimum and the maximum, and whether those two are exact.
 fn summary(table: &Table, column: &str) -> (Option<u64>, Vec<Literal>, bool) {
     let known = table.statistics(column).unwrap();

@@ -72,7 +72,15 @@ pub fn layouts(input: &[u8]) {
 pub fn codecs(input: &[u8]) {
     static SAMPLES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         let wanted = ["plain", "bit-packed", "alp", "float-bits", "dictionary", "symbols", "zstd", "lz4"];
-        samples(&wanted, |page, _| page.compression.map_or(page.encoding.name(), pilum::Compression::name))
+        let mut files =
+            samples(&wanted, |page, _| page.compression.map_or(page.encoding.name(), pilum::Compression::name));
+        for (encoding, column) in [50, 60, 70, 80].into_iter().flat_map(crate::samples::columns) {
+            let batch = RecordBatch::try_from_iter([(encoding, column)]).unwrap();
+            let file = file_of(&[batch], &CONTEXT).unwrap();
+            assert_eq!(open(&file, &CONTEXT).unwrap().describe().unwrap()[0].pages[0].encoding.name(), encoding);
+            files.push(file);
+        }
+        files
     });
     read_edited(&SAMPLES, input);
 }

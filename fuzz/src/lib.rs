@@ -14,6 +14,8 @@ mod generate;
 mod model;
 #[path = "../../tests/file/round_trip.rs"]
 mod round_trip;
+#[path = "../../tests/format/samples.rs"]
+mod samples;
 pub mod tables;
 
 use std::sync::LazyLock;

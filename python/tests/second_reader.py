@@ -5,6 +5,7 @@ It reads columns of one leaf, and gives fixed-width values as their bytes.
 
 import struct
 import zlib
+from functools import partial
 from itertools import accumulate, islice
 
 import pyarrow as pa
@@ -88,6 +89,22 @@ class Cursor:
     def plain(self, count, width):
         return [self.take(length) for length in ([width] * count if width else self.lengths(count))]
 
+    def tiered(self, count, widths):
+        tiers, rest = self.bits(count, 2), self.number(len(self.data) - self.at)
+        for tier in tiers:
+            yield sum(2**width for width in widths[:tier]) + rest % 2 ** widths[tier]
+            rest >>= widths[tier]
+
+    def repeats(self, count, read_literals):
+        repeats, codes = self.var(), []
+        gaps, lengths, distances = (self.ints(repeats) for _ in range(3))
+        literals = iter(read_literals(count - sum(lengths)))
+        for gap, length, distance in zip(gaps, lengths, distances, strict=True):
+            codes += islice(literals, gap)
+            for _ in range(length):
+                codes.append(codes[-distance])
+        return [*codes, *literals]
+
     def mapping(self, width):
         def cut(number):
             return (number % 256**width).to_bytes(width, "little")
@@ -129,12 +146,18 @@ class Page:
         self.codec = header.number()
         if self.codec == 1:
             self.value_of = header.mapping(width)
-        elif self.codec == 2:
+        elif self.codec in (2, 5):
+            if self.codec == 5:
+                self.has_repeats, *self.widths = header.take(5)
             count = header.var()
             mapping = header.mapping(width) if width and header.number() else None
             entries = [mapping(i) for i in header.ints(count)] if mapping else header.plain(count, width)
             self.value_of = entries.__getitem__
-        elif self.codec == 3:
+        elif self.codec == 6:
+            self.template = header.take(header.number())
+        elif self.codec == 7:
+            self.prefix = header.take(header.var())
+        elif self.codec in (3, 4):
             stored = Cursor(tables[table - 1])
             counts = [stored.number(2) for _ in range(14)]
             self.symbols = [bytes([byte]) for byte in range(256)]
@@ -152,8 +175,28 @@ class Page:
             return unit.plain(slots, self.width)
         if self.codec < 3:
             return [self.value_of(i) for i in unit.ints(slots)]
+        if self.codec == 5:
+            ranks = partial(unit.tiered, widths=self.widths)
+            return [
+                self.value_of(i) for i in (unit.repeats(slots, ranks) if self.has_repeats else ranks(slots))
+            ]
+        if self.codec == 6:
+            lengths, digits = unit.lengths(slots), iter(unit.bits(2 * (len(unit.data) - unit.at), 4))
+            spellings = {0xFE: b"0123456789abcdef", 0xFF: b"0123456789ABCDEF"}
+            return [
+                bytes(
+                    spellings[byte][next(digits)] if byte in spellings else byte
+                    for byte in self.template[:length]
+                )
+                for length in lengths
+            ]
+        if self.codec == 7:
+            return [self.prefix + unit.take(n - len(self.prefix)) if n else b"" for n in unit.lengths(slots)]
         _length, lengths = unit.var(), unit.lengths(slots)
-        codes = unit.bits(sum(lengths), max(9, (len(self.symbols) - 1).bit_length()))
+        if self.codec == 4:
+            codes = unit.repeats(sum(lengths), unit.ints)
+        else:
+            codes = unit.bits(sum(lengths), max(9, (len(self.symbols) - 1).bit_length()))
         return [b"".join(self.symbols[code] for code in string) for string in grouped(codes, lengths)]
 
     def items(self, unit, count, depth=0):

@@ -30,6 +30,8 @@ def sample():
     rare = row % 100 == 3
     words = np.array(["sedan", "suv", "truck", "bus"])
     skewed = random.integers(0, np.where(random.random((ROWS, 128)) < 0.1, 4096, 128)).astype(np.float32)
+    tokens = random.zipf(1.3, (ROWS, 40)) % 997 * 31 % 9973
+    names = ["_".join(random.choice(words, 12)) for _ in range(ROWS + 1)]
     columns = {
         "slope": 5000 - 3 * row,
         "runs": random.integers(0, 2**20, ROWS).repeat(90)[:ROWS],
@@ -48,6 +50,11 @@ def sample():
         "lists": [[[at] * (at % 3), None] if at % 7 else None for at in range(ROWS)],
         "vectors": pa.FixedSizeListArray.from_arrays(skewed.ravel(), 128),
         "hashes": pa.array([random.bytes(300) for _ in row], pa.binary(300)),
+        "tokens": [ids[: at % 40] for at, ids in enumerate(tokens)],
+        "padded": [[*ids[: at % 40], *[0] * (96 - at % 40)] for at, ids in enumerate(tokens)],
+        "ids": [None if at % 9 == 0 else f"{random.bytes(9).hex()[1:]}-4" for at in row],
+        "images": [b"header" * 9 + random.bytes(520 + at % 3) for at in row],
+        "sources": ["".join(f"{names[at + line % 2]} = {line}\n" for line in range(9)) for at in row],
         "large": [random.bytes(50) * 20 for _ in row],
     }
     logs = pa.field("logs", pa.string(), metadata={"pilum:compression": "zstd"})
@@ -64,7 +71,8 @@ def test_a_second_reader_agrees_on_every_layout_and_codec(tmp_path):
         assert rows == [raw(scalar) for scalar in data[number]], field.name
         pages += its_pages
     assert {page.layout for page in pages} == {0, 1, 2, 3, 128}
-    assert {page.codec for page in pages} == {0, 1, 2, 3}
+    assert {page.codec for page in pages} == set(range(8))
+    assert {page.has_repeats for page in pages if page.codec == 5} == {0, 1}
     assert {page.compression for page in pages} == {0, 1, 2}
     assert zones["sparse"] == [(ROWS, ROWS - 11, 0, 3, 1003)]
     bus, truck = (int.from_bytes(word.ljust(16, b"\0"), "big") - 2**127 for word in (b"bus", b"truck"))

@@ -50,6 +50,7 @@ pub struct Control {
     /// The bytes of values that the operation may still gather.
     quota: Option<Arc<AtomicI64>>,
     in_bulk: bool,
+    feeds_engine: bool,
 }
 
 impl Control {
@@ -145,11 +146,24 @@ impl Control {
         Self { progress: None, ..self.clone() }
     }
 
-    /// For a read of `rows` rows and `columns` of a file's `stored` columns: says whether the files
-    /// that it touches are best loaded in large pieces.
-    pub(crate) fn for_scan(&self, rows: u64, columns: usize, stored: usize) -> Self {
+    /// For a read of `rows` rows, which are stored in `bytes`, and of `columns` of a file's `stored` columns: says whether
+    /// the files that it touches are best loaded in large pieces.
+    pub(crate) fn for_scan(&self, (rows, bytes): (u64, u64), columns: usize, stored: usize) -> Self {
         const FEWEST_BULK_ROWS: u64 = 32 << 10;
-        Self { in_bulk: rows >= FEWEST_BULK_ROWS && columns * 2 > stored, ..self.clone() }
+        const FEWEST_BULK_BYTES: u64 = 4 << 20;
+        // Of wide rows, any column that is left out may hold most of the bytes.
+        let is_wide = bytes >= FEWEST_BULK_BYTES && columns >= stored;
+        Self { in_bulk: is_wide || rows >= FEWEST_BULK_ROWS && columns * 2 > stored, ..self.clone() }
+    }
+
+    /// For reads whose rows an engine works on. That takes so much longer than checking them that no copy pays.
+    pub(crate) fn for_engine(&self) -> Self {
+        Self { feeds_engine: true, ..self.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn feeds_engine(&self) -> bool {
+        self.feeds_engine
     }
 
     #[inline]

@@ -8,13 +8,17 @@ use arrow_buffer::BooleanBuffer;
 
 use super::cursor::{Cursor, malformed};
 use super::dictionary::Dictionary;
+use super::digits::Template;
 use super::numbers::{Mapping, for_width};
+use super::prefix;
+use super::ranked::Ranked;
 use super::scratch::Scratch;
 use super::sink::{Allowance, Ends, NewEnds, ValueSink, grow};
 use super::stream::{hull, read_bounds, read_into, read_spans};
 use super::symbols::{SLACK, SymbolTable};
 use super::values::{ValueKind, ValueType};
 use crate::base::Result;
+use crate::kernel::symbols::PackedCodes;
 use crate::runtime::Output;
 
 /// The first byte of a codec's header.
@@ -22,6 +26,10 @@ pub(super) const PLAIN: u8 = 0;
 pub(super) const NUMBERS: u8 = 1;
 pub(super) const DICTIONARY: u8 = 2;
 pub(super) const SYMBOLS: u8 = 3;
+pub(super) const SYMBOLS_WITH_REPEATS: u8 = 4;
+pub(super) const RANKED: u8 = 5;
+pub(super) const DIGITS: u8 = 6;
+pub(super) const PREFIXED: u8 = 7;
 
 /// The first stage of a page's cascade.
 pub(crate) enum Codec {
@@ -32,7 +40,13 @@ pub(crate) enum Codec {
     /// An integer for each value, which numbers an entry.
     Dictionary(Dictionary),
     /// The lengths of strings in codes, and then the codes.
-    Symbols(Arc<SymbolTable>),
+    Symbols { table: Arc<SymbolTable>, has_repeats: bool },
+    /// A rank for each number.
+    Ranked(Ranked),
+    /// The lengths of strings, and then the digits that fill a template.
+    Digits(Template),
+    /// The lengths of strings, and then what follows these bytes in each.
+    Prefixed(Box<[u8]>),
 }
 
 impl Codec {
@@ -45,7 +59,14 @@ impl Codec {
                 Codec::Numbers(Mapping::read(cursor, width, kind)?)
             }
             (DICTIONARY, ..) => Codec::Dictionary(Dictionary::read(cursor, values)?),
-            (SYMBOLS, ValueType::Bytes { .. }, Some(table)) => Codec::Symbols(table),
+            (tag @ (SYMBOLS | SYMBOLS_WITH_REPEATS), ValueType::Bytes { .. }, Some(table)) => {
+                Codec::Symbols { table, has_repeats: tag == SYMBOLS_WITH_REPEATS }
+            }
+            (RANKED, ValueType::Fixed { width: 1 | 2 | 4 | 8, .. }, _) => {
+                Codec::Ranked(Ranked::read(cursor, values)?)
+            }
+            (DIGITS, ValueType::Bytes { .. }, _) => Codec::Digits(Template::read(cursor)?),
+            (PREFIXED, ValueType::Bytes { .. }, _) => Codec::Prefixed(cursor.bytes()?.into()),
             _ => return Err(malformed("page: its codec does not suit its type")),
         })
     }
@@ -55,7 +76,10 @@ impl Codec {
         match self {
             Codec::Numbers(Mapping::Alp(alp)) => alp.memory(),
             Codec::Dictionary(dictionary) => dictionary.memory(),
-            Codec::Symbols(table) => table.memory(),
+            Codec::Symbols { table, .. } => table.memory(),
+            Codec::Ranked(ranked) => ranked.entries.memory(),
+            Codec::Digits(template) => template.memory(),
+            Codec::Prefixed(prefix) => prefix.len(),
             Codec::Plain | Codec::Numbers(_) => 0,
         }
     }
@@ -105,29 +129,53 @@ impl Codec {
                 let total = read_bounds(cursor, slots, hull(spans), scratch)?;
                 let stored = cursor.take(total)?;
                 for span in spans {
-                    let bounds = &scratch.bounds[span.start..=span.end];
-                    let bytes = &stored[bounds[0] as usize..bounds[span.len()] as usize];
-                    allowance.spend(bytes.len())?;
-                    ends.extend(bounds);
+                    let bytes = &stored[add_ends(&scratch.bounds[span.start..=span.end], ends, allowance)?];
                     grow(data, bytes.len()).copy_from_slice(bytes);
                 }
             }
-            (Codec::Symbols(table), ValueSink::Bytes { ends, data }) => {
+            (Codec::Symbols { table, has_repeats }, ValueSink::Bytes { ends, data }) => {
                 let decoded = cursor.count(u32::MAX as usize)?;
-                let codes = read_bounds(cursor, slots, hull(spans), scratch)?;
-                let packed = cursor.rest();
-                cursor.take((codes * table.code_bits()).div_ceil(8))?;
+                let count = read_bounds(cursor, slots, hull(spans), scratch)?;
+                let mut room = std::mem::take(&mut scratch.repeats);
+                let codes = if *has_repeats {
+                    let codes = room.read(cursor, count, scratch, |cursor, literals, scratch| {
+                        read_into::<2>(cursor, bytemuck::cast_slice_mut(literals), scratch)
+                    })?;
+                    PackedCodes { bytes: bytemuck::cast_slice(codes), bits: 16 }
+                } else {
+                    let codes = PackedCodes { bytes: cursor.rest(), bits: table.code_bits() };
+                    cursor.take((count * codes.bits).div_ceil(8))?;
+                    codes
+                };
                 for span in spans {
                     let bounds = &scratch.bounds[span.start..=span.end];
                     allowance.spend(decode_symbols(
                         table,
-                        packed,
+                        codes,
                         bounds,
                         decoded,
                         ends,
                         data,
                         &mut scratch.starts,
                     )?)?;
+                }
+                scratch.repeats = room;
+            }
+            (Codec::Ranked(ranked), ValueSink::Fixed { width, data }) => {
+                ranked.decode(cursor, slots, spans, (*width, data), scratch)?
+            }
+            (Codec::Digits(template), ValueSink::Bytes { ends, data }) => {
+                read_bounds(cursor, slots, hull(spans), scratch)?;
+                for span in spans {
+                    let bytes = add_ends(&scratch.bounds[span.start..=span.end], ends, allowance)?;
+                    template.decode(cursor.rest(), bytes, data, scratch)?;
+                }
+            }
+            (Codec::Prefixed(shared), ValueSink::Bytes { ends, data }) => {
+                read_bounds(cursor, slots, 0..hull(spans).end, scratch)?;
+                for span in spans {
+                    add_ends(&scratch.bounds[span.start..=span.end], ends, allowance)?;
+                    prefix::decode(shared, cursor.rest(), &scratch.bounds, span, data)?;
                 }
             }
             // These integers are the values, so they need not pass through the scratch memory.
@@ -151,11 +199,20 @@ fn mismatch() -> crate::base::Error {
     malformed("page: it was written for another type")
 }
 
+/// Adds the ends of the strings between `bounds`, and returns the bytes that those span.
+#[inline]
+fn add_ends(bounds: &[u32], ends: &mut Ends, allowance: &mut Allowance) -> Result<Range<usize>> {
+    let bytes = bounds[0] as usize..bounds[bounds.len() - 1] as usize;
+    allowance.spend(bytes.len())?;
+    ends.extend(bounds);
+    Ok(bytes)
+}
+
 /// Adds the strings between `bounds`, which take at most `most` bytes, and returns their length.
 #[inline]
 fn decode_symbols(
     table: &SymbolTable,
-    packed: &[u8],
+    packed: PackedCodes,
     bounds: &[u32],
     most: usize,
     ends: &mut Ends,

@@ -3,8 +3,9 @@
 use arrow_array::OffsetSizeTrait;
 use arrow_buffer::Buffer;
 
-use super::cursor::{Cursor, malformed};
+use super::cursor::{Cursor, Put, malformed};
 use super::numbers::{Mapping, for_width};
+use super::packer::Packer;
 use super::scratch::Scratch;
 use super::sink::{Allowance, Ends, NewEnds, SLACK, ValueSink, grow};
 use super::stream::{read_all, read_bounds};
@@ -19,7 +20,15 @@ pub(super) const MOST_BYTES: usize = 1 << 20;
 
 /// How the entries of a dictionary of fixed-width values are stored.
 pub(super) const RAW_ENTRIES: u8 = 0;
-pub(super) const NUMBER_ENTRIES: u8 = 1;
+const NUMBER_ENTRIES: u8 = 1;
+
+/// Appends a dictionary of the numbers that `entries` stand for.
+pub(super) fn write_numbers(mapping: &Mapping, entries: &[u64], packer: &mut Packer, out: &mut Vec<u8>) {
+    out.put_count(entries.len());
+    out.push(NUMBER_ENTRIES);
+    mapping.write(out);
+    packer.write(entries, out);
+}
 
 /// At least one value. A code past the last stands for the last.
 pub(crate) struct Dictionary {
@@ -85,6 +94,11 @@ impl Dictionary {
     /// The number of entries.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// The entries, back to back.
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.data
     }
 
     pub fn memory(&self) -> usize {

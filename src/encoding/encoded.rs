@@ -7,8 +7,12 @@ use std::sync::Arc;
 use super::BLOCK;
 use super::compression::Compression;
 use super::cursor::Put;
+use super::digits::{self, Template};
+use super::frame::Frame;
 use super::packer::Packer;
-use super::symbols::{Codes, SymbolEncoder};
+use super::ranked::RankPacking;
+use super::repeats;
+use super::symbols::{Codes, SHORTEST_REPEAT, SymbolEncoder};
 use super::values::Offsets;
 use crate::kernel::survey::spread;
 use crate::runtime::Output;
@@ -37,10 +41,32 @@ impl Encoded<'_> {
 /// The values in the form that their codec stores.
 pub(crate) enum Form<'a> {
     Null,
-    Fixed { width: usize, data: Cow<'a, [u8]> },
+    Fixed {
+        width: usize,
+        data: Cow<'a, [u8]>,
+    },
     Integers(Output<u64>),
-    Bytes { offsets: &'a Offsets, data: &'a [u8] },
-    Symbols { encoder: Arc<SymbolEncoder>, codes: Codes, offsets: &'a Offsets },
+    Ranks {
+        packing: RankPacking,
+        ranks: Output<u16>,
+    },
+    /// The first `shared` bytes of each string that is not empty are left out.
+    Bytes {
+        offsets: &'a Offsets,
+        data: &'a [u8],
+        shared: usize,
+    },
+    Symbols {
+        encoder: Arc<SymbolEncoder>,
+        codes: Codes,
+        offsets: &'a Offsets,
+        has_repeats: bool,
+    },
+    Digits {
+        template: Template,
+        digits: Output<u8>,
+        offsets: &'a Offsets,
+    },
 }
 
 impl Form<'_> {
@@ -51,7 +77,7 @@ impl Form<'_> {
             Form::Integers(integers) => integers.chunks(BLOCK).all(|block| spread(block) == (integers[0], 0)),
             Form::Bytes { offsets, .. } => offsets.span().is_empty(),
             Form::Fixed { data, .. } => data.is_empty(),
-            Form::Symbols { .. } => false,
+            Form::Ranks { .. } | Form::Symbols { .. } | Form::Digits { .. } => false,
         }
     }
 
@@ -62,15 +88,36 @@ impl Form<'_> {
             Form::Null => {}
             Form::Fixed { width, data } => out.extend_from_slice(&data[start * width..end * width]),
             Form::Integers(integers) => packer.write(&integers[slots], out),
-            Form::Bytes { offsets, data } => {
+            Form::Ranks { packing, ranks } => packing.write(&ranks[slots], packer, out),
+            Form::Bytes { offsets, data, shared: 0 } => {
                 packer.write_offsets(offsets, slots, out);
                 out.extend_from_slice(&data[offsets.get(start)..offsets.get(end)]);
             }
-            Form::Symbols { encoder, codes, offsets } => {
+            Form::Bytes { offsets, data, shared } => {
+                packer.write_offsets(offsets, slots.clone(), out);
+                slots.for_each(|slot| {
+                    out.extend_from_slice(data[offsets.of(slot)].get(*shared..).unwrap_or_default())
+                });
+            }
+            Form::Symbols { encoder, codes, offsets, has_repeats } => {
                 let bounds = &codes.offsets[start..=end];
                 out.put_count(offsets.get(end) - offsets.get(start));
                 packer.write_lengths(bounds, out);
-                encoder.pack(&codes.codes[bounds[0] as usize..bounds[end - start] as usize], out);
+                let codes = &codes.codes[bounds[0] as usize..bounds[end - start] as usize];
+                if !has_repeats {
+                    return encoder.pack(codes, out);
+                }
+                for block in repeats::write(codes, SHORTEST_REPEAT, packer, out).chunks(BLOCK) {
+                    // A block with no stages: the codes fill their width, so there is nothing to plan.
+                    out.push(0);
+                    Frame { width: encoder.code_bits() as u32, ..Frame::default() }.write(out);
+                    encoder.pack(block, out);
+                }
+            }
+            Form::Digits { template, digits: values, offsets } => {
+                packer.write_offsets(offsets, slots, out);
+                let [start, end] = [start, end].map(|slot| offsets.get(slot) - offsets.get(0));
+                digits::pack(&values[template.digits_of(start..end)], out);
             }
         }
     }

@@ -9,6 +9,7 @@ use super::frame::{Frame, Patches};
 use super::positions::{Positions, for_each_flag};
 use super::values::Offsets;
 use crate::kernel::packing::width_of;
+use crate::kernel::repeats::RepeatFinder;
 use crate::kernel::survey::{ANCHOR_SPAN, add_slope, count_changes, flag_changes, remove_anchors, spread};
 
 /// Shorter blocks are only framed: a stage's header would cost more than it saves.
@@ -21,6 +22,7 @@ pub(crate) struct Packer {
     runs: Vec<u64>,
     lengths: Vec<u64>,
     trends: Trends,
+    pub(super) repeats: RepeatFinder,
 }
 
 /// What is taken from the values before they are framed.

@@ -4,19 +4,24 @@ use std::borrow::Cow;
 
 use arrow_buffer::NullBuffer;
 
+use super::BLOCK;
 use super::codec::{DICTIONARY, NUMBERS, PLAIN};
 use super::compression::Compression;
 use super::cursor::Put;
-use super::dictionary::{NUMBER_ENTRIES, RAW_ENTRIES};
+use super::dictionary::{RAW_ENTRIES, write_numbers};
 use super::distinct;
 use super::encoded::{Encoded, Form};
 use super::numbers::{Mapping, for_width};
 use super::packer::Packer;
+use super::ranked;
 use super::strings::{self, StringHistory};
 use super::values::{ValueKind, ValueType, Values};
 use crate::base::Result;
 use crate::kernel::arrays::prefix;
 use crate::runtime::{Context, Output};
+
+/// The most entries in a dictionary for vectors.
+const VECTOR_ENTRIES: usize = 256;
 
 /// What the sampler is told besides the values.
 #[derive(Clone, Copy)]
@@ -29,6 +34,10 @@ pub(crate) struct Options<'a> {
     pub is_oversized: bool,
     /// Rows are vectors, each of which would touch much of a large dictionary.
     pub is_vector: bool,
+    /// Rows are lists, so no filter tests their integers where they lie.
+    pub is_nested: bool,
+    /// At least one.
+    pub rows: usize,
 }
 
 /// Encodes the `slots` of `values`. Those that `present` leaves out may decode as anything.
@@ -76,9 +85,14 @@ impl<'a> Encoded<'a> {
         self.header.len() + self.estimate
     }
 
-    /// The candidate if it saves enough to be worth decoding, else this.
-    fn or_smaller(self, candidate: Option<Self>) -> Self {
-        let pays = |candidate: &Self| candidate.size() < self.size() - self.size() / 16;
+    /// The size under which another form saves enough to be worth decoding.
+    pub(super) fn to_beat(&self) -> usize {
+        self.size() - self.size() / 16
+    }
+
+    /// The candidate if it saves enough, else this.
+    pub(super) fn or_smaller(self, candidate: Option<Self>) -> Self {
+        let pays = |candidate: &Self| candidate.size() < self.to_beat();
         candidate.filter(|candidate| pays(candidate) || candidate.form.is_constant()).unwrap_or(self)
     }
 }
@@ -150,7 +164,7 @@ fn encode_fixed<'a>(
     Encoded::plain(Form::Fixed { width, data }, slots * width).or_smaller(candidate)
 }
 
-/// Stores the integers themselves, or their codes in a dictionary where that is clearly smaller.
+/// Stores the integers themselves, or their codes or ranks in a dictionary where that is clearly smaller.
 fn encode_numbers<'a>(
     mapping: &Mapping,
     integers: Output<u64>,
@@ -158,23 +172,46 @@ fn encode_numbers<'a>(
     options: Options,
     packer: &mut Packer,
 ) -> Encoded<'a> {
+    const FEWEST_RANKED: usize = 4 * BLOCK;
     let direct = Encoded::of_integers(numbers_header(mapping), integers, packer);
     let Form::Integers(integers) = &direct.form else { return direct };
-    // With more entries than this, codes would be nearly as wide as the integers.
     let bits = direct.estimate as f64 * 8.0 / integers.len() as f64;
-    let most = ((bits - 0.7).floor().exp2() as usize).min(integers.len() / 8);
-    let most = if options.is_vector { most.min(256) } else { most };
-    if most < 2 {
-        return direct;
+    let most_ranked = match mapping {
+        _ if !options.is_nested || width > 8 || bits < 1.5 || integers.len() < FEWEST_RANKED => None,
+        // Vectors of bytes are searched as they lie, at the speed of memory.
+        Mapping::Scaled { .. } if options.is_vector && width == 1 => None,
+        Mapping::Scaled { .. } => Some(integers.len() / 2),
+        Mapping::Alp(_) => Some(VECTOR_ENTRIES),
+        Mapping::FloatBits { .. } => None,
+    };
+    // Vectors would otherwise lie at a stride, where each takes the room of the largest.
+    let to_beat = if options.is_vector { direct.size() - direct.size() / 64 } else { direct.to_beat() };
+    let mut ranked =
+        most_ranked.and_then(|most| ranked::encode(mapping, integers, most, to_beat, options, packer));
+    // Ranks take two bits at least. Past twice that, a dictionary's codes would be no narrower.
+    if let Some(ranked) = ranked.take_if(|ranked| ranked.estimate > integers.len() / 2) {
+        return ranked;
     }
+    // With more entries than this, codes would be nearly as wide as the integers.
+    let most = ((bits - 0.7).floor().exp2() as usize).min(integers.len() / 8);
+    let most = if options.is_vector { most.min(VECTOR_ENTRIES) } else { most };
+    let coded =
+        (most >= 2).then(|| with_dictionary(mapping, integers, width, most, options, packer)).flatten();
+    direct.or_smaller(coded).or_smaller(ranked)
+}
+
+fn with_dictionary<'a>(
+    mapping: &Mapping,
+    integers: &[u64],
+    width: usize,
+    most: usize,
+    options: Options,
+    packer: &mut Packer,
+) -> Option<Encoded<'a>> {
     let mut codes = options.context.output(integers.len());
-    let entries = distinct::of_integers(integers, width, most, &mut codes);
-    let coded = entries.filter(|entries| entries.len() > 1).map(|entries| {
-        let mut header = dictionary_header(entries.len());
-        header.push(NUMBER_ENTRIES);
-        mapping.write(&mut header);
-        packer.write(&entries, &mut header);
-        Encoded::of_integers(header, codes, packer)
-    });
-    direct.or_smaller(coded)
+    let entries =
+        distinct::of_integers(integers, width, most, &mut codes).filter(|entries| entries.len() > 1)?;
+    let mut header = vec![DICTIONARY];
+    write_numbers(mapping, &entries, packer, &mut header);
+    Some(Encoded::of_integers(header, codes, packer))
 }

@@ -1,5 +1,7 @@
 //! Working memory for decoding, reused so that no chunk allocates.
 
+use super::repeats::RepeatRoom;
+
 /// A buffer of integers that begins on a cache line, so that no vector store spans two.
 #[derive(Default)]
 pub(crate) struct Lanes(Vec<ScratchLine>);
@@ -16,6 +18,16 @@ impl Lanes {
             self.0.resize(len.div_ceil(8), ScratchLine([0; 8]));
         }
         &mut bytemuck::cast_slice_mut(&mut self.0)[..len]
+    }
+
+    /// The same memory as `len` narrower values.
+    #[inline]
+    pub fn cut<T: bytemuck::Pod>(&mut self, len: usize) -> &mut [T] {
+        &mut bytemuck::cast_slice_mut(self.get((len * size_of::<T>()).div_ceil(8)))[..len]
+    }
+
+    pub fn memory(&self) -> usize {
+        size_of_val(&self.0[..])
     }
 }
 
@@ -38,4 +50,5 @@ pub(crate) struct Scratch {
     pub bounds: Vec<u32>,
     /// Where each of some symbols starts.
     pub starts: Vec<u16>,
+    pub repeats: RepeatRoom,
 }

@@ -1,24 +1,24 @@
-//! Chooses how a page of strings is stored: a dictionary, a symbol table, compressed or plain.
+//! Chooses how a page of strings is stored: a dictionary, digits, a symbol table, compressed or plain.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
+use arc_swap::ArcSwapOption;
 use arrow_array::OffsetSizeTrait;
 
-use super::codec::SYMBOLS;
+use super::codec::{SYMBOLS, SYMBOLS_WITH_REPEATS};
 use super::compression::{Compression, Compressor};
 use super::distinct;
 use super::encoded::{Encoded, Form};
 use super::packer::Packer;
 use super::sampler::{Options, dictionary_header};
-use super::symbols::{Codes, SymbolEncoder};
+use super::symbols::{Codes, SHORTEST_REPEAT, SymbolEncoder};
 use super::values::Offsets;
-use crate::base::{Result, locked};
+use super::{digits, prefix, repeats};
+use crate::base::Result;
 
 /// Strings this long on average hold repeats of their own, so each is worth compressing alone.
 const LARGE_STRING: usize = 512;
-/// Strings this long on average need no table to find their repeats.
-const HUGE_STRING: usize = 64 << 10;
 /// Training takes longer than writing a small file, and would save it a few kilobytes.
 const FEWEST_TRAINED: usize = 32 << 10;
 
@@ -26,7 +26,7 @@ const FEWEST_TRAINED: usize = 32 << 10;
 #[derive(Default)]
 pub(crate) struct StringHistory {
     /// The symbol table that they share for as long as it suits them.
-    encoder: Mutex<Option<Arc<SymbolEncoder>>>,
+    encoder: ArcSwapOption<SymbolEncoder>,
     expected_bytes: AtomicUsize,
     /// The pages since the last that had few enough distinct strings for a dictionary.
     varied_pages: AtomicUsize,
@@ -38,22 +38,20 @@ impl StringHistory {
         self.expected_bytes.store(bytes, Ordering::Relaxed);
     }
 
-    /// The shared encoder, trained on these strings if there is none or it is `stale`.
-    fn get<O: OffsetSizeTrait>(
-        &self,
-        bounds: &[O],
-        data: &[u8],
-        stale: Option<&Arc<SymbolEncoder>>,
-    ) -> Option<Arc<SymbolEncoder>> {
-        let mut shared = locked(&self.encoder);
+    fn train<O: OffsetSizeTrait>(&self, bounds: &[O], data: &[u8]) -> Option<Arc<SymbolEncoder>> {
         let expected = self.expected_bytes.load(Ordering::Relaxed);
-        if expected < FEWEST_TRAINED {
-            return None;
-        }
-        if shared.as_ref().is_none_or(|shared| stale.is_some_and(|stale| Arc::ptr_eq(shared, stale))) {
-            *shared = SymbolEncoder::train(bounds, data, expected).map(Arc::new);
-        }
-        shared.clone()
+        (expected >= FEWEST_TRAINED).then(|| SymbolEncoder::train(bounds, data, expected).map(Arc::new))?
+    }
+
+    /// The shared encoder, trained on these strings if there is none. No thread waits for another's training.
+    fn get<O: OffsetSizeTrait>(&self, bounds: &[O], data: &[u8]) -> Option<Arc<SymbolEncoder>> {
+        self.encoder.load_full().or_else(|| self.retrain(bounds, data))
+    }
+
+    fn retrain<O: OffsetSizeTrait>(&self, bounds: &[O], data: &[u8]) -> Option<Arc<SymbolEncoder>> {
+        let encoder = self.train(bounds, data);
+        self.encoder.store(encoder.clone());
+        encoder
     }
 
     /// Encodes `bytes` of strings, if their codes take fewer than `most`, and returns the bytes that they take.
@@ -67,11 +65,11 @@ impl StringHistory {
         const WORTH_SAMPLING: usize = 256 << 10;
         // A sample cuts symbols short, so it does a little worse than whole strings.
         let may_pay = |ratio: f64| bytes as f64 * ratio * 0.93 < most as f64;
-        let mut encoder = self.get(bounds, data, None)?;
+        let mut encoder = self.get(bounds, data)?;
         if bytes >= WORTH_SAMPLING {
             let mut ratio = encoder.ratio_on(bounds, data);
-            if ratio > encoder.ratio() * 1.15 && may_pay(encoder.ratio()) {
-                encoder = self.get(bounds, data, Some(&encoder))?;
+            if ratio > encoder.ratio() * 1.1 && may_pay(encoder.ratio()) {
+                encoder = self.retrain(bounds, data)?;
                 ratio = encoder.ratio();
             }
             if !may_pay(ratio) {
@@ -107,7 +105,8 @@ fn encode_between<'a, O: OffsetSizeTrait>(
     let slots = offsets.items();
     let bytes = offsets.span().len();
     let lengths = slots * 3 / 4;
-    let mut best = Encoded::plain(Form::Bytes { offsets, data }, bytes + lengths);
+    let plain = || Encoded::plain(Form::Bytes { offsets, data, shared: 0 }, bytes + lengths);
+    let mut best = plain();
     if bytes == 0 {
         return Ok(best);
     }
@@ -122,30 +121,67 @@ fn encode_between<'a, O: OffsetSizeTrait>(
             best = coded;
         }
     }
+    if let Some((digits, are_ids)) = digits::encode(offsets, data, options.context) {
+        best = best.or_smaller(Some(digits));
+        if are_ids {
+            return Ok(best);
+        }
+    }
     if options.compression.is_some() {
         return Ok(best);
     }
-    let mut size = best.size();
+    let mut to_beat = best.to_beat();
     if bytes / slots >= LARGE_STRING {
-        let (compression, ratio) = try_compression(offsets, data)?;
+        let (compression, ratio) = try_compression(bounds, offsets, data)?;
         let compressed = (bytes as f64 * ratio) as usize;
         if compression == Compression::None {
-            return Ok(best);
-        } else if compressed < size {
-            best = Encoded { compression, ..Encoded::plain(Form::Bytes { offsets, data }, bytes + lengths) };
-            // Symbols decode several times as fast as zstd, and about as fast as LZ4.
-            size = if compression == Compression::Zstd { compressed * 3 / 2 } else { compressed };
+            let prefixed = (!options.is_oversized).then(|| prefix::encode(offsets, data)).flatten();
+            return Ok(prefixed.filter(|prefixed| prefixed.size() < best.size()).unwrap_or(best));
+        } else if compressed < best.size() {
+            best = Encoded { compression, ..plain() };
+            // Symbols decode twice as fast as zstd, and about as fast as LZ4.
+            to_beat = if compression == Compression::Zstd { compressed * 5 / 4 } else { compressed };
         }
     }
-    if bytes / slots < HUGE_STRING
-        && !options.is_oversized
-        && let Some((encoder, codes, coded)) =
-            options.history.encode(bounds, data, bytes, (size - size / 16).saturating_sub(lengths))
-    {
-        let form = Form::Symbols { encoder, codes, offsets };
-        best = Encoded { header: vec![SYMBOLS], ..Encoded::plain(form, coded + lengths) };
+    if options.is_oversized {
+        return Ok(best);
     }
-    Ok(best)
+    Ok(with_symbols(bounds, offsets, data, to_beat, options, packer).unwrap_or(best))
+}
+
+/// The strings as codes of a symbol table, if they then take under `to_beat` bytes.
+fn with_symbols<'a, O: OffsetSizeTrait>(
+    bounds: &[O],
+    offsets: &'a Offsets,
+    data: &[u8],
+    to_beat: usize,
+    options: Options,
+    packer: &mut Packer,
+) -> Option<Encoded<'a>> {
+    let bytes = offsets.span().len();
+    let lengths = offsets.items() * 3 / 4;
+    let is_large = bytes / offsets.items() >= LARGE_STRING;
+    // Large strings that are text, as their codes show, may have repeats enough to make up the rest.
+    let most = to_beat.saturating_sub(lengths).max(if is_large { bytes * 2 / 3 } else { 0 });
+    let (encoder, codes, size) = options.history.encode(bounds, data, bytes, most)?;
+    let string_len = |code: usize| {
+        let next = codes.offsets.partition_point(|&start| start as usize <= code);
+        (codes.offsets[next] - codes.offsets[next - 1]) as usize
+    };
+    let left = repeats::share_left(
+        codes.codes.len(),
+        SHORTEST_REPEAT,
+        string_len,
+        |run| codes.codes[run].to_vec(),
+        |codes| codes.len() * encoder.code_bits(),
+        packer,
+    );
+    // To take one short string, the repeats of its whole chunk are copied.
+    let has_repeats = left < if is_large { 15.0 / 16.0 } else { 0.8 };
+    let estimate = lengths + if has_repeats { (size as f64 * left) as usize } else { size };
+    let header = vec![if has_repeats { SYMBOLS_WITH_REPEATS } else { SYMBOLS }];
+    let form = Form::Symbols { encoder, codes, offsets, has_repeats };
+    (estimate < to_beat).then(|| Encoded { header, ..Encoded::plain(form, estimate) })
 }
 
 fn with_dictionary<'a, O: OffsetSizeTrait>(
@@ -177,14 +213,21 @@ fn with_dictionary<'a, O: OffsetSizeTrait>(
 }
 
 /// The compression that clearly pays on a sample of large strings, and the share of them that it leaves.
-fn try_compression(offsets: &Offsets, data: &[u8]) -> Result<(Compression, f64)> {
+fn try_compression<O: OffsetSizeTrait>(
+    bounds: &[O],
+    offsets: &Offsets,
+    data: &[u8],
+) -> Result<(Compression, f64)> {
     const SAMPLES: usize = 8;
     const SAMPLE_BYTES: usize = 16 << 10;
     let mut compressor = Compressor::default();
     let mut plain = 1;
     let mut lz4 = 1;
     let mut zstd = 1;
-    for slot in (0..offsets.items()).step_by(offsets.items().div_ceil(SAMPLES)) {
+    let span = offsets.span();
+    // By bytes, as the longest strings make up most of the page.
+    for place in span.clone().step_by(span.len().div_ceil(SAMPLES.min(offsets.items()))) {
+        let slot = bounds.partition_point(|bound| bound.as_usize() <= place) - 1;
         // The middle, since media files often begin with a header that compresses well.
         let string = &data[offsets.of(slot)];
         let sample =

@@ -1,8 +1,8 @@
-//! Gathers a file's columns into pages, and encodes those in parallel within the memory budget.
+//! Gathers a file's columns into pages, and has the pool encode each as it fills, within the memory budget.
+//! Meanwhile the caller's thread reads on, and writes the pages that are done.
 
 use std::cmp::Reverse;
-use std::sync::mpsc::sync_channel;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Weak};
 
 use arrow_array::ArrayRef;
 use arrow_schema::{Schema, SchemaRef};
@@ -12,16 +12,16 @@ use super::footer::{Footer, StoredMetadata, write_unit};
 use super::leaf_buffer::{LeafBuffer, PIECE_WEIGHT, PageRows};
 use super::metadata::{LeafMetadata, PageEntry, write_column};
 use super::{encode_schema, zones};
-use crate::base::{Control, Error, FileId, Result, locked, sort};
+use crate::base::{Control, Error, FileId, Result, sort};
 use crate::encoding::compression::Compression;
 use crate::encoding::symbols::SymbolEncoder;
 use crate::io::{BlockWriter, FileRef};
 use crate::layout::leaf_sink::LeafSink;
 use crate::layout::nesting::{has_categories, leaf_types, note_categories, shred};
-use crate::layout::page_writer::PageWriter;
+use crate::layout::page_writer::{PageWriter, WrittenPage};
 use crate::layout::weight::PAGE_WEIGHT;
 use crate::layout::zone::Zone;
-use crate::runtime::Context;
+use crate::runtime::{Context, JobQueue};
 
 /// A page's header up to this size lies in its column's metadata.
 const INLINE_HEADER: usize = 160;
@@ -31,21 +31,19 @@ const INLINE_COLUMNS: usize = 32 << 10;
 const FEWEST_ZONED_ROWS: u64 = 1024;
 /// Less work than this is done sooner than a thread wakes.
 const PARALLEL_WEIGHT: usize = 256 << 10;
-/// More work than this is worth starting a thread that writes while the others encode.
-const OVERLAPPED_WEIGHT: usize = 16 << 20;
-/// Encoded pages that may wait for that thread.
-const QUEUED_PAGES: usize = 8;
 
 pub(super) struct ColumnsWriter {
-    file: Mutex<BlockWriter>,
+    pub file: BlockWriter,
     /// The file's schema, with pointers in place of blobs.
     stored: SchemaRef,
     leaves: Vec<LeafWriter>,
+    /// The pages that are not written yet, each with the number of its leaf.
+    encoding: JobQueue<(usize, WrittenPage)>,
     pub context: Context,
     pub control: Control,
     pub rows: u64,
     pages: u32,
-    /// The weight that has come in since pages were last encoded.
+    /// The weight that has come in since the open pages were last settled.
     arrived: usize,
     /// The bytes of the page headers and symbol tables that have come since headers were last written.
     held_headers: u64,
@@ -53,28 +51,13 @@ pub(super) struct ColumnsWriter {
 
 struct LeafWriter {
     column: usize,
-    encoder: PageWriter,
+    encoder: Arc<PageWriter>,
     buffer: LeafBuffer,
     metadata: LeafMetadata,
     zones: Vec<Zone>,
-    /// The symbol table that was used last, and the tables that have yet to be written.
-    symbols: Option<Arc<SymbolEncoder>>,
+    /// The symbol tables so far, which threads may use side by side, and those that have yet to be written.
+    symbols: Vec<Weak<SymbolEncoder>>,
     held_tables: Vec<Vec<u8>>,
-}
-
-/// A page to encode.
-struct PageJob {
-    leaf: usize,
-    serial: u32,
-    rows: PageRows,
-}
-
-/// A page that is encoded. Its offset is set when it is written.
-struct Done {
-    leaf: usize,
-    entry: PageEntry,
-    symbols: Option<Arc<SymbolEncoder>>,
-    zones: Vec<Zone>,
 }
 
 impl ColumnsWriter {
@@ -90,21 +73,21 @@ impl ColumnsWriter {
         for (column, (field, &compression)) in stored.fields().iter().zip(compressions).enumerate() {
             leaves.extend(leaf_types(field).into_iter().map(|leaf_type| LeafWriter {
                 column,
-                encoder: PageWriter { leaf_type, compression, history: Default::default() },
+                encoder: Arc::new(PageWriter { leaf_type, compression, history: Default::default() }),
                 buffer: LeafBuffer::default(),
                 metadata: LeafMetadata::default(),
                 zones: Vec::new(),
-                symbols: None,
+                symbols: Vec::new(),
                 held_tables: Vec::new(),
             }));
         }
-        let file = Mutex::new(file);
         let context = context.clone();
         let control = control.clone();
         ColumnsWriter {
             file,
             stored,
             leaves,
+            encoding: JobQueue::new(),
             context,
             control,
             rows: 0,
@@ -114,28 +97,16 @@ impl ColumnsWriter {
         }
     }
 
-    pub fn file(&self) -> MutexGuard<'_, BlockWriter> {
-        locked(&self.file)
-    }
-
-    /// Runs `job` on each item, in parallel if the work is `heavy`.
-    fn map<T: Send, R: Send>(
-        &self,
-        heavy: bool,
-        items: impl IntoIterator<Item = T>,
-        job: impl Fn(T) -> Result<R> + Sync,
-    ) -> Result<Vec<R>> {
-        if heavy { self.context.map(items, job) } else { items.into_iter().map(job).collect() }
-    }
-
     /// Appends `rows`, and returns their weight.
     pub fn push(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<usize> {
         self.control.check()?;
         let budget = self.context.memory();
         let page_weight = (budget / 32).clamp(64 << 10, PAGE_WEIGHT);
-        let heavy = rows * arrays.len() >= PARALLEL_WEIGHT;
         let columns = self.stored.fields().iter().zip(arrays);
-        let shredded = self.map(heavy, columns, |(field, array)| shred(field, array))?;
+        let shredded: Vec<_> = match rows * arrays.len() >= PARALLEL_WEIGHT {
+            true => self.context.map(columns, |(field, array)| shred(field, array))?,
+            false => columns.map(|(field, array)| shred(field, array)).collect::<Result<_>>()?,
+        };
         for leaves in self.leaves.chunk_by_mut(|a, b| a.column == b.column) {
             let field = self.stored.field(leaves[0].column);
             let array = &arrays[leaves[0].column];
@@ -153,12 +124,17 @@ impl ColumnsWriter {
         self.rows += rows as u64;
         self.arrived += weight + self.leaves.len() * PIECE_WEIGHT;
         // Batches are held for up to two rounds, and open pages may hold a further quarter of the budget.
-        if self.arrived >= budget / 6 {
+        if self.arrived >= budget / 8 {
+            self.arrived = 0;
             self.close_largest(budget / 4);
-            self.encode_full_pages(true)?;
             for leaf in &mut self.leaves {
                 leaf.buffer.settle(&self.context, &leaf.encoder.leaf_type);
             }
+        }
+        self.start_full_pages(true);
+        self.write_pages(budget / 8)?;
+        if self.held_headers > budget as u64 / 16 {
+            self.write_headers()?;
         }
         Ok(weight)
     }
@@ -177,62 +153,52 @@ impl ColumnsWriter {
     }
 
     /// `more` says whether further rows may come.
-    fn encode_full_pages(&mut self, more: bool) -> Result<()> {
-        let mut jobs = Vec::new();
-        for (leaf, writer) in self.leaves.iter_mut().enumerate() {
+    fn start_full_pages(&mut self, more: bool) {
+        let mut pages = Vec::new();
+        for (leaf, writer) in
+            self.leaves.iter_mut().enumerate().filter(|(_, leaf)| !leaf.buffer.full.is_empty())
+        {
             writer.encoder.history.expect(writer.buffer.string_bytes * if more { 2 } else { 1 });
-            for rows in writer.buffer.full.drain(..) {
-                jobs.push(PageJob { leaf, serial: self.pages, rows });
-                self.pages += 1;
-            }
+            pages.extend(writer.buffer.full.drain(..).map(|rows| (leaf, rows)));
         }
         // Row order keeps the pages that a scan needs together near each other, and threads on different leaves.
-        sort::sort_by_key(&mut jobs, |job| {
-            (job.rows.first, Reverse(self.leaves[job.leaf].buffer.string_bytes))
+        sort::sort_by_key(&mut pages, |(leaf, rows)| {
+            (rows.first, Reverse(self.leaves[*leaf].buffer.string_bytes))
         });
-        for done in self.run(jobs, more || self.rows >= FEWEST_ZONED_ROWS)? {
-            self.held_headers += self.leaves[done.leaf].record(done);
+        let weight = self.encoding.weight() + pages.iter().map(|(_, rows)| rows.weight).sum::<usize>();
+        let is_shared = weight >= PARALLEL_WEIGHT
+            && self.context.threads() > 1
+            && (more || self.encoding.len() + pages.len() > 1);
+        let pool = (is_shared && !pages.is_empty()).then(|| self.context.working_pool()).flatten();
+        let is_zoned = more || self.rows >= FEWEST_ZONED_ROWS;
+        for (leaf, rows) in pages {
+            let encoder = self.leaves[leaf].encoder.clone();
+            let (context, control) = (self.context.clone(), self.control.clone());
+            let (file, serial, weight) = (self.file.id(), self.pages, rows.weight + PIECE_WEIGHT);
+            let job =
+                move || Ok((leaf, encode(&encoder, rows, (file, serial), is_zoned, &context, &control)?));
+            self.encoding.push(weight, Box::new(job), pool);
+            self.pages += 1;
         }
-        if !more || self.held_headers > self.context.memory() as u64 / 16 {
-            self.write_headers()?;
+    }
+
+    /// Writes the earliest pages, until the others weigh at most `most`.
+    fn write_pages(&mut self, most: usize) -> Result<()> {
+        while self.encoding.weight() > most
+            && let Some(encoded) = self.encoding.pop()
+        {
+            let (leaf, mut page) = encoded?;
+            self.control.check()?;
+            let _timer = self.control.phase("write");
+            page.info.offset = self.file.raw(&page.data)?;
+            self.held_headers += self.leaves[leaf].record(page);
         }
-        self.arrived = 0;
         Ok(())
-    }
-
-    /// Encodes and writes pages, and returns them with each leaf's in order.
-    fn run(&self, jobs: Vec<PageJob>, zoned: bool) -> Result<Vec<Done>> {
-        let file = self.file().id();
-        let weight = jobs.iter().map(|job| job.rows.weight).sum::<usize>();
-        let encode = |job| self.encode(job, file, zoned);
-        if weight < OVERLAPPED_WEIGHT || self.context.threads() == 1 {
-            return self.map(weight >= PARALLEL_WEIGHT, jobs, |job| self.write_page(encode(job)?));
-        }
-        // Writes wait for the disk, so a thread of their own keeps every core encoding.
-        std::thread::scope(|scope| {
-            let (sender, receiver) = sync_channel(QUEUED_PAGES);
-            let write_all =
-                || receiver.into_iter().map(|page| self.write_page(page)).collect::<Result<Vec<_>>>();
-            let writer =
-                std::thread::Builder::new().name("pilum-writer".into()).spawn_scoped(scope, write_all)?;
-            // Sending fails only if the writer has, and its error is the one reported.
-            let sent = self.context.map(jobs, |job| sender.send(encode(job)?).map_err(Error::io));
-            drop(sender);
-            let mut written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            sort::sort_by_key(&mut written, |done| done.entry.info.serial);
-            sent.map(|_| written)
-        })
-    }
-
-    fn write_page(&self, (mut done, data): (Done, Vec<u8>)) -> Result<Done> {
-        let _timer = self.control.phase("write");
-        done.entry.info.offset = self.file().raw(&data)?;
-        Ok(done)
     }
 
     /// Writes the symbol tables and the large page headers side by side, so that one read gets them all.
     fn write_headers(&mut self) -> Result<()> {
-        let file = &mut locked(&self.file);
+        let file = &mut self.file;
         for leaf in &mut self.leaves {
             for table in leaf.held_tables.drain(..) {
                 leaf.metadata.tables.push(write_unit(&table, file)?);
@@ -249,31 +215,17 @@ impl ColumnsWriter {
         Ok(())
     }
 
-    fn encode(&self, job: PageJob, file: FileId, zoned: bool) -> Result<(Done, Vec<u8>)> {
-        self.control.check()?;
-        let _timer = self.control.phase("encode");
-        let encoder = &self.leaves[job.leaf].encoder;
-        let mut pieces = job.rows.pieces;
-        if pieces.len() > 1 {
-            pieces = vec![LeafSink::join(&self.context, &encoder.leaf_type, &pieces)];
-        }
-        let page =
-            encoder.write(&pieces[0], file, job.serial, zoned.then_some(job.rows.first), &self.context)?;
-        if page.data.len() > u32::MAX as usize {
-            return Err(Error::invalid("a value takes more than 4 GiB once encoded; store it as a blob"));
-        }
-        let header = StoredMetadata::Inline(page.header.into());
-        let entry = PageEntry { info: page.info, symbols: None, header, kept: OnceBox::new() };
-        Ok((Done { leaf: job.leaf, entry, symbols: page.symbols, zones: page.zones }, page.data))
-    }
-
     /// Writes the open pages, the metadata and the footer, and syncs the file.
     pub fn finish(mut self, schema: &Schema) -> Result<FileRef> {
         self.leaves.iter_mut().for_each(|leaf| leaf.buffer.close());
-        self.encode_full_pages(false)?;
-        let mut file = self.file.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
+        self.start_full_pages(false);
+        self.write_pages(0)?;
+        self.write_headers()?;
+        let mut file = self.file;
         for leaf in &mut self.leaves {
-            if leaf.zones.last().is_some_and(|last| last.rows.end == self.rows) {
+            if self.rows >= FEWEST_ZONED_ROWS
+                && leaf.zones.last().is_some_and(|last| last.rows.end == self.rows)
+            {
                 leaf.metadata.zones = Some(write_unit(&zones::to_bytes(&leaf.zones), &mut file)?);
             }
         }
@@ -288,22 +240,46 @@ impl ColumnsWriter {
     }
 }
 
+fn encode(
+    encoder: &PageWriter,
+    rows: PageRows,
+    (file, serial): (FileId, u32),
+    is_zoned: bool,
+    context: &Context,
+    control: &Control,
+) -> Result<WrittenPage> {
+    control.check()?;
+    let _timer = control.phase("encode");
+    let mut pieces = rows.pieces;
+    if pieces.len() > 1 {
+        pieces = vec![LeafSink::join(context, &encoder.leaf_type, &pieces)];
+    }
+    let page = encoder.write(&pieces[0], file, serial, is_zoned.then_some(rows.first), context)?;
+    if page.data.len() > u32::MAX as usize {
+        return Err(Error::invalid("a value takes more than 4 GiB once encoded; store it as a blob"));
+    }
+    Ok(page)
+}
+
 impl LeafWriter {
     /// Adds the leaf's next page to its metadata. Returns the bytes of its header and of any new symbol table.
-    fn record(&mut self, mut done: Done) -> u64 {
-        let mut held = done.entry.header.len();
-        if let Some(encoder) = done.symbols {
-            if !self.symbols.as_ref().is_some_and(|last| Arc::ptr_eq(last, &encoder)) {
+    fn record(&mut self, mut page: WrittenPage) -> u64 {
+        let header = StoredMetadata::Inline(page.header.into());
+        let mut entry = PageEntry { info: page.info, symbols: None, header, kept: OnceBox::new() };
+        let mut held = entry.header.len();
+        if let Some(encoder) = page.symbols {
+            let known = self.symbols.iter().rposition(|known| known.as_ptr() == Arc::as_ptr(&encoder));
+            entry.symbols = Some(known.unwrap_or_else(|| {
                 let mut table = Vec::new();
                 encoder.write_table(&mut table);
                 held += table.len() as u64;
                 self.held_tables.push(table);
-                self.symbols = Some(encoder);
-            }
-            done.entry.symbols = Some(self.metadata.tables.len() + self.held_tables.len() - 1);
+                self.symbols.push(Arc::downgrade(&encoder));
+                self.symbols.len() - 1
+            }));
         }
-        self.metadata.push(done.entry);
-        self.zones.append(&mut done.zones);
+        self.metadata.push(entry);
+        self.zones.append(&mut page.zones);
         held
     }
 }

@@ -51,17 +51,28 @@ pub enum PageEncoding {
     BitPacked,
     /// Codes for the distinct values.
     Dictionary,
+    /// Strings of one shape, such as UUIDs, as their hexadecimal digits.
+    Digits,
     /// Floats without the bits that they share.
     FloatBits,
     /// As they are.
     Plain,
+    /// Large values without the beginning that they share.
+    Prefixed,
+    /// Numbers as their ranks by frequency.
+    Ranks,
+    /// The same, and what repeats as where to copy it from.
+    RanksWithRepeats,
     /// Strings as codes of a trained table of substrings.
     Symbols,
+    /// The same, and what repeats as where to copy it from.
+    SymbolsWithRepeats,
 }
 
 named!(PageEncoding as "encoding" {
-    Alp = "alp", BitPacked = "bit-packed", Dictionary = "dictionary", FloatBits = "float-bits", Plain = "plain",
-    Symbols = "symbols",
+    Alp = "alp", BitPacked = "bit-packed", Dictionary = "dictionary", Digits = "digits", FloatBits = "float-bits",
+    Plain = "plain", Prefixed = "prefixed", Ranks = "ranks", RanksWithRepeats = "ranks+repeats", Symbols = "symbols",
+    SymbolsWithRepeats = "symbols+repeats",
 });
 
 impl PageEncoding {
@@ -72,7 +83,12 @@ impl PageEncoding {
             Codec::Numbers(Mapping::Alp(_)) => Self::Alp,
             Codec::Numbers(Mapping::FloatBits { .. }) => Self::FloatBits,
             Codec::Dictionary(_) => Self::Dictionary,
-            Codec::Symbols(_) => Self::Symbols,
+            Codec::Symbols { has_repeats: false, .. } => Self::Symbols,
+            Codec::Symbols { has_repeats: true, .. } => Self::SymbolsWithRepeats,
+            Codec::Ranked(ranked) if ranked.has_repeats() => Self::RanksWithRepeats,
+            Codec::Ranked(_) => Self::Ranks,
+            Codec::Digits(_) => Self::Digits,
+            Codec::Prefixed(_) => Self::Prefixed,
         }
     }
 }

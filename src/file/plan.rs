@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use arrow_array::ArrayRef;
 
+use super::form::ValueForm;
 use super::metadata::LeafMetadata;
 use super::pages::{self, LoadedPage, WantedPage};
 use super::projection::ColumnRequest;
@@ -11,6 +12,7 @@ use super::reader::ColumnFile;
 use crate::base::{Control, Error, Result};
 use crate::encoding::codec::Codec;
 use crate::encoding::dictionary::Dictionary;
+use crate::encoding::values::{ValueKind, ValueType};
 use crate::io::Fetched;
 use crate::layout::leaf_sink::{Extent, LeafSink};
 use crate::layout::nesting::{LeafType, Shape, assemble};
@@ -171,15 +173,27 @@ impl<'a> ReadPlan<'a> {
             for request in requests {
                 let mut leaves = Vec::with_capacity(request.leaves().len());
                 let mut dictionaries = Vec::new();
+                let mut is_narrowed = false;
                 for ((_, leaf_type), &end) in request.leaves().iter().zip(&mut ends) {
                     let stretches = &self.stretches[std::mem::replace(&mut start, end)..end];
                     let context = self.reader.file().context();
                     let expected = self.expected(stretches, leaf_type);
                     context.check_room(expected.bytes + expected.slots * leaf_type.values.width().max(4))?;
-                    if request.form().is_some() {
-                        dictionaries = self.dictionaries(stretches, expected.rows);
+                    match request.form() {
+                        None => {}
+                        Some(ValueForm::Decimal64) => {
+                            let codec = |stretch: &Stretch| &self.pages[stretch.page].format.codec;
+                            is_narrowed =
+                                stretches.iter().all(|stretch| matches!(codec(stretch), Codec::Numbers(_)));
+                        }
+                        Some(_) => dictionaries = self.dictionaries(stretches, expected.rows),
                     }
                     let mut sink = match dictionaries.is_empty() {
+                        true if is_narrowed => {
+                            let values =
+                                ValueType::Fixed { width: size_of::<i64>(), kind: ValueKind::Signed };
+                            LeafSink::new(context, &LeafType { values, ..leaf_type.clone() }, expected)
+                        }
                         true => LeafSink::new(context, leaf_type, expected),
                         false => LeafSink::of_codes(context, leaf_type, expected.rows),
                     };
@@ -205,6 +219,7 @@ impl<'a> ReadPlan<'a> {
                 let field = request.stored_field();
                 arrays.push(match request.form() {
                     None => assemble(field, leaves)?,
+                    Some(_) if is_narrowed => assemble(request.field(), leaves)?,
                     Some(form) if dictionaries.is_empty() => form.of_values(assemble(field, leaves)?)?,
                     Some(form) => form.of_codes(field, &dictionaries, leaves.remove(0))?,
                 });

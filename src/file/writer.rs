@@ -138,7 +138,7 @@ impl FileWriter {
 
     /// The bytes in the file so far, which lag the rows by what is buffered.
     pub fn bytes_written(&self) -> u64 {
-        self.columns.file().offset()
+        self.columns.file.offset()
     }
 
     /// Appends a batch, which must have the file's column names and types. After any other error
@@ -163,7 +163,7 @@ impl FileWriter {
         let field = fields.remove(at);
         check_columns(&fields, rows)?;
         let write =
-            |source: &mut dyn Read| write_blob_from(&mut self.columns.file(), source, &self.columns.control);
+            |source: &mut dyn Read| write_blob_from(&mut self.columns.file, source, &self.columns.control);
         let mut arrays = rows.columns().to_vec();
         arrays.insert(at, stream_column(&field, rows.num_rows(), sources, write)?);
         self.write_stored(&arrays, rows.num_rows())
@@ -179,7 +179,7 @@ impl FileWriter {
                 if !is_blob(field) || is_pointers(&array) {
                     return Ok(array);
                 }
-                write_values(&array, |value| write_blob(&mut self.columns.file(), value))
+                write_values(&array, |value| write_blob(&mut self.columns.file, value))
             });
             let pushed =
                 stored.collect::<Result<Vec<_>>>().and_then(|stored| self.columns.push(&stored, part));

@@ -7,7 +7,7 @@ use super::{ReadRequest, Storage};
 use crate::base::{CHECKSUM_LEN, Error, FileId, Result, checksum, seal, unseal};
 
 pub(super) const MAGIC: [u8; 8] = *b"\x89PILUM\r\n";
-const FORMAT_VERSION: u16 = 1;
+const FORMAT_VERSION: u16 = 2;
 /// Bits that a reader must understand. None are assigned.
 const KNOWN_FEATURES: u32 = 0;
 
@@ -124,7 +124,7 @@ impl Trailer {
         let version = u16::from_le_bytes(field(bytes, 28));
         let kind = FileKind::try_from(i32::from(u16::from_le_bytes(field(bytes, 30))));
         match kind {
-            Ok(kind) if version == FORMAT_VERSION && features == KNOWN_FEATURES => {
+            Ok(kind) if (1..=FORMAT_VERSION).contains(&version) && features == KNOWN_FEATURES => {
                 Ok(Self { id, footer_len, body_crc: u32::from_le_bytes(field(bytes, 20)), kind })
             }
             _ => Err(Error::unsupported(format!(

@@ -92,7 +92,7 @@ impl ByteSource {
         if uncopied.is_empty() {
             return Ok((Some(held_copy), Held::Nothing));
         }
-        let has_grown = hot.note(uncopied, &*self.file, &self.context);
+        let has_grown = !control.feeds_engine() && hot.note(uncopied, &*self.file, &self.context);
         let held_copy = if has_grown && held_copy.is_none() { hot.copy() } else { held_copy };
         Ok((Some(held_copy), self.hold(uncopied, control)?))
     }

@@ -10,8 +10,10 @@ mod level;
 pub(crate) mod packing;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod registers;
+pub(crate) mod repeats;
 pub(crate) mod survey;
 pub(crate) mod symbols;
+pub(crate) mod tiers;
 pub(crate) mod vector;
 
 #[cfg(test)]

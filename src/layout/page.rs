@@ -112,7 +112,7 @@ impl Page {
         let layout = match (kind & !SPARSE, slots_per_row(&leaf_type.layers)) {
             (MINI_BLOCK, _) => Layout::MiniBlock(Chunks::read(cursor, stored, info.len)?),
             (CONSTANT, _) => Layout::Constant(Chunks::read_constant(cursor)?, cursor.rest().into()),
-            (FULL_ZIP_FIXED, Some(slots)) if width > 0 => {
+            (FULL_ZIP_FIXED, Some(slots)) if width > 0 && !matches!(codec, Codec::Ranked(_)) => {
                 let stride = Stride::read(cursor, &codec, slots, width)?;
                 if stride.sealed_len() * stored as u64 != info.len {
                     return Err(malformed("full-zip page: its rows do not fill it"));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::full_zip::{Stride, slots_per_row, write_indexed};
 use super::leaf_sink::{Extent, LeafSink};
 use super::mini_block::{self, shift_for};
-use super::nesting::{Fanout, Layer, Leaf, LeafType};
+use super::nesting::{Fanout, Layer, Leaf, LeafType, Shape, ValueType};
 use super::page::{CONSTANT, FULL_ZIP_FIXED, FULL_ZIP_INDEXED, MINI_BLOCK, PageInfo, SPARSE};
 use super::unit::UnitWriter;
 use super::weight::{PAGE_WEIGHT, WEIGHT_PER_BYTE, weight};
@@ -29,6 +29,8 @@ const LARGE_VECTOR: usize = 96;
 const CHUNK_BYTES: usize = 1600;
 /// Finding a string or a list means adding up the lengths before it, so their chunks are smaller.
 const UNEVEN_CHUNK_BYTES: usize = 1000;
+/// A search reads single vectors, and checks the whole chunk of each.
+const VECTOR_CHUNK_BYTES: usize = 512;
 /// Compression needs more to work on.
 const COMPRESSED_CHUNK_BYTES: usize = 16 << 10;
 
@@ -76,6 +78,8 @@ impl PageWriter {
             history: &self.history,
             is_oversized,
             is_vector,
+            is_nested: self.leaf_type.layers.iter().any(|shape| *shape != Shape::Single),
+            rows: leaf.rows(),
         };
         let mut packer = Packer::default();
         let values = sampler::encode(
@@ -157,11 +161,13 @@ impl PageWriter {
             return Ok(FULL_ZIP_FIXED);
         }
         let is_asked_to_compress = self.compression.is_some_and(|method| method != Compression::None);
+        let is_coded = matches!(values.form, Form::Integers(_));
         let (large_row, target) = match is_asked_to_compress {
             true => (COMPRESSED_CHUNK_BYTES / 4, COMPRESSED_CHUNK_BYTES),
-            false if lengths > 0 || matches!(values.form, Form::Bytes { .. } | Form::Symbols { .. }) => {
+            false if lengths > 0 || matches!(self.leaf_type.values, ValueType::Bytes { .. }) && !is_coded => {
                 (LARGE_ROW, UNEVEN_CHUNK_BYTES)
             }
+            false if matches!(values.form, Form::Ranks { .. }) => (LARGE_ROW, VECTOR_CHUNK_BYTES),
             false => (LARGE_ROW, CHUNK_BYTES),
         };
         if row_bytes >= large_row as f64 {

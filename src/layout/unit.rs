@@ -90,7 +90,8 @@ impl Workspace {
         let mut workspace = KEPT.take().unwrap_or_default();
         let result = work(&mut workspace);
         let Workspace { decompressor, spans, scratch } = &*workspace;
-        if decompressor.memory() + 16 * spans.capacity() + 4 * scratch.bounds.len() <= MOST_KEPT {
+        let unpacked = decompressor.memory() + scratch.repeats.memory();
+        if unpacked + 16 * spans.capacity() + 4 * scratch.bounds.len() <= MOST_KEPT {
             KEPT.set(Some(workspace));
         }
         result

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use quick_cache::{OptionsBuilder, Weighter};
 
+use super::lanes::stripe;
 use crate::base::{Control, Counter, FileId, Result};
 
 /// How a [`Context`](super::Context)'s cache is doing.
@@ -39,6 +40,14 @@ impl Weighter<CacheKey, CachedItem> for ByBytes {
 
 pub(crate) struct Cache {
     items: quick_cache::sync::Cache<CacheKey, CachedItem, ByBytes, foldhash::fast::RandomState>,
+    /// One for each thread, or nearly.
+    look_ups: Box<[LookUps]>,
+}
+
+/// On cache lines of their own.
+#[derive(Default)]
+#[repr(align(128))]
+struct LookUps {
     hits: AtomicU64,
     misses: AtomicU64,
 }
@@ -55,7 +64,7 @@ impl Cache {
             .expect("both capacities are set");
         let items =
             quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), Default::default());
-        Self { items, hits: AtomicU64::new(0), misses: AtomicU64::new(0) }
+        Self { items, look_ups: (0..threads).map(|_| LookUps::default()).collect() }
     }
 
     pub fn get<T: Any + Send + Sync>(&self, file: FileId, key: u64, control: &Control) -> Option<Arc<T>> {
@@ -74,11 +83,9 @@ impl Cache {
             .items
             .get(&(file, key, TypeId::of::<T>()))
             .and_then(|(item, _)| usable(item.downcast().ok()?));
-        let (total, counter) = if found.is_some() {
-            (&self.hits, Counter::CacheHits)
-        } else {
-            (&self.misses, Counter::CacheMisses)
-        };
+        let LookUps { hits, misses } = &self.look_ups[stripe(self.look_ups.len())];
+        let (total, counter) =
+            if found.is_some() { (hits, Counter::CacheHits) } else { (misses, Counter::CacheMisses) };
         total.fetch_add(1, Ordering::Relaxed);
         control.count(counter, 1);
         found
@@ -119,8 +126,8 @@ impl Cache {
 
     pub fn stats(&self) -> CacheStats {
         CacheStats {
-            hits: self.hits.load(Ordering::Relaxed),
-            misses: self.misses.load(Ordering::Relaxed),
+            hits: self.look_ups.iter().map(|own| own.hits.load(Ordering::Relaxed)).sum(),
+            misses: self.look_ups.iter().map(|own| own.misses.load(Ordering::Relaxed)).sum(),
             entries: self.items.len() as u64,
             bytes: self.items.weight(),
             capacity: self.items.capacity(),

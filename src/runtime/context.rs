@@ -16,7 +16,7 @@ use super::cache::{Cache, CacheStats};
 use super::disk_cache::DiskCache;
 use super::output::{BufferPool, Output};
 use super::permits::Permits;
-use super::{Ordered, PerProcess, limits, waiting};
+use super::{Ordered, PerProcess, lanes, limits, waiting};
 use crate::base::{Error, FileId, Result, Watcher, locked};
 
 /// The resources behind reads and writes. Cheap to clone, and safe to use after `fork`.
@@ -58,15 +58,14 @@ struct Resources {
     pool: PerProcess<ThreadPool>,
     permits: PerProcess<Arc<Permits>>,
     cache: PerProcess<Cache>,
-    buffers: PerProcess<Arc<BufferPool>>,
+    /// One for every few threads, so that they seldom meet at its lock.
+    buffers: PerProcess<Vec<Arc<BufferPool>>>,
 }
 
 /// The next context can then have the same pages, which on a virtual machine are far cheaper than fresh ones.
 impl Drop for Resources {
     fn drop(&mut self) {
-        if let Some(buffers) = self.buffers.try_get(|| None) {
-            buffers.close();
-        }
+        self.buffers.try_get(|| None).into_iter().flatten().for_each(|pool| pool.close());
     }
 }
 
@@ -227,6 +226,10 @@ impl Context {
 
     /// The working memory of one operation, in bytes.
     pub fn memory(&self) -> usize {
+        self.whole_budget() / lanes::sharers()
+    }
+
+    fn whole_budget(&self) -> usize {
         const SMALLEST_DEFAULT: u64 = 4 << 20;
         match self.shared.memory {
             (bytes, true) => bytes.min(self.quarter_of_headroom().max(SMALLEST_DEFAULT) as usize),
@@ -272,7 +275,8 @@ impl Context {
         let needed =
             || (bytes as u64).saturating_mul(1 + self.threads().min(4) as u64).saturating_add(MARGIN);
         let fits = || limits::headroom().is_none_or(|headroom| headroom >= needed());
-        if bytes < SMALL || fits() || self.buffers().release_idle() && fits() {
+        let release_idle = || self.buffer_pools().iter().fold(false, |any, pool| pool.release_idle() | any);
+        if bytes < SMALL || fits() || release_idle() && fits() {
             return Ok(());
         }
         let cause =
@@ -370,7 +374,8 @@ impl Context {
         self.working_pool()
     }
 
-    fn working_pool(&self) -> Option<&ThreadPool> {
+    /// The pool of [`threads`](Self::threads) threads, for jobs that never wait.
+    pub(crate) fn working_pool(&self) -> Option<&ThreadPool> {
         if self.is_aside { None } else { started(&self.shared.pool, || self.threads()) }
     }
 
@@ -456,8 +461,18 @@ impl Context {
         Output::new(self, len)
     }
 
-    pub(crate) fn buffers(&self) -> &Arc<BufferPool> {
-        self.shared.buffers.get(|| BufferPool::new(self.memory()))
+    /// This thread's pool.
+    pub(super) fn buffers(&self) -> &Arc<BufferPool> {
+        let pools = self.buffer_pools();
+        &pools[lanes::stripe(pools.len())]
+    }
+
+    fn buffer_pools(&self) -> &[Arc<BufferPool>] {
+        const THREADS_PER_POOL: usize = 8;
+        self.shared.buffers.get(|| {
+            let pools = self.shared.threads.div_ceil(THREADS_PER_POOL);
+            Vec::from_iter((0..pools).map(|_| BufferPool::new(self.whole_budget() / pools)))
+        })
     }
 
     /// A nameless file in the system's temporary folder, for what does not fit in the budget.

@@ -49,10 +49,11 @@ impl<T: Pod> Output<T> {
             let mut words = vec![0_i128; bytes.div_ceil(16)];
             (words.as_mut_ptr().cast(), words.len() * 16, Memory::Heap(words))
         } else {
-            let slot = context.buffers().take(bytes);
+            let pool = context.buffers().clone();
+            let slot = pool.take(bytes);
             let start = slot.region.as_mut_ptr().wrapping_add(slot.offset).cast();
             let capacity = slot.len;
-            (start, capacity, Memory::Pooled(BufferLease { slot, pool: context.buffers().clone() }))
+            (start, capacity, Memory::Pooled(BufferLease { slot, pool }))
         };
         let start = NonNull::new(start).expect("vectors and maps are never at address zero");
         Self { memory, start, len, capacity: capacity / size_of::<T>(), context: context.clone() }

@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field, Schema};
 use fastrand::Rng;
 use pilum::{COMPRESSION_KEY, Error, FileWriter, MemoryStorage, Storage};
 
-use crate::{NAME, assert_holds, file_of, noise, one_column, prose, random, stored, write_with};
+use crate::{NAME, assert_holds, file_of, noise, one_column, prose, random, samples, stored, write_with};
 
 const ROWS: usize = 20_011;
 
@@ -151,6 +151,57 @@ fn prose_gets_a_symbol_table_and_noise_stays_plain() {
 }
 
 #[test]
+fn ids_tokens_images_and_source_files_get_encodings_of_their_own() {
+    let most_bits = [1000.0, 480.0, 132.0, 4300.0, 2500.0];
+    for ((encoding, array), most_bits) in samples::columns(1500).into_iter().zip(most_bits) {
+        assert_stored(array, encoding, most_bits);
+    }
+}
+
+#[test]
+fn digits_keep_their_case_and_give_way_to_any_other_string() {
+    let ids = |spell: fn(usize, u128) -> String| {
+        StringArray::from(generate(|row, random| spell(row, random.u128(..))))
+    };
+    assert_stored(ids(|_, id| format!("{id:032X}")), "digits", 131.0);
+    assert_stored(
+        ids(|_, id| format!("sha256:é{id:032x}{:031x} and a long tail of text", !id >> 4)),
+        "digits",
+        262.0,
+    );
+    let odd_ones: [fn(usize, u128) -> String; 3] = [
+        |row, id| if row == 9000 { format!("{id:032X}") } else { format!("{id:032x}") },
+        |row, id| format!("{:031x}{}", id >> 4, if row == ROWS - 1 { 'g' } else { '0' }),
+        |row, id| if row == 9000 { "n/a".into() } else { format!("{id:032x}") },
+    ];
+    for spell in odd_ones {
+        assert_ne!(stored(ids(spell)).1, "digits");
+    }
+    let marked = generate(|_, random| [0xFF, b'0' + random.u8(..10), 0xFE].repeat(20));
+    stored(BinaryArray::from_iter_values(marked));
+}
+
+#[test]
+fn ranks_serve_items_of_every_width_and_vectors_of_small_whole_numbers() {
+    fn lists<T: ArrowPrimitiveType>(item: fn(i32) -> T::Native) -> ListArray {
+        let row = |row: u64| {
+            Some((0..row % 40).map(move |at| (at != 30).then(|| item(samples::token(row << 8 | at)))))
+        };
+        ListArray::from_iter_primitive::<T, _, _>((0..3000).map(row))
+    }
+    assert_stored(
+        lists::<types::Int8Type>(|id| if id % 7 == 0 { id as i8 } else { id as i8 % 2 * 100 }),
+        "ranks",
+        110.0,
+    );
+    assert_stored(lists::<types::UInt16Type>(|id| id as u16), "ranks", 190.0);
+    assert_stored(lists::<types::Int64Type>(|id| i64::MIN + 3 * i64::from(id)), "ranks", 190.0);
+    let mut random = random();
+    let descriptors = (0..2000 * 128).map(|_| f32::from(random.u8(..) >> random.u8(..8)));
+    assert_stored(crate::vectors(descriptors, 128, None), "ranks", 7.0 * 128.0);
+}
+
+#[test]
 fn nulls_cost_little_and_what_lay_under_them_stays_out_of_the_file() {
     let valid = generate(|row, _| row % 100 != 0);
     let values = generate(|row, random| if valid[row] { random.i64(0..16) } else { i64::MAX });
@@ -173,7 +224,8 @@ fn large_repetitive_values_are_compressed_and_large_noise_is_not() {
         file.describe().unwrap()[0].pages[0].compression.map(pilum::Compression::name)
     };
     assert_eq!(compression((0..20).map(|_| noise(&mut random, 100).repeat(40)).collect()), Some("lz4"));
-    assert_eq!(compression((0..4).map(|_| prose(&mut random, 70_000).into()).collect()), Some("zstd"));
+    let mut narrow = |_| Vec::from_iter((0..70_000).map(|_| random.u8(..64)));
+    assert_eq!(compression((0..4).map(&mut narrow).collect()), Some("zstd"));
     assert_eq!(compression((0..20).map(|_| noise(&mut random, 4000)).collect()), None);
 }
 

@@ -8,16 +8,12 @@ use arrow_array::*;
 use arrow_schema::{Field, Schema};
 use pilum::{COMPRESSION_KEY, FileReader, FileWriter};
 
-use crate::{assert_holds, vectors};
+pub use crate::samples::mix;
+use crate::{assert_holds, samples, vectors};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format/golden/v1.pilum");
+const PATH_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format/golden/v2.pilum");
 pub const ROWS: u64 = 1100;
-
-/// Scatters numbers by arithmetic alone, so that no library's generator can change the rows.
-pub fn mix(number: u64) -> u64 {
-    let spread = (number + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    (spread ^ spread >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15)
-}
 
 pub fn column<A: Array + FromIterator<Option<T>> + 'static, T>(value: impl Fn(u64) -> Option<T>) -> ArrayRef {
     Arc::new((0..ROWS).map(value).collect::<A>())
@@ -86,11 +82,25 @@ fn the_golden_file_holds_every_layout_and_encoding_and_reads_back() {
     assert!(expected.split(' ').all(|name| names.contains(name)), "{names:?}");
 }
 
+fn rows_of_version_2() -> RecordBatch {
+    RecordBatch::try_from_iter(samples::columns(200)).unwrap()
+}
+
+#[test]
+fn the_golden_file_of_version_2_holds_its_encodings_and_reads_back() {
+    let file = FileReader::open(PATH_2).unwrap();
+    file.verify().unwrap();
+    assert_holds(&file, &rows_of_version_2());
+    for column in file.describe().unwrap() {
+        assert_eq!(column.pages[0].encoding.name(), column.name);
+    }
+}
+
 #[test]
 #[ignore = "run by hand, to add the file of a new format version"]
 fn write_the_golden_file() {
-    let rows = rows();
-    let mut writer = FileWriter::create(PATH, rows.schema()).unwrap();
+    let rows = rows_of_version_2();
+    let mut writer = FileWriter::create(PATH_2, rows.schema()).unwrap();
     writer.write(&rows).unwrap();
     writer.finish().unwrap();
 }

@@ -8,6 +8,7 @@ mod golden;
 mod golden_table;
 mod layouts;
 mod reading;
+mod samples;
 mod selecting;
 mod writing;
 

@@ -154,3 +154,24 @@ fn many_threads_on_a_real_disk_keep_every_row_in_their_own_order() {
         assert!(own.eq(writer * 1000..writer * 1000 + 500));
     }
 }
+
+#[test]
+fn sixty_four_threads_write_compact_index_and_scan_the_same_rows() {
+    let dir = tempfile::tempdir().unwrap();
+    let context = pilum::Context::builder().threads(64).memory(1 << 30).build().unwrap();
+    let keyed = |keys: std::ops::Range<i64>| {
+        let names =
+            StringArray::from_iter_values(keys.clone().map(|key| format!("scene {} of {key}", key % 97)));
+        batch([("key", ints(keys)), ("name", Arc::new(names))])
+    };
+    let mut table = Table::at(dir.path()).context(context).write(keyed(0..10)).unwrap();
+    // The large fragment parts the small ones into two groups, which are merged side by side.
+    for keys in [10..20, 20..1_200_000, 1_200_000..1_200_010, 1_200_010..1_200_020] {
+        table.append(keyed(keys)).unwrap();
+    }
+    assert_eq!(table.compact().unwrap().fragments_added, 2);
+    table.create_index("key", pilum::IndexOptions::from(pilum::Index::BTree).segment_rows(100_000)).unwrap();
+    assert_eq!(table.indexes().unwrap()[0].segments, 13);
+    assert_eq!(table.count(col("key").is_in((0..1_300_000).step_by(100_000))).unwrap(), 13);
+    assert_eq!(crate::everything(&table).columns(), keyed(0..1_200_020).columns());
+}

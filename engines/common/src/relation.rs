@@ -101,8 +101,8 @@ impl Relation {
             }));
         }
         let mut scan = self.table.scan().columns(schema.fields().iter().map(|field| field.name()));
-        for field in schema.fields().iter().filter(|field| ValueForm::suits(field)) {
-            if let Some(form) = form(field) {
+        for field in schema.fields() {
+            if let Some(form) = form(field).filter(|form| form.suits(field)) {
                 scan = scan.read_as(field.name(), form);
             }
         }

@@ -119,8 +119,12 @@ pub(crate) enum ColumnWriter {
 impl ColumnWriter {
     /// The form to read a column in.
     pub fn form(field: &Field) -> Option<ValueForm> {
-        let is_plain = matches!(field.data_type(), DataType::Utf8 | DataType::Binary);
-        (is_plain && field.extension_type_name().is_none()).then_some(ValueForm::Dictionary)
+        match field.data_type() {
+            _ if field.extension_type_name().is_some() => None,
+            DataType::Utf8 | DataType::Binary => Some(ValueForm::Dictionary),
+            DataType::Decimal128(10..=18, _) => Some(ValueForm::Decimal64),
+            _ => None,
+        }
     }
 
     /// For a column that the table has as `stored`, and that is read as `field`.
@@ -131,7 +135,11 @@ impl ColumnWriter {
             _ if field.extension_type_name().is_some() => None,
             Decimal128(..=4, _) => Some(2),
             Decimal128(..=9, _) => Some(4),
-            Decimal128(..=18, _) => Some(8),
+            Decimal128(..=18, _) | Decimal64(10..=18, _)
+                if stored.data_type().primitive_width() == Some(16) =>
+            {
+                Some(8)
+            }
             Decimal128(..)
             | Float32
             | Float64

@@ -19,6 +19,8 @@ use crate::kernel::symbols::{MAX_CODES, MAX_LEN, Symbol};
 
 /// The codes that stand for single bytes.
 const SINGLES: usize = 256;
+/// Two codes take more bits than a repeat does.
+pub(super) const SHORTEST_REPEAT: usize = 2;
 const MIN_BITS: usize = 9;
 const MAX_BITS: usize = MAX_CODES.ilog2() as usize;
 

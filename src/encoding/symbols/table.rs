@@ -5,7 +5,7 @@ use arrow_array::OffsetSizeTrait;
 use super::{MAX_BITS, MAX_LEN, SINGLES, SLACK, Symbol, code_bits, singles};
 use crate::base::{Error, Result};
 use crate::kernel::arrays::prefix;
-use crate::kernel::symbols::expand;
+use crate::kernel::symbols::{PackedCodes, expand};
 
 /// More than the codes that are decoded between looks at the strings' bounds.
 const STRETCH: usize = 2048;
@@ -60,7 +60,7 @@ impl SymbolTable {
     #[inline]
     pub fn decode_run<O: OffsetSizeTrait>(
         &self,
-        packed: &[u8],
+        packed: PackedCodes,
         bounds: &[u32],
         out: &mut [u8],
         at: usize,
@@ -69,7 +69,7 @@ impl SymbolTable {
     ) -> Result<usize> {
         let [first, .., last] = *bounds else { return Ok(at) };
         let codes = first as usize..last as usize;
-        if first > last || codes.end * self.code_bits() > packed.len() * 8 {
+        if first > last || codes.end * packed.bits > packed.bytes.len() * 8 {
             return Err(Error::corrupt("a string's codes lie outside its chunk"));
         }
         let end = if let [only] = ends {
@@ -87,7 +87,7 @@ impl SymbolTable {
 
     fn decode_many<O: OffsetSizeTrait>(
         &self,
-        packed: &[u8],
+        packed: PackedCodes,
         bounds: &[u32],
         out: &mut [u8],
         mut at: usize,

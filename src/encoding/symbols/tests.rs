@@ -27,6 +27,10 @@ fn table_of(encoder: &SymbolEncoder) -> Vec<u8> {
     bytes
 }
 
+fn run<'a>(table: &SymbolTable, bytes: &'a [u8]) -> crate::kernel::symbols::PackedCodes<'a> {
+    crate::kernel::symbols::PackedCodes { bytes, bits: table.code_bits() }
+}
+
 #[test]
 fn strings_decode_alone_and_in_runs_at_every_level() {
     for (seed, count, most_words) in [(1, 20_000, 1), (2, 3000, 9), (3, 5, 9000)] {
@@ -45,12 +49,23 @@ fn strings_decode_alone_and_in_runs_at_every_level() {
             let mut out = vec![0; data.len() + SLACK];
             let mut ends = vec![0; count];
             assert_eq!(
-                table.decode_run(&packed, &encoded.offsets, &mut out, 3, &mut ends, &mut Vec::new()).unwrap(),
+                table
+                    .decode_run(
+                        run(&table, &packed),
+                        &encoded.offsets,
+                        &mut out,
+                        3,
+                        &mut ends,
+                        &mut Vec::new()
+                    )
+                    .unwrap(),
                 data.len()
             );
             assert_eq!((&out[..data.len()], &ends[..]), (&data[..], &offsets[1..]));
             for (codes, bytes) in encoded.offsets.windows(2).zip(offsets.windows(2)) {
-                let len = table.decode_run(&packed, codes, &mut out, 0, &mut [0], &mut Vec::new()).unwrap();
+                let len = table
+                    .decode_run(run(&table, &packed), codes, &mut out, 0, &mut [0], &mut Vec::new())
+                    .unwrap();
                 assert_eq!(out[..len], data[bytes[0] as usize..bytes[1] as usize]);
             }
         });
@@ -70,8 +85,22 @@ fn short_tables_codes_and_outputs_are_errors() {
     let bytes = table_of(&SymbolEncoder::train(&offsets, &data, 0).unwrap());
     assert!((0..bytes.len()).step_by(7).all(|len| SymbolTable::load(&bytes[..len]).is_err()));
     let table = SymbolTable::load(&bytes).unwrap();
-    assert!(table.decode_run(&[0; 8], &[0, 8], &mut [0; 256], 0, &mut [0], &mut Vec::new()).is_err());
-    assert!(table.decode_run(&[0; 80], &[0, 20], &mut [0; 32], 0, &mut [0], &mut Vec::new()).is_err());
-    assert!(table.decode_run(&[0; 80], &[0, 40], &mut [0; 32], 0, &mut [0], &mut Vec::new()).is_err());
-    assert!(table.decode_run(&[0; 80], &[40, 0], &mut [0; 256], 0, &mut [0], &mut Vec::new()).is_err());
+    assert!(
+        table.decode_run(run(&table, &[0; 8]), &[0, 8], &mut [0; 256], 0, &mut [0], &mut Vec::new()).is_err()
+    );
+    assert!(
+        table
+            .decode_run(run(&table, &[0; 80]), &[0, 20], &mut [0; 32], 0, &mut [0], &mut Vec::new())
+            .is_err()
+    );
+    assert!(
+        table
+            .decode_run(run(&table, &[0; 80]), &[0, 40], &mut [0; 32], 0, &mut [0], &mut Vec::new())
+            .is_err()
+    );
+    assert!(
+        table
+            .decode_run(run(&table, &[0; 80]), &[40, 0], &mut [0; 256], 0, &mut [0], &mut Vec::new())
+            .is_err()
+    );
 }

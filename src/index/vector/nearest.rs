@@ -162,6 +162,15 @@ impl Nearest {
         self.extend(other.hits);
     }
 
+    /// Whether it has k rows as near as any can be, which those from `id` on could only tie with, and lose to.
+    fn is_settled(&mut self, metric: Metric, id: u64) -> bool {
+        self.bound <= metric.least_score() && {
+            let k = self.k;
+            let (hits, _) = self.tighten();
+            hits.len() == k && hits.iter().all(|hit| hit.id < id && hit.score == metric.least_score())
+        }
+    }
+
     /// Considers the vectors `rows`, whose ids are `ids`.
     fn measure(&mut self, metric: Metric, query: &[f32], ids: &[u64], rows: &[f32]) {
         let mut distances = [0.0; 64];
@@ -251,6 +260,7 @@ impl<'a> NearestEach<'a> {
         let metric = self.metric;
         let dimension = self.dimension;
         let screens = Screens::of(metric, rows, dimension);
+        let first_id = ids.iter().copied().min().unwrap_or_default();
         let mut near = Vec::new();
         let tiles = self.queries.chunks(TILE * dimension).zip(self.screen_terms.chunks(TILE));
         for ((queries, terms), each) in tiles.zip(self.each.chunks_mut(TILE)) {
@@ -259,6 +269,10 @@ impl<'a> NearestEach<'a> {
             let queries =
                 queries.chunks_exact(dimension).zip(terms).zip(products.chunks_exact_mut(ids.len()));
             for (((query, screen), bounds), nearest) in queries.zip(each) {
+                // Every copy of the query would pass the screen.
+                if nearest.is_settled(metric, first_id) {
+                    continue;
+                }
                 vectorized(
                     #[inline(always)]
                     || screen.bound(&screens, bounds),

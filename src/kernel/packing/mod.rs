@@ -8,7 +8,7 @@ mod narrow;
 mod neon;
 mod within;
 #[cfg(target_arch = "x86_64")]
-mod x86;
+pub(super) mod x86;
 
 pub(crate) use self::narrow::{Flagged, unpack_narrow};
 pub(crate) use self::within::mark_packed;

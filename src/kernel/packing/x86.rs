@@ -25,7 +25,7 @@ fn spreading(first_bits: __m512i) -> (__m512i, __m512i) {
 /// The 64 bytes at `at`, with zeros for any past the end.
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,bmi2")]
-pub(super) fn load(bytes: &[u8], at: usize) -> __m512i {
+pub fn load(bytes: &[u8], at: usize) -> __m512i {
     let left = bytes.len().saturating_sub(at).min(64);
     // A masked load waits even for the cache lines that it leaves out. Those before the bytes have just been read.
     let unused = 64 - left;

@@ -3,7 +3,7 @@
 mod expand;
 mod matching;
 
-pub(crate) use self::expand::{SLACK, expand};
+pub(crate) use self::expand::{PackedCodes, SLACK, expand};
 pub(crate) use self::matching::{BLOCK, BUCKETS, LANES, LONG_WAYS, MatchBlock, SHORT_WAYS, SymbolBuckets};
 
 /// The longest symbol.

@@ -199,7 +199,18 @@ impl Picks {
         if let Some(offsets) = self.shared_offsets(offsets, live) {
             return Values::Bytes { offsets, data: data.clone() };
         }
-        self.strings(live, |item| (data, offsets.of(item)))
+        // The width is chosen once, outside the loop.
+        let data = data.as_slice();
+        match offsets {
+            Offsets::Narrow(bounds) => {
+                let bounds = &bounds[..];
+                self.strings(live, move |item| (data, bounds[item] as usize..bounds[item + 1] as usize))
+            }
+            Offsets::Wide(bounds) => {
+                let bounds = &bounds[..];
+                self.strings(live, move |item| (data, bounds[item] as usize..bounds[item + 1] as usize))
+            }
+        }
     }
 
     /// Lays end to end the string that `find` gives each live item, as a buffer and a range of it.
@@ -210,10 +221,11 @@ impl Picks {
     ) -> Values {
         /// Strings that lie apart each miss the cache, so this many are found, and start to load, before any is copied.
         const AHEAD: usize = 64;
+        const MOST_RESERVED: usize = 16 << 20;
         let mut data = Vec::new();
         let mut bounds = Vec::with_capacity(self.len + 1);
         bounds.push(0);
-        let mut found = Vec::with_capacity(AHEAD);
+        let mut found: [(&[u8], usize); AHEAD] = [(&[], 0); AHEAD];
         let mut place = 0;
         for run in &self.runs {
             let (items, is_real) = run.items();
@@ -222,14 +234,20 @@ impl Picks {
                 let (source, bytes) = if is_live { find(item) } else { (&[][..], 0..0) };
                 let source = &source[bytes.start..];
                 prefetch_address(source.as_ptr());
-                found.push((source, bytes.len()));
+                found[place % AHEAD] = (source, bytes.end - bytes.start);
                 place += 1;
-                if found.len() == AHEAD || place == self.len {
+                if place % AHEAD == 0 {
                     append_strings(&found, &mut data, &mut bounds);
-                    found.clear();
+                    // Growing by steps would copy it all again, into fresh pages.
+                    if place == AHEAD {
+                        data.reserve(
+                            (self.len / AHEAD).saturating_mul(data.len() + data.len() / 8).min(MOST_RESERVED),
+                        );
+                    }
                 }
             }
         }
+        append_strings(&found[..place % AHEAD], &mut data, &mut bounds);
         Values::Bytes { offsets: Offsets::from_bounds(bounds), data: data.into() }
     }
 

@@ -98,7 +98,10 @@ pub(crate) fn build_segments(
     control: &Control,
 ) -> Result<Vec<SegmentEntry>> {
     let ranges = segment_ranges(snapshot, entry, model, ids, control)?;
-    ranges.into_iter().map(|range| build_segment(snapshot, entry, model, range, control)).collect()
+    snapshot
+        .store
+        .context()
+        .side_by_side(ranges, |range| build_segment(snapshot, entry, model, range, control))
 }
 
 /// Adds an index in place of any of its kind on its column. Rebuilding a unique key keeps it one.

@@ -133,8 +133,8 @@ impl Scan {
         Self { batch_size: Some(rows), ..self }
     }
 
-    /// Returns a top-level column of text or bytes as views or as a dictionary. Where it is stored as a dictionary,
-    /// no value is copied for each row. The scan must not be ordered, compute columns or be split into tasks.
+    /// Returns a top-level column of text or bytes as views or as a dictionary, with no copy of each row's value where it
+    /// is stored as one, or decimals in half the bytes. The scan must not be ordered, compute columns or be split into tasks.
     ///
     /// ```
     /// # fn example(table: &pilum::Table) -> pilum::Result<()> {

@@ -90,7 +90,7 @@ impl Table {
         }
         let projection = project(snapshot, Some(from_ref(&column)))?;
         let field = projection.schema().field(0);
-        if !has_exact_keys(field.data_type()) && !ValueForm::suits(field) {
+        if !has_exact_keys(field.data_type()) && !ValueForm::Views.suits(field) {
             return Ok(ColumnStatistics::default());
         }
         let each = snapshot

@@ -20,6 +20,8 @@ pub(crate) type BatchStream = Box<dyn Iterator<Item = Result<RecordBatch>> + Sen
 
 /// Fewer rows than this are not worth handing to another thread.
 const FEWEST_ROWS: u64 = 8 << 10;
+/// Unless they take more than this, so that a table of a few wide rows is shared out evenly too.
+const FEW_ROWS_BYTES: u64 = 4 << 20;
 const MOST_ROWS: u64 = 128 << 10;
 /// Morsels start at multiples of this, as encoded blocks do.
 const ROW_ALIGNMENT: u64 = 1 << 10;
@@ -40,6 +42,8 @@ pub(super) struct Reading {
     control: Control,
     morsel_rows: u64,
     morsel_bytes: u64,
+    /// The same, for a morsel of few rows.
+    few_rows_bytes: u64,
 }
 
 /// The live rows with ids in `ids` that pass `filter`, which was planned for those ids.
@@ -82,27 +86,35 @@ impl Reading {
             .map(|fragment| fragment.rows())
             .sum::<u64>()
             .min(ids.end.saturating_sub(ids.start));
-        let certain_rows = if filter.is_some() { 0 } else { rows };
+        let row_bytes = fragments.first().map_or(0, |first| first.bytes() / first.rows().max(1));
+        let certain = if filter.is_some() { (0, 0) } else { (rows, rows.saturating_mul(row_bytes)) };
         // On a remote store, each morsel costs a request for each column.
-        let fewest_rows = if snapshot.store.is_remote() { MOST_ROWS } else { FEWEST_ROWS };
+        let (fewest_rows, few_rows_bytes) =
+            if snapshot.store.is_remote() { (MOST_ROWS, u64::MAX) } else { (FEWEST_ROWS, FEW_ROWS_BYTES) };
         Self {
-            control: control.for_scan(certain_rows, projection.stored_columns(), snapshot.field_ids.len()),
+            control: control.for_scan(certain, projection.stored_columns(), snapshot.field_ids.len()),
             projection,
             filter: filter.map(Arc::new),
             ids,
             morsel_rows: rows.div_ceil(threads * 4).clamp(fewest_rows, MOST_ROWS),
             morsel_bytes: (context.memory() as u64 / 8 / threads).min(32 << 20),
+            few_rows_bytes,
         }
     }
 
     /// For a caller that has cut the rows already, so that only their size cuts them further.
     pub(super) fn in_whole_parts(self, most_bytes: u64) -> Self {
-        Self { morsel_rows: u32::MAX.into(), morsel_bytes: self.morsel_bytes.min(most_bytes), ..self }
+        Self {
+            control: self.control.for_engine(),
+            morsel_rows: u32::MAX.into(),
+            morsel_bytes: self.morsel_bytes.min(most_bytes),
+            ..self
+        }
     }
 
     pub(super) fn with_filter(&self, filter: FilterPlan) -> Self {
         // It is no longer certain that most of the file is wanted.
-        Self { filter: Some(Arc::new(filter)), control: self.control.for_scan(0, 0, 0), ..self.clone() }
+        Self { filter: Some(Arc::new(filter)), control: self.control.for_scan((0, 0), 0, 0), ..self.clone() }
     }
 
     fn cut(&self, fragment: &Arc<Fragment>) -> Result<Vec<Morsel>> {
@@ -124,11 +136,13 @@ impl Reading {
             };
             let offsets = start..aligned.min(end);
             let bytes = self.projection.decoded_bytes(fragment, offsets.clone(), &self.control)?;
-            if bytes > self.morsel_bytes && rows > 1 {
+            let most_bytes =
+                self.morsel_bytes.min(if rows <= FEWEST_ROWS { self.few_rows_bytes } else { u64::MAX });
+            if bytes > most_bytes && rows > 1 {
                 rows = rows.min(offsets.end - start).div_ceil(2);
                 continue;
             }
-            if bytes < self.morsel_bytes / 4 {
+            if bytes < most_bytes / 4 {
                 rows = (rows * 2).min(self.morsel_rows);
             }
             start = offsets.end;

@@ -1,9 +1,9 @@
 //! Compaction on request: which fragments are worth rewriting, and the commit that swaps them.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, locked};
 use crate::io::FileRef;
 use crate::table::Table;
 use crate::table::draft::{Draft, FragmentMerge, fit_together};
@@ -133,16 +133,16 @@ fn rewrite(draft: &mut Draft, purge: bool) -> Result<Vec<FragmentMerge>> {
         choose(neighbours, &is_wasteful, &mut groups);
     }
     let total = groups.iter().copied().flatten().map(|fragment| fragment.live_rows()).sum();
-    let mut done = 0;
-    let merge = |group| {
-        let merge = FragmentMerge::write(&old, group, &wasteful_blobs, |rows| {
-            done += rows;
-            old.control.progress("compacting", done, total);
-        })?;
-        merge.apply(draft)?;
-        Ok(merge)
-    };
-    groups.into_iter().map(merge).collect()
+    let done = Mutex::new(0);
+    let merges = old.store.context().side_by_side(groups, |group| {
+        FragmentMerge::write(&old, group, &wasteful_blobs, |rows| {
+            let mut done = locked(&done);
+            *done += rows;
+            old.control.progress("compacting", *done, total);
+        })
+    })?;
+    merges.iter().try_for_each(|merge| merge.apply(draft).map(drop))?;
+    Ok(merges)
 }
 
 /// How many of the first `fragments` make up one full fragment; at least one, if there are any.

@@ -108,9 +108,10 @@ impl Projection {
                 return Err(Error::invalid(format!("the scan returns no stored column {name:?}")));
             };
             let request = &self.stored[at].1;
-            if !ValueForm::suits(request.field()) {
+            if !form.suits(request.field()) {
                 return Err(Error::invalid(format!(
-                    "column {name:?} cannot be read in another form: that is for text and bytes that are not blobs"
+                    "column {name:?} is {}, which cannot be read as {form:?}",
+                    request.field().data_type()
                 )));
             }
             stored[at].1 = request.in_form(*form);
