@@ -131,8 +131,7 @@ impl ColumnsWriter {
                 leaf.buffer.settle(&self.context, &leaf.encoder.leaf_type);
             }
         }
-        self.start_full_pages(true);
-        self.write_pages(budget / 8)?;
+        self.encode_full_pages(true)?;
         if self.held_headers > budget as u64 / 16 {
             self.write_headers()?;
         }
@@ -152,8 +151,8 @@ impl ColumnsWriter {
         }
     }
 
-    /// `more` says whether further rows may come.
-    fn start_full_pages(&mut self, more: bool) {
+    /// Starts on the full pages, and writes earlier ones to make room. `more` says whether further rows may come.
+    fn encode_full_pages(&mut self, more: bool) -> Result<()> {
         let mut pages = Vec::new();
         for (leaf, writer) in
             self.leaves.iter_mut().enumerate().filter(|(_, leaf)| !leaf.buffer.full.is_empty())
@@ -169,7 +168,8 @@ impl ColumnsWriter {
         let is_shared = weight >= PARALLEL_WEIGHT
             && self.context.threads() > 1
             && (more || self.encoding.len() + pages.len() > 1);
-        let pool = (is_shared && !pages.is_empty()).then(|| self.context.working_pool()).flatten();
+        // More would only wait for the disk, in fresh memory.
+        let most_ahead = (self.context.memory() / 8).min(4 * self.context.threads() * PAGE_WEIGHT);
         let is_zoned = more || self.rows >= FEWEST_ZONED_ROWS;
         for (leaf, rows) in pages {
             let encoder = self.leaves[leaf].encoder.clone();
@@ -177,9 +177,15 @@ impl ColumnsWriter {
             let (file, serial, weight) = (self.file.id(), self.pages, rows.weight + PIECE_WEIGHT);
             let job =
                 move || Ok((leaf, encode(&encoder, rows, (file, serial), is_zoned, &context, &control)?));
-            self.encoding.push(weight, Box::new(job), pool);
+            self.encoding.push(
+                weight,
+                Box::new(job),
+                is_shared.then(|| self.context.working_pool()).flatten(),
+            );
             self.pages += 1;
+            self.write_pages(most_ahead)?;
         }
+        Ok(())
     }
 
     /// Writes the earliest pages, until the others weigh at most `most`.
@@ -218,7 +224,7 @@ impl ColumnsWriter {
     /// Writes the open pages, the metadata and the footer, and syncs the file.
     pub fn finish(mut self, schema: &Schema) -> Result<FileRef> {
         self.leaves.iter_mut().for_each(|leaf| leaf.buffer.close());
-        self.start_full_pages(false);
+        self.encode_full_pages(false)?;
         self.write_pages(0)?;
         self.write_headers()?;
         let mut file = self.file;

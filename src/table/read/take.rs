@@ -206,8 +206,8 @@ fn gather_rows(
     let parts =
         if snapshot.store.is_remote() { 1 } else { nanos.saturating_mul(rows as u64) / costs::PARALLEL_TAKE };
     // Rows may differ widely in size, so a long take has parts to spare for the threads that finish early.
-    let parts = (parts as usize)
-        .clamp(1, context.threads() * (parts as usize / (16 * context.threads())).clamp(1, 4));
+    let parts_per_thread = (parts as usize / 16 / context.threads()).clamp(1, 4);
+    let parts = (parts as usize).clamp(1, context.threads() * parts_per_thread);
     let part_rows = rows.div_ceil(parts).min(MOST_BATCH_ROWS);
     if part_rows == rows {
         return read(0..rows);
