@@ -42,10 +42,14 @@ fn vectors_take_one_read_and_are_packed_where_they_can_be() {
     let mut random = random();
     let bits = |random: &mut fastrand::Rng| f32::from_bits(random.u32(..));
     assert_layout(vectors((0..500 * 96).map(|_| bits(&mut random)), 96, None), "full-zip", 321, 1);
-    let mut descriptor = |item| f32::from(if item % 9 == 0 { random.u8(..) } else { random.u8(..64) });
+    let mut descriptor = |item| f32::from(random.u16(..if item % 9 == 0 { 512 } else { 64 }));
     assert_layout(vectors((0..500 * 131).map(&mut descriptor), 131, None), "full-zip", 321, 1);
     let (_, encoding, bits) = stored(vectors((0..500 * 128).map(descriptor), 128, None));
     assert!(encoding == "alp" && bits < 128.0 * 7.7, "{encoding} at {bits} bits");
+    let mut of_few = |item| f32::from(if item % 9 == 0 { random.u8(..) } else { random.u8(..64) });
+    assert_layout(vectors((0..500 * 131).map(&mut of_few), 131, None), "mini-block", 321, 1);
+    let (_, encoding, bits) = stored(vectors((0..500 * 128).map(of_few), 128, None));
+    assert!(encoding == "ranks" && bits < 128.0 * 7.0, "{encoding} at {bits} bits");
     let embedding = |_| (random.f64() - random.f64()) as f32;
     let (layout, encoding, _) = stored(vectors((0..50 * 3000).map(embedding), 3000, None));
     assert_eq!((layout, encoding), ("full-zip", "float-bits"));
