@@ -28,6 +28,12 @@ impl RangeIndex {
         let stop = range.get("stop")?.as_i64()?;
         let step = range.get("step")?.as_i64().filter(|&step| step != 0)?;
         let name = range.get("name")?.clone();
+        if name.is_null() && step == 1 && start != 0 && stop > start {
+            tracing::warn!(
+                "pandas's index from {start} has no name, so it is taken for row numbers and not stored: \
+                 keep it by saving the frame after rename_axis(name)"
+            );
+        }
         if (name.is_null() && step == 1) || (stop != start && (stop < start) != (step < 0)) {
             return None;
         }
